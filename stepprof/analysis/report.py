@@ -1,0 +1,123 @@
+"""The result of an analysis, and its JSON form."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from stepprof.recording.frames import Frame
+from stepprof.recording.model import DeviceTotals, Recording, SkippedCheck
+
+SCHEMA = 1
+
+
+@dataclass
+class Finding:
+    pattern: str  # periodic, sporadic, every_step, shift, drift or warmup
+    cause: str
+    steps: list[int]  # the steps affected; for a shift or drift its first; none for every_step
+    lost_s: float | None
+    evidence: str
+    fix: str
+    period: float | None = None
+    period_s: float | None = None
+    site: Frame | None = None
+    library_site: Frame | None = None  # where the time went inside a library that `site` called
+    rank: int | None = None
+    waited_s: float | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "pattern": self.pattern,
+            "period": self.period,
+            "period_s": self.period_s,
+            "steps": self.steps,
+            "cause": self.cause,
+            "site": site_dict(self.site),
+            "library_site": site_dict(self.library_site),
+            "rank": self.rank,
+            "lost_s": self.lost_s,
+            "waited_s": self.waited_s,
+            "evidence": self.evidence,
+            "fix": self.fix,
+        }
+
+
+@dataclass
+class Suspect:
+    """One op at one line. The figures are for the whole source where it has no steps."""
+
+    op: str
+    kind: str
+    device: str
+    site: Frame | None
+    calls_per_step: float
+    seconds_per_step: float | None
+    bytes_per_step: float | None = None
+    direction: str | None = None
+    shapes: str = ""
+    module: str = ""
+    origin: Frame | None = None  # for an upload: the line that made the tensor on the CPU
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "site": site_dict(self.site), "origin": site_dict(self.origin)}
+
+
+@dataclass
+class StepSummary:
+    count: int = 0
+    total_s: float | None = None
+    median_s: float | None = None
+    mean_s: float | None = None
+    p99_s: float | None = None
+    device_median_s: float | None = None
+    warmup: int = 0  # leading steps that were set apart
+    slow_median_s: float | None = None
+    found_by: str = ""
+
+
+@dataclass
+class Report:
+    recording: Recording = field(repr=False)
+    steps: StepSummary
+    phases: dict[str, float | None] = field(default_factory=dict)
+    slow_steps: list[int] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list)
+    costliest_ops: list[Suspect] = field(default_factory=list)  # of a traced step, by line
+    slow_step_ops: list[Suspect] = field(default_factory=list)  # that the normal step did not run
+    device: DeviceTotals = field(default_factory=DeviceTotals)
+    device_phases: dict[str, float] = field(default_factory=dict)
+    bound_by: str | None = None  # host, device or input
+    skipped_checks: list[SkippedCheck] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    shown: int = 0  # index of the timeline that `steps`, `phases` and `slow_steps` describe
+
+    def to_dict(self) -> dict[str, Any]:
+        timeline = self.recording.timelines[self.shown]
+        return {
+            "schema": SCHEMA,
+            "source": {
+                "path": self.recording.source or None,
+                "kind": self.recording.kind,
+                "framework": timeline.framework,
+                "device": timeline.device,
+                "ranks": sorted({each.rank for each in self.recording.timelines}),
+            },
+            "steps": asdict(self.steps),
+            "phases": self.phases,
+            "slow_steps": self.slow_steps,
+            "findings": [finding.to_dict() for finding in self.findings],
+            "suspects": [suspect.to_dict() for suspect in self.suspects],
+            "costliest_ops": [op.to_dict() for op in self.costliest_ops],
+            "slow_step_ops": [op.to_dict() for op in self.slow_step_ops],
+            "device": asdict(self.device),
+            "device_phases": self.device_phases,
+            "bound_by": self.bound_by,
+            "skipped_checks": [check._asdict() for check in self.skipped_checks],
+            "notes": self.notes,
+        }
+
+
+def site_dict(frame: Frame | None) -> dict[str, Any] | None:
+    if frame is None:
+        return None
+    return {"file": frame.file, "line": frame.line, "function": frame.function}

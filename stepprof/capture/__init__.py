@@ -1,0 +1,1 @@
+"""Fills a recording from a live process, with the standard library alone."""

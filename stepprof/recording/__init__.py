@@ -1,0 +1,1 @@
+"""The `Recording` and its file format. Writing needs the standard library alone."""

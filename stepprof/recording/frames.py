@@ -1,0 +1,33 @@
+"""Stack frames, and which of them are the user's own."""
+
+import re
+from typing import NamedTuple
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    user: bool = True
+    source: str = ""  # the line's text when it ran
+
+
+Stack = tuple[Frame, ...]  # outermost first
+
+_LIBRARY = re.compile(
+    r"(^|/)(site|dist)-packages/"
+    r"|/lib(64)?/python\d\.\d+t?/"
+    r"|/Python\d+/Lib/"
+    r"|^<(frozen |built-in|eval_with_key)"
+    r"|/torchinductor_[^/]*/"
+    r"|^(torch|torchvision|oneflow)/"  # PyTorch's profiler cuts the path's head off
+)
+
+
+def is_library_file(path: str) -> bool:
+    return _LIBRARY.search(path.replace("\\", "/")) is not None
+
+
+def user_frame(stack: Stack) -> Frame | None:
+    """The innermost line of the user's own code."""
+    return next((frame for frame in reversed(stack) if frame.user), None)

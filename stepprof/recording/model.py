@@ -1,0 +1,206 @@
+"""What capture and the importers fill, and what analysis reads.
+
+Times are seconds. A *row* is an index into a timeline's per-step columns, and `OUTSIDE` is the
+row of whatever happened in no step. A source fills what it has and leaves the rest empty.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepprof.recording.frames import Stack
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Table = NDArray[Any]  # a structured array
+
+OUTSIDE = -1
+PHASES = ("data", "forward", "backward", "optimizer", "other")
+
+# The keys of `Timeline.counters`. Each is the amount within one step unless it is called a level.
+# NaN means not measured in that step.
+COUNTERS = {
+    "thread_cpu_s": "CPU time of the training thread",
+    "process_cpu_s": "CPU time of all threads",
+    "runqueue_s": "time the training thread was ready to run but had no core",
+    "throttled_s": "time the cgroup was held back by its CPU quota",
+    "steal_s": "time the hypervisor took from each core",
+    "faults": "page faults",
+    "system_cpu_s": "CPU time in the kernel",
+    "rss_bytes": "level: resident memory",
+    "written_bytes": "bytes passed to write calls",
+    "gc_s": "time in Python's collector",
+    "compiles": "frames compiled by torch.compile",
+    "evaluation_s": "time in evaluation passes and their loader",
+    "evaluation_calls": "forward passes in eval or no-grad mode",
+    "loader_start_s": "the part of the data phase spent in iter() and the first next()",
+    "input_size": "elements in the inputs of the step's forward passes",
+    "input_shape": "a hash of those inputs' shapes",
+    "collective_s": "time waiting in collectives",
+    "own_s": "time that stepprof itself added by tracing ops",
+    "device_span_s": "time on the device's clock from this step's start to the next one's",
+    "device_s": "the part of that span in which the device worked (live: an estimate)",
+    "device_sure_s": "the part of that span in which the device certainly worked",
+    "device_forward_s": "device_s of the forward phase",
+    "device_backward_s": "device_s of the backward phase",
+    "device_optimizer_s": "device_s of the optimizer phase",
+    "device_lag_s": "level: how far the device was behind the host at the step's start",
+    "device_allocs": "allocations from the driver (cudaMalloc)",
+    "device_frees": "releases to the driver (cudaFree)",
+    "device_retries": "allocations that were retried after flushing the cache",
+    "device_reserved_bytes": "level: the allocator's pool",
+    "device_allocated_bytes": "level: live tensors",
+    "device_clock_mhz": "level: the SM clock",
+    "device_throttle": "level: NVML's throttle reasons, as a bit mask",
+}
+
+# `seconds` of a thread's time seen at `stack` (an index into `Timeline.stacks`). `phase` indexes
+# PHASES. `thread` is 0 for the training thread; for any other thread it is 1, or 2 if the GIL
+# was contended, and `seconds` is its CPU time.
+SAMPLE = np.dtype(
+    [("row", "i8"), ("stack", "i8"), ("seconds", "f8"), ("phase", "i1"), ("thread", "i1")]
+)
+
+# The calls of one `site` (an index into `Timeline.call_sites`) in one step. `seconds` is host time
+# in the calls; `waited_s` is the part in which the device was finishing earlier work; `idle_s` is
+# the device's idle time after the wait, at most `waited_s`. `start_s` is the first call's.
+CALL = np.dtype(
+    [
+        ("row", "i8"),
+        ("site", "i8"),
+        ("start_s", "f8"),
+        ("count", "f8"),
+        ("seconds", "f8"),
+        ("bytes", "f8"),
+        ("waited_s", "f8"),
+        ("idle_s", "f8"),
+    ]
+)
+
+
+class CallSite(NamedTuple):
+    """One op at one place in the program."""
+
+    op: str
+    kind: str  # host_sync, device_copy, cpu_op or allocator; "op" for an ordinary traced op
+    device: str
+    stack: Stack = ()
+    direction: str | None = None  # to_host or to_device
+    shapes: str = ""
+    module: str = ""
+    origin: Stack = ()  # for an upload: where its tensor was made on the CPU
+
+
+class TracedOp(NamedTuple):
+    site: CallSite
+    calls: int
+    seconds: float
+    bytes: int = 0
+    syncs: int = 0
+    explicit: bool = False  # also timed on every step, in `Timeline.calls`
+
+
+@dataclass
+class OpTrace:
+    """Every op of one step."""
+
+    row: int
+    reason: str  # normal, slow or chosen
+    ops: list[TracedOp]
+    truncated: bool = False
+
+
+class Event(NamedTuple):
+    """Something that happened once, in one step."""
+
+    row: int
+    kind: str  # gc, recompile, loader, evaluation, checkpoint or logging
+    start_s: float = 0.0
+    seconds: float = 0.0  # 0 where the source says that it happened but not for how long
+    stack: Stack = ()
+    detail: str = ""
+
+
+class Total(NamedTuple):
+    calls: float
+    seconds: float | None
+
+
+@dataclass
+class DeviceTotals:
+    """Counts over the whole source."""
+
+    kernels: int | None = None
+    syncs: int | None = None
+    allocations: int | None = None
+    copies_to_host: int | None = None
+    copies_to_device: int | None = None
+    idle_fraction: float | None = None
+
+
+class SkippedCheck(NamedTuple):
+    check: str
+    reason: str
+
+
+class OpenStep(NamedTuple):
+    """The step that was running when an unfinished recording was last written."""
+
+    seconds: float
+    stack: Stack
+    unix_time: float
+
+
+@dataclass
+class Timeline:
+    """The steps of one process."""
+
+    numbers: Ints  # rising within a run; they may start again where runs were appended
+    start_s: Floats  # on this process's own clock
+    duration_s: Floats  # of one step, also where a row stands for several
+    # How many steps a row's duration is the mean of. None: each row times a single step.
+    spans: Ints | None = None
+    # PHASES and the user's own. They add up to duration_s; empty where the source has none.
+    phases: dict[str, Floats] = field(default_factory=dict)
+    counters: dict[str, Floats] = field(default_factory=dict)
+    stacks: list[Stack] = field(default_factory=list)
+    samples: Table = field(default_factory=lambda: np.zeros(0, SAMPLE))
+    call_sites: list[CallSite] = field(default_factory=list)
+    calls: Table = field(default_factory=lambda: np.zeros(0, CALL))
+    traces: list[OpTrace] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    # Whole-source sums by name, under "op", "kernel", "cuda_call" and "copy".
+    totals: dict[str, dict[str, Total]] = field(default_factory=dict)
+    device_totals: DeviceTotals = field(default_factory=DeviceTotals)
+    rank: int = 0
+    world_size: int = 1
+    restart: int = 0  # how many times the launcher had restarted this rank
+    framework: str | None = None
+    device: str | None = None  # the accelerator's name; None on the CPU or when not known
+    step_source: str = ""  # how steps were found, to follow "Steps: " in a report
+    # Settings that bear on speed: anomaly_detection, launch_blocking, sync_each_step,
+    # asynchronous, cudnn_benchmark, loader_workers, threads, cores.
+    settings: dict[str, Any] = field(default_factory=dict)
+    skipped: list[SkippedCheck] = field(default_factory=list)
+    finished: bool = True  # False: still running, or killed
+    open_step: OpenStep | None = None
+
+    def __len__(self) -> int:
+        return len(self.duration_s)
+
+    @classmethod
+    def from_durations(cls, durations: Floats, **fields: Any) -> "Timeline":
+        """Back-to-back steps numbered from 0."""
+        numbers = np.arange(len(durations), dtype=np.int64)
+        return cls(numbers, np.cumsum(durations) - durations, durations, **fields)
+
+
+@dataclass
+class Recording:
+    timelines: list[Timeline]  # one for each process, by rank
+    source: str = ""  # the path it was read from
+    kind: str = "recording"  # or sequence, table, log, tensorboard, kineto, nsys, nsys_stats
+    notes: list[str] = field(default_factory=list)  # what the reader chose, skipped or mended
