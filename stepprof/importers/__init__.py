@@ -1,0 +1,1 @@
+"""Recordings from other people's files."""
