@@ -1,0 +1,188 @@
+"""Builds a `Timeline` from a file's time-stamped tables and notes."""
+
+from typing import Any
+
+import numpy as np
+
+from stepprof.recording.frames import Frame, Stack
+from stepprof.recording.model import (
+    CALL,
+    OUTSIDE,
+    PHASES,
+    SAMPLE,
+    CallSite,
+    Event,
+    Floats,
+    Ints,
+    OpenStep,
+    OpTrace,
+    SkippedCheck,
+    Table,
+    Timeline,
+    TracedOp,
+)
+from stepprof.recording.records import Contents
+
+_LEVELS = {"rss_bytes", "device_reserved_bytes", "device_allocated_bytes"}
+_RUNNING_TOTAL_TABLES = ("host", "machine", "allocator")
+_INFO = ("framework", "device", "step_source")
+
+
+def assemble_timeline(contents: Contents) -> Timeline:
+    timeline = _steps(contents)
+    for (info,) in contents.notes["info"]:
+        for key, value in info.items():
+            if key in _INFO:
+                setattr(timeline, key, value)
+            else:
+                timeline.settings[key] = value
+    timeline.rank = contents.header["rank"]
+    timeline.world_size = contents.header["world_size"]
+    timeline.restart = contents.header["restart"]
+    timeline.skipped = list(dict.fromkeys(SkippedCheck(*n) for n in contents.notes["skipped"]))
+    timeline.finished = bool(contents.notes["end"])
+    if len(timeline):
+        _add_phases(timeline, contents)
+        _add_counters(timeline, contents.tables)
+        _renumber(timeline, contents.notes["number"])
+    _add_stack_data(timeline, contents)
+    return timeline
+
+
+def _steps(contents: Contents) -> Timeline:
+    """Apply the corrections that capture made once it understood the loop."""
+    rows = contents.tables["steps"]
+    rows = rows[np.argsort(rows["time"], kind="stable")]
+    rows = rows[rows["time"] >= max((at for (at,) in contents.notes["drop"]), default=-np.inf)]
+    opens = np.ones(len(rows), bool)
+    for since, until in contents.notes["join"]:
+        first = np.searchsorted(rows["time"], since, "right")
+        opens[max(first, 1) : np.searchsorted(rows["time"], until, "left")] = False
+    firsts = np.flatnonzero(opens)
+    columns = {
+        name: np.add.reduceat(rows[name].astype(float), firsts) if len(rows) else np.zeros(0)
+        for name in (rows.dtype.names or ())[1:]
+    }
+    return Timeline(
+        numbers=np.arange(len(firsts), dtype=np.int64),
+        start_s=rows["time"][firsts],
+        duration_s=columns.pop("duration_s"),
+        phases={name: columns.pop(name) for name in PHASES[:-1]},
+        counters=columns,
+    )
+
+
+def _rows_at(timeline: Timeline, times: Any) -> Ints:
+    if not len(timeline):
+        return np.full(len(times), OUTSIDE)
+    rows = np.searchsorted(timeline.start_s, times, "right") - 1
+    return np.where(times <= timeline.start_s[rows] + timeline.duration_s[rows], rows, OUTSIDE)
+
+
+def _sum_by_row(timeline: Timeline, rows: Ints, values: Any) -> Floats:
+    inside = rows != OUTSIDE
+    return np.bincount(rows[inside], values[inside], len(timeline)).astype(float)
+
+
+def _add_phases(timeline: Timeline, contents: Contents) -> None:
+    table = contents.tables["phases"]
+    rows = _rows_at(timeline, table["time"])
+    own = {
+        name: _sum_by_row(timeline, rows, table["seconds"] * (table["phase"] == number))
+        for number, name in contents.notes["phase"]
+    }
+    timeline.phases["other"] = np.zeros(len(timeline))
+    for name, seconds in own.items():
+        timeline.phases[name] = timeline.phases.get(name, 0) + seconds
+    timeline.phases["other"] += timeline.duration_s - sum(timeline.phases.values())
+
+
+def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
+    starts, ends = timeline.start_s, timeline.start_s + timeline.duration_s
+    for table in (tables[name] for name in _RUNNING_TOTAL_TABLES):
+        for name in (table.dtype.names or ())[1:]:
+            known = table[np.isfinite(table[name])]
+            if len(known) < 2:
+                continue
+            times, values = known["time"], known[name]
+            if name not in _LEVELS:  # the user may have reset it
+                values = np.concatenate([[0], np.cumsum(np.maximum(np.diff(values), 0))])
+            at_end = np.interp(ends, times, values)
+            level = name in _LEVELS
+            timeline.counters[name] = at_end if level else at_end - np.interp(starts, times, values)
+
+    frozen = tables["frozen"]
+    rows = _rows_at(timeline, frozen["time"])
+    timeline.counters["frozen_s"] = _sum_by_row(timeline, rows, frozen["frozen_s"])
+
+    clocks = tables["clocks"]
+    if len(clocks):
+        latest = np.maximum(np.searchsorted(clocks["time"], ends) - 1, 0)
+        for name in (clocks.dtype.names or ())[1:]:
+            timeline.counters[name] = clocks[name][latest].astype(float)
+
+    device = tables["device"]
+    if len(device):
+        rows = _rows_at(timeline, device["time"])
+        measured = _sum_by_row(timeline, rows, np.ones(len(rows))) > 0
+        for name in (device.dtype.names or ())[1:]:
+            sums = _sum_by_row(timeline, rows, device[name])
+            timeline.counters[name] = np.where(measured, sums, np.nan)
+
+
+def _renumber(timeline: Timeline, labels: list[list[Any]]) -> None:
+    """A trainer's own number for one step carries on to the steps after it."""
+    for at, number in labels:
+        (row,) = _rows_at(timeline, np.array([at]))
+        if row != OUTSIDE:
+            timeline.numbers[row:] += number - timeline.numbers[row]
+
+
+def _add_stack_data(timeline: Timeline, contents: Contents) -> None:
+    notes = contents.notes
+    frames = {number: Frame(*fields) for number, *fields in notes["frame"]}
+    stacks: dict[int, Stack] = {
+        number: tuple(frames[each] for each in members if each in frames)
+        for number, members in notes["stack"]
+    }
+
+    def call_site(fields: list[Any]) -> CallSite:
+        site = CallSite(*fields)
+        return site._replace(stack=stacks.get(fields[3], ()), origin=stacks.get(fields[7], ()))
+
+    def row_at(time: float) -> int:
+        return int(_rows_at(timeline, np.array([time]))[0])
+
+    timeline.stacks = list(stacks.values())
+    timeline.samples = _link(timeline, contents.tables["samples"], SAMPLE, "stack", list(stacks))
+    sites = {number: call_site(fields) for number, *fields in notes["call_site"]}
+    timeline.call_sites = list(sites.values())
+    timeline.calls = _link(timeline, contents.tables["calls"], CALL, "site", list(sites))
+
+    rows = _rows_at(timeline, np.array([at + seconds / 2 for at, _, seconds, *_ in notes["event"]]))
+    timeline.events = [
+        Event(int(row), kind, at, seconds, stacks.get(stack, ()), detail)
+        for row, (at, kind, seconds, stack, detail) in zip(rows, notes["event"], strict=True)
+    ]
+    for at, reason, truncated in notes["trace"]:
+        ops = [TracedOp(call_site(site), *rest) for t, site, *rest in notes["op"] if t == at]
+        if row_at(at) != OUTSIDE:
+            timeline.traces.append(OpTrace(row_at(at), reason, ops, truncated))
+    if notes["open_step"]:
+        began, seconds, stack, unix_time = notes["open_step"][-1]
+        if not len(timeline) or began > timeline.start_s[-1]:
+            timeline.open_step = OpenStep(seconds, stacks.get(stack, ()), unix_time)
+
+
+def _link(timeline: Timeline, table: Table, dtype: Any, key: str, known: list[int]) -> Table:
+    """Turn times into rows and ids into positions. Ids that damage left undefined are dropped."""
+    table = table[np.isin(table[key], known)]
+    linked = np.zeros(len(table), dtype)
+    for name in set(dtype.names) & set(table.dtype.names or ()):
+        linked[name] = table[name]
+    if "start_s" in dtype.names:
+        linked["start_s"] = table["time"]
+    linked["row"] = _rows_at(timeline, table["time"])
+    order = np.argsort(known)
+    linked[key] = order[np.searchsorted(known, table[key], sorter=order)]
+    return linked

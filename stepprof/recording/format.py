@@ -1,0 +1,38 @@
+"""The layout of a `.stepprof` file. docs/recording-format.md describes it."""
+
+import struct
+
+VERSION = 1
+SUFFIX = ".stepprof"
+MAGIC = b"STEPPROF"
+PREAMBLE = struct.Struct("<8sH")  # MAGIC, VERSION
+
+# A record is SYNC, kind, payload length, the payload's CRC-32 seeded with the kind, and the
+# payload. SYNC lets a reader find the next record after a damaged one.
+SYNC = b"\xf5\x9c"
+RECORD = struct.Struct("<2sBII")
+HEADER, STEP, BATCH = 1, 2, 3
+
+# Numeric tables, as `name:struct code` columns. The header repeats this, so a later release can
+# add columns and still read older files. Every `time` is the process's monotonic clock.
+TABLES = {
+    "steps": "time:d duration_s:d data:f forward:f backward:f optimizer:f gc_s:f evaluation_s:f "
+    "evaluation_calls:f loader_start_s:f input_size:f new_shapes:f collective_s:f own_s:f",
+    # Running totals and levels, read at step boundaries.
+    "host": "time:d thread_cpu_s:d process_cpu_s:d system_cpu_s:d faults:d runqueue_s:d "
+    "rss_bytes:d written_bytes:d compiles:d",
+    "machine": "time:d throttled_s:d steal_s:d",
+    "frozen": "time:d frozen_s:d",
+    "allocator": "time:d device_allocs:d device_frees:d device_retries:d "
+    "device_reserved_bytes:d device_allocated_bytes:d",
+    "clocks": "time:d device_clock_mhz:f device_throttle:f",
+    "device": "time:d device_span_s:f device_s:f device_sure_s:f device_forward_s:f "
+    "device_backward_s:f device_optimizer_s:f device_lag_s:f",
+    "samples": "time:d stack:I seconds:f phase:B thread:B",
+    "calls": "time:d site:I count:I seconds:f bytes:f waited_s:f idle_s:f",
+    "phases": "time:d phase:H seconds:f",
+}
+
+
+def row_struct(table: str) -> struct.Struct:
+    return struct.Struct("<" + "".join(column[-1] for column in TABLES[table].split()))

@@ -1,0 +1,90 @@
+"""Finds the files of the newest run under a path and reads them into a `Recording`."""
+
+import zlib
+from pathlib import Path
+
+from stepprof.errors import NoStepsError, StepprofError
+from stepprof.recording.assemble import assemble_timeline
+from stepprof.recording.folders import RUN_MARKER
+from stepprof.recording.format import SUFFIX
+from stepprof.recording.model import Recording, Timeline
+from stepprof.recording.records import is_recording_file, read_contents, read_header
+
+NO_STEPS_ADVICE = (
+    "name the model or function that starts a step with --step-on NAME, or call prof.step()"
+)
+
+
+def holds_recording(path: Path) -> bool:
+    return is_recording_file(path) or (path.is_dir() and bool(_run_folders(path)))
+
+
+def newest_run(path: Path) -> Path:
+    """The run that `path` stands for: itself, or the newest one inside it."""
+    if not path.is_dir():
+        return path
+    runs = _run_folders(path)
+    if not runs:
+        raise StepprofError(f"{path} holds no recording: make one with `stepprof run -o {path}`")
+    return max(runs, key=_start_time)
+
+
+def process_files(run: Path) -> list[Path]:
+    return sorted(run.glob(f"*{SUFFIX}")) if run.is_dir() else [run]
+
+
+def read_recording(path: Path) -> Recording:
+    run = newest_run(path)
+    recording = Recording([], source=str(run))
+    failures: list[StepprofError] = []
+    read: list[tuple[float, Timeline]] = []
+    for file in process_files(run):
+        try:
+            read.append(_read_process(file, recording.notes))
+        except StepprofError as error:
+            failures.append(error)
+    if failures and not read:
+        raise failures[0]
+    recording.notes += [f"Left out: {error}." for error in failures]
+    read.sort(key=lambda pair: (pair[1].rank, pair[1].restart, pair[0]))
+    recording.timelines = [timeline for _, timeline in read if len(timeline)]
+    if not recording.timelines:
+        raise NoStepsError(f"no steps were recorded in {run}: {NO_STEPS_ADVICE}")
+    return recording
+
+
+def _read_process(file: Path, notes: list[str]) -> tuple[float, Timeline]:
+    try:
+        contents = read_contents(file)
+        timeline = assemble_timeline(contents)
+        started = float(contents.header["started"])
+    except OSError as error:
+        raise StepprofError(f"cannot read {file}: {error.strerror}") from error
+    except (ValueError, LookupError, TypeError, zlib.error) as error:
+        raise StepprofError(f"{file} is damaged ({error}). Record the run again") from error
+    if contents.damaged_bytes:
+        notes.append(
+            f"{contents.damaged_bytes:,} bytes of {file.name} are damaged or cut off; "
+            "the rest was read."
+        )
+    return started, timeline
+
+
+def _run_folders(path: Path) -> list[Path]:
+    if process_files(path) or (path / RUN_MARKER).exists():
+        return [path]
+    # A run that recorded nothing still counts: an older one must not be taken for it.
+    return [
+        folder
+        for folder in path.iterdir()
+        if folder.is_dir() and (process_files(folder) or (folder / RUN_MARKER).exists())
+    ]
+
+
+def _start_time(run: Path) -> float:
+    for file in process_files(run):
+        try:
+            return float(read_header(file)["started"])
+        except (StepprofError, OSError):
+            continue
+    return run.stat().st_mtime

@@ -1,0 +1,100 @@
+"""Decodes a `.stepprof` file into its header, tables and notes, skipping what is damaged."""
+
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepprof.errors import StepprofError
+from stepprof.recording import format
+from stepprof.recording.model import Table
+
+MAX_RECORD_BYTES = 256 << 20  # packed or unpacked
+HEADER_BYTES = 1 << 16
+
+
+@dataclass
+class Contents:
+    header: dict[str, Any]
+    tables: dict[str, Table] = field(default_factory=dict)
+    notes: dict[str, list[list[Any]]] = field(default_factory=lambda: defaultdict(list))
+    damaged_bytes: int = 0
+
+
+def is_recording_file(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix == format.SUFFIX or file.read(len(format.MAGIC)) == format.MAGIC
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        return _header(path, file.read(HEADER_BYTES))
+
+
+def read_contents(path: Path) -> Contents:
+    data = path.read_bytes()
+    contents = Contents(_header(path, data))
+    chunks: dict[str, list[bytes]] = defaultdict(list)
+    steps = chunks["steps"]
+    intact = format.PREAMBLE.size
+    for kind, payload in _records(data):
+        intact += format.RECORD.size + len(payload)
+        if kind == format.STEP:
+            steps.append(payload)
+        elif kind == format.BATCH:
+            _unpack_batch(payload, chunks, contents.notes)
+    contents.damaged_bytes = len(data) - intact
+    for name, columns in contents.header["tables"].items():
+        dtype = np.dtype([(column[:-2], "<" + column[-1]) for column in columns.split()])
+        contents.tables[name] = np.frombuffer(b"".join(chunks[name]), dtype)
+    return contents
+
+
+def _header(path: Path, data: bytes) -> dict[str, Any]:
+    if data.startswith(format.MAGIC) and len(data) >= format.PREAMBLE.size:
+        version = format.PREAMBLE.unpack_from(data)[1]
+        if version > format.VERSION:
+            raise StepprofError(
+                f"{path} is in recording format {version}, newer than this stepprof reads "
+                f"({format.VERSION}): upgrade stepprof"
+            )
+    for kind, payload in _records(data[:HEADER_BYTES]):
+        if kind == format.HEADER:
+            header: dict[str, Any] = json.loads(payload)
+            return header
+    raise StepprofError(f"{path} is damaged: it has no readable header. Record the run again")
+
+
+def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
+    unpack, size = format.RECORD.unpack_from, format.RECORD.size
+    at, last = format.PREAMBLE.size, len(data) - size
+    while 0 <= at <= last:
+        sync, kind, length, checksum = unpack(data, at)
+        end = at + size + length
+        if sync == format.SYNC and length <= MAX_RECORD_BYTES and end <= len(data):
+            payload = data[at + size : end]
+            if zlib.crc32(payload, kind) == checksum:
+                yield kind, payload
+                at = end
+                continue
+        at = data.find(format.SYNC, at + 1)
+
+
+def _unpack_batch(
+    payload: bytes, chunks: dict[str, list[bytes]], notes: dict[str, list[list[Any]]]
+) -> None:
+    line, _, rows = zlib.decompressobj().decompress(payload, MAX_RECORD_BYTES).partition(b"\n")
+    index = json.loads(line)
+    for kind, *values in index["notes"]:
+        notes[kind].append(values)
+    at = 0
+    for name, size in index["sizes"].items():
+        chunks[name].append(rows[at : at + size])
+        at += size
