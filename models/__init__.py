@@ -1,0 +1,1 @@
+"""NeuS, disco diffusion and ResNet-50, each written once for PyTorch and OneFlow."""

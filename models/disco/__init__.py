@@ -1,0 +1,1 @@
+"""Disco diffusion: DDIM sampling, guided by image encoders that look at cutouts."""
