@@ -1,0 +1,100 @@
+"""Detection from start to end: warm-up, baseline, slow steps, rhythms, then shifts and drift."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stepprof.analysis.detection import spikes
+from stepprof.analysis.detection.changes import Piece, find_changes
+from stepprof.analysis.detection.faint import find_faint
+from stepprof.analysis.detection.levels import MIN_SLOWDOWN, estimate_levels
+from stepprof.analysis.detection.model import Change, Detection, Rhythm, Series
+from stepprof.analysis.detection.rhythms import find_rhythms, merge_equal, same_period
+from stepprof.analysis.detection.scale import Scale, choose_scale
+from stepprof.recording.model import Floats, Ints
+
+BEAT_SIGMAS = 3.0  # a step on a known beat needs less evidence to be slow
+
+
+def detect(series: Series) -> Detection:
+    size = len(series)
+    found = Detection(
+        np.zeros(size, bool), np.zeros(size), np.zeros(size), np.zeros(0, np.int64), [], [], []
+    )
+    scale = choose_scale(series)
+    slow = [found.slow]
+    for rows in series.runs():
+        run = _detect_run(series.cut(rows), scale)
+        first = rows.start
+        found.warmup[rows] = run.warmup
+        found.baseline_s[rows] = run.baseline_s
+        found.noise_s[rows] = run.noise_s
+        slow.append(run.slow + first)
+        found.rhythms += [replace(each, rows=each.rows + first) for each in run.rhythms]
+        for changes, more in ((found.shifts, run.shifts), (found.drifts, run.drifts)):
+            changes += [replace(each, row=each.row + first, end=each.end + first) for each in more]
+    return replace(found, slow=np.concatenate(slow), rhythms=merge_equal(found.rhythms))
+
+
+def _detect_run(run: Series, scale: Scale) -> Detection:
+    logs = scale.to_log(np.nan_to_num(run.duration_s, posinf=0.0))
+    reliable = run.reliable()
+    kept = np.flatnonzero(reliable) if reliable.any() else np.arange(len(run))
+    leading = spikes.count_warmup(logs[kept])
+    warmup = np.arange(len(run)) < (kept[leading] if leading else 0)
+    kept = kept[leading:]
+    levels = estimate_levels(logs[kept])
+
+    # Rows that were left out take the level of the next row that was not.
+    source = np.minimum(np.searchsorted(kept, np.arange(len(run))), len(kept) - 1)
+    baseline, sigma = levels.baseline[source], levels.sigma[source]
+    baseline_s = scale.to_seconds(baseline)
+    excess = logs - baseline
+
+    slow = np.zeros(len(run), bool)
+    slow[kept] = spikes.find_slow(logs[kept], levels)
+    if run.spans is not None:  # a row of few steps is rounded more coarsely than the others
+        rounding_s = scale.tick_s * np.median(run.spans) / np.maximum(run.spans, 1)
+        slow &= run.duration_s - baseline_s > 1.1 * rounding_s
+    slow[~reliable] = spikes.find_slow_ignored(excess[~reliable], excess[slow & reliable])
+    warmup[0] |= slow[0]
+    slow &= ~warmup
+
+    rows = np.flatnonzero(slow)
+    excess_s = run.duration_s - baseline_s
+    rhythms = find_rhythms(run, rows, excess_s[rows])
+    usable = reliable & ~warmup
+    for rhythm in rhythms:
+        usable[rhythm.rows] = False
+    stalled_s = sum(excess_s[rhythm.rows].sum() for rhythm in rhythms)
+    trifle_s = min(0.1 * stalled_s, 0.002 * baseline_s.sum())  # beside the stalls, and the run
+    tick = scale.tick_s / float(np.exp(baseline.mean()))
+    for rhythm in find_faint(run, excess, usable, tick):
+        rows = rhythm.rows
+        visible = rows[excess[rows] > np.maximum(MIN_SLOWDOWN, BEAT_SIGMAS * sigma[rows])]
+        if len(visible) > len(rows) / 2 or excess_s[rows].sum() >= trifle_s:
+            slow[_add_faint(rhythms, rhythm, visible)] = True
+
+    def to_changes(pieces: list[Piece]) -> list[Change]:
+        ends = np.append(kept, len(run))
+        return [
+            Change(int(ends[first]), int(ends[end]), *scale.to_seconds(np.array(pair)).tolist())
+            for first, end, *pair in pieces
+        ]
+
+    shifts, drifts = map(to_changes, find_changes(logs[kept], levels))
+    noise_s: Floats = sigma * np.exp(baseline)
+    return Detection(warmup, baseline_s, noise_s, np.flatnonzero(slow), rhythms, shifts, drifts)
+
+
+def _add_faint(rhythms: list[Rhythm], faint: Rhythm, visible: Ints) -> Ints:
+    """Add a rhythm found by folding, and return those of its rows that now count as slow."""
+    if any(not each.faint and same_period(each.period, faint.period) for each in rhythms):
+        # The lower beats of a known rhythm, or the steps that recover from its stall.
+        rhythms[:] = merge_equal([*rhythms, replace(faint, rows=visible, faint=False)])
+        return visible
+    if len(visible) >= 0.6 * len(faint.rows):
+        rhythms.append(replace(faint, rows=visible, faint=False))
+        return visible
+    rhythms.append(faint)
+    return visible[:0]

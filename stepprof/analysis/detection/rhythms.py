@@ -1,0 +1,215 @@
+"""The significant periods among chosen rows. The best is taken out, and the rest searched again."""
+
+from dataclasses import dataclass, replace
+from math import exp, log
+
+import numpy as np
+
+from stepprof.analysis.detection.axes import Axis, clock_axis, find_clock_period, step_axis
+from stepprof.analysis.detection.fits import MIN_HITS, Fit, Track, nearest
+from stepprof.analysis.detection.levels import thin
+from stepprof.analysis.detection.model import Rhythm, Series
+from stepprof.analysis.detection.search import find_best_fit
+from stepprof.recording.model import Bools, Floats, Ints
+
+SIGNIFICANCE = 0.01
+MOST_RHYTHMS = 8
+TALLER = 1.5  # the ratio of excess times that sets one group of stalls apart from the rest
+
+
+@dataclass
+class _Stalls:
+    """The chosen rows of one run. A burst of consecutive rows may count as one stall."""
+
+    rows: Ints  # the first of each
+    sizes: Ints
+    heights: Floats
+    seen: Bools  # for each row of the run: whether a stall could have been seen to begin there
+
+    def all_rows(self, which: Ints) -> Ints:
+        sizes = self.sizes[which]
+        starts = np.repeat(self.rows[which] - (np.cumsum(sizes) - sizes), sizes)
+        return starts + np.arange(len(starts))
+
+
+def find_rhythms(series: Series, rows: Ints, excess_s: Floats) -> list[Rhythm]:
+    """`excess_s` is the time that each of `rows` took above the baseline."""
+    rows, order = np.unique(np.asarray(rows, dtype=np.int64), return_index=True)
+    excess_s = np.nan_to_num(np.asarray(excess_s, dtype=np.float64)[order])
+    found = []
+    for run in series.runs():
+        first, end = np.searchsorted(rows, [run.start, run.stop])
+        if end - first >= MIN_HITS and run.stop - run.start >= 2 * MIN_HITS + 1:
+            within = _search_run(series.cut(run), rows[first:end] - run.start, excess_s[first:end])
+            found += [replace(rhythm, rows=rhythm.rows + run.start) for rhythm in within]
+    return merge_equal(found)
+
+
+def merge_equal(rhythms: list[Rhythm]) -> list[Rhythm]:
+    """Join what is one period: the steps of a burst, or the same stall in appended runs."""
+    merged: list[Rhythm] = []
+    for rhythm in rhythms:
+        for at, other in enumerate(merged):
+            if rhythm.faint == other.faint and same_period(rhythm.period, other.period):
+                rows = np.union1d(other.rows, rhythm.rows)
+                merged[at] = replace(other, rows=rows, p_value=min(other.p_value, rhythm.p_value))
+                break
+        else:
+            merged.append(rhythm)
+    return merged
+
+
+def same_period(one: float, other: float) -> bool:
+    return one == other if one % 1 == other % 1 == 0 else abs(one / other - 1) < 0.01
+
+
+def _search_run(run: Series, rows: Ints, excess_s: Floats) -> list[Rhythm]:
+    stalls = _group_stalls(run, rows, excess_s)
+    steps = step_axis(run)
+    axes = [steps]
+    free = np.ones(len(stalls.rows), bool)
+    rhythms, groups = [], []
+    for turn in range(MOST_RHYTHMS):
+        if free.sum() < MIN_HITS:
+            break
+        best = _fit_by_height(stalls, steps, free, stalls.seen), steps
+        if best[0] is None or best[0].tolerance > 0 or len(best[0].members) < 0.5 * free.sum():
+            if turn == 0 and (clock := clock_axis(run, steps, rows, excess_s)):
+                axes.append(clock)
+            for axis in axes[1:]:
+                timed = _fit_by_height(stalls, axis, free, stalls.seen, log(20))
+                if timed and (best[0] is None or timed.score > best[0].score):
+                    best = timed, axis
+        fit, axis = best
+        if fit is None:
+            break
+        fit = _complete(stalls, axis, _divide_period(stalls, axis, fit, free), free)
+        rhythms.append(_describe(run, stalls, axis, fit))
+        groups.append(fit.members)
+        free[fit.members] = False
+    # Where two rhythms meet their stalls add up, which is no third rhythm.
+    alone = np.bincount(np.concatenate([*groups, np.flatnonzero(free)])) == 1
+    taller = [_fit_taller_beats(stalls, steps, group[alone[group]]) for group in groups]
+    return rhythms + [_describe(run, stalls, steps, fit) for fit in taller if fit]
+
+
+def _group_stalls(run: Series, rows: Ints, excess_s: Floats) -> _Stalls:
+    seen = run.reliable()
+    # Warm-up hides beats, and many programs skip the beat at their first step.
+    usual = np.median(thin(run.duration_s[seen])) if seen.any() else np.inf
+    seen[: max(1, int(np.argmin(run.duration_s[: rows[0] + 1] > 1.2 * usual)))] = False
+    seen[rows] = True
+    follows = np.concatenate([[False], np.diff(rows) == 1])
+    if follows.mean() < max(0.2, 1.5 * len(rows) / len(run)):  # no more than chance would join
+        follows[:] = False
+    seen[rows[follows]] = False
+    firsts = np.flatnonzero(~follows)
+    sizes = np.diff(firsts, append=len(rows))
+    return _Stalls(rows[firsts], sizes, np.maximum.reduceat(excess_s, firsts), seen)
+
+
+def _split_heights(heights: Floats) -> list[float]:
+    """Heights above which the stalls stand apart from the rest, the clearest first."""
+    ordered = np.sort(np.maximum(heights, 1e-12))[::-1]
+    ratios = (ordered[:-1] / ordered[1:])[MIN_HITS - 1 :]
+    clearest = np.argsort(-ratios)[:2]
+    return [float(ordered[at + MIN_HITS - 1]) for at in clearest if ratios[at] >= TALLER]
+
+
+def _fit_by_height(
+    stalls: _Stalls, axis: Axis, free: Bools, seen: Bools, cost: float = 0.0
+) -> Fit | None:
+    """The best significant fit to all free stalls or to the tall ones. Members index `stalls`."""
+    seen = seen.copy()
+    seen[stalls.rows[~free]] = False
+    cells = axis.mark(seen)
+    splits = _split_heights(stalls.heights[free])
+    layers = [(-np.inf, 0.0), *((height, log(1 + 3 * at)) for at, height in enumerate(splits))]
+    if not splits and free.sum() >= 12:  # stalls among stray slow steps need not stand apart
+        layers.append((float(np.quantile(stalls.heights[free], 0.6)), log(10)))
+    best, least = None, -log(SIGNIFICANCE)
+    for height, layer_cost in layers:
+        chosen = np.flatnonzero(free & (stalls.heights >= height))
+        if best and len(chosen) < len(best.members) / 2:
+            continue
+        fit = find_best_fit(Track(axis.cells[stalls.rows[chosen]], cells, axis.origin))
+        if fit and fit.score - layer_cost - cost >= least:
+            least = fit.score - layer_cost - cost
+            best = replace(fit, score=least, members=chosen[fit.members])
+            if len(fit.members) > 0.9 * free.sum():
+                break
+    return best
+
+
+def _fit_taller_beats(stalls: _Stalls, axis: Axis, members: Ints) -> Fit | None:
+    """A second stall that falls on every few beats of the first."""
+    for height in _split_heights(stalls.heights[members])[:1]:
+        tall = members[stalls.heights[members] >= height]
+        if len(tall) > 0.55 * len(members):
+            continue
+        beats = np.zeros(len(stalls.seen), bool)
+        beats[stalls.rows[members]] = True
+        track = Track(axis.cells[stalls.rows[tall]], axis.mark(beats), axis.origin)
+        fit = find_best_fit(track, exact_only=True)
+        if fit and len(fit.members) >= 0.75 * len(tall):
+            # Only the first stall's beats were ever candidates, not every step.
+            score = fit.score + 2 * log(len(stalls.seen) / len(members))
+            if score >= -log(SIGNIFICANCE) and len(fit.members) >= 0.75 * (
+                len(track.seen) // fit.period
+            ):
+                return replace(fit, score=score, members=tall[fit.members])
+    return None
+
+
+def _divide_period(stalls: _Stalls, axis: Axis, fit: Fit, free: Bools) -> Fit:
+    """Beside a period of 10, one of 25 shows only every second beat: the others are taken."""
+    if fit.tolerance > 0 or fit.phase is None or free.all():
+        return fit
+    tall_enough = stalls.heights >= 0.7 * np.median(stalls.heights[fit.members])
+    taken = axis.cells[stalls.rows[~free & tall_enough]]
+    if fit.period % 2 == 0 and fit.period >= 6:
+        between = np.count_nonzero(taken % fit.period == (fit.phase + fit.period / 2) % fit.period)
+        if between >= max(0.8 * len(fit.members) - 1, 2):
+            return replace(fit, period=fit.period / 2, phase=fit.phase % (fit.period / 2))
+    return fit
+
+
+def _complete(stalls: _Stalls, axis: Axis, fit: Fit, free: Bools) -> Fit:
+    """Add the stalls at beats that the fit missed: a little off, or shared with another rhythm."""
+    cells = axis.cells[stalls.rows]
+    reach = min(2 * fit.tolerance + 1, 0.35 * fit.period) if fit.period >= 6 else fit.tolerance
+    members = fit.members
+    for _ in range(1 if fit.phase is not None else 4):
+        if fit.phase is None:
+            beats = np.concatenate([cells[members] + turn * fit.period for turn in (-2, -1, 1, 2)])
+        else:
+            beats = np.arange(fit.phase % fit.period, axis.cells[-1] + 1, fit.period)
+        taken = cells[members]
+        beats = beats[np.abs(taken[nearest(taken, beats)] - beats) > fit.period / 2]
+        found = nearest(cells, beats)
+        close = np.abs(cells[found] - beats) <= np.where(free[found], reach, fit.tolerance)
+        close &= stalls.heights[found] >= 0.3 * np.median(stalls.heights[fit.members])
+        if not close.any():
+            break
+        added = np.unique(found[close])
+        added = added[np.diff(cells[added], prepend=-np.inf) > fit.period / 2]
+        members = np.union1d(members, added)
+    return replace(fit, members=members)
+
+
+def _describe(run: Series, stalls: _Stalls, axis: Axis, fit: Fit) -> Rhythm:
+    firsts = stalls.rows[fit.members]
+    period = fit.period * axis.stride
+    if fit.tolerance > 0 or axis.timed:
+        turns = np.rint(np.diff(axis.cells[firsts]) / fit.period)
+        gaps = np.diff(run.numbers[firsts])
+        if fit.phase is None or axis.timed:
+            usable = (turns == 1) | (turns == 2)
+            period = gaps[usable].sum() / turns[usable].sum()
+        spread = float(np.std(gaps[turns == 1])) if np.any(turns == 1) else 0.0
+        # The ends of a grid pin its period down far better than those of a wandering chain.
+        error = spread / (np.sqrt(turns.sum()) if fit.phase is None else turns.sum())
+        if abs(period - round(period)) <= min(1.5 * error, 0.01 * period) + 1e-6:
+            period = round(period)
+    period_s = find_clock_period(run, firsts, period)
+    return Rhythm(stalls.all_rows(fit.members), float(period), period_s, False, exp(-fit.score))

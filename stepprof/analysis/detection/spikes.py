@@ -1,0 +1,64 @@
+"""Warm-up, and the steps that are individually slow. All in logarithms, within one run."""
+
+import numpy as np
+
+from stepprof.analysis.detection.levels import LOW_QUANTILE, MIN_SLOWDOWN, Levels, thin
+from stepprof.recording.model import Bools, Floats
+
+LONGEST_WARMUP = 100
+FEW_ROWS = 10  # too few to measure the noise, so that only a large step stands out
+MIN_SLOWDOWN_OF_FEW = float(np.log(1.5))
+MIN_SIGMAS = 4.5
+TAIL_MARGIN = 4.0  # the fitted tail passes the limit in one run of e**4
+IGNORED_SLOWDOWN = float(np.log(3))
+
+
+def count_warmup(logs: Floats) -> int:
+    """How many leading rows are slower than what the run settles to."""
+    if len(logs) < 2:
+        return 0
+    longest = min(LONGEST_WARMUP, max(len(logs) // 4, min(len(logs) // 2, 10)))
+    # A slow start that outlasts `longest` is a level of its own, which may have a short warm-up.
+    for limit in (longest, min(longest, 5)):
+        settled = np.sort(logs[limit : limit + 50])
+        level = settled[int(LOW_QUANTILE * len(settled))]
+        sigma = 2 * np.sort(np.abs(settled - level))[int(LOW_QUANTILE * len(settled))]
+        if logs[0] - level <= max(MIN_SLOWDOWN, 4 * sigma):
+            continue
+        calm = np.flatnonzero(logs[: limit + 1] - level <= max(MIN_SLOWDOWN / 2, 2.5 * sigma))
+        if len(calm):
+            return int(calm[0])
+    return 0
+
+
+def find_slow(logs: Floats, levels: Levels) -> Bools:
+    excess = logs - levels.baseline
+    least = MIN_SLOWDOWN if len(logs) >= FEW_ROWS else MIN_SLOWDOWN_OF_FEW
+    slow: Bools = excess > np.maximum(least, _noise_limit(excess / levels.sigma) * levels.sigma)
+    return slow
+
+
+def find_slow_ignored(excess: Floats, others: Floats) -> Bools:
+    """Which unreliable rows are slow even so, given the excess of the reliable slow ones."""
+    usual = float(np.median(others)) if len(others) else 2 * IGNORED_SLOWDOWN
+    return excess > max(IGNORED_SLOWDOWN, usual - np.log(2))
+
+
+def _noise_limit(scores: Floats) -> float:
+    """The most sigmas that noise alone reaches. Skewed noise reaches further than normal noise,
+    so an exponential tail is fitted to the upper quantiles of the steps below the limit."""
+    limit = MIN_SIGMAS + 40 / len(scores)  # a short run's sigma is itself uncertain
+    if len(scores) < FEW_ROWS:
+        return MIN_SIGMAS
+    ordered = np.sort(thin(scores))
+    rare = float(np.clip(20 / len(ordered), 0.03, 0.1))
+    kept = int(np.searchsorted(ordered, limit))
+    most = kept + 0.04 * len(ordered)  # more than this above the first limit is not a tail
+    for _ in range(3):
+        low, high = ordered[int((1 - 5 * rare) * kept)], ordered[int((1 - rare) * kept)]
+        decay = (high - low) / np.log(5)
+        limit = max(limit, float(high + decay * (np.log(rare * len(scores)) + TAIL_MARGIN)))
+        kept = int(np.searchsorted(ordered, limit))
+        if kept > most:
+            break
+    return limit
