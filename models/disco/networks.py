@@ -46,10 +46,11 @@ class Block(nn.Module):
         self.attention = Attention(outputs) if attends else None
 
     def forward(self, x: Tensor, time: Tensor) -> Tensor:
-        x = self.shortcut(x) + self.second(self.first(x) + self.time(time).reshape(1, -1, 1, 1))
+        change = self.second(self.first(x) + self.time(time).reshape(1, -1, 1, 1))
+        y: Tensor = self.shortcut(x) + change
         if self.attention is not None:
-            x = self.attention(x.flatten(2).transpose(1, 2)).transpose(1, 2).reshape(x.shape)
-        return x
+            y = self.attention(y.flatten(2).transpose(1, 2)).transpose(1, 2).reshape(y.shape)
+        return y
 
 
 class UNet(nn.Module):

@@ -86,9 +86,8 @@ class Diffusion(nn.Module):
                 distances.append(distance.detach())
         (gradient,) = fw.autograd.grad(estimate, x, gradient)
         magnitude = gradient.square().mean().sqrt()
-        return gradient * (MAX_GRADIENT / magnitude.clamp(min=MAX_GRADIENT)), fw.stack(
-            distances
-        ).mean()
+        gradient = gradient * (MAX_GRADIENT / magnitude.clamp(min=MAX_GRADIENT))
+        return gradient, fw.stack(distances).mean()
 
 
 class Sampling:
@@ -113,8 +112,8 @@ class Sampling:
         if self.steps_done and not position:  # that picture is finished: start another
             self.x = fw.randn_like(self.x)
         t, next_t = 1 - position / self.size.steps, 1 - (position + 1) / self.size.steps
-        distance: Tensor
-        self.x, clean, distance = self.model(self.x, t, next_t)
+        outputs: tuple[Tensor, Tensor, Tensor] = self.model(self.x, t, next_t)
+        self.x, clean, distance = outputs
         self.steps_done += 1
         if self.steps_done % self.size.preview_every == 0:
             self.previews.add(self.steps_done, (clean[0].permute(1, 2, 0) + 1) / 2)
