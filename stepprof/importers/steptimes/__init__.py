@@ -1,0 +1,107 @@
+"""Step times from tables, JSON, TensorBoard event files and text logs.
+
+Each format is parsed into a Sheet of named columns. What the columns mean, and which of them
+time the steps best, is then decided in one way for all formats.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from stepprof.errors import NoStepsError, StepprofError
+from stepprof.importers.source import MB, Source
+from stepprof.importers.steptimes import delimited, logs, records, tensorboard
+from stepprof.importers.steptimes.names import SECONDS_PER
+from stepprof.importers.steptimes.rows import split_ranks
+from stepprof.importers.steptimes.sheet import Options, Sheet
+from stepprof.importers.steptimes.timeline import build_timeline
+from stepprof.recording.model import Recording
+
+__all__ = ["Options", "read", "read_event_files"]
+
+SAMPLE_LINES = 100
+SAMPLE_CHARACTERS = 2 * MB
+_FOREIGN = {
+    b"PK\x03\x04": "a zip archive, a workbook or a checkpoint. Unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Pipe it through zstdcat",
+    b"\x1f\x8b": "compressed twice. Unpack it first",
+    b"PAR1": "a Parquet file. Export it as CSV",
+    b"\x93NUMPY": "a NumPy array. Write it with numpy.savetxt",
+    b":W&B": "a W&B run file. Export the run's history as CSV",
+}
+
+
+def read(source: Source, options: Options) -> Recording:
+    if tensorboard.is_event_file(source.head):
+        return read_event_files([source], source.name, options)
+    with _naming(source.name, options):
+        sample = _sample(source)
+        if options.pattern is not None:
+            return _to_recording(logs.read_log(source, options), options)
+        try:
+            sheet = _read_structured(source, sample, options)
+            if sheet is not None:
+                return _to_recording(sheet, options)
+        except NoStepsError as error:
+            # A table may only open a log, and a JSON record may hold a log's line.
+            try:
+                return _to_recording(logs.read_log(source, options), options)
+            except StepprofError:
+                raise error from None
+        return _to_recording(logs.read_log(source, options), options)
+
+
+def read_event_files(sources: Iterable[Source], name: str, options: Options) -> Recording:
+    """The event files of one run, oldest first."""
+    with _naming(name, options):
+        return _to_recording(tensorboard.read_events(sources, options), options)
+
+
+def _read_structured(source: Source, sample: list[str], options: Options) -> Sheet | None:
+    by_line = records.is_json_lines(sample)
+    if by_line or records.is_document(sample):
+        return records.read_json(source, options, by_line=by_line)
+    layout = delimited.find_layout(sample, options)
+    return delimited.read_table(source, layout, options) if layout else None
+
+
+def _sample(source: Source) -> list[str]:
+    for magic, what in _FOREIGN.items():
+        if source.head.startswith(magic):
+            raise StepprofError(f"is {what}.")
+    if source.head[257:262] == b"ustar":
+        raise StepprofError("is a tar archive. Unpack it, and give a file or folder from it.")
+    head = source.head_text
+    if sum(each < "\b" or each == "\ufffd" for each in head[:4096]) > 0.2 * len(head[:4096]):
+        raise StepprofError("is binary, in no known format. Give a log, a table or a trace.")
+    with source.text() as text:
+        sample = text.read(SAMPLE_CHARACTERS).replace("\0", "")
+    if not sample.strip():
+        raise NoStepsError("is empty.")
+    return [line + "\n" for line in sample.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]]
+
+
+def _to_recording(sheet: Sheet, options: Options) -> Recording:
+    ranks = split_ranks(sheet)
+    recording = Recording([], kind=sheet.kind)
+    for rank, rows in ranks.items():
+        rows = replace(rows, notes=list(sheet.notes))
+        timeline = build_timeline(rows, options)
+        timeline.rank, timeline.world_size = rank, max(ranks) + 1
+        recording.timelines.append(timeline)
+        recording.notes = recording.notes or rows.notes
+    return recording
+
+
+@contextmanager
+def _naming(name: str, options: Options) -> Iterator[None]:
+    """Check the options, and start each error with the name of the file."""
+    if options.unit is not None and options.unit.lower() not in SECONDS_PER:
+        raise StepprofError(f'--unit "{options.unit}" is not known. Use s, ms, us, ns, min or h.')
+    try:
+        yield
+    except StepprofError as error:
+        if str(error).startswith((name + ":", "--")):
+            raise
+        raise type(error)(f"{name}: {error}") from None

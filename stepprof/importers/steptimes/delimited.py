@@ -1,0 +1,238 @@
+"""CSV, TSV, Markdown and space-aligned tables, and one number a line."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from stepprof.errors import StepprofError
+from stepprof.importers.source import Source
+from stepprof.importers.steptimes.cells import MISSING, is_value, looks_cut
+from stepprof.importers.steptimes.names import SECONDS_PER, meaning, split_words
+from stepprof.importers.steptimes.sheet import Options, Sheet, counted, read_lines, shorten
+from stepprof.importers.steptimes.tables import is_wanted, make_sheet, unnamed
+
+WHOLE_LINE = "\n"
+DELIMITERS = ("\t", ";", WHOLE_LINE, ",", "|", " ")  # a comma may be a decimal mark, so it is late
+ROWS_TO_JUDGE = 30
+MOST_TITLE_ROWS = 30
+_SUMMARY = re.compile(r"\W*(grand |sub)?(total|sum|mean|average|avg|median|min|max)s?\W*$", re.I)
+_RULE = re.compile(r"[-=+:|_*~ ]*|```\w*")
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    names: list[str]
+    skip: int  # lines before the first row of values
+    header: list[str]  # as it is written, and empty where there is none
+
+
+def find_layout(sample: list[str], options: Options) -> Layout | None:
+    """How the first lines of a file are laid out, if they are a table."""
+    found = []
+    for delimiter in DELIMITERS:
+        try:
+            rows = [(line, row) for line, row in _split(sample, delimiter) if not _is_filler(row)]
+        except csv.Error:
+            continue
+        if layout := _layout_of(rows, delimiter):
+            found.append(layout)
+    # The most columns that mean something, then the first delimiter that fits.
+    return max(
+        found, key=lambda each: sum(is_wanted(name, options) for name in each.names), default=None
+    )
+
+
+def read_table(source: Source, layout: Layout, options: Options) -> Sheet:
+    names, width = layout.names, len(layout.names)
+    narrow = width <= 3 or not layout.header
+    kept = [place for place in range(width) if narrow or is_wanted(names[place], options)]
+    columns: list[tuple[int, list[str]]] = [(place, []) for place in kept]
+    lines: list[int] = []
+    skipped: list[tuple[int, list[str]]] = []
+    with source.text() as text:
+        body = _Body(islice(read_lines(text), layout.skip, None))
+        try:
+            for line, row in _split(body, layout.delimiter):
+                if len(row) != width or not row[0][-1:].isdigit():
+                    if _is_filler(row) or _is_header(row, layout, line + layout.skip):
+                        continue
+                    if not _fits(row, width) or _SUMMARY.match(row[0]):
+                        skipped.append((line + layout.skip, row))
+                        continue
+                    row += [""] * (width - len(row))
+                    if not any(map(is_value, row)) and not layout.header[1:] and width > 1:
+                        skipped.append((line + layout.skip, row))
+                        continue
+                lines.append(line + layout.skip)
+                for place, cells in columns:
+                    cells.append(row[place])
+        except csv.Error as error:
+            raise StepprofError(
+                f"is not a well-formed table ({error}). Check its quotes."
+            ) from None
+        last_line = layout.skip + body.count
+    notes = _skip_notes(skipped, width, last_line)
+    ends_open = lines and lines[-1] == last_line and not body.last.endswith("\n")
+    if ends_open and width - 1 in kept and looks_cut(columns[-1][1][-1], columns[-1][1][-51:-1]):
+        notes.append("The last line is cut off and was left out.")
+        lines, columns = lines[:-1], [(place, cells[:-1]) for place, cells in columns]
+    if len(lines) == 1 and not layout.header and width > 3:  # the times are all on one line
+        row = [cells[0] for _, cells in columns]
+        return make_sheet([(names[0], row)], np.repeat(lines, width), names[:1], ".")
+    mark = {";": ",", ",": "."}.get(layout.delimiter)
+    if layout.delimiter == ";" and not any("," in "".join(cells[:200]) for _, cells in columns):
+        mark = "."
+    named = [(names[place], cells) for place, cells in columns]
+    sheet = make_sheet(named, np.array(lines, np.int64), names, mark)
+    sheet.notes += notes
+    return sheet
+
+
+class _Body:
+    """Lines that remember how many they were and how they ended."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._lines = lines
+        self.count = 0
+        self.last = ""
+
+    def __iter__(self) -> Iterator[str]:
+        for self.count, self.last in enumerate(self._lines, 1):  # noqa: B020
+            yield self.last
+
+
+def _split(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row, with the number of its last line."""
+    if delimiter in "\t;,":
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        for row in reader:
+            yield reader.line_num, row
+        return
+    for number, line in enumerate(lines, 1):
+        if delimiter == WHOLE_LINE:
+            yield number, [line.strip().rstrip(",;")]
+        elif delimiter == "|":
+            yield number, [cell.strip() for cell in line.strip().strip("|").split("|")]
+        else:  # a unit stays with its name or number
+            yield number, re.findall(r"\S+(?: (?:[(\[]\w+[)\]]|[mµun]?s\b(?<=\d s)))?", line)
+
+
+def _is_filler(row: list[str]) -> bool:
+    text = "".join(row).strip()
+    if text.startswith("#"):  # a comment, unless it is a header such as numpy.savetxt writes
+        return len(row) < 2 or not all(meaning(cell).role for cell in row if cell != "#")
+    return bool(_RULE.fullmatch(text))
+
+
+def _is_header(row: list[str], layout: Layout, line: int) -> bool:
+    """Runs that were appended repeat the header."""
+    if not layout.header or any(map(is_value, row)):
+        return False
+    names = [name for name in _names(row) if name]
+    expected = [name for name in layout.header if name]
+    if names != expected and len(set(names) & set(expected)) > 1:
+        raise StepprofError(f"line {line} starts a table with other columns. Split the file there.")
+    return names == expected
+
+
+def _names(row: list[str]) -> list[str]:
+    return [cell.strip("# \t\ufeff\"'") for cell in (row[1:] if row[:1] == ["#"] else row)]
+
+
+def _fits(row: list[str], width: int) -> bool:
+    return len(row) >= width and not any(cell.strip() for cell in row[width:])
+
+
+def _skip_notes(skipped: list[tuple[int, list[str]]], width: int, last_line: int) -> list[str]:
+    notes = []
+    if skipped and skipped[-1][0] == last_line and len(skipped[-1][1]) < width:
+        notes.append("The last line is cut off and was left out.")
+        skipped = skipped[:-1]
+    for line, row in skipped:
+        if is_value(row[0]) and len(row) > width:
+            raise StepprofError(
+                f"line {line} has {len(row)} cells where the table has {width}. Quote any number "
+                "that holds a comma, or separate the cells with semicolons."
+            )
+    if skipped:
+        line, row = skipped[0]
+        notes.append(
+            f"Left out {counted(len(skipped), 'line')} that did not fit the table, first line "
+            f'{line}: "{shorten(" ".join(row), 40)}".'
+        )
+    return notes
+
+
+def _layout_of(rows: list[tuple[int, list[str]]], delimiter: str) -> Layout | None:
+    if len(rows) == 1 and delimiter in "\t;," and not any(map(is_value, rows[0][1])):
+        names = _names(rows[0][1])
+        is_header = len(names) > 1 and any(meaning(name).role == "time" for name in names)
+        return Layout(delimiter, names, rows[0][0], names) if is_header else None
+    best = None
+    for index in range(min(len(rows), MOST_TITLE_ROWS)):
+        body = [row for _, row in rows[index : index + ROWS_TO_JUDGE]]
+        if not any(map(is_value, body[0])):
+            continue
+        above = [_names(row) for _, row in rows[max(index - 2, 0) : index]]
+        if above and _heads(above[-1], body, delimiter):
+            names = _join_header(above)
+            layout = Layout(delimiter, names, rows[index - 1][0], above[-1])
+            if _names_values(names, body):
+                return _single_column(layout) if len(names) == 1 else layout
+            best = best or layout
+        elif best is None and _is_bare(body, delimiter) and len(rows) - index > index:
+            width = max(place for place, cell in enumerate(body[0]) if cell.strip()) + 1
+            return Layout(delimiter, unnamed(width), rows[index - 1][0] if index else 0, [])
+    return best
+
+
+def _names_values(names: list[str], body: list[list[str]]) -> bool:
+    """Whether a step or a time is named, and stands over values: a title may name one too."""
+    places = [place for place, name in enumerate(names) if meaning(name).role in ("time", "step")]
+    return any(is_value(cell) for place in places for cell in body[0][place : place + 1])
+
+
+def _single_column(layout: Layout) -> Layout | None:
+    """ "step,ms" over "1,120" is two columns, not one with decimal commas."""
+    return None if re.search(r"\w[,;\t]\w", layout.names[0]) else layout
+
+
+def _heads(header: list[str], body: list[list[str]], delimiter: str) -> bool:
+    if any(map(is_value, header)) or (len(header) == 1) != (delimiter == WHOLE_LINE):
+        return False
+    least = 0.7 * len(header) if delimiter == " " else 1
+    fitting = [_fits(row, len(header)) and sum(map(is_value, row)) >= least for row in body]
+    too_wide = delimiter == "," and all(len(row) > len(header) for row in body)
+    if too_wide and all(is_value(cell) for row in body for cell in row):
+        return True  # bare decimal commas, which reading the rows will report
+    return fitting[0] and sum(fitting) >= 0.6 * len(body)
+
+
+def _is_bare(body: list[list[str]], delimiter: str) -> bool:
+    """Whether the rows hold nothing but values."""
+    rows = [row for row in body if all(is_value(c) or c.strip().lower() in MISSING for c in row)]
+    if len(rows) < 0.8 * len(body) or rows[0] is not body[0]:
+        return False
+    if delimiter != WHOLE_LINE:
+        return sum(bool(cell.strip()) for cell in body[0]) > 1
+    # "1,120" then "2,118", or "1 120" then "2 118", are steps and times.
+    starts = [re.match(r"(\d+)[, ]\d", row[0]) for row in rows]
+    numbers = [int(start[1]) for start in starts if start]
+    return len(numbers) < max(len(rows), 3) or any(b <= a for a, b in pairwise(numbers))
+
+
+def _join_header(above: list[list[str]]) -> list[str]:
+    """The header, joined with the row above where it holds only units or the ends of names."""
+    header = above[-1]
+    if len(above) < 2 or len(above[0]) != len(header) or any(map(is_value, above[0])):
+        return header
+    is_units = any(set(split_words(cell)) & SECONDS_PER.keys() for cell in header) and not any(
+        meaning(cell).role == "step" or len(split_words(cell)) > 1 for cell in header
+    )
+    if not is_units and any(meaning(cell).role == "time" for cell in header):
+        return header
+    return [f"{upper} {lower}".strip() for upper, lower in zip(above[0], header, strict=True)]

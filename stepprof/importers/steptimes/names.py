@@ -1,0 +1,197 @@
+"""What a field's name, or the words of a line, say that it is."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SECONDS_PER = {
+    **dict.fromkeys(_words("s sec secs second seconds"), 1.0),
+    **dict.fromkeys(_words("ms msec msecs millis millisecond milliseconds"), 1e-3),
+    **dict.fromkeys(_words("us μs µs usec micros microsecond microseconds"), 1e-6),
+    **dict.fromkeys(_words("ns nsec nanos nanosecond nanoseconds"), 1e-9),
+    **dict.fromkeys(_words("min mins minute minutes"), 60.0),
+    **dict.fromkeys(_words("h hr hrs hour hours"), 3600.0),
+}
+STEP_WORDS = _words(
+    "step steps gstep it its itr iter iters iteration iterations batch batches minibatch "
+    "update updates"
+)
+_INDEX = _words("idx index id no nr num number count")
+_NOT_A_COUNTER = _words(
+    "max min warmup skipped nan accum accumulation per every size log logging decay micro "
+    "remaining left interval time env"
+)
+_DURATION = _words("duration dur dt latency took delta")
+_CLOCK = _words("timestamp ts datetime date asctime created cumulative cum unix since start end")
+_RUNNING = _words("elapsed wall walltime wallclock runtime clock relative")
+_TIME = _DURATION | _CLOCK | _RUNNING | _words("time times timing t cost")
+_MEAN = _words("avg average mean smoothed smooth ema running median")
+_NEUTRAL = _words(
+    "train training trainer perf performance timer timers metrics stats per in of at total "
+    "global info speed taken spent used value this last current utc stamp"
+)
+_DATA = _words("data dataloader dataloading dataload loader reader fetch")
+_EVALUATION = _words(
+    "eval evals evaluate evaluated evaluating evaluation evaluator val valid validate "
+    "validating validation test testing inference"
+)
+_CHECKPOINT = _words("checkpoint checkpoints checkpointing ckpt save saved saving snapshot")
+_LOGGING = _words("wandb tensorboard plot plotting visualizing visualising summary summaries")
+_RESTART = _words("resume resumed resuming restoring restored restarting requeued")
+_SETTING = _words("interval period freq frequency every warning userwarning futurewarning")
+# A time with one of these in its name is a part of the step, a statistic or a forecast.
+_NOT_THE_STEP = (
+    _DATA
+    | _EVALUATION
+    | _CHECKPOINT
+    | _words(
+        "eta etc remain remaining left estimated est load loading forward fwd backward bwd "
+        "optimizer optim opt comm reduce allreduce sync wait io gc compile epoch epochs max std "
+        "var timeout limit loss lr mem memory token tokens tok sample samples img image images "
+        "example examples words flops tflops tflop throughput log logging zone"
+    )
+)
+_JOINED = re.compile(r"\b(step|iter|batch|data|global|train)(time|step)\b")
+
+
+class Meaning(NamedTuple):
+    # step, total (steps in an epoch), epoch, rank, time, data, label, evaluation or checkpoint
+    role: str | None
+    score: float = 0.0  # among fields of one role, the higher is the likelier
+    unit: float | None = None  # in seconds
+    form: str = "either"  # of a time: duration, clock (it only rises), rate or either
+    mean: bool = False  # an average over several steps
+
+
+@lru_cache(maxsize=1 << 14)
+def split_words(name: str) -> tuple[str, ...]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", unicodedata.normalize("NFKC", name))
+    return tuple(re.findall(r"[^\W_]+", _JOINED.sub(r"\1 \2", spaced.lower().replace("_", " "))))
+
+
+def same_name(one: str, other: str) -> bool:
+    return one == other or split_words(one) == split_words(other) != ()
+
+
+@lru_cache(maxsize=1 << 14)
+def meaning(name: str, has_unit: bool = False) -> Meaning:
+    """`has_unit` says that the values themselves carry a unit of time."""
+    words = split_words(name)
+    present = set(words)
+    if (time := _time_meaning(name, words, has_unit)) is not None:
+        return time
+    if present & _DATA and (has_unit or present <= _DATA | _TIME | _NEUTRAL | _DATA_EXTRAS):
+        return Meaning("data", unit=_unit(words), mean=bool(present & _MEAN))
+    if present & _CHECKPOINT:
+        return Meaning("checkpoint")
+    if present & _EVALUATION:
+        return Meaning("evaluation")
+    return Meaning(None) if has_unit else _counter_meaning(words)
+
+
+_DATA_EXTRAS = _words("load loading wait") | frozenset(SECONDS_PER)
+
+
+def _counter_meaning(words: tuple[str, ...]) -> Meaning:
+    present = set(words)
+    core = [word for word in words if word not in _INDEX]
+    last = core[-1] if core else ""
+    if last in STEP_WORDS and not present & _NOT_A_COUNTER:
+        if "global" in present or last in ("gstep", "updates"):
+            return Meaning("step", 4)
+        return Meaning("step", 2 if "batch" in last or "total" in present else 3)
+    if last in ("epoch", "ep") and not present & _NOT_A_COUNTER:
+        return Meaning("epoch")
+    if last == "rank" and present <= {"rank", "global", "local", "world"}:
+        return Meaning("rank", 0 if "local" in present else 1)
+    if words == ("of", "steps", "in", "all"):
+        return Meaning("total")
+    if present and present <= _words("mode split stage phase event type note notes tag name"):
+        return Meaning("label")
+    return Meaning(None)
+
+
+TOTAL = "of steps in all"  # the name given to M in "N/M"
+
+
+def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning | None:
+    present = set(words)
+    if words == ("ups",) or _is_rate(name, words):
+        return None if present & _NOT_THE_STEP else Meaning("time", 3, 1.0, "rate", mean=True)
+    unit = _unit(words)
+    timed = has_unit or unit is not None
+    of_step = bool(present & STEP_WORDS)
+    averaged = bool(present & _MEAN)
+    if present & _NOT_THE_STEP or (words[:1] == ("min",) or ("min" in present and unit is None)):
+        return None
+    if not (present & _TIME or timed):
+        return None
+    if present & {"start", "end"} and words[-1] in STEP_WORDS and not timed:
+        return None  # "start_step"
+    known = _TIME | STEP_WORDS | _MEAN | _NEUTRAL | SECONDS_PER.keys()
+    unknown = sum(word not in known for word in words)
+    score = 2.0 + 2 * of_step + bool(present & _TIME) - 2.5 * averaged - min(unknown, 2) * 1.25
+    score += 0.25 * ("total" in present) - 0.5 * bool(present & _RUNNING and not of_step)
+    if present & _CLOCK:
+        form = "clock"
+    else:
+        form = "duration" if of_step or averaged or present & _DURATION else "either"
+    # "ms/batch" and "time per iteration" divide by the steps; "time/step" is only a path.
+    divided = of_step and ("per" in present or (unit is not None and _over_step(name)))
+    return Meaning("time", score, unit, form, mean=averaged or divided)
+
+
+def _over_step(name: str) -> bool:
+    above, _, below = name.rpartition("/")
+    return _unit(split_words(above)[-1:]) is not None and bool(STEP_WORDS & {*split_words(below)})
+
+
+def _is_rate(name: str, words: tuple[str, ...]) -> bool:
+    """ "it/s" or "steps_per_second"."""
+    if len(words) < 2 or SECONDS_PER.get(words[-1]) != 1.0:
+        return False
+    if words[-2] == "per":
+        return len(words) > 2 and words[-3] in STEP_WORDS
+    return words[-2] in STEP_WORDS and "/" in name[-len(words[-1]) - 3 :]
+
+
+def _unit(words: tuple[str, ...]) -> float | None:
+    for word in reversed(words):
+        # Alone, "min" is a minimum and "h" is a height.
+        if word in SECONDS_PER and (word not in ("min", "h") or not _TIME.isdisjoint(words)):
+            return SECONDS_PER[word]
+    return None
+
+
+def other_work(text: str) -> tuple[str, ...]:
+    """The kinds of work, other than training steps, that `text` tells of."""
+    present = set(split_words(text))
+    loading = bool(present & {"load", "loading", "loaded"} and present & _CHECKPOINT)
+    if loading or present & _RESTART:
+        return () if present & _EVALUATION or "best" in present else ("restart",)
+    if present & _SETTING:
+        return ()
+    kinds = {"evaluation": _EVALUATION, "checkpoint": _CHECKPOINT, "logging": _LOGGING}
+    return tuple(kind for kind, words in kinds.items() if present & words)
+
+
+def is_other_loop(lead: str) -> bool:
+    """Whether the words before a line's counter put it outside training, as "Test: [3/50]" does."""
+    for word in reversed(split_words(lead)):
+        if word in ("train", "training"):
+            return False
+        if word in _EVALUATION or word in _CHECKPOINT or word in _PREPARING:
+            return True
+    return False
+
+
+_PREPARING = _words(
+    "loading downloading fetching map tokenizing processing preprocessing generating sampling "
+    "sanity predicting scanning caching"
+)

@@ -1,0 +1,142 @@
+"""What the numbers of a log line are, judged by the text between them.
+
+Lines that one print statement wrote share that text, so each such shape is judged only once.
+"""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from stepprof.importers.steptimes.cells import SPAN, SUFFIX
+from stepprof.importers.steptimes.names import (
+    TOTAL,
+    is_other_loop,
+    meaning,
+    other_work,
+    same_name,
+    split_words,
+)
+
+# Splits a line into text, number, text and so on. The 16 of "bf16" is text.
+NUMBER = re.compile(
+    r"(?=[\dnNi])(?:(?<![A-Za-z\d.])|(?<=[sS]tep)|(?<=[iI]ter)|(?<=\.\.))"
+    rf"({SPAN}|\d+(?:[.,]\d+)*(?:[eE][-+]?\d+)?|(?:nan|NaN|inf)(?=m?s\b|\b))"
+)
+BAR = "progress"  # the name of a counter that has none, as in "[10/500]"
+_SUFFIX = re.compile(rf" ?{SUFFIX}(?![\w/]| ?[:=]| per )", re.IGNORECASE)
+_OTHER_SUFFIX = re.compile(r"^(?:\S+| \S+/\S+)(?=\s+\w)")  # the "GiB" or "tok/s" of the last number
+_SEPARATOR = re.compile(r"[|,;{}\t>%]|\](?=.*\w)|^\)|\s{2,}|\s-+\s|[:=.]\s|=")
+_OUT_OF = re.compile(r"\s*(?:/|of)\s*")
+
+
+class Field(NamedTuple):
+    name: str
+    index: int  # type: ignore[assignment]  # of its number in the line
+    suffix: str = ""
+    unsmoothed: bool = False
+
+
+class Shape(NamedTuple):
+    fields: tuple[Field, ...]  # those that may matter
+    names: tuple[str, ...]  # of all
+    counter: str | None
+    timer: str | None
+    is_bar: bool
+    is_other_loop: bool
+    is_training: bool  # it says so, or gives a loss
+    next_label: str
+    work: tuple[str, ...]
+
+
+@lru_cache(maxsize=1 << 14)
+def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
+    """`gaps` is the text before, between and after a line's numbers."""
+    fields = _name_fields(gaps)
+    is_bar = any(field.name == "elapsed" and gaps[field.index + 1] == "<" for field in fields)
+    kept: dict[str, Field] = {}
+    counters, timers = [], []
+    for field in fields:
+        sense = meaning(field.name, bool(field.suffix))
+        chosen = column is not None and same_name(field.name, column)
+        if field.name in kept:
+            continue
+        if field.name == BAR or (sense.role == "step" and not is_bar and not chosen):
+            counters.append((sense.score, field))
+        elif chosen or (sense.role == "time" and column is None):
+            timers.append((sense.score, field))
+        elif sense.role not in ("total", "epoch", "data", "time"):
+            continue
+        kept[field.name] = field
+    counter = max(counters, key=lambda each: each[0], default=(0, None))[1]
+    timer = max(timers, key=lambda each: each[0], default=(0, None))[1]
+    lead = counter or timer
+    first = min((field.index for _, field in counters), default=lead.index if lead else 0)
+    after = [field.name for field in fields if field.index > first and field.name != TOTAL]
+    text = " ".join(gaps)
+    return Shape(
+        fields=tuple(kept.values()),
+        names=tuple(field.name for field in fields if field.name not in ("", BAR, TOTAL)),
+        counter=counter and " ".join(split_words(counter.name)[-1:]),
+        timer="elapsed" if is_bar and column is None else timer and timer.name,
+        is_bar=is_bar,
+        is_other_loop=is_other_loop(" ".join(gaps[: first + 1])),
+        is_training=not {"loss", "train", "training", "epoch"}.isdisjoint(split_words(text)),
+        next_label=after[0] if after else "",
+        work=other_work(text),
+    )
+
+
+def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
+    fields: list[Field] = []
+    before = gaps[0]
+    for index, after in enumerate(gaps[1:]):
+        name, suffix = _label(before), ""
+        role = meaning(name).role
+        match = _SUFFIX.match(after)
+        if match and _is_own_suffix(match, role, is_last=index == len(gaps) - 2):
+            suffix, after = match[0].strip(), after[match.end() :]
+            if match["per"] or match["rate"]:
+                name = f"{name or 'time'} per step"
+            name = name or "unnamed"
+        elif after == "<":  # tqdm's "[00:12<01:30"
+            name = "elapsed"
+        elif index and _OUT_OF.fullmatch(gaps[index]):
+            name = TOTAL if _is_counter(fields[-1].name) else ""
+        elif _OUT_OF.fullmatch(after) and index < len(gaps) - 2:
+            if role not in ("step", "epoch", "time", "data") and not _is_counter_in(fields):
+                name = BAR
+                _name_epoch(fields)
+        elif role == "step" and name.lower() == "batch" and after.strip() == "(":
+            name += " time"  # "Batch 0.818 (0.902)"
+        unsmoothed = after.strip() == "(" and index < len(gaps) - 2
+        fields.append(Field(name, index, suffix, unsmoothed))
+        before = after if suffix else _OTHER_SUFFIX.sub("", after, count=1)
+    return fields
+
+
+def _is_own_suffix(match: re.Match[str], role: str | None, *, is_last: bool) -> bool:
+    """In "loss 2.1 ms/batch 706" the unit is the name of the next number."""
+    if not match[0].startswith(" ") or role in ("time", "data"):
+        return True
+    return role != "step" and (is_last or bool(match.string[match.end() :].strip()))
+
+
+def _is_counter(name: str) -> bool:
+    return name == BAR or meaning(name).role == "step"
+
+
+def _is_counter_in(fields: list[Field]) -> bool:
+    return any(field.name == TOTAL for field in fields)
+
+
+def _name_epoch(fields: list[Field]) -> None:
+    """The 3 of "Train: 3 [10/500]"."""
+    if fields and split_words(fields[-1].name)[-1:] == ("train",):
+        fields[-1] = fields[-1]._replace(name="epoch")
+
+
+def _label(gap: str) -> str:
+    text = gap[-80:].rstrip(" \t:=[(\"'#~-").replace('"', "").replace("'", "")
+    label = _SEPARATOR.split(text)[-1].strip(" []")
+    label = re.sub(r"\(train\)$", "", label)  # "Iter(train) [10/500]"
+    return label.lstrip("(/:") if split_words(label) else ""

@@ -1,0 +1,188 @@
+"""TensorBoard event files: TFRecord frames that hold Event messages in protobuf's wire format."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from stepprof.errors import NoStepsError, StepprofError
+from stepprof.importers.source import MB, Source
+from stepprof.importers.steptimes.names import meaning, same_name
+from stepprof.importers.steptimes.sheet import Column, Mark, Options, Sheet, shorten
+from stepprof.importers.steptimes.tables import OCCASIONAL
+
+LARGEST_SCALAR_RECORD = 4096  # larger records are images or graphs, and are not worth a checksum
+LARGEST_READ_RECORD = 64 * MB
+# Field numbers in event.proto, summary.proto and tensor.proto.
+WALL_TIME, STEP, SUMMARY = 1, 2, 5
+TAG, SIMPLE_VALUE, IMAGE, HISTOGRAM, AUDIO, TENSOR = 1, 2, 4, 5, 6, 8
+DTYPE, CONTENT, FLOAT_VALUES, DOUBLE_VALUES = 1, 4, 5, 6
+FLOAT_FORMATS = {1: "<f", 2: "<d"}  # by dtype
+
+
+class Point(NamedTuple):
+    place: int
+    wall_time: float
+    step: int
+    value: float
+
+
+def is_event_file(head: bytes) -> bool:
+    return len(head) >= 12 and _length_checksum(head[:8]) == head[8:12]
+
+
+def read_events(sources: Iterable[Source], options: Options) -> Sheet:
+    series: dict[str, list[Point]] = defaultdict(list)
+    marks: list[Mark] = []
+    notes: list[str] = []
+    place = 0
+    for source in sources:
+        marks.append(Mark(place + 1, "restart", source.name))
+        with source.open() as stream:
+            for record in _records(stream, notes):
+                place += 1
+                try:
+                    _add_event(record, place, series, marks)
+                except (IndexError, TypeError, ValueError, struct.error):
+                    raise _damaged() from None
+    if not series:
+        raise NoStepsError("is a TensorBoard event file with no scalars. Give the run's folder.")
+    sheet = _align(series, options)
+    sheet.marks += marks
+    sheet.notes += notes
+    return sheet
+
+
+def _align(series: dict[str, list[Point]], options: Options) -> Sheet:
+    """One row for each point of the tag that best times the steps. Tags need not share steps."""
+    densest = max(map(len, series.values()))
+
+    def fitness(tag: str) -> tuple[bool, float, bool, int]:
+        sense = meaning(tag)
+        is_time = sense.role == "time" and len(series[tag]) >= 0.1 * densest
+        chosen = options.column is not None and same_name(tag, options.column)
+        return chosen, sense.score * is_time, sense.role != "evaluation", len(series[tag])
+
+    anchor = max(series, key=fitness)
+    places, wall_times, steps, values = map(np.array, zip(*series[anchor], strict=True))
+    sheet = Sheet("tensorboard", places, [Column("global step", steps.astype(float))], list(series))
+    sheet.columns.append(Column("wall_time", wall_times, in_seconds=True, dated=True))
+    for tag, points in series.items():
+        role = meaning(tag).role
+        if tag == anchor or (role == "data" and [each.step for each in points] == steps.tolist()):
+            values = np.array([point.value for point in points])
+            if role in ("time", "data") or fitness(tag)[0]:
+                sheet.columns.append(Column(tag, np.where(np.isfinite(values), values, np.nan)))
+        elif role in ("evaluation", "checkpoint") and len(points) <= OCCASIONAL * len(places):
+            sheet.marks += [
+                Mark(point.place, role, shorten(f"{tag} at step {point.step}"))
+                for point in points
+                if point.value
+            ]
+    return sheet
+
+
+def _add_event(
+    record: bytes, place: int, series: dict[str, list[Point]], marks: list[Mark]
+) -> None:
+    event = dict(_fields(record))
+    if SUMMARY not in event:
+        return
+    (wall_time,) = struct.unpack("<d", event.get(WALL_TIME, bytes(8)))
+    step = _varint(event.get(STEP, b"\0"), 0)[0]
+    for _, encoded in _fields(event[SUMMARY]):
+        value = dict(_fields(encoded))
+        tag = value.get(TAG, b"").decode(errors="replace")
+        if (scalar := _scalar(value)) is not None:
+            series[tag].append(Point(place, wall_time, step if step < 1 << 53 else 0, scalar))
+        elif value.keys() & {IMAGE, HISTOGRAM, AUDIO}:
+            marks.append(Mark(place, "logging", shorten(f"{tag} at step {step}")))
+
+
+def _scalar(value: dict[int, bytes]) -> float | None:
+    if SIMPLE_VALUE in value:
+        return float(struct.unpack("<f", value[SIMPLE_VALUE])[0])
+    tensor = dict(_fields(value.get(TENSOR, b"")))
+    layout = FLOAT_FORMATS.get(tensor.get(DTYPE, b"\0")[0])
+    data = tensor.get(CONTENT) or tensor.get(FLOAT_VALUES) or tensor.get(DOUBLE_VALUES) or b""
+    if layout is None or len(data) != struct.calcsize(layout):
+        return None
+    return float(struct.unpack(layout, data)[0])
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each field's number and its bytes, still encoded."""
+    at = 0
+    while at < len(message):
+        key, at = _varint(message, at)
+        wire_type = key & 7
+        if wire_type == 0:
+            size = _varint(message, at)[1] - at
+        elif wire_type == 2:
+            size, at = _varint(message, at)
+        elif wire_type in (1, 5):
+            size = 8 if wire_type == 1 else 4
+        else:
+            raise ValueError("unknown wire type")
+        yield key >> 3, message[at : at + size]
+        at += size
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = data[at]
+        at += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, at
+    raise ValueError("endless varint")
+
+
+def _records(stream: BinaryIO, notes: list[str]) -> Iterator[bytes]:
+    while header := stream.read(12):
+        if len(header) < 12 or not any(header):
+            break
+        if not is_event_file(header):
+            raise _damaged()
+        size = int.from_bytes(header[:8], "little")
+        is_read = size <= LARGEST_READ_RECORD
+        while size > LARGEST_READ_RECORD and stream.read(LARGEST_READ_RECORD):
+            size -= LARGEST_READ_RECORD
+        record, checksum = stream.read(min(size, LARGEST_READ_RECORD)), stream.read(4)
+        if len(checksum) < 4:
+            break
+        if is_read:
+            if size <= LARGEST_SCALAR_RECORD and _checksum(record) != checksum:
+                raise _damaged()
+            yield record
+    if header:
+        notes.append("The last record is cut off and was left out.")
+
+
+def _crc_entry(value: int) -> int:
+    for _ in range(8):
+        value = (value >> 1) ^ (0x82F63B78 * (value & 1))
+    return value
+
+
+_CRC_TABLE = [_crc_entry(byte) for byte in range(256)]
+
+
+def _checksum(data: bytes) -> bytes:
+    """CRC-32C, masked as TFRecord stores it."""
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ (crc >> 8)
+    crc ^= 0xFFFFFFFF
+    return ((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+_length_checksum = lru_cache(maxsize=1024)(_checksum)
+
+
+def _damaged() -> StepprofError:
+    return StepprofError("holds a damaged TensorBoard record. Copy the event file again.")
