@@ -1,0 +1,88 @@
+"""When the device worked, and when it stood idle for want of work."""
+
+import numpy as np
+
+from stepprof.importers.activity import vocabulary as words
+from stepprof.importers.activity.intervals import Cover
+from stepprof.importers.activity.model import NONE, NS, Activity
+from stepprof.importers.activity.steps import Steps
+from stepprof.recording.model import Floats, Ints, Table
+
+
+class Device:
+    """All streams and devices of the process, taken together."""
+
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
+        work = activity.work
+        self.busy = Cover.of(work)
+        self.first = int(work["start"][0]) if len(work) else activity.end
+        self.last = int(work["end"].max()) if len(work) else activity.end
+        self._launched, self.unseen_launches = _launch_times(activity)
+        # The pause between two kernels that were both queued in time is not the host's doing.
+        opener = np.searchsorted(work["start"], self.busy.starts)
+        self.starved = Cover(
+            np.append(0, self.busy.ends),
+            np.append(np.minimum(self._launched[opener], self.busy.starts), activity.end),
+        )
+
+    def waited(self, starts: Ints, ends: Ints) -> Ints:
+        """Work queued before the trace began is not in it, so that time counts as busy too."""
+        unseen = np.maximum(np.minimum(ends, self.first) - starts, 0)
+        waited: Ints = self.busy.within(starts, ends) + unseen
+        return waited
+
+    def work_of(self, calls: Table) -> Ints:
+        """The index of the device event that each runtime call queued, or NONE."""
+        return _find(self._activity.work["link"], calls["link"])
+
+    def counters(self, steps: Steps) -> dict[str, Floats]:
+        starts, ends = steps.starts, steps.ends
+        caught_up = self._done_with(starts)
+        lag = caught_up - starts
+        if np.median(lag) > np.median(ends - starts):
+            starts, ends = caught_up, self._done_with(ends)
+        busy = self.busy.within(starts, ends) * NS
+        counters = {
+            "device_span_s": (ends - starts) * NS,
+            "device_s": busy,
+            "device_sure_s": busy.copy(),
+            "device_lag_s": lag * NS,
+        }
+        collectives = self._activity.named(self._activity.work, words.COLLECTIVE_KERNEL)
+        if len(collectives):
+            counters["collective_s"] = Cover.of(collectives).within(starts, ends) * NS
+        return counters
+
+    def _done_with(self, times: Ints) -> Ints:
+        """When the device had finished all that was launched before each time."""
+        order = np.argsort(self._launched, kind="stable")
+        done = np.append(0, np.maximum.accumulate(self._activity.work["end"][order]))
+        finished: Ints = np.maximum(times, done[np.searchsorted(self._launched[order], times)])
+        return finished
+
+
+def _launch_times(activity: Activity) -> tuple[Ints, Cover]:
+    """When each device event was queued, and the stretches that hide a launch we did not see."""
+    work = activity.work
+    calls = activity.runtime.compress(activity.runtime["link"] >= 0)
+    if not len(calls):
+        return work["start"], Cover.of(work)
+    # Correlation ids rise with time, so a missing launch lies between its neighbours.
+    calls = calls.take(np.argsort(calls["link"], kind="stable"))
+    after = np.searchsorted(calls["link"], work["link"])
+    following = calls.take(np.minimum(after, len(calls) - 1))
+    seen = following["link"] == work["link"]
+    latest = np.where((after < len(calls)) & (work["link"] >= 0), following["start"], work["start"])
+    launched = np.minimum(np.where(seen, following["end"], latest), work["start"])
+    hidden = ~seen & (after > 0)
+    launched[~seen & (after == 0) & (work["link"] >= 0)] = -1  # before the trace began
+    return launched, Cover(calls["end"][after[hidden] - 1], launched[hidden])
+
+
+def _find(links: Ints, wanted: Ints) -> Ints:
+    if not len(links):
+        return np.full(len(wanted), NONE)
+    order = np.argsort(links, kind="stable")
+    found = order[np.minimum(np.searchsorted(links[order], wanted), len(links) - 1)]
+    return np.where((links[found] == wanted) & (wanted >= 0), found, NONE)

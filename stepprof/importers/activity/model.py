@@ -1,0 +1,96 @@
+"""What a tracer saw of one process. Times here are whole nanoseconds, so that ties are exact."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TypeVar
+
+import numpy as np
+
+from stepprof.recording.model import Bools, Table
+
+NS = 1e-9
+NONE = -1
+
+SPAN = np.dtype(
+    [
+        ("start", "i8"),
+        ("end", "i8"),
+        # What ties it to another span: the correlation id of a runtime call and its device
+        # work, or the autograd sequence number of a forward op and its backward node.
+        ("link", "i8"),
+        ("bytes", "i8"),
+        ("name", "i4"),  # indexes Activity.names
+        ("thread", "i4"),  # numbered from 0
+        ("stack", "i4"),  # indexes Activity.stack_texts
+        ("kind", "i4"),
+    ]
+)
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Kind(IntEnum):
+    RANGE = 0  # an op or an annotation: old traces do not tell them apart, so names do
+    OWN_RANGE = 1  # in stepprof's NVTX domain
+    FUNCTION = 2  # a Python call
+    RUNTIME = 3  # a CUDA or HIP call
+    KERNEL = 4
+    GRAPH = 5  # a whole CUDA graph, its kernels unseen
+    COPY = 6  # named as in "Memcpy DtoH (Device -> Pageable)"
+    MEMSET = 7
+
+
+class Numbering(dict[Key, int]):
+    """Gives each new key the next number."""
+
+    def __missing__(self, key: Key) -> int:
+        self[key] = number = len(self)
+        return number
+
+
+@dataclass
+class Activity:
+    """Each table is sorted by start, an outer span before those inside it."""
+
+    names: list[str]
+    ranges: Table
+    functions: Table
+    runtime: Table
+    work: Table  # on the device
+    origin: int  # the tracer's clock at our time 0
+    end: int
+    stack_texts: list[str] = field(default_factory=list)
+    closing_sync: bool = False  # the tracer synchronizes the device as it stops
+    cut_off: bool = False  # any kind of span may be missing, at any time
+
+    @classmethod
+    def from_spans(cls, spans: Table, names: list[str]) -> "Activity":
+        """Takes `spans` over. There must be at least one."""
+        origin = int(spans["start"].min())
+        spans["start"] -= origin
+        spans["end"] -= origin
+        order = np.lexsort((-spans["end"], spans["start"]))
+        kinds = spans["kind"][order]
+        return cls(
+            names,
+            ranges=spans.take(order[kinds <= Kind.OWN_RANGE]),
+            functions=spans.take(order[kinds == Kind.FUNCTION]),
+            runtime=spans.take(order[kinds == Kind.RUNTIME]),
+            work=spans.take(order[kinds >= Kind.KERNEL]),
+            origin=origin,
+            end=int(spans["end"].max()),
+        )
+
+    def names_in(self, spans: Table) -> dict[int, str]:
+        return {i: self.names[i] for i in np.flatnonzero(np.bincount(spans["name"])).tolist()}
+
+    def is_named(self, spans: Table, pattern: re.Pattern[str]) -> Bools:
+        matches = np.zeros(len(self.names), bool)
+        matches[[i for i, name in self.names_in(spans).items() if pattern.search(name)]] = True
+        found: Bools = matches[spans["name"]]
+        return found
+
+    def named(self, spans: Table, pattern: re.Pattern[str]) -> Table:
+        return spans.compress(self.is_named(spans, pattern))

@@ -1,0 +1,32 @@
+"""PyTorch profiler traces: the Chrome trace JSON that Kineto writes."""
+
+import re
+from pathlib import Path
+
+from stepprof.importers.kineto.ranks import join_ranks
+from stepprof.importers.kineto.window import read_window
+from stepprof.importers.source import Progress, Source, open_source
+from stepprof.recording.model import Recording
+
+_OBJECT = re.compile(r'\s*\{.*?"(traceEvents"\s*:\s*\[|deviceProperties"\s*:)', re.DOTALL)
+_BARE_LIST = re.compile(r'\s*\[\s*\{.{0,2000}?"ph"\s*:\s*"', re.DOTALL)
+
+
+def recognises(source: Source) -> bool:
+    head = source.head_text
+    return bool(_OBJECT.match(head) or _BARE_LIST.match(head))
+
+
+def read(source: Source) -> Recording:
+    window = read_window(source)
+    return Recording([window.timeline], source.name, "kineto", window.notes)
+
+
+def read_folder(paths: list[Path], progress: Progress | None = None) -> Recording:
+    """One timeline for each rank. Several files of one rank are consecutive windows."""
+    windows = []
+    for path in paths:
+        with open_source(path, progress) as source:
+            windows.append(read_window(source))
+    timelines, notes = join_ranks(windows)
+    return Recording(timelines, str(paths[0].parent), "kineto", notes)

@@ -1,0 +1,139 @@
+"""A folder's windows, sorted into ranks and joined end to end."""
+
+import re
+from collections import defaultdict
+from dataclasses import fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from stepprof.errors import StepprofError
+from stepprof.importers.activity.model import NS, Numbering
+from stepprof.importers.activity.totals import add_total
+from stepprof.importers.kineto.window import Window
+from stepprof.recording.frames import Stack
+from stepprof.recording.model import OUTSIDE, CallSite, DeviceTotals, Floats, Timeline
+
+_RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,6})(?!\d)", re.IGNORECASE)
+
+
+def join_ranks(windows: list[Window]) -> tuple[list[Timeline], list[str]]:
+    notes = [note for window in windows for note in window.notes]
+    ranks: dict[int, list[Window]] = defaultdict(list)
+    for window, rank in zip(windows, _find_ranks(windows, notes), strict=True):
+        ranks[rank].append(window)
+    origin = min(window.start_ns for window in windows)
+    timelines = []
+    for rank in sorted(ranks):
+        timeline = _join(_in_order(ranks[rank], notes), origin)
+        timeline.rank = rank
+        timeline.world_size = max(timeline.world_size, max(ranks) + 1)
+        timelines.append(timeline)
+    return timelines, list(dict.fromkeys(notes))
+
+
+def _find_ranks(windows: list[Window], notes: list[str]) -> list[int]:
+    """As each trace or its name states; else processes that ran side by side are the ranks."""
+    stated = [_stated_rank(window) for window in windows]
+    side_by_side = any(
+        one.process != other.process and one.start_ns < other.end_ns and other.start_ns < one.end_ns
+        for one in windows
+        for other in windows
+    )
+    if side_by_side and all(rank is None for rank in stated):
+        notes.append("The traces state no rank, so their processes were numbered by id.")
+        processes = sorted({window.process for window in windows}, key=lambda p: (len(p), p))
+        return [processes.index(window.process) for window in windows]
+    return [rank or 0 for rank in stated]
+
+
+def _stated_rank(window: Window) -> int | None:
+    match = _RANK_IN_NAME.search(Path(window.name).name)
+    return int(match[1]) if window.rank is None and match else window.rank
+
+
+def _in_order(windows: list[Window], notes: list[str]) -> list[Window]:
+    kept: list[Window] = []
+    for window in sorted(windows, key=lambda window: window.start_ns):
+        last = kept[-1] if kept else None
+        if last and (last.start_ns, last.end_ns) == (window.start_ns, window.end_ns):
+            notes.append(f"{Path(window.name).name} repeats another trace and was left out.")
+            continue
+        if last and last.process != window.process:
+            if window.start_ns < last.end_ns:
+                raise StepprofError(
+                    f"{last.name} and {window.name} are of one rank but ran at the same time. "
+                    "Give one of them, or a folder with one run."
+                )
+            notes.append("The folder holds several runs; they were joined in order of time.")
+        kept.append(window)
+    return kept
+
+
+def _join(windows: list[Window], origin: int) -> Timeline:
+    parts = [window.timeline for window in windows]
+    shifts = [(window.start_ns - origin) * NS for window in windows]
+    stepped = [part for part in parts if len(part)] or parts
+    joined = replace(
+        stepped[0],
+        numbers=np.concatenate([part.numbers for part in parts]),
+        start_s=np.concatenate([p.start_s + shift for p, shift in zip(parts, shifts, strict=True)]),
+        duration_s=np.concatenate([part.duration_s for part in parts]),
+        phases=_join_phases(stepped),
+        counters=_join_columns(stepped, [part.counters for part in stepped], np.nan),
+        events=[],
+        totals={},
+        device_totals=_join_device_totals(windows),
+        skipped=list(dict.fromkeys(check for part in stepped for check in part.skipped)),
+    )
+    if all(np.array_equal(part.numbers, np.arange(len(part))) for part in parts):
+        joined.numbers = np.arange(len(joined))
+    stacks, sites = Numbering[Stack](), Numbering[CallSite]()
+    first_row = 0
+    for part, shift in zip(parts, shifts, strict=True):
+        samples, calls = part.samples, part.calls
+        samples["row"] += first_row
+        samples["stack"] = np.array([stacks[each] for each in part.stacks])[samples["stack"]]
+        calls["row"][calls["row"] != OUTSIDE] += first_row
+        calls["site"] = np.array([sites[each] for each in part.call_sites])[calls["site"]]
+        calls["start_s"] += shift
+        joined.events += [
+            event._replace(row=event.row + first_row, start_s=event.start_s + shift)
+            for event in part.events
+        ]
+        for group, sums in part.totals.items():
+            for name, total in sums.items():
+                add_total(joined.totals, group, name, *total)
+        first_row += len(part)
+    joined.stacks, joined.samples = list(stacks), np.concatenate([p.samples for p in parts])
+    joined.call_sites, joined.calls = list(sites), np.concatenate([p.calls for p in parts])
+    return joined
+
+
+def _join_phases(parts: list[Timeline]) -> dict[str, Floats]:
+    if not any(part.phases for part in parts):
+        return {}
+    return _join_columns(parts, [part.phases or {"other": part.duration_s} for part in parts], 0.0)
+
+
+def _join_columns(
+    parts: list[Timeline], columns: list[dict[str, Floats]], missing: float
+) -> dict[str, Floats]:
+    pairs = list(zip(parts, columns, strict=True))
+    return {
+        name: np.concatenate([own.get(name, np.full(len(part), missing)) for part, own in pairs])
+        for name in dict.fromkeys(name for own in columns for name in own)
+    }
+
+
+def _join_device_totals(windows: list[Window]) -> DeviceTotals:
+    """The time between two windows was not watched, so it counts neither as busy nor as idle."""
+    joined = DeviceTotals()
+    for field in fields(DeviceTotals):
+        values = [(getattr(w.timeline.device_totals, field.name), w.device_span_s) for w in windows]
+        known = [(value, span) for value, span in values if value is not None]
+        if known and field.name == "idle_fraction":
+            joined.idle_fraction = sum(v * span for v, span in known) / sum(s for _, s in known)
+        elif known:
+            setattr(joined, field.name, sum(value for value, _ in known))
+    return joined
