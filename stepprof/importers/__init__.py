@@ -1,1 +1,96 @@
-"""Recordings from other people's files."""
+"""Recordings from other people's files. The format is recognised from the content."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from stepprof.errors import StepprofError
+from stepprof.importers import kineto, nsys_sqlite, nsys_stats, steptimes
+from stepprof.importers.source import Progress, Source, open_source
+from stepprof.importers.steptimes.sheet import listed
+from stepprof.importers.steptimes.tensorboard import is_event_file
+from stepprof.recording.model import Recording
+
+__all__ = ["import_path"]
+
+FOLDER_DEPTH = 3  # levels of subfolders that are searched
+
+
+def import_path(
+    path: str,
+    *,
+    column: str | None = None,
+    unit: str | None = None,
+    pattern: str | None = None,
+    progress: Progress | None = None,
+) -> Recording:
+    """Read a file, a folder of traces or of TensorBoard events, or standard input for "-"."""
+    options = steptimes.Options(column, unit, pattern)
+    if path != "-" and Path(path).is_dir():
+        recording = _read_folder(Path(path), options, progress)
+        recording.source = path
+    else:
+        with open_source(path, progress) as source:
+            recording = _read_file(source, options)
+            recording.source = source.name
+            recording.notes += [note for note in source.notes if note not in recording.notes]
+    if any(options) and recording.kind not in ("table", "log", "tensorboard"):
+        recording.notes.append("--column, --unit and --pattern apply only to tables and logs.")
+    return recording
+
+
+def _read_file(source: Source, options: steptimes.Options) -> Recording:
+    for reader in (kineto, nsys_sqlite, nsys_stats):
+        if reader.recognises(source):
+            recording: Recording = reader.read(source)
+            return recording
+    return steptimes.read(source, options)
+
+
+def _read_folder(folder: Path, options: steptimes.Options, progress: Progress | None) -> Recording:
+    """Read the shallowest level that holds traces or event files."""
+    for depth in range(FOLDER_DEPTH + 1):
+        traces, events = _sort_files(sorted(folder.glob("*/" * depth + "*")))
+        if traces:
+            return kineto.read_folder(_one_run(folder, traces), progress)
+        if events:
+            sources = _open_each(_one_run(folder, events), progress)
+            return steptimes.read_event_files(sources, str(folder), options)
+    raise StepprofError(
+        f"{folder}: holds no recording, profiler trace or TensorBoard event file. "
+        "For a log or a table, name the file."
+    )
+
+
+def _sort_files(paths: list[Path]) -> tuple[list[Path], list[Path]]:
+    traces, events = [], []
+    for path in paths:
+        if not path.is_file():
+            continue
+        try:
+            with open_source(path) as source:
+                if is_event_file(source.head):
+                    events.append(path)
+                elif kineto.recognises(source):
+                    traces.append(path)
+        except StepprofError:
+            if ".json" in path.suffixes or "tfevents" in path.name:
+                raise  # to go on would lose a rank or a part of the run without a word
+    return traces, events
+
+
+def _one_run(folder: Path, paths: list[Path]) -> list[Path]:
+    """The files of one subfolder: the only one, or "train" beside "validation"."""
+    parents = sorted({path.parent for path in paths})
+    if all(parent.name.lower().startswith(("rank", "worker", "node")) for parent in parents):
+        return paths
+    training = [parent for parent in parents if parent.name == "train"] or parents
+    if len(training) > 1:
+        names = [str(parent.relative_to(folder)) for parent in parents]
+        raise StepprofError(f"{folder}: holds several runs: {listed(names)}. Name one of them.")
+    return [path for path in paths if path.parent == training[0]]
+
+
+def _open_each(paths: list[Path], progress: Progress | None) -> Iterator[Source]:
+    for path in paths:
+        with open_source(path, progress) as source:
+            yield source
