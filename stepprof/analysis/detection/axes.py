@@ -1,6 +1,7 @@
 """The two axes along which a stall can repeat: the step count and the clock."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from stepprof.recording.model import Bools, Floats, Ints
 
 MOST_CELLS_PER_ROW = 50
 MIN_CLOCK_BEATS = 5
+STEADIER = 0.7
 
 
 @dataclass
@@ -63,31 +65,41 @@ def clock_axis(run: Series, steps: Axis, rows: Ints, excess_s: Floats) -> Axis |
     return Axis(cells, steps.stride * steps.cells[-1] / cells[-1], timed=True)
 
 
-def find_clock_period(run: Series, rows: Ints, period: float) -> float | None:
+def find_clock_period(run: Series, rows: Ints) -> float | None:
     """The period in seconds, if these beats are more regular by the clock than by the count."""
     steps, times = run.numbers[rows].astype(np.float64), run.start_s[rows]
     if len(rows) < MIN_CLOCK_BEATS or not np.all(np.diff(times) > 0):
         return None
-    step_s = float(np.nanmedian(thin(run.duration_s)))
-    turns = np.maximum(np.rint(np.diff(times) / np.median(np.diff(times))), 1)
-    beats = np.concatenate([[0], np.cumsum(turns)])
-
-    def spreads(values: Floats) -> Floats:
-        """Of the gaps, for a timer that restarts, and about a grid, for one that does not."""
-        gaps = np.diff(values) / turns
-        slope, intercept = fit_line(beats, values)
-        misses = np.abs([gaps - np.median(gaps), (values - slope * beats - intercept)[1:]])
-        return np.asarray(np.sort(misses)[:, : max(int(0.9 * len(gaps)), 4)].mean(axis=1))
-
-    by_count, by_clock = spreads(steps) * step_s, spreads(times)
-    exact = np.mean(np.diff(steps) % period == 0) > 0.8
-    if (
-        exact
-        or not np.any(by_clock < 0.7 * by_count)
-        or by_clock[0] > 1.5 * by_count[0] + step_s / 2
-    ):
+    gaps = np.diff(steps)
+    if np.mean(gaps % np.median(gaps) == 0) > 0.78:
         return None
-    return fit_line(beats, times)[0]
+    by_count, by_clock = _measure_spread(steps), _measure_spread(times)
+    if abs(by_count.missed - by_clock.missed) > max(1, len(rows) // 20):
+        # Where the pace halves, the wrong axis sees missing beats.
+        return by_clock.period if by_clock.missed < by_count.missed else None
+    step_s = float(np.nanmedian(thin(np.delete(run.duration_s, rows)))) + 1e-12
+    for seconds, count in ((by_clock.gaps, by_count.gaps), (by_clock.grid, by_count.grid)):
+        # A timer is read once a step, so it is late by less than one.
+        if seconds / step_s < count * (STEADIER if seconds < 0.5 * step_s else STEADIER / 2):
+            return by_clock.period
+    return None
+
+
+class _Spread(NamedTuple):
+    period: float
+    missed: int
+    gaps: float  # small for a timer that starts again at each stall
+    grid: float  # small for one that does not
+
+
+def _measure_spread(values: Floats) -> _Spread:
+    turns = np.maximum(np.rint(np.diff(values) / np.median(np.diff(values))), 1)
+    beats = np.concatenate([[0], np.cumsum(turns)])
+    gaps = np.diff(values) / turns
+    period, phase = fit_line(beats, values)
+    misses = np.abs([gaps - np.median(gaps), (values - period * beats - phase)[1:]])
+    trimmed = np.sort(misses)[:, : max(int(0.9 * len(gaps)), 4)]
+    return _Spread(period, int(np.sum(turns > 1)), *trimmed.mean(axis=1))
 
 
 def _make_distinct(cells: Floats) -> Ints:

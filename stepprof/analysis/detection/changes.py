@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.detection.levels import MIN_LEVEL_ROWS, Levels
+from stepprof.analysis.detection.levels import LOW_QUANTILE, MIN_LEVEL_ROWS, Levels
 from stepprof.recording.model import Floats, Ints
 
 MIN_SHIFT = float(np.log(1.08))
@@ -32,16 +32,16 @@ def find_changes(logs: Floats, levels: Levels) -> tuple[list[Piece], list[Piece]
     pieces = _drop_excursions(_fit_pieces(calm, levels.jumps), len(logs))
     stretches = [[pieces[0]]]
     for previous, piece in pairwise(pieces):
-        if _is_shift(previous, piece):
+        if _is_shift(logs, previous, piece):
             stretches.append([])
         stretches[-1].append(piece)
-    shifts = []
+    shifts: list[Piece] = []
     for old, new in pairwise(stretches):
         row = _locate(calm, old[-1], new[0])
         if shifts:
             shifts[-1] = shifts[-1]._replace(end=row)
         shifts.append(Piece(row, new[-1].end, old[-1].end_level, new[0].start_level))
-    return shifts, [drift for stretch in stretches if (drift := _find_drift(stretch))]
+    return shifts, [drift for stretch in stretches if (drift := _find_drift(calm, stretch))]
 
 
 def _fit_pieces(calm: Floats, jumps: Ints) -> list[Piece]:
@@ -131,11 +131,20 @@ def _drop_excursions(pieces: list[Piece], rows: int) -> list[Piece]:
     return kept
 
 
-def _is_shift(old: Piece, new: Piece) -> bool:
+def _is_shift(logs: Floats, old: Piece, new: Piece) -> bool:
+    """Straight pieces fitted to a curve leave jumps too, but small ones that the steps lack."""
     jump = new.start_level - old.end_level
-    # Straight pieces fitted to a curve leave small jumps in the direction of the curve.
-    rise = (old.end_level - old.start_level) + (new.end_level - new.start_level)
-    return abs(jump) >= max(MIN_SHIFT, 0.25 * rise * np.sign(jump))
+    rise = sum(each.end_level - each.start_level for each in (old, new)) * np.sign(jump)
+    if abs(jump) < max(MIN_SHIFT, 0.3 * rise):
+        return False
+    row = new.first
+    reach = max(min(old.end - old.first, new.end - new.first) // 4, 5)
+    step = _level_of(logs[row : row + reach]) - _level_of(logs[row - reach : row])
+    return bool(rise <= 0 or step / jump > 0.6)
+
+
+def _level_of(logs: Floats) -> float:
+    return float(np.quantile(logs, LOW_QUANTILE))
 
 
 def _locate(calm: Floats, old: Piece, new: Piece) -> int:
@@ -146,7 +155,7 @@ def _locate(calm: Floats, old: Piece, new: Piece) -> int:
     return new.first - reach + int(np.argmin(np.concatenate([[0], gain])))
 
 
-def _find_drift(pieces: list[Piece]) -> Piece | None:
+def _find_drift(calm: Floats, pieces: list[Piece]) -> Piece | None:
     """A rise that lasts to the end of a stretch without shifts."""
     rows = [row for piece in pieces for row in (piece.first, piece.end)]
     levels = np.array([level for piece in pieces for level in piece[2:]])
@@ -157,4 +166,7 @@ def _find_drift(pieces: list[Piece]) -> Piece | None:
     last = first + int(np.flatnonzero(levels[first:] >= levels[-1] - 0.01 * rise)[0])
     if rows[last] - rows[first] < MIN_LEVEL_ROWS:
         return None
-    return Piece(rows[first], rows[last], levels[first], levels[last])
+    # The fit is straight in logarithms, so it overshoots the end of a steep rise.
+    reach = max((rows[last] - rows[first]) // 40, 4)
+    after = min(levels[last], calm[rows[last] - reach : rows[last]].mean() + 0.02 * rise)
+    return Piece(rows[first], rows[last], levels[first], after)

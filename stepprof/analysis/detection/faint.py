@@ -1,5 +1,6 @@
 """Periods too faint to see in any one step: fold the run and look for a phase that stands out."""
 
+from dataclasses import replace
 from math import exp, log
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import fft, special
 
 from stepprof.analysis.detection.axes import step_axis
 from stepprof.analysis.detection.model import Rhythm, Series
+from stepprof.analysis.detection.rhythms import find_rhythms
 from stepprof.recording.model import Bools, Floats, Ints
 
 SIGNIFICANCE = 0.001
@@ -42,7 +44,18 @@ def find_faint(run: Series, excess: Floats, usable: Bools, tick: float) -> list[
         if min(2 * rise[0], rise[1]) < max(MIN_EXCESS, 1.1 * tick):
             break
         rhythms.append(Rhythm(rows, float(period * axis.stride), None, True, exp(-score)))
-    return rhythms
+    return rhythms or _find_wandering(run, excess, usable, tick)
+
+
+def _find_wandering(run: Series, excess: Floats, usable: Bools, tick: float) -> list[Rhythm]:
+    """Folding needs a steady phase. Without one, the highest steps may still keep a period."""
+    rows = np.flatnonzero(usable)[:MOST_CELLS]
+    rows = rows[(_standardise(excess[rows]) > 2) & (excess[rows] > max(2 * MIN_EXCESS, 2 * tick))]
+    found = find_rhythms(run, rows, np.ones(len(rows)))
+    sure = [
+        each for each in found if each.p_value < SIGNIFICANCE**2 and len(each.rows) >= MIN_BEATS
+    ]
+    return [replace(each, faint=True) for each in sure]
 
 
 def _standardise(values: Floats) -> Floats:

@@ -1,8 +1,7 @@
-"""Three ways in which events can keep a period, each fitted and scored against chance.
+"""Grids that events may keep, each fitted and scored against chance.
 
-Events are positions on an axis of whole cells. They keep an *exact* grid, a *loose* grid (a
-fractional period, or jitter about the beats), or form *chains*, in which each follows the last
-by about one period while the phase is free to wander or to start again.
+Events are positions on an axis of whole cells. A grid is *exact*, or *loose*: its period is
+fractional, or the events jitter about its beats.
 """
 
 from dataclasses import dataclass, replace
@@ -34,7 +33,7 @@ class Track:
     def count_seen(self, first: Floats, last: Floats) -> Ints:
         low = np.clip(np.ceil(first), 0, len(self.seen)).astype(np.int64)
         high = np.clip(np.floor(last) + 1, 0, len(self.seen)).astype(np.int64)
-        return self._seen_before[high] - self._seen_before[low]
+        return np.asarray(self._seen_before[high] - self._seen_before[low])
 
     @cached_property
     def cells(self) -> int:
@@ -82,7 +81,7 @@ def fit_loose(track: Track, guess: float) -> Fit | None:
     members, index, miss = _nearest_to_beats(events, period, phase)
     beats = phase + period * np.arange(-1, len(track.seen) / period + 1)
     fits = []
-    for tolerance in _tolerances(period, 0.6):
+    for tolerance in list_tolerances(period, 0.6):
         close = miss <= tolerance
         if close.sum() >= MIN_LOOSE_HITS:
             hit = np.zeros(len(beats), bool)
@@ -94,32 +93,15 @@ def fit_loose(track: Track, guess: float) -> Fit | None:
     return best_of(fits)
 
 
-def fit_chains(track: Track, guess: float) -> Fit | None:
-    events = track.events
-    first, second = _link(events, guess, max(0.25 * guess, 0.5))
-    if len(first) < MIN_LOOSE_HITS:
-        return None
-    gaps = events[second] - events[first]
-    usual = float(np.median(gaps))
-    fits = [_score_chains(track, first, second, round(usual), 0.0)]
-    first, second = _link(events, float(gaps.mean()), max(0.3 * usual, 1))
-    gaps = events[second] - events[first]
-    for tolerance in _tolerances(usual, 1.0):
-        close = gaps[np.abs(gaps - usual) <= tolerance]
-        if len(close) >= MIN_LOOSE_HITS:
-            fits.append(_score_chains(track, first, second, float(close.mean()), tolerance + 0.4))
-    return best_of(fits)
-
-
 def prefer_full_grid(track: Track, fit: Fit) -> Fit:
     """Periods of 10 and 15 look like one of 5 with missing beats, but the misses keep a pattern."""
-    if fit.phase is None:
+    if fit.phase is None or fit.score <= 0:
         return fit
     beats = np.rint(np.arange(fit.phase, len(track.seen) - 0.5, fit.period)).astype(np.int64)
     index = np.rint((track.events[fit.members] - fit.phase) / fit.period).astype(np.int64)
     counted = np.union1d(np.flatnonzero(track.seen[beats]), index)
-    best, least = fit, log(20)
-    for times in range(2, 8) if len(index) < 0.9 * len(counted) else ():
+    best, least = fit, log(100)
+    for times in range(2, 14) if len(index) < 0.9 * len(counted) else ():
         hits = np.bincount(index % times, minlength=times)
         slots = np.bincount(counted % times, minlength=times)
         turn = int(np.argmax(hits / np.maximum(slots, 1)))
@@ -130,6 +112,7 @@ def prefer_full_grid(track: Track, fit: Fit) -> Fit:
             least = score
             best = replace(
                 fit,
+                score=fit.score * hits[turn] / len(index),
                 period=fit.period * times,
                 members=fit.members[index % times == turn],
                 phase=fit.phase + turn * fit.period,
@@ -153,10 +136,10 @@ def nearest(events: Ints, targets: Floats) -> Ints:
     return np.searchsorted((events[1:] + events[:-1]) / 2, targets).astype(np.int64)
 
 
-def _tolerances(period: float, least: float) -> list[float]:
-    shares = (0.015, 0.04, 0.08, 0.12, 0.18, 0.25)
+def list_tolerances(period: float, least: float) -> list[float]:
+    shares = (0.015, 0.04, 0.08, 0.12, 0.18, 0.24, 0.3)
     wider = {round(share * period) + 0.3 for share in shares if share * period >= 0.8}
-    return [least, *sorted(each for each in wider if each < 0.3 * period)]
+    return [least, *sorted(each for each in wider if each < 0.33 * period)]
 
 
 def _score_beats(
@@ -170,18 +153,22 @@ def _score_beats(
         hits, max(count, round(len(beats) * 0.7) - 2), width, events, len(track.seen)
     )
     score = -np.inf
-    if hits >= MIN_HIT_RATE * seen.sum() and (hits > MIN_HITS or hits == count):
+    # Events that all lie on one exact grid are better told by it than by some multiple of it.
+    confined = width == 1 and hits >= max(MIN_PART_HITS, 0.7 * events)
+    if hits >= MIN_HIT_RATE / (3 if confined else 1) * seen.sum() and (
+        hits > MIN_HITS or hits == count
+    ):
         score = score_hits(hits, count, width, events, track.cells) - cost
     first, last = np.flatnonzero(hit)[[0, -1]]
     inside = seen[first : last + 1]
     if hits >= max(MIN_PART_HITS, 0.7 * inside.sum()) and inside.sum() < 0.8 * seen.sum():
         count = int(np.count_nonzero(inside))
         ends = beats[first] - width / 2, beats[last] + width / 2
-        score = max(score, _score_part(track, hits, count, width, *ends))
+        score = max(score, score_part(track, hits, count, width, *ends))
     return float(score)
 
 
-def _score_part(
+def score_part(
     track: Track, hits: int, beats: int, width: float, first: float, last: float
 ) -> float:
     """Judged by the events of its own stretch, so that a noisy patch is not taken for a rhythm."""
@@ -212,43 +199,3 @@ def _nearest_to_beats(events: Ints, period: float, phase: float) -> tuple[Ints, 
     index = index[np.concatenate([[True], np.diff(index) > 0])]
     members = nearest(events, phase + index * period)
     return members, index, np.abs(events[members] - phase - index * period)
-
-
-def _link(events: Ints, period: float, tolerance: float) -> tuple[Ints, Ints]:
-    """Pairs of events about a period apart, of which each is the other's best match."""
-    after, before = nearest(events, events + period), nearest(events, events - period)
-    mutual = before[after] == np.arange(len(events))
-    first = np.flatnonzero(mutual & (np.abs(events[after] - events - period) <= tolerance))
-    return first, after[first]
-
-
-def _score_chains(
-    track: Track, first: Ints, second: Ints, period: float, tolerance: float
-) -> Fit | None:
-    events = track.events
-    keep = np.abs(events[second] - events[first] - period) <= tolerance
-    first, second = first[keep], second[keep]
-    links = np.bincount(np.concatenate([first, second]), minlength=len(events))
-    keep = (links[first] == 2) | (links[second] == 2)  # a lone pair is no chain
-    first, second = first[keep], second[keep]
-    if len(first) < MIN_LOOSE_HITS or period < 2:
-        return None
-    members = np.flatnonzero(np.bincount(np.concatenate([first, second])))
-    start, stop = events[members[[0, -1]]]
-    beats = round((stop - start) / period) + 1
-    width = max(2 * tolerance, 1.0)
-    if not 0.55 * beats <= len(members) <= 1.25 * beats or width > 0.7 * period:
-        return None
-    hits, chains = min(len(members), beats), len(members) - len(first)
-    length = len(track.seen)
-    if stop - start + 4 * period >= 0.9 * length:
-        beats = max(beats, int(length / period))
-        score = score_hits(hits, beats, width, len(events), track.cells)
-        score -= search_cost(hits, beats, width, len(events), length)
-    elif hits >= MIN_PART_HITS:
-        score = _score_part(track, hits, beats, width, start, stop)
-    else:
-        return None
-    score -= (chains - 1) * log(period / width) + log(5)  # each new chain is free to start anywhere
-    mean_gap = float(np.mean(events[second] - events[first]))
-    return Fit(score, mean_gap, members, tolerance)

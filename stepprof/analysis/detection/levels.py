@@ -48,7 +48,8 @@ def thin(values: Floats, most: int = 20_000) -> Floats:
     if len(values) <= most:
         return values
     golden = (np.sqrt(5) - 1) / 2
-    return values[(np.arange(most) * golden % 1 * len(values)).astype(np.int64)]
+    rows: Ints = (np.arange(most) * golden % 1 * len(values)).astype(np.int64)
+    return values[rows]
 
 
 def _low_quantile(logs: Floats, edges: Ints) -> Floats:
@@ -67,7 +68,7 @@ def _lower_bursts(floor: Floats) -> Floats:
     width = min(LONGEST_BURST, len(floor) // 5) | 1
     if width <= HALF_WINDOW or np.ptp(floor) < np.log(2):
         return floor
-    opened = ndimage.grey_opening(np.pad(floor, width, "edge"), size=width)[width:-width]
+    opened = ndimage.grey_opening(np.pad(floor, width, "edge"), size=(width,))[width:-width]
     return np.where(floor - opened > np.log(2), opened, floor)
 
 

@@ -1,18 +1,22 @@
 """The significant periods among chosen rows. The best is taken out, and the rest searched again."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from math import exp, log
 
 import numpy as np
+from scipy import ndimage
 
 from stepprof.analysis.detection.axes import Axis, clock_axis, find_clock_period, step_axis
-from stepprof.analysis.detection.fits import MIN_HITS, Fit, Track, nearest
+from stepprof.analysis.detection.fits import MIN_HITS, Fit, Track, fit_line, nearest
 from stepprof.analysis.detection.levels import thin
 from stepprof.analysis.detection.model import Rhythm, Series
 from stepprof.analysis.detection.search import find_best_fit
 from stepprof.recording.model import Bools, Floats, Ints
 
 SIGNIFICANCE = 0.01
+CLOCK_COST = log(20)  # for searching a second axis
+LATER_COST = log(4)  # for searching what a first rhythm left over
 MOST_RHYTHMS = 8
 TALLER = 1.5  # the ratio of excess times that sets one group of stalls apart from the rest
 
@@ -29,7 +33,7 @@ class _Stalls:
     def all_rows(self, which: Ints) -> Ints:
         sizes = self.sizes[which]
         starts = np.repeat(self.rows[which] - (np.cumsum(sizes) - sizes), sizes)
-        return starts + np.arange(len(starts))
+        return np.asarray(starts + np.arange(len(starts)))
 
 
 def find_rhythms(series: Series, rows: Ints, excess_s: Floats) -> list[Rhythm]:
@@ -66,31 +70,41 @@ def same_period(one: float, other: float) -> bool:
 def _search_run(run: Series, rows: Ints, excess_s: Floats) -> list[Rhythm]:
     stalls = _group_stalls(run, rows, excess_s)
     steps = step_axis(run)
-    axes = [steps]
+    clock = cache(lambda: clock_axis(run, steps, rows, excess_s))
     free = np.ones(len(stalls.rows), bool)
-    rhythms, groups = [], []
-    for turn in range(MOST_RHYTHMS):
-        if free.sum() < MIN_HITS:
-            break
-        best = _fit_by_height(stalls, steps, free, stalls.seen), steps
-        if best[0] is None or best[0].tolerance > 0 or len(best[0].members) < 0.5 * free.sum():
-            if turn == 0 and (clock := clock_axis(run, steps, rows, excess_s)):
-                axes.append(clock)
-            for axis in axes[1:]:
-                timed = _fit_by_height(stalls, axis, free, stalls.seen, log(20))
-                if timed and (best[0] is None or timed.score > best[0].score):
-                    best = timed, axis
-        fit, axis = best
+    found: list[tuple[Axis, Fit]] = []
+    while free.sum() >= MIN_HITS and len(found) < MOST_RHYTHMS:
+        axis, fit = steps, _fit_by_height(stalls, steps, free, LATER_COST * bool(found))
+        if not (fit and _is_settled(fit, steps, free)) and (seconds := clock()):
+            timed = _fit_by_height(stalls, seconds, free, CLOCK_COST)
+            if timed and (fit is None or _explains_more(timed, fit)):
+                axis, fit = seconds, timed
         if fit is None:
             break
         fit = _complete(stalls, axis, _divide_period(stalls, axis, fit, free), free)
-        rhythms.append(_describe(run, stalls, axis, fit))
-        groups.append(fit.members)
+        # An earlier find may turn out to be just every few beats of this one.
+        found = [each for each in found if not np.isin(each[1].members, fit.members).all()]
+        found.append((axis, fit))
         free[fit.members] = False
     # Where two rhythms meet their stalls add up, which is no third rhythm.
-    alone = np.bincount(np.concatenate([*groups, np.flatnonzero(free)])) == 1
-    taller = [_fit_taller_beats(stalls, steps, group[alone[group]]) for group in groups]
-    return rhythms + [_describe(run, stalls, steps, fit) for fit in taller if fit]
+    shares = np.zeros(len(free))
+    for _, fit in found:
+        shares[fit.members] += 1
+    taller = [_fit_taller_beats(stalls, steps, f.members[shares[f.members] == 1]) for _, f in found]
+    found += [(steps, fit) for fit in taller if fit]
+    return [_describe(run, stalls, axis, fit) for axis, fit in found]
+
+
+def _is_settled(fit: Fit, steps: Axis, free: Bools) -> bool:
+    """Whether the clock could do no better."""
+    fills_grid = fit.tolerance == 0 and len(fit.members) >= 0.9 * steps.cells[-1] // fit.period
+    return bool(len(fit.members) >= 0.97 * free.sum() or (fills_grid and fit.phase is not None))
+
+
+def _explains_more(timed: Fit, counted: Fit) -> bool:
+    """A timer keeps a sharp period in steps too, but only for as long as the pace holds."""
+    more = len(timed.members) > 1.03 * len(counted.members)
+    return timed.score > counted.score * (0.4 if more else 1)
 
 
 def _group_stalls(run: Series, rows: Ints, excess_s: Floats) -> _Stalls:
@@ -116,11 +130,9 @@ def _split_heights(heights: Floats) -> list[float]:
     return [float(ordered[at + MIN_HITS - 1]) for at in clearest if ratios[at] >= TALLER]
 
 
-def _fit_by_height(
-    stalls: _Stalls, axis: Axis, free: Bools, seen: Bools, cost: float = 0.0
-) -> Fit | None:
+def _fit_by_height(stalls: _Stalls, axis: Axis, free: Bools, cost: float) -> Fit | None:
     """The best significant fit to all free stalls or to the tall ones. Members index `stalls`."""
-    seen = seen.copy()
+    seen = stalls.seen.copy()
     seen[stalls.rows[~free]] = False
     cells = axis.mark(seen)
     splits = _split_heights(stalls.heights[free])
@@ -143,21 +155,24 @@ def _fit_by_height(
 
 def _fit_taller_beats(stalls: _Stalls, axis: Axis, members: Ints) -> Fit | None:
     """A second stall that falls on every few beats of the first."""
-    for height in _split_heights(stalls.heights[members])[:1]:
-        tall = members[stalls.heights[members] >= height]
+    if len(members) < 2 * MIN_HITS:
+        return None
+    heights = np.maximum(stalls.heights[members], 1e-12)
+    heights = heights / ndimage.rank_filter(heights, 1, size=5, mode="mirror")
+    beats = np.zeros(len(stalls.seen), bool)
+    beats[stalls.rows[members]] = True
+    for height in _split_heights(heights):
+        tall = members[heights >= height]
         if len(tall) > 0.55 * len(members):
             continue
-        beats = np.zeros(len(stalls.seen), bool)
-        beats[stalls.rows[members]] = True
         track = Track(axis.cells[stalls.rows[tall]], axis.mark(beats), axis.origin)
         fit = find_best_fit(track, exact_only=True)
-        if fit and len(fit.members) >= 0.75 * len(tall):
-            # Only the first stall's beats were ever candidates, not every step.
-            score = fit.score + 2 * log(len(stalls.seen) / len(members))
-            if score >= -log(SIGNIFICANCE) and len(fit.members) >= 0.75 * (
-                len(track.seen) // fit.period
-            ):
-                return replace(fit, score=score, members=tall[fit.members])
+        if fit is None or len(fit.members) < 0.75 * max(len(tall), len(track.seen) // fit.period):
+            continue
+        # Only the first stall's beats were ever candidates, not every step.
+        score = fit.score + 2 * log(len(stalls.seen) / len(members)) - log(5)
+        if score >= -log(SIGNIFICANCE):
+            return replace(fit, score=score, members=tall[fit.members])
     return None
 
 
@@ -169,7 +184,7 @@ def _divide_period(stalls: _Stalls, axis: Axis, fit: Fit, free: Bools) -> Fit:
     taken = axis.cells[stalls.rows[~free & tall_enough]]
     if fit.period % 2 == 0 and fit.period >= 6:
         between = np.count_nonzero(taken % fit.period == (fit.phase + fit.period / 2) % fit.period)
-        if between >= max(0.8 * len(fit.members) - 1, 2):
+        if between >= max(0.9 * axis.cells[-1] / fit.period - 1.5, 2):
             return replace(fit, period=fit.period / 2, phase=fit.phase % (fit.period / 2))
     return fit
 
@@ -179,6 +194,7 @@ def _complete(stalls: _Stalls, axis: Axis, fit: Fit, free: Bools) -> Fit:
     cells = axis.cells[stalls.rows]
     reach = min(2 * fit.tolerance + 1, 0.35 * fit.period) if fit.period >= 6 else fit.tolerance
     members = fit.members
+    beats: Floats
     for _ in range(1 if fit.phase is not None else 4):
         if fit.phase is None:
             beats = np.concatenate([cells[members] + turn * fit.period for turn in (-2, -1, 1, 2)])
@@ -201,15 +217,27 @@ def _describe(run: Series, stalls: _Stalls, axis: Axis, fit: Fit) -> Rhythm:
     firsts = stalls.rows[fit.members]
     period = fit.period * axis.stride
     if fit.tolerance > 0 or axis.timed:
-        turns = np.rint(np.diff(axis.cells[firsts]) / fit.period)
-        gaps = np.diff(run.numbers[firsts])
-        if fit.phase is None or axis.timed:
-            usable = (turns == 1) | (turns == 2)
-            period = gaps[usable].sum() / turns[usable].sum()
-        spread = float(np.std(gaps[turns == 1])) if np.any(turns == 1) else 0.0
-        # The ends of a grid pin its period down far better than those of a wandering chain.
-        error = spread / (np.sqrt(turns.sum()) if fit.phase is None else turns.sum())
-        if abs(period - round(period)) <= min(1.5 * error, 0.01 * period) + 1e-6:
-            period = round(period)
-    period_s = find_clock_period(run, firsts, period)
+        beats = (axis.cells[firsts] - (fit.phase or 0)) / fit.period
+        turns = np.rint(np.diff(beats)) if fit.phase is None else np.diff(np.rint(beats))
+        period = _measure_period(run.numbers[firsts], turns, fit.phase is not None)
+    period_s = find_clock_period(run, firsts)
     return Rhythm(stalls.all_rows(fit.members), float(period), period_s, False, exp(-fit.score))
+
+
+def _measure_period(numbers: Ints, turns: Floats, on_grid: bool) -> float:
+    """From beats that are `turns` periods apart. It is whole if the data allow that."""
+    beats = np.concatenate([[0], np.cumsum(turns)])
+    period, phase = fit_line(beats, numbers)
+    jitter = np.std(numbers - period * beats - phase)
+    error = 2 * jitter / np.sqrt(len(beats)) / beats.std()
+    near = turns <= 2
+    gaps = np.diff(numbers)[near]
+    if (
+        turns[near].any()
+        and not on_grid
+        and jitter > (spread := np.std(gaps - period * turns[near]))
+    ):
+        period, error = gaps.sum() / turns[near].sum(), spread / np.sqrt(len(gaps))  # it wanders
+    return (
+        round(period) if abs(period - round(period)) <= min(error, 0.01 * period) + 1e-6 else period
+    )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from stepprof.analysis.detection import fits
+from stepprof.analysis.detection.chains import fit_chains
 from stepprof.analysis.detection.fits import Fit, Track
 from stepprof.recording.model import Floats, Ints
 
@@ -10,6 +11,7 @@ NEIGHBOURS = 24  # how many other events may lie between two beats
 MOST_PAIRS = 200_000
 EXACT_GUESSES = 5
 LOOSE_GUESSES = 3
+CONVINCING = 7.0  # a score
 
 
 def find_best_fit(track: Track, exact_only: bool = False) -> Fit | None:
@@ -22,9 +24,14 @@ def find_best_fit(track: Track, exact_only: bool = False) -> Fit | None:
     exact, loose = _guess_periods(track)
     found = [usual, *(fits.fit_exact(track, period) for period in exact)]
     if not exact_only and len(track.events) >= fits.MIN_LOOSE_HITS:
-        found += [fit(track, guess) for guess in loose for fit in (fits.fit_loose, fits.fit_chains)]
-    best = fits.best_of(found)
-    return fits.prefer_full_grid(track, best) if best else None
+        found += [fit(track, guess) for guess in loose for fit in (fits.fit_loose, fit_chains)]
+    candidates = [fits.prefer_full_grid(track, fit) for fit in found if fit]
+    best = fits.best_of(candidates)
+    grid = fits.best_of([fit for fit in candidates if fit.phase is not None])
+    # A few chains can outscore a jittered grid, but the grid gives the period more precisely.
+    if best and grid and best.phase is None and len(grid.members) >= len(best.members):
+        return grid if grid.score > max(0.6 * best.score, CONVINCING) else best
+    return best
 
 
 def _guess_periods(track: Track) -> tuple[list[int], list[float]]:
@@ -37,11 +44,12 @@ def _guess_periods(track: Track) -> tuple[list[int], list[float]]:
     if len(distances) < 2:
         return [], []
     share = anchors / len(events)
+    visible = min(1.5 * track.cells / length, 1)
 
     def surprise(periods: Floats, counts: Ints, widths: Floats | float) -> Floats:
         expected = anchors * (len(events) - 1) / length * widths * (1 - periods / length)
         # One rhythm gives one pair a beat. The cap ranks a period above its multiples.
-        beats = share * (length / periods - 1)
+        beats = share * (length / periods - 1) * visible**2
         extra = np.clip(counts - expected, 0, beats)
         value = (expected + extra) * np.log1p(extra / expected) - extra
         return np.where(
@@ -51,6 +59,8 @@ def _guess_periods(track: Track) -> tuple[list[int], list[float]]:
     values, counts = np.unique(distances, return_counts=True)
     scores = surprise(values.astype(np.float64), counts, 1.0)
     exact = [int(values[at]) for at in np.argsort(-scores)[:EXACT_GUESSES] if scores[at] > 0]
+    common = values[np.argsort(-counts)[:EXACT_GUESSES]]
+    exact += [each for each in {*np.gcd.accumulate(common).tolist()} - {*exact} if each > 1]
 
     periods = distances[0] * 1.015 ** np.arange(np.log(values[-1] / values[0]) / np.log(1.015) + 1)
     reach = np.maximum(periods * np.array([[0.0], [0.015], [0.1], [0.2]]), 0.99)

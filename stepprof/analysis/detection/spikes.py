@@ -10,6 +10,8 @@ FEW_ROWS = 10  # too few to measure the noise, so that only a large step stands 
 MIN_SLOWDOWN_OF_FEW = float(np.log(1.5))
 MIN_SIGMAS = 4.5
 TAIL_MARGIN = 4.0  # the fitted tail passes the limit in one run of e**4
+FALSE_SHARE = 0.01
+MIN_CROWD = 5
 IGNORED_SLOWDOWN = float(np.log(3))
 
 
@@ -47,17 +49,23 @@ def find_slow_ignored(excess: Floats, others: Floats) -> Bools:
 def _noise_limit(scores: Floats) -> float:
     """The most sigmas that noise alone reaches. Skewed noise reaches further than normal noise,
     so an exponential tail is fitted to the upper quantiles of the steps below the limit."""
-    limit = MIN_SIGMAS + 40 / len(scores)  # a short run's sigma is itself uncertain
     if len(scores) < FEW_ROWS:
         return MIN_SIGMAS
+    limit = least = MIN_SIGMAS + 40 / len(scores)  # a short run's sigma is itself uncertain
     ordered = np.sort(thin(scores))
     rare = float(np.clip(20 / len(ordered), 0.03, 0.1))
     kept = int(np.searchsorted(ordered, limit))
     most = kept + 0.04 * len(ordered)  # more than this above the first limit is not a tail
     for _ in range(3):
         low, high = ordered[int((1 - 5 * rare) * kept)], ordered[int((1 - rare) * kept)]
-        decay = (high - low) / np.log(5)
-        limit = max(limit, float(high + decay * (np.log(rare * len(scores)) + TAIL_MARGIN)))
+        decay = max((high - low) / np.log(5), 1e-3)
+        limit = max(least, float(high + decay * (np.log(rare * len(scores)) + TAIL_MARGIN)))
+        # Where many steps crowd about the limit, few of them are noise: lower it to take them in.
+        crowd = np.sort(scores[(scores > least) & (scores < 1.5 * limit)])[::-1]
+        by_chance = rare * len(scores) * np.exp(np.minimum((high - crowd) / decay, 0))
+        taken = crowd[by_chance <= FALSE_SHARE * np.arange(len(crowd))]
+        if len(taken) >= MIN_CROWD:
+            return min(limit, float(taken[-1]) - 1e-9)
         kept = int(np.searchsorted(ordered, limit))
         if kept > most:
             break

@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.detection.runs import NORMAL_S, examine, is_clear, periods, stalled, steady
+
+
+@pytest.mark.parametrize(
+    "seconds",
+    [
+        [],
+        [1.0],
+        [0.0] * 50,
+        [0.1] * 500,
+        [0.0755, 0.0769, 0.0762, 0.0767, 0.0785, 0.0811],
+        steady(30, 0.1),
+        steady(5000, 0.1),
+        np.round(steady(600, 0.1) / 12, 3),
+        *(np.diff(np.floor(np.arange(600) * step_s)) for step_s in (0.3, 0.7, 1.2, 2.5)),
+    ],
+)
+def test_a_healthy_series_is_clear(seconds):
+    found = examine(seconds)
+    assert is_clear(found)
+    assert not found.warmup.any()
+
+
+def test_a_few_percent_is_not_slow_even_without_noise():
+    assert is_clear(examine(stalled(steady(300, 1e-4), [40, 111, 250], 0.08 * NORMAL_S)))
+
+
+def test_a_stall_shows_through_a_clock_of_whole_seconds():
+    seconds = stalled(steady(600) * 10, range(50, 600, 50), 8)
+    assert periods(examine(np.diff(np.floor(np.cumsum(seconds)), prepend=0))) == [50]
+
+
+def test_a_spike_among_five_steps():
+    assert examine([0.0751, 0.0762, 0.2003, 0.0758, 0.0764]).slow.tolist() == [2]
+
+
+@pytest.mark.parametrize("warmup", [[9.0], [9.0, 1.0, 0.2, 0.05], [0.3] * 25])
+def test_warmup_is_set_apart(warmup):
+    found = examine(np.concatenate([warmup, steady(400)]))
+    assert np.flatnonzero(found.warmup).tolist() == list(range(len(warmup)))
+    assert is_clear(found)
+
+
+def test_the_baseline_survives_a_third_of_slow_steps_across_a_shift():
+    rows = np.flatnonzero(np.random.default_rng(1).random(1000) < 1 / 3)
+    rows = rows[rows > 0]
+    level = np.repeat([1, 2], 500)
+    found = examine(stalled(steady(1000) * level, rows))
+    assert found.slow.tolist() == rows.tolist()
+    normal = np.delete(found.baseline_s / level, rows)
+    assert normal == pytest.approx(NORMAL_S, rel=0.08)
+    assert np.median(found.noise_s / found.baseline_s) == pytest.approx(0.05, rel=0.2)
+    assert not found.rhythms
+
+
+def test_a_long_burst_is_slow_steps_and_not_a_level():
+    found = examine(stalled(steady(2000), range(700, 740)))
+    assert found.slow.tolist() == list(range(700, 740))
+    assert not found.shifts
+
+
+def test_appended_runs_have_their_own_level_and_warmup():
+    first, second = (stalled(steady(200) * level, range(0, 200, 20), 3) for level in (1, 4))
+    found = examine(np.concatenate([first, second]), np.tile(np.arange(200), 2))
+    assert np.flatnonzero(found.warmup).tolist() == [0, 200]
+    assert len(found.slow) == 18
+    assert periods(found) == [20]
+    assert not found.shifts
+
+
+def test_an_unreliable_row_is_slow_only_if_it_is_like_the_other_stalls():
+    seconds = stalled(stalled(steady(100), range(10, 100, 10), 1.0), [5], 0.1)
+    seconds[50] = NORMAL_S  # too much overhead was taken off
+    found = examine(seconds, ignore=np.isin(np.arange(100), [5, 30, 50]))
+    assert found.slow.tolist() == [10, 20, 30, 40, 60, 70, 80, 90]
+    assert periods(found) == [10]
+
+
+@pytest.mark.parametrize("factor", [0.5, 1.12, 3])
+def test_a_shift_is_placed_and_measured(factor):
+    found = examine(steady(1000, 0.03) * np.where(np.arange(1000) < 613, 1, factor))
+    (shift,) = found.shifts
+    assert (shift.row, shift.end) == (pytest.approx(613, abs=2), 1000)
+    assert (shift.before_s, shift.after_s) == pytest.approx((NORMAL_S, NORMAL_S * factor), rel=0.02)
+    assert not len(found.slow) and not found.drifts
+
+
+@pytest.mark.parametrize(("size", "growth"), [(60, 10), (200, 3), (3000, 1.25)])
+def test_steady_growth_is_one_drift(size, growth):
+    found = examine(steady(size) * np.linspace(1, growth, size))
+    (drift,) = found.drifts
+    assert drift.after_s == pytest.approx(NORMAL_S * growth, rel=0.1)
+    assert drift.end - drift.row > 0.7 * size
+    assert not len(found.slow) and not found.shifts
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(
+    st.lists(st.sampled_from([0.0, 1e-7, 0.01, 0.0123, 1.0, 1e6, np.nan]), min_size=1, max_size=9),
+    st.lists(st.sampled_from([1, 1, 1, 10, 0, -7, 10**9]), min_size=1, max_size=3),
+    st.integers(0, 300),
+    st.integers(0, 99),
+)
+@pytest.mark.filterwarnings("error")
+def test_any_series_gives_a_consistent_result(values, gaps, size, seed):
+    rng = np.random.default_rng(seed)
+    seconds = rng.choice(values, size) if seed % 2 else np.resize(values, size)
+    spans = rng.integers(1, 30, size) if seed % 5 == 0 else None
+    numbers = np.cumsum(rng.choice(gaps, size))
+    found = examine(seconds, numbers, spans=spans, ignore=rng.random(size) < seed % 3 / 10)
+    assert np.isfinite(found.baseline_s).all() and len(found.baseline_s) == size
+    assert not found.warmup[found.slow].any()
+    assert np.all(seconds[found.slow] > found.baseline_s[found.slow])
+    for rhythm in found.rhythms:
+        assert rhythm.period > 1
+        assert rhythm.faint or np.isin(rhythm.rows, found.slow).all()
