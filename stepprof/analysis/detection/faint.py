@@ -50,7 +50,8 @@ def find_faint(run: Series, excess: Floats, usable: Bools, tick: float) -> list[
 def _find_wandering(run: Series, excess: Floats, usable: Bools, tick: float) -> list[Rhythm]:
     """Folding needs a steady phase. Without one, the highest steps may still keep a period."""
     rows = np.flatnonzero(usable)[:MOST_CELLS]
-    rows = rows[(_standardise(excess[rows]) > 2) & (excess[rows] > max(2 * MIN_EXCESS, 2 * tick))]
+    scores = _whiten(_standardise(excess[rows]), np.ones(len(rows), bool))
+    rows = rows[(scores > 2) & (excess[rows] > max(2 * MIN_EXCESS, 2 * tick))]
     found = find_rhythms(run, rows, np.ones(len(rows)))
     sure = [
         each for each in found if each.p_value < SIGNIFICANCE**2 and len(each.rows) >= MIN_BEATS

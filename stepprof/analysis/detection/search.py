@@ -30,7 +30,8 @@ def find_best_fit(track: Track, exact_only: bool = False) -> Fit | None:
     grid = fits.best_of([fit for fit in candidates if fit.phase is not None])
     # A few chains can outscore a jittered grid, but the grid gives the period more precisely.
     if best and grid and best.phase is None and len(grid.members) >= len(best.members):
-        return grid if grid.score > max(0.6 * best.score, CONVINCING) else best
+        as_sharp = best.tolerance > 0 or grid.tolerance < 1
+        return grid if as_sharp and grid.score > max(0.6 * best.score, CONVINCING) else best
     return best
 
 
@@ -69,7 +70,7 @@ def _guess_periods(track: Track) -> tuple[list[int], list[float]]:
     scores = surprise(periods, inside, high - low + 1).max(axis=0)
     loose: list[float] = []
     # Chance gives any large set a few guesses, which cost time and never pass the test.
-    least = min(len(events) / 10, 4.0)
+    least = min(len(events) / 10, 4 + len(events) / 100, 9)
     while len(loose) < LOOSE_GUESSES and scores.max() > least:
         loose.append(float(periods[scores.argmax()]))
         scores[np.abs(np.log(periods / loose[-1])) < 0.15] = 0
