@@ -58,7 +58,8 @@ class Device:
         """When the device had finished all that was launched before each time."""
         order = np.argsort(self._launched, kind="stable")
         done = np.append(0, np.maximum.accumulate(self._activity.work["end"][order]))
-        finished: Ints = np.maximum(times, done[np.searchsorted(self._launched[order], times)])
+        before = np.searchsorted(self._launched[order], times, "right")
+        finished: Ints = np.maximum(times, done[before])
         return finished
 
 

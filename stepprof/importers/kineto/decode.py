@@ -130,7 +130,9 @@ class TraceDecoder:
         failure = None
         for cut in _cuts(data):
             try:
-                events = self._decode(b"".join([b"[", data[: cut.start()], b"}]"]), list[Event])
+                events = self._decode(
+                    b"".join([b"[", memoryview(data)[: cut.start()], b"}]"]), list[Event]
+                )
                 return events, data[cut.end() :]
             except _MalformedError as error:
                 failure = error

@@ -107,7 +107,8 @@ class _Columns:
         spans["start"] = _nanoseconds(np.where(timed, starts, 0))
         spans["end"] = spans["start"] + _nanoseconds(np.where(timed, lengths, 0))
         spans["name"] = _number(self._names, [event.name for event in events])
-        spans["stack"] = _number(self._stacks, [arg.stack for arg in args]) - 1
+        stacks = [arg.stack for arg in args]
+        spans["stack"] = _number(self._stacks, stacks) - 1 if any(stacks) else NONE
         spans["link"] = [arg.correlation if arg.sequence < 0 else arg.sequence for arg in args]
         for index in np.flatnonzero(spans["kind"] == Kind.COPY).tolist():
             size = args[index].bytes or 0

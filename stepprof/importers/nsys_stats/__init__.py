@@ -1,9 +1,7 @@
 """The summary tables of `nsys stats`, as text or CSV. They hold totals and no steps."""
 
-import re
 from collections import defaultdict
 from dataclasses import astuple
-from typing import NamedTuple
 
 import numpy as np
 

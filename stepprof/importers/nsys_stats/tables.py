@@ -13,10 +13,19 @@ _NUMERIC = (
 _TEXTUAL = r"(?:Name|Operation|Category|Style|Range|GridXYZ|BlockXYZ|Source|Event)(?![a-z])"
 _COLUMN = re.compile(rf"{_NUMERIC}(?![a-z])|{_TEXTUAL}")
 _HEADER = re.compile(rf"(?:{_NUMERIC}[ \t]{{1,400}}){{3,12}}(?:[ \t]{{0,400}}{_TEXTUAL}){{1,4}}")
+# Other people's tables have a total, a count and a name too.
+_TELLTALE = re.compile(r"Total Time \(\w+\)|Time ?\(%\)|Total \(\w*B\)|Total\W+Operations", re.I)
+_COUNT = re.compile(r"(Num )?Calls|Instances|Operations|Count", re.I)
 _NUMBER = r"\d(?:[\d.,'\u00a0\u202f]{0,30}\d)?(?:[eE][-+]?\d+)?%?"
-_NOT_A_NAME = re.compile(r"(Exporting|Processing|Generating|Running) \[.*|\[\d+/\d+\] .*|\*\* .*")
+# What nsys prints between reports. The next table may be of a shape that is not known here.
+_TABLE_END = re.compile(
+    r"(Exporting|Processing|Running) \[|\[\d+/\d+\] |\*\* [A-Z]|SKIPPED:|^Generat(ing|ed)\b"
+    r"|^[A-Z][\w ]{1,60} Statistics\b",
+    re.MULTILINE,
+)
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-DELIMITERS = ",;\t|"
+_DELIMITERS = ",;\t|"
 
 
 class RawTable(NamedTuple):
@@ -27,7 +36,8 @@ class RawTable(NamedTuple):
 
 def has_header(text: str) -> bool:
     text = _plain(text)
-    return bool(_HEADER.search(text)) or any(map(_split_header, text.split("\n")))
+    spaced = (header[0] for header in _HEADER.finditer(text))
+    return any(map(_TELLTALE.search, spaced)) or any(map(_split_header, text.split("\n")))
 
 
 def find_tables(text: str) -> list[RawTable]:
@@ -36,7 +46,14 @@ def find_tables(text: str) -> list[RawTable]:
 
 
 def _plain(text: str) -> str:
-    return _ESCAPES.sub("", text).replace("\u00a0 ", "  ").replace(" \u00a0", "  ")
+    text = _ESCAPES.sub("", text).translate(_FULL_WIDTH)
+    # A no-break space groups digits in some locales, and stands for any space on a web page.
+    return text.replace("\u00a0", " ") if re.search(r"\D\u00a0|\u00a0\D", text) else text
+
+
+def _table_lines(text: str) -> list[str]:
+    end = _TABLE_END.search(text)
+    return text[: end.start() if end else None].split("\n")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -48,12 +65,12 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _split_header(line: str) -> tuple[str, list[str]] | None:
-    if not re.search("Calls|Instances|Operations|Count", line, re.IGNORECASE):
+    if not _TELLTALE.search(line):
         return None
-    for delimiter in DELIMITERS:
+    for delimiter in _DELIMITERS:
         cells = _cells(line, delimiter)
         known = [cell for cell in cells if re.fullmatch(_COLUMN.pattern, cell, re.IGNORECASE)]
-        if len(known) >= 4 and any(cell.lower().startswith("total") for cell in known):
+        if len(known) >= 3 and any(_COUNT.fullmatch(cell) for cell in known):
             return delimiter, cells
     return None
 
@@ -64,7 +81,7 @@ def _delimited_tables(lines: list[str]) -> Iterator[RawTable]:
     for (at, (delimiter, columns)), end in zip(headers, ends, strict=False):
         table = RawTable(columns, [], [])
         width = max(i for i, column in enumerate(columns) if column) + 1
-        for line in lines[at + 1 : end]:
+        for line in _table_lines("\n".join(lines[at + 1 : end])):
             cells = _cells(line, delimiter)
             if not any(re.fullmatch(_NUMBER, cell.replace(" ", "")) for cell in cells):
                 continue
@@ -84,8 +101,8 @@ def _spaced_tables(text: str) -> Iterator[RawTable]:
         figures = sum(not re.match(_TEXTUAL, column) for column in columns)
         table = RawTable(columns, [], [])
         row = re.compile(rf"(?:^|(?<=[\s\]…)]))((?:{_NUMBER}[ \t]+){{{figures}}})(?=\S)")
-        for line in text[header.end() : end].split("\n"):
-            before, *parts = row.split(_NOT_A_NAME.sub("", line))
+        for line in _table_lines(text[header.end() : end]):
+            before, *parts = row.split(line)
             if re.match(rf"\s*{_NUMBER}[ \t]+{_NUMBER}(\s|$)", before):
                 table.unread.append(line)
             for numbers, rest in zip(parts[::2], parts[1::2], strict=True):
