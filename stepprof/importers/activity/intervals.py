@@ -51,7 +51,7 @@ class Cover:
         )
 
     def without(self, other: "Cover") -> "Cover":
-        cuts = np.unique(np.concatenate([self.starts, self.ends, other.starts, other.ends]))
+        cuts = distinct(self.starts, self.ends, other.starts, other.ends)
         kept = self.holds(cuts[:-1]) & ~other.holds(cuts[:-1])
         return Cover(cuts[:-1][kept], cuts[1:][kept])
 
@@ -71,6 +71,12 @@ class Nesting(NamedTuple):
 
     def at(self, times: Ints) -> Ints:
         return self.owners[np.searchsorted(self.changes, times, "right") - 1]
+
+
+def distinct(*times: Ints) -> Ints:
+    """Sorted. Much faster than np.unique on runs that are sorted already."""
+    merged = np.sort(np.concatenate(times), kind="stable")
+    return np.concatenate([merged[:1], merged[1:][np.diff(merged) > 0]])
 
 
 def seconds(nanoseconds: Ints) -> Floats:

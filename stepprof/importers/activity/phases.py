@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepprof.importers.activity import vocabulary as words
-from stepprof.importers.activity.intervals import Cover, count_between, holders, outermost
+from stepprof.importers.activity.intervals import Cover, count_between, distinct, holders, outermost
 from stepprof.importers.activity.model import NONE, NS, Activity, Kind
 from stepprof.importers.activity.steps import Steps
 from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, Table
@@ -35,7 +35,7 @@ class Phases:
     def cuts(self, steps: Steps) -> Ints:
         """Every moment at which the phase or the step may change."""
         edges = [edge for _, cover in self.layers for edge in (cover.starts, cover.ends)]
-        return np.unique(np.concatenate([steps.starts, steps.ends, *edges]))
+        return distinct(steps.starts, steps.ends, *edges)
 
     def seconds(self, steps: Steps) -> dict[str, Floats]:
         cuts = self.cuts(steps)

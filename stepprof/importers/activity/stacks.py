@@ -12,6 +12,7 @@ from stepprof.importers.activity import vocabulary as words
 from stepprof.importers.activity.intervals import (
     LONGEST_TRACE_NS,
     by_thread,
+    distinct,
     middles,
     nest,
     thread_time,
@@ -71,7 +72,7 @@ class StackTrack:
         """The training thread's time by step, stack and phase."""
         changes = self._track.changes
         changes = changes[changes // LONGEST_TRACE_NS == steps.thread] % LONGEST_TRACE_NS
-        cuts = np.union1d(changes, phases.cuts(steps))
+        cuts = distinct(changes, phases.cuts(steps))
         rows = steps.rows(cuts[:-1])
         nodes = self._track.at(thread_time(steps.thread, cuts[:-1]))
         kept = (rows != OUTSIDE) & (nodes != NONE)

@@ -80,7 +80,7 @@ def _join(windows: list[Window], origin: int) -> Timeline:
         start_s=np.concatenate([p.start_s + shift for p, shift in zip(parts, shifts, strict=True)]),
         duration_s=np.concatenate([part.duration_s for part in parts]),
         phases=_join_phases(stepped),
-        counters=_join_columns(stepped, [part.counters for part in stepped], np.nan),
+        counters=_join_columns(stepped, [part.counters for part in stepped]),
         events=[],
         totals={},
         device_totals=_join_device_totals(windows),
@@ -113,17 +113,17 @@ def _join(windows: list[Window], origin: int) -> Timeline:
 def _join_phases(parts: list[Timeline]) -> dict[str, Floats]:
     if not any(part.phases for part in parts):
         return {}
-    return _join_columns(parts, [part.phases or {"other": part.duration_s} for part in parts], 0.0)
+    return _join_columns(parts, [part.phases or {"other": part.duration_s} for part in parts])
 
 
-def _join_columns(
-    parts: list[Timeline], columns: list[dict[str, Floats]], missing: float
-) -> dict[str, Floats]:
-    pairs = list(zip(parts, columns, strict=True))
-    return {
-        name: np.concatenate([own.get(name, np.full(len(part), missing)) for part, own in pairs])
-        for name in dict.fromkeys(name for own in columns for name in own)
-    }
+def _join_columns(parts: list[Timeline], columns: list[dict[str, Floats]]) -> dict[str, Floats]:
+    joined = {}
+    for name in dict.fromkeys(name for own in columns for name in own):
+        # A window has no counter for what never happened in it, but may fail to see the device.
+        missing = np.nan if name.startswith(("device_", "collective_")) else 0.0
+        pairs = zip(parts, columns, strict=True)
+        joined[name] = np.concatenate([own.get(name, np.full(len(p), missing)) for p, own in pairs])
+    return joined
 
 
 def _join_device_totals(windows: list[Window]) -> DeviceTotals:

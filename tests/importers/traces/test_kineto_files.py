@@ -206,3 +206,11 @@ def test_processes_that_ran_side_by_side_are_ranks_and_a_copy_is_left_out(tmp_pa
     recording = kineto.read_folder(paths, None)
     assert [len(timeline) for timeline in recording.timelines] == [4, 4]
     assert any("repeats another" in note for note in recording.notes)
+
+
+def test_a_window_without_a_collection_spent_no_time_in_one(tmp_path):
+    first, second = training(2, 0), training(2, 10, start=2_000_000)
+    first.add("user_annotation", "gc", 1_000_400, 500)
+    paths = [first.write_trace(tmp_path / "a.json"), second.write_trace(tmp_path / "b.json")]
+    (timeline,) = kineto.read_folder(paths, None).timelines
+    assert timeline.counters["gc_s"] == approx([500e-6, 0, 0, 0])
