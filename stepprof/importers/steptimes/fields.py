@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
-from stepprof.importers.steptimes.names import SECONDS_PER, Meaning, meaning, same_name
+from stepprof.importers.steptimes.names import SECONDS_PER, Meaning, meaning, same_name, split_words
 from stepprof.importers.steptimes.shapes import BAR
 from stepprof.importers.steptimes.sheet import Column, Options, Sheet, listed
 from stepprof.recording.model import Floats
@@ -84,7 +84,10 @@ def find_timers(sheet: Sheet, counter: Column | None, options: Options) -> Timer
             return Timers(None, timer, forced=True)
         return Timers(timer, clock, forced=True)
     duration = _best_duration([t for t in timers if t.sense.form != "clock"], has_clock=bool(clock))
+    duration = duration or _end_minus_start(clocks)
     if duration is not None:
+        if clock is not None and clock.unit is None and duration.unit is None:
+            clock = _with_unit(clock, options)
         return Timers(_checked(_with_unit(duration, options)), clock, forced=False)
     if clock is not None:
         return Timers(None, _checked(_with_unit(clock, options)), forced=False)
@@ -108,7 +111,7 @@ def resolution(seconds: Floats) -> float:
     """The tick of a clock, or 0 if it is finer than a millisecond."""
     changes = np.diff(seconds[~np.isnan(seconds)])
     for tick in (1.0, 0.1, 0.01, 0.001):
-        if (np.abs(changes / tick - np.round(changes / tick)) < 2e-3).all():
+        if (np.abs(changes - tick * np.round(changes / tick)) < 2e-6).all():
             return tick
     return 0.0
 
@@ -189,8 +192,9 @@ def _accumulates(column: Column, counter: Column | None) -> bool:
     least = 2 if "elapsed" in column.name.lower() else 5 if _is_unnamed(column) else 3
     if rises < least or falls > (rises + 5) / 20 + (rises > 8):
         return False
-    # A running mean that creeps upwards is not one.
-    return bool(values.max() > 2 * values.min() or values.min() > 100 or rises == len(changes))
+    # A step time that creeps upwards starts far above its rises, and stays small.
+    creeps = values[0] > 20 * np.median(changes) > 0 and values.max() < min(10 * values[0], 100)
+    return not creeps
 
 
 def _clock_fitness(timer: Timer) -> tuple[bool, bool, bool, float]:
@@ -219,6 +223,17 @@ def _best_duration(timers: list[Timer], has_clock: bool) -> Timer | None:
             f"{listed([best.column.name, *rivals])}. Choose one with --column."
         )
     return None if rivals else best
+
+
+def _end_minus_start(clocks: list[Timer]) -> Timer | None:
+    ends = {word: timer for timer in clocks for word in split_words(timer.column.name)}
+    if "start" not in ends or "end" not in ends or ends["start"] is ends["end"]:
+        return None
+    start, end = ends["start"], ends["end"]
+    column = Column(
+        f"{end.column.name} - {start.column.name}", end.column.values - start.column.values
+    )
+    return Timer(column, Meaning("time", form="duration"), end.unit)
 
 
 def _with_unit(timer: Timer, options: Options) -> Timer:

@@ -70,11 +70,16 @@ def read_log(source: Source, options: Options) -> Sheet:
     marks: list[Mark] = []
     names: dict[str, None] = {}
     notes = []
+    epoch = ""  # which may stand on a line of its own
     for number, line in _clean_lines(source):
         rest, cells = _take_prefix(line)
         parts = NUMBER.split(rest.rstrip())
         shape = judge(tuple(parts[::2]), options.column)
         marks += [Mark(number, kind, line) for kind in shape.work]
+        if shape.epoch is not None:
+            epoch = parts[2 * shape.epoch + 1]
+        elif epoch and shape.counter:
+            cells["epoch"] = epoch
         match = pattern.search(line) if pattern else None
         if pattern and not match:
             continue
@@ -87,7 +92,7 @@ def read_log(source: Source, options: Options) -> Sheet:
             if not (shape.timer or (shape.counter and TIMESTAMP in cells)):
                 continue
             for each in shape.fields:
-                cells[each.name] = parts[2 * each.index + 1] + each.suffix
+                cells[each.name] = parts[2 * each.place + 1] + each.suffix
             key = _family_key(shape, cells)
         family = families.get(key) or families.setdefault(key, Family(shape))
         if not line.endswith("\n") and _is_cut(line, cells, family):

@@ -106,6 +106,8 @@ def _counter_meaning(words: tuple[str, ...]) -> Meaning:
         if "global" in present or last in ("gstep", "updates"):
             return Meaning("step", 4)
         return Meaning("step", 2 if "batch" in last or "total" in present else 3)
+    if words in (("n",), ("i",), ("index",), ("idx",)):
+        return Meaning("step", 1)
     if last in ("epoch", "ep") and not present & _NOT_A_COUNTER:
         return Meaning("epoch")
     if last == "rank" and present <= {"rank", "global", "local", "world"}:
@@ -123,12 +125,14 @@ TOTAL = "of steps in all"  # the name given to M in "N/M"
 def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning | None:
     present = set(words)
     if words == ("ups",) or _is_rate(name, words):
-        return None if present & _NOT_THE_STEP else Meaning("time", 3, 1.0, "rate", mean=True)
+        is_other = present & (_NOT_THE_STEP - {"throughput"})
+        return None if is_other else Meaning("time", 3, 1.0, "rate", mean=True)
     unit = _unit(words)
     timed = has_unit or unit is not None
     of_step = bool(present & STEP_WORDS)
     averaged = bool(present & _MEAN)
-    if present & _NOT_THE_STEP or (words[:1] == ("min",) or ("min" in present and unit is None)):
+    in_minutes = present & _RUNNING or re.search(r"[(\[ ]min\b", name)
+    if present & _NOT_THE_STEP or ("min" in present and not in_minutes):
         return None
     if not (present & _TIME or timed):
         return None
@@ -137,6 +141,7 @@ def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning 
     known = _TIME | STEP_WORDS | _MEAN | _NEUTRAL | SECONDS_PER.keys()
     unknown = sum(word not in known for word in words)
     score = 2.0 + 2 * of_step + bool(present & _TIME) - 2.5 * averaged - min(unknown, 2) * 1.25
+    score += 0.5 * bool(present & _DURATION)
     score += 0.25 * ("total" in present) - 0.5 * bool(present & _RUNNING and not of_step)
     if present & _CLOCK:
         form = "clock"

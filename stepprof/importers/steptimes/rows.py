@@ -55,7 +55,10 @@ def drop_repeats(sheet: Sheet, steps: Floats) -> Bools:
             keep[row] = False
             continue
         highest, first = step, step if row == 0 else first
-    sheet.notes.append(f"Left out {counted(int((~keep).sum()), 'row')} that repeat a step.")
+    sheet.notes.append(
+        f"Left out {counted(int((~keep).sum()), 'row')} with a repeated step number (other ranks, "
+        "micro-batches or a redrawn bar); the first of each was kept."
+    )
     return keep
 
 

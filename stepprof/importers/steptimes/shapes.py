@@ -31,7 +31,7 @@ _OUT_OF = re.compile(r"\s*(?:/|of)\s*")
 
 class Field(NamedTuple):
     name: str
-    index: int  # type: ignore[assignment]  # of its number in the line
+    place: int  # of its number in the line
     suffix: str = ""
     unsmoothed: bool = False
 
@@ -46,13 +46,14 @@ class Shape(NamedTuple):
     is_training: bool  # it says so, or gives a loss
     next_label: str
     work: tuple[str, ...]
+    epoch: int | None  # the place of that number
 
 
 @lru_cache(maxsize=1 << 14)
 def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
     """`gaps` is the text before, between and after a line's numbers."""
     fields = _name_fields(gaps)
-    is_bar = any(field.name == "elapsed" and gaps[field.index + 1] == "<" for field in fields)
+    is_bar = any(field.name == "elapsed" and _is_bar_clock(gaps, field.place) for field in fields)
     kept: dict[str, Field] = {}
     counters, timers = [], []
     for field in fields:
@@ -70,8 +71,8 @@ def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
     counter = max(counters, key=lambda each: each[0], default=(0, None))[1]
     timer = max(timers, key=lambda each: each[0], default=(0, None))[1]
     lead = counter or timer
-    first = min((field.index for _, field in counters), default=lead.index if lead else 0)
-    after = [field.name for field in fields if field.index > first and field.name != TOTAL]
+    first = min((field.place for _, field in counters), default=lead.place if lead else 0)
+    after = [field.name for field in fields if field.place > first and field.name != TOTAL]
     text = " ".join(gaps)
     return Shape(
         fields=tuple(kept.values()),
@@ -83,6 +84,7 @@ def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
         is_training=not {"loss", "train", "training", "epoch"}.isdisjoint(split_words(text)),
         next_label=after[0] if after else "",
         work=other_work(text),
+        epoch=next((field.place for field in fields if meaning(field.name).role == "epoch"), None),
     )
 
 
@@ -93,25 +95,37 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
         name, suffix = _label(before), ""
         role = meaning(name).role
         match = _SUFFIX.match(after)
+        if match and role == "step" and any(_is_counter(field.name) for field in fields):
+            name, role = f"{name} time", "time"  # the second "step" of "step 5, step: 31 ms"
+        if role == "data" and name.startswith("time (") and after.strip() == "(":
+            name, role = "time", "time"  # "time (data): 0.31 (0.01)"
         if match and _is_own_suffix(match, role, is_last=index == len(gaps) - 2):
             suffix, after = match[0].strip(), after[match.end() :]
             if match["per"] or match["rate"]:
                 name = f"{name or 'time'} per step"
             name = name or "unnamed"
-        elif after == "<":  # tqdm's "[00:12<01:30"
+        elif role == "time" and re.match(r"m\b", after):
+            suffix, after = "min", after[1:]
+        elif after.startswith(("it [", "batch:")):  # the word follows its number
+            name = BAR
+        elif _is_bar_clock(gaps, index):
             name = "elapsed"
         elif index and _OUT_OF.fullmatch(gaps[index]):
             name = TOTAL if _is_counter(fields[-1].name) else ""
         elif _OUT_OF.fullmatch(after) and index < len(gaps) - 2:
-            if role not in ("step", "epoch", "time", "data") and not _is_counter_in(fields):
-                name = BAR
-                _name_epoch(fields)
+            if role not in ("step", "epoch", "time", "data") and _is_progress(name, fields):
+                name, fields = BAR, _with_epoch(fields)
         elif role == "step" and name.lower() == "batch" and after.strip() == "(":
             name += " time"  # "Batch 0.818 (0.902)"
         unsmoothed = after.strip() == "(" and index < len(gaps) - 2
         fields.append(Field(name, index, suffix, unsmoothed))
         before = after if suffix else _OTHER_SUFFIX.sub("", after, count=1)
     return fields
+
+
+def _is_bar_clock(gaps: tuple[str, ...], index: int) -> bool:
+    """The first time of tqdm's "[00:12<01:30" or "40it [00:12"."""
+    return gaps[index + 1] == "<" or gaps[index] == "it ["
 
 
 def _is_own_suffix(match: re.Match[str], role: str | None, *, is_last: bool) -> bool:
@@ -125,14 +139,24 @@ def _is_counter(name: str) -> bool:
     return name == BAR or meaning(name).role == "step"
 
 
-def _is_counter_in(fields: list[Field]) -> bool:
-    return any(field.name == TOTAL for field in fields)
+def _is_progress(name: str, earlier: list[Field]) -> bool:
+    """Whether an "N/M" with that name before it counts steps."""
+    if not any(field.name == TOTAL for field in earlier):
+        return True
+    # Of "[3/300][10/1251]", the first counts epochs.
+    roles = {meaning(field.name).role for field in earlier}
+    return not name and not roles & {"step", "time", "epoch"}
 
 
-def _name_epoch(fields: list[Field]) -> None:
-    """The 3 of "Train: 3 [10/500]"."""
-    if fields and split_words(fields[-1].name)[-1:] == ("train",):
-        fields[-1] = fields[-1]._replace(name="epoch")
+def _with_epoch(earlier: list[Field]) -> list[Field]:
+    """Names the 3 of "Train: 3 [10/500]" or of "[3/300][10/500]"."""
+    fields = [field for field in earlier if field.name != TOTAL]
+    for place, field in enumerate(fields):
+        if field.name == BAR or (
+            field is fields[-1] and split_words(field.name)[-1:] == ("train",)
+        ):
+            fields[place] = field._replace(name="epoch")
+    return fields
 
 
 def _label(gap: str) -> str:

@@ -4,6 +4,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -60,11 +61,14 @@ def _align(series: dict[str, list[Point]], options: Options) -> Sheet:
     """One row for each point of the tag that best times the steps. Tags need not share steps."""
     densest = max(map(len, series.values()))
 
-    def fitness(tag: str) -> tuple[bool, float, bool, int]:
+    def fitness(tag: str) -> tuple[bool, float, bool, float]:
         sense = meaning(tag)
         is_time = sense.role == "time" and len(series[tag]) >= 0.1 * densest
         chosen = options.column is not None and same_name(tag, options.column)
-        return chosen, sense.score * is_time, sense.role != "evaluation", len(series[tag])
+        # A tag such as "epoch" is written again with each evaluation.
+        repeats = sum(a.step == b.step for a, b in pairwise(series[tag]))
+        count = len(series[tag]) - 1.5 * repeats
+        return chosen, sense.score * is_time, sense.role != "evaluation", count
 
     anchor = max(series, key=fitness)
     places, wall_times, steps, values = map(np.array, zip(*series[anchor], strict=True))

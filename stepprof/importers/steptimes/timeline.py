@@ -38,6 +38,13 @@ def build_timeline(sheet: Sheet, options: Options) -> Timeline:
     steps = counter.values if counter else np.arange(len(sheet), dtype=float)
     strides = _strides(sheet, steps)
     intervals = timing.measure_intervals(timers.clock, strides) if timers.clock else None
+    unnumbered = timers.duration if counter is None else None
+    if intervals and unnumbered and not timing.covers_rows(unnumbered, intervals):
+        sheet.notes.append(
+            f"By the clock, rows are {intervals.usual_seconds:.3g} s apart, so not every step may "
+            "be logged."
+        )
+        intervals = None
     if intervals:
         _leave_out_restarts(sheet, intervals)
     times = _choose_times(timers, intervals, usual_stride(steps), sheet.notes)
@@ -158,7 +165,7 @@ def _from_field(duration: Timer, intervals: Intervals | None, notes: list[str]) 
     name = duration.column.name
     if duration.unit is None:
         notes.append("No unit is given, so seconds were assumed; --unit changes that.")
-    if intervals is None and _is_smoothed(duration):
+    if (intervals is None or intervals.is_coarse) and _is_smoothed(duration):
         notes.append(f'"{name}" may be an average, and an average hides or spreads out slow steps.')
     are_means = duration.sense.mean
     if intervals is not None:
@@ -177,7 +184,7 @@ def _from_clock(clock: Timer, intervals: Intervals, fine: Floats | None, notes: 
                 f"The clock ticks only every {intervals.tick:g} s, so steps are averaged with "
                 "their neighbours and only longer stalls stand out."
             )
-    kind = "" if clock.column.dated else "the running total "
+    kind = "" if clock.column.dated else "a running total, "
     return Times(seconds, True, f"differences of {kind}{describe(clock)}")
 
 

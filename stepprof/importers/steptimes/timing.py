@@ -81,6 +81,13 @@ def fit_to_clock(duration: Timer, intervals: Intervals) -> tuple[float, bool] | 
     return None
 
 
+def covers_rows(duration: Timer, intervals: Intervals) -> bool:
+    """Whether the field accounts for the usual time from one row to the next."""
+    fit = fit_to_clock(duration, intervals)
+    logged = np.nanmedian(duration._replace(unit=fit[0]).seconds) if fit else 0.0
+    return bool(intervals.usual_seconds < 1.75 * logged)
+
+
 def clock_shows_more(logged: Floats, intervals: Intervals) -> bool:
     """Whether the clock holds time that the field leaves out or smooths away."""
     known = ~np.isnan(intervals.seconds) & ~np.isnan(logged)
@@ -107,7 +114,7 @@ def looks_smoothed(values: Floats) -> bool:
     """Raw times go up and straight back down, so their changes correlate at about -0.5."""
     values = values[~np.isnan(values)][5:]
     changes = np.diff(values)
-    if len(changes) < 30 or not changes.any():
+    if np.count_nonzero(changes) < 30:
         return False
     if (values[1:-1] > 2 * np.maximum(values[:-2], values[2:])).any():
         return False  # an average would not fall back at once

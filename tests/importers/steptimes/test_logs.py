@@ -66,6 +66,13 @@ EXACT = [
     "| epoch   1 step {n:8d} | {n:6d} batches | lr 0.00013 | ms/batch {ms:.2f} | loss  6.85",
     "| epoch   1 | {n:5d}/ 2983 batches | lr 20.00 | ms/batch {ms:.2f} | loss  6.85 | ppl 9.1",
     "Training iter {n}, loss=0.4051 ({s}s)",
+    "step {n:05d}/01000 (1.20%) | loss: 3.2 | dt: {ms:.2f}ms | total time: {mean:.2f}m",
+    "Train: [0/300][{n}/1251]\teta 0:10:00 lr 0.0001\ttime {s} ({mean:.4f})\tloss 6.9 (6.9)",
+    "[epoch:  0, iter: {n}, lr:(2.0e-04,)] [eta: 1 day, 2:03:04, time (data): {s} (0.003)]",
+    "step {n} fwd: 12.0 ms, bwd: 20.1 ms, step: {ms:.1f} ms",
+    "[step={n}/120,epoch=1] throughput/batches_per_second={rate:.6f}",
+    "   1/100   3.2G   1.1   640:  45%|████▌     | {n}/120 [{clock}<00:03,  {rate:.6f}it/s]",
+    "{n}it [{clock},  {rate:.6f}it/s]",
     "Step {n} took {s} seconds",
     "step={n} loss=0.3 step_time_ms={ms:.1f} fwd_time_ms=12.0 eta_s=100",
     "step {n} loss 0.3 ms {ms:.1f}",
@@ -217,6 +224,14 @@ def test_the_pause_between_epochs_is_kept():
     steps = timeline(lines)
     assert len(steps) == 119
     assert slow_steps(steps) == [0, 0, 0]
+
+
+def test_the_epoch_may_stand_on_a_line_of_its_own():
+    lines = []
+    for step in run()[:-1]:
+        lines += [f"Epoch {step.n // 40 + 1}/3"] * (step.n == 1 or step.n % 40 == 0)
+        lines.append(f"{step.at:%F %T.%f} batch {step.n % 40}/40 loss 1.0")
+    assert slow_steps(timeline(lines)) == [0, 0]
 
 
 def test_the_pause_between_runs_is_not():

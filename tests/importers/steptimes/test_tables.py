@@ -48,6 +48,7 @@ SAME_AS_CLEAN = {
     "savetxt": table("# step time", "{n:e} {s:e}"),
     "markdown": table("| step | time |\n|---|---|", "| {n} | {s} |"),
     "other times": table("eta,data_time,fwd_time,iter,time,avg_time", "9,0,0.1,{n},{s},0.3"),
+    "a chart's export": table("Step,a - time__MIN,a - time,a - time__MAX", "{n},0.1,{s},9"),
     "json lines": [json.dumps(record) for record in RECORDS],
     "json lines, cut": "\n".join(map(json.dumps, RECORDS)) + '\n{"step": 121, "step_time": 0.2',
     "json, nested": table("", '{{"step": {n}, "perf": {{"stepTimeMs": {ms:.1f}}}, "a": NaN}}'),
@@ -120,6 +121,22 @@ def test_start_times_belong_to_the_step_that_follows():
     starts = enumerate(accumulate([0, *TIMES]), 1)
     steps = timeline(["step,start_time", *(f"{n},{1.7e9 + t}" for n, t in starts)])
     assert slow_steps(steps) == [40, 80, 120]
+
+
+def test_starts_and_ends_time_every_row():
+    spans = zip(ROWS, accumulate(TIMES), strict=True)
+    steps = timeline(["step,start,end", *(f"{n},{t - s},{t}" for (n, s), t in spans)])
+    assert steps.duration_s == pytest.approx(TIMES)
+
+
+def test_a_steady_drift_is_not_a_running_total():
+    times = [0.5 + n / 1000 for n in range(500)]
+    assert timeline(list(map(str, times))).duration_s.tolist() == times
+
+
+def test_without_step_numbers_a_slower_clock_does_not_replace_the_field():
+    steps = timeline(["timestamp,step_time", *(f"{1.7e9 + 2.5 * n},{s}" for n, s in ROWS)])
+    assert steps.duration_s.tolist() == TIMES
 
 
 def test_a_stall_outside_the_timed_block_is_found_by_the_clock():
