@@ -1,3 +1,32 @@
 """Find the slow steps of a training run, their rhythm, their cause and their line."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stepprof.api.profiling import Profile, phase, profile
+    from stepprof.api.sources import analyze
+    from stepprof.errors import StepprofError
+
 __version__ = "0.1.0"
+__all__ = ["Profile", "StepprofError", "analyze", "phase", "profile"]
+
+# Loaded on first use, so that a training process never pays for the analysis.
+_HOMES = {
+    "Profile": "api.profiling",
+    "StepprofError": "errors",
+    "analyze": "api.sources",
+    "phase": "api.profiling",
+    "profile": "api.profiling",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'stepprof' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"stepprof.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

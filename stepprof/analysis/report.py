@@ -70,6 +70,7 @@ class StepSummary:
     p99_s: float | None = None
     device_median_s: float | None = None
     warmup: int = 0  # leading steps that were set apart
+    normal_s: float | None = None  # the median without warm-up and slow steps
     slow_median_s: float | None = None
     found_by: str = ""
 

@@ -118,7 +118,7 @@ class Event(NamedTuple):
     """Something that happened once, in one step."""
 
     row: int
-    kind: str  # gc, recompile, loader, evaluation, checkpoint or logging
+    kind: str  # gc, recompile, loader, evaluation, checkpoint, logging or debug_mode
     start_s: float = 0.0
     seconds: float = 0.0  # 0 where the source says that it happened but not for how long
     stack: Stack = ()

@@ -38,9 +38,8 @@ class Writer:
         # Twice, because nothing else can be read without it.
         self._write(format.PREAMBLE.pack(format.MAGIC, format.VERSION) + record + record)
 
-    @property
-    def is_open(self) -> bool:
-        return self._fd is not None
+    def reopen(self, path: str) -> None:
+        self._fd = os.open(path, os.O_WRONLY | os.O_APPEND)
 
     def step(self, *values: float) -> None:
         row = _PACK_STEP(*values)

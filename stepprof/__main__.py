@@ -1,0 +1,5 @@
+import sys
+
+from stepprof.cli import main
+
+sys.exit(main())

@@ -1,0 +1,111 @@
+"""From a recording to a report."""
+
+import numpy as np
+
+from stepprof.analysis import spikes, summary, suspects, trends
+from stepprof.analysis.detection import detect
+from stepprof.analysis.report import Finding, Report, StepSummary
+from stepprof.analysis.run import Run
+from stepprof.analysis.steady import steady_findings
+from stepprof.analysis.units import duration, place
+from stepprof.recording.frames import user_frame
+from stepprof.recording.model import PHASES, Recording, Timeline
+
+WAIT_LOSS_SHARE = 0.1
+
+
+def analyze_recording(recording: Recording) -> Report:
+    return analyze_timeline(recording, 0)
+
+
+def analyze_timeline(recording: Recording, index: int) -> Report:
+    timeline = recording.timelines[index]
+    notes = [*recording.notes, *_notes_on_ending(timeline)]
+    if not len(timeline):
+        return Report(
+            recording,
+            StepSummary(found_by=timeline.step_source),
+            phases=dict.fromkeys(PHASES),
+            suspects=suspects.find_suspects(timeline, None),
+            device=timeline.device_totals,
+            skipped_checks=timeline.skipped,
+            notes=notes,
+            shown=index,
+        )
+    run = Run(timeline, live=recording.kind == "recording")
+    findings = find_findings(run)
+    for finding in findings:
+        finding.rank = timeline.rank if timeline.world_size > 1 or run.live else None
+    return Report(
+        recording,
+        summary.summarise_steps(run),
+        phases=summary.phase_totals(run),
+        slow_steps=timeline.numbers[run.detection.slow].tolist(),
+        findings=findings,
+        suspects=suspects.find_suspects(timeline, run),
+        costliest_ops=suspects.costliest_ops(run),
+        slow_step_ops=suspects.slow_step_ops(run),
+        device=suspects.live_device_totals(run) if run.live else timeline.device_totals,
+        device_phases=summary.device_phase_totals(run),
+        bound_by=summary.bound_by(run),
+        skipped_checks=summary.skipped_checks(run),
+        notes=notes,
+        shown=index,
+    )
+
+
+def find_findings(run: Run) -> list[Finding]:
+    findings = spikes.spike_findings(run)
+    detection, times = run.detection, run.duration
+    if run.on_device:
+        span = run.timeline.counters["device_span_s"]
+        times = np.where(np.isfinite(span), span, np.nanmedian(span))
+        series = run.series_of(times)
+        detection = detect(series)
+        findings = _merge(findings, spikes.device_spike_findings(run, series, detection))
+    findings += trends.trend_findings(run, detection, times)
+    changed = {finding.cause for finding in findings if finding.pattern in ("shift", "drift")}
+    findings += [each for each in steady_findings(run) if each.cause not in changed]
+    if all(finding.cause != "allocator" for finding in findings):
+        findings += trends.leak_findings(run)
+    findings += trends.warmup_findings(run)
+    return sorted(findings, key=importance)
+
+
+def importance(finding: Finding) -> tuple[int, float]:
+    """Real losses first, largest first; then mere waits."""
+    if finding.pattern == "warmup":
+        return 2, 0.0
+    if is_mere_wait(finding):
+        return 1, -(finding.waited_s or 0)
+    return 0, -(finding.lost_s or 0)
+
+
+def is_mere_wait(finding: Finding) -> bool:
+    return (finding.lost_s or 0) < WAIT_LOSS_SHARE * (finding.waited_s or 0)
+
+
+def _merge(of_host: list[Finding], of_device: list[Finding]) -> list[Finding]:
+    """Extra work on the device shows on the host too, in the same step or the next."""
+    kept = []
+    for finding in of_host:
+        for other in of_device:
+            near = {step + offset for step in other.steps for offset in (0, 1)}
+            same_steps = sum(step in near for step in finding.steps) > len(finding.steps) / 2
+            if same_steps and finding.cause in (other.cause, "unknown", "queue_backpressure"):
+                other.site = other.site or (finding.site if finding.cause == other.cause else None)
+                break
+        else:
+            kept.append(finding)
+    return kept + of_device
+
+
+def _notes_on_ending(timeline: Timeline) -> list[str]:
+    notes = [] if timeline.finished else ["The run is still going, or was killed."]
+    if timeline.open_step is not None:
+        frame = user_frame(timeline.open_step.stack)
+        where = f" at {place(frame)} in {frame.function}" if frame is not None else ""
+        notes.append(
+            f"A last step never ended: after {duration(timeline.open_step.seconds)} it stood{where}."
+        )
+    return notes

@@ -1,0 +1,79 @@
+"""Runs the causes over a contrast, and turns their claims into findings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stepprof.analysis.causes import Cause
+from stepprof.analysis.causes.user_code import heaviest_lines
+from stepprof.analysis.contrast import Claim, Contrast, Explanation
+from stepprof.analysis.labels import library_frame
+from stepprof.analysis.report import Finding
+from stepprof.analysis.units import duration
+from stepprof.recording.frames import user_frame
+from stepprof.recording.model import Floats, Ints
+
+
+def gather_claims(contrast: Contrast, causes: Sequence[Cause]) -> list[Claim]:
+    return [claim for cause in causes for claim in cause(contrast) if claim.seconds.any()]
+
+
+def unknown_claim(contrast: Contrast, seconds: Floats) -> Claim:
+    run = contrast.run
+
+    def explain(units: Ints) -> Explanation:
+        extra = contrast.excess[units].mean()
+        evidence = f"Such a step took {contrast.against(run.duration, units, duration)}."
+        phases = {
+            name: contrast.extra(run.phase(name))[units].mean() for name in run.timeline.phases
+        }
+        longest = max(phases, key=phases.__getitem__, default="other")
+        lines = heaviest_lines(contrast, units, contrast.by_place())
+        if contrast.extra("frozen_s")[units].mean() > extra / 2:
+            evidence += " The whole process stood still: it was paused, or blocked holding the GIL."
+        if lines:
+            evidence += f" The time went to {', '.join(lines)}."
+        elif longest != "other" and phases[longest] > extra / 2:
+            evidence += f" Most of the extra time is in the {longest} phase."
+        fix = "see what else the machine did at those times, or trace one with --trace-steps."
+        if not run.live:
+            evidence += " The source does not show why."
+            fix = "record the job with `stepprof run` to get the cause and the line."
+        return Explanation(evidence, fix)
+
+    return Claim("unknown", seconds, explain)
+
+
+def lost_seconds(contrast: Contrast, claim: Claim) -> Floats:
+    """Work on the host costs nothing while the device still has a queue to get through."""
+    if claim.lost is not None:
+        return claim.lost
+    run = contrast.run
+    if not run.on_device:
+        return claim.seconds
+    idle = run.idle_s
+    if contrast.steady:  # the idling that a sync caused is that sync's
+        idle = idle - np.bincount(run.calls["row"], run.calls["idle_s"], len(idle))
+    return np.minimum(claim.seconds, contrast.extra(idle))
+
+
+def make_finding(
+    contrast: Contrast, claim: Claim, units: Ints, pattern: str, weights: Floats | float
+) -> Finding:
+    """`weights` is how many steps each of the units stands for."""
+    evidence, fix, stack = claim.explain(units)
+    seconds, lost = claim.seconds[units], lost_seconds(contrast, claim)[units]
+    waited = None if claim.waited is None else float((claim.waited[units] * weights).sum())
+    if claim.lost is None and lost.sum() < 0.5 * seconds.sum():
+        evidence += " The device had queued work meanwhile, which hid most of it."
+    return Finding(
+        pattern=pattern,
+        cause=claim.cause,
+        steps=contrast.run.timeline.numbers[contrast.rows_of(units)].tolist(),
+        lost_s=float((lost * weights).sum()),
+        waited_s=waited if waited is not None or not contrast.run.live else 0.0,
+        evidence=evidence,
+        fix=fix,
+        site=user_frame(stack),
+        library_site=library_frame(stack),
+    )

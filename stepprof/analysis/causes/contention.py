@@ -1,0 +1,72 @@
+"""`gil_contention` and `cpu_contention`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepprof.analysis.contrast import Claim, Contrast, Explanation
+from stepprof.analysis.units import counted, duration
+from stepprof.recording.model import Ints
+
+HELD_GIL = 2
+MIN_GIL_SHARE = 0.4
+# While a pool's other threads wait for a core the training thread spins, and that goes unseen.
+MIN_QUEUE_SHARE = 0.3
+
+
+def claim_gil(contrast: Contrast) -> Iterator[Claim]:
+    run = contrast.run
+    samples = run.timeline.samples
+    samples = samples[(samples["thread"] > 0) & (samples["row"] >= 0)]
+    held = samples[samples["thread"] == HELD_GIL]
+    if not len(held):
+        return
+    holding = np.bincount(held["row"], held["seconds"], len(run.timeline)).astype(float)
+    others = np.bincount(samples["row"], samples["seconds"], len(run.timeline)).astype(float)
+    off_cpu = contrast.extra(run.duration - run.counter("thread_cpu_s"))
+    evident = contrast.extra(holding) >= MIN_GIL_SHARE * np.minimum(contrast.left, off_cpu)
+    evident &= contrast.extra(holding) >= MIN_GIL_SHARE / 2 * contrast.left
+    reach = np.minimum(off_cpu, contrast.extra(others)) if contrast.steady else contrast.left
+    seconds = contrast.take(reach * evident)
+
+    def explain(units: Ints) -> Explanation:
+        inside = held[np.isin(held["row"], contrast.rows_of(units))]
+        stack = run.timeline.stacks[int(np.bincount(inside["stack"], inside["seconds"]).argmax())]
+        return Explanation(
+            f"Another Python thread ran this line and held the GIL, using "
+            f"{contrast.against(others, units, duration)} of CPU.",
+            "move that work to another process, or into code that releases the GIL.",
+            stack,
+        )
+
+    yield Claim("gil_contention", seconds, explain)
+
+
+def claim_cpu(contrast: Contrast) -> Iterator[Claim]:
+    run = contrast.run
+    queued, throttled, stolen = (
+        contrast.extra(n) for n in ("runqueue_s", "throttled_s", "steal_s")
+    )
+    kept_off = np.maximum(queued, throttled) + stolen
+    evident = kept_off >= MIN_QUEUE_SHARE * contrast.left
+    seconds = contrast.take(kept_off if contrast.steady else contrast.left * evident)
+
+    def explain(units: Ints) -> Explanation:
+        settings = run.timeline.settings
+        wait = contrast.against(run.counter("runqueue_s"), units, duration)
+        evidence = f"The training thread waited for a core for {wait}."
+        fix = "stop or move the other work on this machine, or pin the job to cores of its own."
+        if throttled[units].sum() > kept_off[units].sum() / 2:
+            evidence += f" The cgroup's quota held it back for {duration(throttled[units].mean())}."
+            fix = "raise the container's CPU limit, or run fewer threads and workers."
+        elif stolen[units].sum() > kept_off[units].sum() / 2:
+            evidence += f" The hypervisor took {duration(stolen[units].mean())} from each core."
+            fix = "move the job to a machine that is not shared."
+        elif settings.get("threads", 0) > settings.get("cores", np.inf):
+            evidence += (
+                f" {settings['threads']} threads share {counted(settings['cores'], 'core')}."
+            )
+            fix = "lower OMP_NUM_THREADS or torch.set_num_threads to the number of cores."
+        return Explanation(evidence, fix)
+
+    yield Claim("cpu_contention", seconds, explain)

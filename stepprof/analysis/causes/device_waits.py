@@ -1,0 +1,131 @@
+"""`host_sync`, `device_copy` and `empty_cache`, from the calls that are timed in every step."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepprof.analysis.causes import allocator
+from stepprof.analysis.contrast import Claim, Contrast, Explanation, total
+from stepprof.analysis.run import Place
+from stepprof.analysis.units import counted, duration, place, size
+from stepprof.recording.frames import user_frame
+from stepprof.recording.model import CallSite, Floats, Ints
+
+BULK_BYTES = 1e6
+NEARBY_LINES = 5
+FIXES = {
+    "host_sync": "keep the value on the device (sum it there, use torch.where), and read it "
+    "only when you log.",
+    "to_host": "shrink the data on the device first, copy less often, or copy into pinned memory "
+    "with non_blocking=True.",
+    "to_device": "make the tensor on the device, or upload from pinned memory with "
+    "non_blocking=True.",
+    "cpu_op": "make and compute these tensors on the device: pass device= where they are created.",
+    "allocator": allocator.GROWTH_FIX,
+}
+NOTHING_TO_FIX = (
+    "none needed: the device was busy meanwhile, so removing it would save almost nothing."
+)
+
+
+def claim(contrast: Contrast) -> Iterator[Claim]:
+    run = contrast.run
+    calls, sites = run.calls, run.timeline.call_sites
+    # The calls of one kind on one line count as one; in pooled steps, all those of one kind.
+    keys = [(_kind(site), None if contrast.pooled else user_frame(site.stack)) for site in sites]
+    numbers = {key: index for index, key in enumerate(dict.fromkeys(keys))}
+    groups = np.array([numbers[key] for key in keys], dtype=np.int64)[calls["site"]]
+    for group in contrast.extra_by_key(calls["row"], groups, calls["seconds"]):
+        mine = calls[groups == group]
+        columns = {
+            name: np.bincount(mine["row"], mine[name], len(run.timeline)).astype(float)
+            for name in ("count", "seconds", "bytes", "waited_s", "idle_s")
+        }
+        inside = mine[np.isin(mine["row"], contrast.rows)]
+        cost = inside["seconds"] - inside["waited_s"] + inside["idle_s"] + 1e-9 * inside["count"]
+        yield _claim(contrast, sites[int(np.bincount(inside["site"], cost).argmax())], columns)
+
+
+def _kind(site: CallSite) -> str:
+    return (
+        site.op
+        if site.op == "empty_cache"
+        else site.kind + (site.direction or "") * (site.kind == "device_copy")
+    )
+
+
+def _claim(contrast: Contrast, site: CallSite, columns: dict[str, Floats]) -> Claim:
+    in_call = contrast.take(contrast.extra(columns["seconds"]))
+    contrast.set_aside(user_frame(site.stack), in_call)
+    waited = np.minimum(contrast.extra(columns["waited_s"]), in_call)
+    idle = np.minimum(contrast.extra(columns["idle_s"]), waited)
+    # A sync that every step makes takes longer only because the device had more to do.
+    routine = not contrast.pooled and (columns["count"][contrast.reference] > 0).mean() > 0.5
+    same_calls = routine and not (contrast.extra(columns["count"]) >= 0.5).any()
+    after: dict[Place, Floats] = {}
+    later = np.zeros_like(in_call)
+    if site.op == "empty_cache":
+        later = contrast.take(allocator.refill_seconds(contrast, columns["count"]))
+    elif site.direction == "to_host" and not contrast.pooled and not routine:
+        after = _work_on_copy(contrast, site, contrast.extra(columns["bytes"]))
+        later = contrast.take(total(after, in_call))
+        for each, seconds in after.items():
+            contrast.set_aside(each.frame, seconds)
+    lost = in_call - waited + idle
+    if contrast.run.on_device and not contrast.pooled:
+        lost = np.minimum(lost + later, in_call - waited + contrast.extra(contrast.run.idle_s))
+    else:
+        lost = lost + later
+
+    def explain(units: Ints) -> Explanation:
+        def mean(seconds: Floats) -> str:
+            return duration(seconds[units].mean())
+
+        count, moved = (contrast.value(columns[name])[units].mean() for name in ("count", "bytes"))
+        name = site.op.removeprefix("aten::")
+        each = " a step" if contrast.steady else ""
+        if site.op == "empty_cache":
+            allocs = contrast.extra("device_allocs")[units].mean()
+            evidence = (
+                f"Emptying the cache took {mean(in_call)}{each}, and then "
+                f"{counted(round(allocs, 1), 'allocation')} from the driver took {mean(later)}."
+            )
+            return Explanation(evidence, allocator.EMPTY_CACHE_FIX, site.stack)
+        calls = f"{name} and others" if contrast.pooled and count > 1.5 else name
+        evidence = f"{calls} ({counted(round(count, 1), 'call')}{each}) took {mean(in_call)}"
+        if site.kind == "device_copy" and moved:
+            where = "device" if site.direction == "to_device" else "host"
+            evidence += f" and copied {size(moved)} to the {where}"
+        evidence += "."
+        if waited[units].sum() > 0.1 * in_call[units].sum():
+            evidence += (
+                f" For {mean(waited)} of that the device was finishing earlier work;"
+                f" it then idled for {mean(idle)}."
+            )
+        if later[units].sum() > 0.1 * in_call[units].sum():
+            frame = user_frame(contrast.heaviest_stack(units, after))
+            evidence += f" Then {mean(later)} went to work on the CPU"
+            evidence += f" at {place(frame)}." if frame is not None else "."
+        fix = FIXES[site.direction or "to_host" if site.kind == "device_copy" else site.kind]
+        is_wait = lost[units].sum() < 0.1 * waited[units].sum()
+        return Explanation(evidence, NOTHING_TO_FIX if is_wait else fix, site.stack)
+
+    silent = same_calls and waited.sum() > 0.5 * in_call.sum()
+    return Claim(site.kind, in_call + later, explain, lost, waited, silent)
+
+
+def _work_on_copy(contrast: Contrast, site: CallSite, moved: Floats) -> dict[Place, Floats]:
+    """Work on the lines just after a bulk download goes with it."""
+    here = user_frame(site.stack)
+    if here is None:
+        return {}
+    return {
+        each: seconds * (moved >= BULK_BYTES)
+        for each, seconds in contrast.by_place("user_code").items()
+        if each.frame is not None
+        and (each.frame.file, each.frame.function) == (here.file, here.function)
+        and 0 <= each.frame.line - here.line <= NEARBY_LINES
+        and not each.in_model
+        and not contrast.usual_by_place[each]
+        and (contrast.extra("process_cpu_s") >= 0.5 * seconds).mean() > 0.5
+    }

@@ -1,0 +1,106 @@
+"""What a stack shows a thread to be doing: the cause that it is evidence of, if any."""
+
+import re
+
+from stepprof.recording.frames import Frame, Stack, user_frame
+from stepprof.recording.model import Event
+
+# Matched against "file:function" of library frames. The first rule that fits a stack wins.
+_LIBRARY_RULES = [
+    (cause, re.compile(pattern))
+    for cause, pattern in (
+        (
+            "recompile",
+            r"torch/_dynamo/convert_frame\.py|torch/_inductor/(compile_fx|codecache)\.py",
+        ),
+        ("debug_mode", r"torch/fx/traceback\.py:format_stack"),
+        (
+            "checkpoint",
+            r"torch/serialization\.py:_?(legacy_)?save|safetensors/\w+\.py:(save|_flatten|_tobytes)"
+            r"|torch/distributed/checkpoint/|oneflow/framework/check_point\w*\.py:save"
+            r"|/model_checkpoint\.py:_save|joblib/numpy_pickle\.py:dump|npyio\w*\.py:_?savez?"
+            r"(_compressed)?$|:_?save_(checkpoint|pretrained|model|state)$",
+        ),
+        (
+            "logging",
+            r"/(tensorboardX?|wandb|mlflow|comet_ml|neptune|clearml|aim|visdom|swanlab|loguru"
+            r"|matplotlib|seaborn|plotly|logging|loggers|progress|rich)/|/csv\.py:"
+            r"|/tqdm/\w+\.py:(?!__iter__)|torchvision/utils\.py:(save_image|make_grid)"
+            r"|PIL/Image\.py:save|:to_csv$|:savetxt$|trainer\.py:log$",
+        ),
+    )
+]
+# Calls into C leave no frame, so the user's line is all there is to go by.
+_SOURCE_RULES = [
+    ("checkpoint", re.compile(r"\b(pickle|dill)\.dump\(|\b(torch|flow)\.save\(|\bsave_file\(")),
+    ("logging", re.compile(r"^print\(|\.writerows?\(|\blog\w*\.(write|flush)\(")),
+]
+# Libraries that call back into the user's code as part of their own work.
+_CALLS_BACK = re.compile(r"/logging/__init__\.py|torch/serialization\.py|:_?save_checkpoint$")
+_SAVES = re.compile(r"save|checkpoint|ckpt", re.IGNORECASE)
+_EVALUATES = re.compile(r"eval|valid|test|estimate_loss", re.IGNORECASE)
+_PLUMBING = re.compile(
+    r"/(nn/modules/module|contextlib|_contextlib|threading|runpy|selectors|queue)\.py|^<"
+)
+
+
+def label_stacks(stacks: list[Stack], events: list[Event]) -> list[str]:
+    """One label a stack; `user_code` where nothing more specific shows."""
+    labels = [_label(stack) for stack in stacks]
+    saving = _functions(
+        [s for s, label in zip(stacks, labels, strict=True) if label == "checkpoint"], _SAVES
+    )
+    passes = list({event.stack for event in events if event.kind == "evaluation" and event.stack})
+    evaluating = _functions(passes, _EVALUATES)
+    for index, stack in enumerate(stacks):
+        if labels[index] != "user_code":
+            continue
+        functions = {(frame.file, frame.function) for frame in stack}
+        if functions & saving:
+            labels[index] = "checkpoint"
+        elif functions & evaluating or any(stack[: len(each)] == each for each in passes):
+            labels[index] = "evaluation"
+    return labels
+
+
+def library_frame(stack: Stack) -> Frame | None:
+    """Where the time goes inside the library that the user's innermost line called."""
+    for frame in reversed(stack):
+        if frame.user:
+            break
+        if not _PLUMBING.search(frame.file):
+            return frame
+    return None
+
+
+def _label(stack: Stack) -> str:
+    innermost = user_frame(stack)
+    below = max((index for index, frame in enumerate(stack) if frame.user), default=-1)
+    names = [
+        name
+        for index, frame in enumerate(stack)
+        if not frame.user
+        and (name := "/" + frame.file.replace("\\", "/") + ":" + frame.function)
+        and (index > below or _CALLS_BACK.search(name))
+    ]
+    for cause, pattern in _LIBRARY_RULES:
+        if any(pattern.search(name) for name in names):
+            return cause
+    if innermost is not None and innermost is stack[-1]:
+        for cause, pattern in _SOURCE_RULES:
+            if pattern.search(innermost.source):
+                return cause
+    return "user_code"
+
+
+def _functions(stacks: list[Stack], name: re.Pattern[str]) -> set[tuple[str, str]]:
+    """The innermost function of each stack that is named for the job and does nothing else."""
+    found = set()
+    for stack in stacks:
+        named = [f for f in stack if name.search(f.function) and not _is_main_loop(f.function)]
+        found |= {(frame.file, frame.function) for frame in named[-1:]}
+    return found
+
+
+def _is_main_loop(function: str) -> bool:
+    return "train" in function.lower() or function.startswith(("test_", "pytest", "_maybe"))

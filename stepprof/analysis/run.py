@@ -1,0 +1,113 @@
+"""One timeline with what every cause needs: its detection, and its samples by place."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from stepprof.analysis.detection import Detection, Series, detect
+from stepprof.analysis.labels import label_stacks
+from stepprof.recording.frames import Frame, user_frame
+from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, OpTrace, Table, Timeline
+
+DATA_PHASE = PHASES.index("data")
+OTHER_PHASE = PHASES.index("other")
+
+
+class Place(NamedTuple):
+    label: str
+    frame: Frame | None
+    in_model: bool  # in a forward or backward pass or an update, which every step runs
+
+
+class Run:
+    def __init__(self, timeline: Timeline, live: bool) -> None:
+        self.timeline = timeline
+        self.live = live  # a recording sees every hiccup of the machine; a log seldom does
+        own = self.counter("own_s")
+        self.traced: Bools = own > 0
+        self.duration: Floats = np.maximum(timeline.duration_s - own, 0)
+        self.weights: Floats = np.ones(len(timeline)) * (
+            1 if timeline.spans is None else timeline.spans
+        )
+        self.total_s = float(timeline.duration_s @ self.weights)
+        self.series = self.series_of(self.duration)
+        self.detection: Detection = detect(self.series)
+        self.settled: Bools = ~self.detection.warmup & ~self.traced
+        self.normal: Bools = self.settled.copy()
+        self.normal[self.detection.slow] = False
+        if not self.normal.any():
+            self.normal[:] = True
+        self.on_device = self.has("device_span_s")
+
+    def series_of(self, durations: Floats) -> Series:
+        timeline = self.timeline
+        return Series(timeline.numbers, timeline.start_s, durations, timeline.spans, self.traced)
+
+    def has(self, counter: str) -> bool:
+        column = self.timeline.counters.get(counter)
+        return column is not None and bool(np.isfinite(column).any())
+
+    def counter(self, name: str) -> Floats:
+        """Zero where it was not measured."""
+        column = self.timeline.counters.get(name)
+        if column is None:
+            return np.zeros(len(self.timeline))
+        return np.where(np.isfinite(column), column, 0.0)
+
+    def phase(self, name: str) -> Floats:
+        return self.timeline.phases.get(name, np.zeros(len(self.timeline)))
+
+    @cached_property
+    def idle_s(self) -> Floats:
+        """The most that the device can have idled in each step."""
+        span = self.timeline.counters["device_span_s"]
+        return np.where(np.isfinite(span), span - self.counter("device_sure_s"), self.duration)
+
+    @cached_property
+    def samples(self) -> Table:
+        """Of the training thread."""
+        samples = self.timeline.samples
+        return samples[(samples["thread"] == 0) & (samples["row"] != OUTSIDE)]
+
+    @cached_property
+    def calls(self) -> Table:
+        return self.timeline.calls[self.timeline.calls["row"] != OUTSIDE]
+
+    @cached_property
+    def _placed(self) -> tuple[list[Place], Ints]:
+        stacks, samples = self.timeline.stacks, self.samples
+        labels = label_stacks(stacks, self.timeline.events)
+        keys, inverse = np.unique(
+            samples["stack"] * len(PHASES) + samples["phase"], return_inverse=True
+        )
+        numbers: dict[Place, int] = {}
+        of_key = []
+        for stack, phase in (divmod(int(key), len(PHASES)) for key in keys):
+            label = (
+                "data_wait"
+                if phase == DATA_PHASE and labels[stack] != "evaluation"
+                else labels[stack]
+            )
+            place = Place(label, user_frame(stacks[stack]), phase not in (DATA_PHASE, OTHER_PHASE))
+            of_key.append(numbers.setdefault(place, len(numbers)))
+        return list(numbers), np.array(of_key, dtype=np.int64)[inverse]
+
+    @property
+    def places(self) -> list[Place]:
+        return self._placed[0]
+
+    @property
+    def sample_places(self) -> Ints:
+        return self._placed[1]
+
+    @cached_property
+    def normal_trace(self) -> OpTrace | None:
+        slow = set(self.detection.slow.tolist())
+        normal = [trace for trace in self.timeline.traces if trace.row not in slow]
+        return min(normal, key=lambda trace: (trace.reason == "slow", len(trace.ops)), default=None)
+
+    @cached_property
+    def slow_traces(self) -> list[OpTrace]:
+        slow = set(self.detection.slow.tolist())
+        return [trace for trace in self.timeline.traces if trace.row in slow]

@@ -1,0 +1,152 @@
+"""Findings for slow steps: each cause's steps, split into its rhythms and the rest."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from stepprof.analysis import causes
+from stepprof.analysis.attribution import gather_claims, make_finding, unknown_claim
+from stepprof.analysis.contrast import Claim, Contrast
+from stepprof.analysis.detection import Detection, Rhythm, Series, find_rhythms
+from stepprof.analysis.report import Finding
+from stepprof.analysis.run import Run
+from stepprof.recording.model import Bools, Floats, Ints
+
+MAJOR_SHARE = 0.25  # of a step's extra time
+MIN_STALL_S = 0.02
+# What a recording may show on a busy machine without anything being wrong with the program.
+VAGUE_CAUSES = ("unknown", "cpu_contention")
+NOISE_S, VAGUE_NOISE_S, PERIODIC_NOISE_S = 0.05, 0.25, 0.002
+
+
+def spike_findings(run: Run) -> list[Finding]:
+    findings = list(_findings(run, run.series, run.detection, causes.OF_HOST_TIME))
+    for rhythm in run.detection.rhythms:
+        if rhythm.faint:
+            findings += _faint_findings(run, rhythm)
+    return findings
+
+
+def device_spike_findings(run: Run, series: Series, detection: Detection) -> list[Finding]:
+    """Steps in which the device worked longer, whether or not the host noticed."""
+    rows = detection.slow
+    contrast = Contrast(run, rows, series.duration_s[rows] - detection.baseline_s[rows])
+    worked = contrast.extra("device_sure_s") >= 0.5 * contrast.excess
+    return list(_findings(run, series, detection, causes.OF_DEVICE_TIME, rows[worked]))
+
+
+def _findings(
+    run: Run,
+    series: Series,
+    detection: Detection,
+    candidates: Sequence[causes.Cause],
+    rows: Ints | None = None,
+) -> Iterator[Finding]:
+    rows = detection.slow if rows is None else rows
+    if not len(rows):
+        return
+    contrast = Contrast(run, rows, series.duration_s[rows] - detection.baseline_s[rows])
+    claims = gather_claims(contrast, candidates)
+    baseline = detection.baseline_s[rows]
+    members = [_is_major(claim.seconds, contrast.excess, baseline) for claim in claims]
+    unexplained = ~np.any(members, axis=0) if members else np.ones(len(rows), bool)
+    _adopt_unsampled(contrast, detection, claims, members, unexplained)
+    claims.append(unknown_claim(contrast, contrast.excess))
+    for claim, member in zip(claims, [*members, unexplained], strict=True):
+        units = np.flatnonzero(member)
+        if claim.silent or not len(units):
+            continue
+        if len(units) == len(detection.slow):
+            rhythms = [rhythm for rhythm in detection.rhythms if not rhythm.faint]
+        else:
+            rhythms = find_rhythms(series, rows[units], claim.seconds[units])
+        yield from _split_by_rhythm(contrast, claim, units, rhythms, baseline)
+
+
+def _is_major(seconds: Floats, excess: Floats, baseline: Floats) -> Bools:
+    # The second clause keeps a stall that shares its step with a much longer one.
+    return (seconds > MAJOR_SHARE * excess) | (seconds > np.maximum(2 * baseline, MIN_STALL_S))
+
+
+def _adopt_unsampled(
+    contrast: Contrast, detection: Detection, claims: list[Claim], members: list[Bools], free: Bools
+) -> None:
+    """The sampler misses some short stalls. One on the beat has the cause of the others."""
+    for rhythm in detection.rhythms:
+        beats = np.isin(contrast.rows, rhythm.rows)
+        counts = [int((member & beats).sum()) for member in members]
+        if not counts or max(counts) < max(2, 0.7 * (beats & ~free).sum(), 0.1 * beats.sum()):
+            continue
+        claim, member = claims[int(np.argmax(counts))], members[int(np.argmax(counts))]
+        adopted = beats & free & (contrast.excess < 3 * np.median(contrast.excess[member & beats]))
+        for column in (claim.lost, claim.waited, claim.seconds):
+            if column is not None:
+                column[adopted] = np.minimum(
+                    np.median(column[member & beats]), contrast.excess[adopted]
+                )
+        member |= adopted
+        free &= ~adopted
+
+
+def _split_by_rhythm(
+    contrast: Contrast, claim: Claim, units: Ints, rhythms: list[Rhythm], baseline: Floats
+) -> Iterator[Finding]:
+    run, rows = contrast.run, contrast.rows
+    on_beat = [units[np.isin(rows[units], rhythm.rows)] for rhythm in rhythms]
+    sharers = np.bincount(np.concatenate([units[:0], *on_beat]), minlength=len(rows))
+    for rhythm, beats in zip(rhythms, on_beat, strict=True):
+        if len(beats) and _matters(run, claim.seconds[beats], periodic=True):
+            weights = run.weights[rows[beats]] / sharers[beats]
+            yield _with_period(make_finding(contrast, claim, beats, "periodic", weights), rhythm)
+    strays = units[sharers[units] == 0]
+    if run.live:
+        strays = _clear_of_noise(claim, strays, baseline, run.total_s)
+    if len(strays) and _matters(
+        run, claim.seconds[strays] * run.weights[rows[strays]], periodic=False
+    ):
+        yield make_finding(contrast, claim, strays, "sporadic", run.weights[rows[strays]])
+
+
+def _clear_of_noise(claim: Claim, strays: Ints, baseline: Floats, total_s: float) -> Ints:
+    seconds = claim.seconds[strays]
+    vague = claim.cause in VAGUE_CAUSES
+    if seconds.sum() > max(
+        (0.3 if vague else 0.1) * total_s, 4 * VAGUE_NOISE_S if vague else 4 * NOISE_S
+    ):
+        return strays
+    floor = np.maximum(
+        VAGUE_NOISE_S if vague else NOISE_S, baseline[strays] * (2 if vague else 0.5)
+    )
+    return strays[seconds > floor]
+
+
+def _matters(run: Run, seconds: Floats, periodic: bool) -> bool:
+    if not run.live:
+        typical = float(np.median(run.detection.baseline_s))
+        return periodic or bool(seconds.sum() > 0.005 * run.total_s or seconds.max() > 2 * typical)
+    if periodic:
+        return bool(
+            seconds.mean() > PERIODIC_NOISE_S and seconds.sum() > 0.005 * run.total_s
+        ) or bool(seconds.mean() > NOISE_S)
+    return bool(seconds.sum() > max(0.01 * run.total_s, 2 * NOISE_S) or seconds.max() > 1)
+
+
+def _faint_findings(run: Run, rhythm: Rhythm) -> Iterator[Finding]:
+    beats = rhythm.rows[run.normal[rhythm.rows]]
+    others = np.setdiff1d(np.flatnonzero(run.normal), rhythm.rows)
+    if not len(beats) or not len(others):
+        return
+    contrast = Contrast.of_means(run, beats, others)
+    claims = gather_claims(contrast, causes.OF_HOST_TIME)
+    claim = max(claims, key=lambda each: float(each.seconds[0]), default=None)
+    if claim is None or claim.seconds[0] < contrast.excess[0] / 2:
+        claim = unknown_claim(contrast, contrast.excess)
+    if _matters(run, np.repeat(claim.seconds, len(beats)), periodic=True):
+        finding = make_finding(contrast, claim, np.array([0]), "periodic", run.weights[beats].sum())
+        finding.evidence += " It is too faint to see in any one step."
+        yield _with_period(finding, rhythm)
+
+
+def _with_period(finding: Finding, rhythm: Rhythm) -> Finding:
+    finding.period, finding.period_s = float(rhythm.period), rhythm.period_s
+    return finding

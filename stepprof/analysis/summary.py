@@ -1,0 +1,68 @@
+"""The figures at the top of a report."""
+
+import numpy as np
+
+from stepprof.analysis.report import StepSummary
+from stepprof.analysis.run import Run
+from stepprof.recording.model import PHASES, SkippedCheck
+
+DEVICE_BOUND_SHARE = 0.8
+INPUT_BOUND_SHARE = 0.3
+
+
+def summarise_steps(run: Run) -> StepSummary:
+    timeline, slow = run.timeline, run.detection.slow
+    untraced = run.duration[~run.traced] if not run.traced.all() else run.duration
+    device = timeline.counters.get("device_s", np.zeros(0))
+    device = device[np.isfinite(device) & ~run.traced] if len(device) else device
+    return StepSummary(
+        count=len(timeline),
+        total_s=run.total_s,
+        median_s=float(np.median(untraced)),
+        mean_s=run.total_s / float(run.weights.sum()),
+        p99_s=float(np.percentile(untraced, 99)),
+        device_median_s=float(np.median(device)) if len(device) else None,
+        warmup=int(run.detection.warmup.sum()),
+        normal_s=float(np.median(run.duration[run.normal])),
+        slow_median_s=float(np.median(run.duration[slow])) if len(slow) else None,
+        found_by=timeline.step_source,
+    )
+
+
+def phase_totals(run: Run) -> dict[str, float | None]:
+    """Where the source has no phases, all the time is `other`."""
+    if not run.timeline.phases:
+        return {**dict.fromkeys(PHASES[:-1], 0.0), "other": run.total_s}
+    names = dict.fromkeys([*PHASES, *run.timeline.phases])
+    return {name: float(run.phase(name) @ run.weights) for name in names}
+
+
+def device_phase_totals(run: Run) -> dict[str, float]:
+    names = {name: f"device_{name}_s" for name in PHASES[1:-1]}
+    return {name: float(run.counter(key).sum()) for name, key in names.items() if run.has(key)}
+
+
+def bound_by(run: Run) -> str | None:
+    if not run.timeline.phases and not run.on_device:
+        return None
+    rows = ~run.detection.warmup & ~run.traced if run.settled.any() else run.normal
+    if run.on_device:
+        span = run.counter("device_span_s")[rows].sum()
+        if run.counter("device_s")[rows].sum() > DEVICE_BOUND_SHARE * span:
+            return "device"
+    waiting = run.phase("data")[rows].sum()
+    share = INPUT_BOUND_SHARE if run.on_device else 0.5
+    return "input" if waiting > share * run.duration[rows].sum() else "host"
+
+
+def skipped_checks(run: Run) -> list[SkippedCheck]:
+    timeline = run.timeline
+    skipped = list(timeline.skipped)
+    named = {each.check for each in skipped}
+    if run.live and not timeline.traces and "op tracing" not in named:
+        skipped.append(SkippedCheck("op tracing", "it was off, or the run was too short"))
+    if any(trace.truncated for trace in timeline.traces if trace.reason != "slow"):
+        skipped.append(SkippedCheck("the later ops of a traced step", "it reached the cap on ops"))
+    if not run.live and not len(timeline.samples) and not timeline.call_sites and not skipped:
+        skipped.append(SkippedCheck("lines and most causes", "the source has only step times"))
+    return skipped

@@ -1,0 +1,40 @@
+"""Numbers as a report writes them."""
+
+import os
+
+from stepprof.recording.frames import Frame
+
+
+def duration(seconds: float) -> str:
+    size = abs(seconds)
+    if size >= 3599.5:
+        return "{}h {:02}m".format(*divmod(round(seconds / 60), 60))
+    if size >= 99.95:
+        return "{}m {:02}s".format(*divmod(round(seconds), 60))
+    if size >= 0.9995:
+        return f"{seconds:.1f} s"
+    if size >= 0.09995:
+        return f"{seconds * 1e3:.0f} ms"
+    if size >= 0.0009995:
+        return f"{seconds * 1e3:.1f} ms"
+    return f"{seconds * 1e6:.0f} µs"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(count) >= scale:
+            return f"{count / scale:,.{0 if abs(count) >= 10 * scale else 1}f} {unit}"
+    return f"{count:.0f} B"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def counted(count: float, noun: str) -> str:
+    text = number(count)
+    return f"{text} {noun}" if text == "1" else f"{text} {noun}s"
+
+
+def place(frame: Frame) -> str:
+    return f"{os.path.basename(frame.file)}:{frame.line}"

@@ -1,0 +1,152 @@
+"""`stepprof.profile()` and `stepprof.phase()`."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+from stepprof.capture.launch import new_run_folder
+from stepprof.capture.options import Options
+from stepprof.capture.session import Session, active_session
+from stepprof.errors import StepprofError
+from stepprof.recording.folders import DEFAULT_OUT
+
+if TYPE_CHECKING:
+    from stepprof.render.printable import PrintableReport
+
+T = TypeVar("T")
+
+
+class Profile:
+    """Records the training inside a `with` block. See `profile`."""
+
+    def __init__(self, options: Options, quiet: bool, own_folder: bool) -> None:
+        self._options, self._quiet, self._own_folder = options, quiet, own_folder
+        self._session: Session | None = None
+        self._is_inner = self._is_open = False
+        self._folder: str | None = None
+
+    def __enter__(self) -> "Profile":
+        if self._is_open:
+            raise StepprofError("this profile is already running: make another with profile()")
+        outer = active_session()
+        self._is_inner, self._is_open, self._folder = outer is not None, True, None
+        self._session = outer or Session(self._options)
+        if outer is None:
+            self._session.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        session, self._is_open = self._session, False
+        assert session is not None
+        if self._is_inner:
+            self._keep_own_copy(session)
+            return
+        session.stop()
+        if not self._quiet and not session.failed and session.rank == 0 and session.is_own_process:
+            self._print_report()
+
+    @property
+    def path(self) -> str | None:
+        """The recording's folder, once there is one."""
+        return self._folder or (self._session.folder if self._session is not None else None)
+
+    def step(self) -> None:
+        """Mark the boundary between two steps. Call it once in each turn of the loop."""
+        if self._is_open and self._session is not None:
+            self._session.marker.step()
+
+    def steps(self, iterable: Iterable[T]) -> Iterator[T]:
+        """Yield the items of `iterable`, one step for each. Waiting for one counts as `data`."""
+        if self._is_open and self._session is not None:
+            return self._session.marker.steps(iterable)
+        return iter(iterable)
+
+    def report(self) -> "PrintableReport":
+        """The diagnosis so far. It prints itself, and displays itself in a notebook."""
+        from stepprof.api.sources import analyze
+
+        if self._session is None or self.path is None:
+            raise StepprofError("nothing has been recorded: run the loop inside `with profile():`")
+        if self._session is active_session():
+            self._session.flush()
+        return analyze(self.path)
+
+    def _print_report(self) -> None:
+        try:
+            self.report().print(sys.stderr)
+        except StepprofError as error:
+            print(f"stepprof: {error}", file=sys.stderr)
+        except Exception as error:
+            print(f"stepprof: the report failed ({error!r}); see {self.path}", file=sys.stderr)
+
+    def _keep_own_copy(self, session: Session) -> None:
+        """One process has one recording. An inner block that names a folder gets a copy there."""
+        if not self._own_folder or session.file is None:
+            return
+        try:
+            folder = new_run_folder(self._options.out, session.rank, session.world_size)
+            session.copy_to(folder)
+            self._folder = folder
+        except OSError as error:
+            print(f"stepprof: cannot write to {self._options.out}: {error}", file=sys.stderr)
+
+
+def profile(
+    out: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    *,
+    step_on: str | None = None,
+    trace_steps: Iterable[int] | None = None,
+    sync_each_step: bool = False,
+    nvtx_modules: bool = False,
+    nsys_steps: Iterable[int] = (),
+) -> Profile:
+    """Record the `with` block into a new run under `out`, and print the report unless `quiet`.
+
+    `trace_steps` lists the steps whose ops are traced: none if it is empty, and by default a few
+    that stepprof chooses. The other options are those of `stepprof run`.
+    """
+    options = Options(
+        out=os.path.abspath(DEFAULT_OUT if out is None else out),
+        step_on=step_on,
+        trace_steps=None if trace_steps is None else tuple(trace_steps),
+        sync_each_step=sync_each_step,
+        nvtx_modules=nvtx_modules,
+        nsys_steps=tuple(nsys_steps),
+    )
+    return Profile(options, quiet, own_folder=out is not None)
+
+
+class phase(contextlib.ContextDecorator):
+    """Give the time inside a block or a function its own name in the report.
+
+    It does nothing while nothing is being recorded.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = str(name)
+        self._sessions: list[Session | None] = []
+
+    def __enter__(self) -> None:
+        if _is_compiling():
+            return
+        session = active_session()
+        entered = session is not None and session.recorder.enter_phase(self._name)
+        self._sessions.append(session if entered else None)
+
+    def __exit__(self, *exception: object) -> None:
+        if _is_compiling():
+            return
+        session = self._sessions.pop()
+        if session is not None:
+            session.recorder.leave_phase()
+
+    def _recreate_cm(self) -> "phase":
+        return phase(self._name)  # a decorated function may run on several threads
+
+
+def _is_compiling() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.compiler.is_dynamo_compiling())

@@ -1,0 +1,66 @@
+"""Turns whatever the user has into a recording, and that into a report."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from stepprof.analysis.analyze import analyze_recording
+from stepprof.errors import NoStepsError, StepprofError
+from stepprof.recording.model import Recording, Timeline
+from stepprof.recording.reader import holds_recording, read_recording
+from stepprof.render.printable import PrintableReport
+
+Progress = Callable[[int, int | None], None]
+
+
+def analyze(
+    source: str | os.PathLike[str] | Iterable[float],
+    *,
+    column: str | None = None,
+    unit: str | None = None,
+    pattern: str | None = None,
+) -> PrintableReport:
+    """Diagnose a recording, a log, a trace, or a sequence of step times in seconds."""
+    return PrintableReport(**vars(analyze_recording(load(source, column, unit, pattern))))
+
+
+def load(
+    source: str | os.PathLike[str] | Iterable[float],
+    column: str | None = None,
+    unit: str | None = None,
+    pattern: str | None = None,
+    progress: Progress | None = None,
+) -> Recording:
+    if not isinstance(source, str | os.PathLike):
+        return _from_sequence(source)
+    name = os.fspath(source)
+    try:
+        if name != "-" and not os.path.exists(name):
+            raise StepprofError(f"{name} does not exist: give a recording, a log or a trace")
+        if name != "-" and holds_recording(Path(name)):
+            return read_recording(Path(name))
+        from stepprof.importers import import_path
+
+        return import_path(name, column=column, unit=unit, pattern=pattern, progress=progress)
+    except OSError as error:
+        raise StepprofError(f"cannot read {name}: {error.strerror or error}") from error
+
+
+def _from_sequence(times: Iterable[float]) -> Recording:
+    try:
+        durations = np.array(times if hasattr(times, "__len__") else list(times), dtype=float)
+    except (TypeError, ValueError) as error:
+        raise StepprofError(f"step times must be numbers of seconds: {error}") from error
+    if durations.ndim != 1:
+        raise StepprofError(f"step times must be one flat sequence, not of shape {durations.shape}")
+    if not len(durations):
+        raise NoStepsError("the sequence of step times is empty")
+    bad = np.flatnonzero(~np.isfinite(durations) | (durations < 0))
+    if len(bad):
+        raise StepprofError(
+            f"step {bad[0]} has the time {durations[bad[0]]}: times must be finite and not negative"
+        )
+    timeline = Timeline.from_durations(durations, step_source="the given times")
+    return Recording([timeline], kind="sequence")

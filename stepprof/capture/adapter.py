@@ -1,0 +1,61 @@
+"""What the recorder needs from a framework. An adapter also calls the recorder's hooks."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from stepprof.capture.tracing import OpCollector
+
+
+class Device(Protocol):
+    name: str
+    kind: str  # such as cuda
+
+    def record(self, spare: Any) -> Any:
+        """An event recorded on the stream in use, reusing `spare`; None if none may be now."""
+
+    def can_query(self) -> bool: ...
+
+    def allocator_counters(self) -> tuple[float, ...] | None:
+        """The `allocator` table's columns."""
+
+    def clocks(self) -> tuple[float, float] | None:
+        """The `clocks` table's columns. Called on the sampler's thread."""
+
+    def set_capture(self, on: bool) -> None:
+        """Start or stop an attached Nsight Systems."""
+
+
+class Adapter:
+    """The defaults are those of a program that has called no framework yet."""
+
+    name = ""
+
+    def ranks(self) -> tuple[int, int] | None:
+        """This process's rank and the world size, if the framework knows them."""
+        return None
+
+    def in_loader_worker(self) -> bool:
+        return False
+
+    def has_optimizer(self) -> bool:
+        return False
+
+    def find_device(self) -> Device | None:
+        """The accelerator, once the program itself has started it."""
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def compile_count(self) -> int:
+        return 0
+
+    def synchronize(self) -> None:
+        """Wait for this process's queued work. Only the sync-each-step mode calls it."""
+
+    def start_trace(self, collector: "OpCollector") -> bool:
+        """False if ops cannot be traced now."""
+        return False
+
+    def stop_trace(self) -> None:
+        """Follows each start that succeeded."""

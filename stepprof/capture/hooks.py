@@ -1,0 +1,184 @@
+"""Wrappers for the calls that PyTorch and OneFlow share: modules and loaders."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from threading import get_ident
+from typing import Any
+
+from stepprof.capture.adapter import Adapter
+from stepprof.capture.evaluation import INFERENCE, LEARNING, NO_PARAMETERS, VALIDATION
+from stepprof.capture.patches import hide_frame
+from stepprof.capture.recorder import NOT_ENTERED, Recorder
+
+MAX_MODULES = 4096
+MAX_INPUTS = 16
+
+
+class Hooks:
+    """`is_compiling` is true while a compiler reads a wrapper, which must then only forward."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        adapter: Adapter,
+        tensor_type: type,
+        is_grad_enabled: Callable[[], bool],
+        is_compiling: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.recorder, self.adapter = recorder, adapter
+        self.before_pass: Callable[[], None] | None = None
+        self._tensor_type = tensor_type
+        self._is_grad_enabled, self._is_compiling = is_grad_enabled, is_compiling
+        self._roles: dict[tuple[int, type], int] = {}
+        self._trained: set[tuple[int, type]] = set()
+        self._callers: list[Any] = []
+
+    def wrap_module_call(self, original: Any) -> Any:
+        recorder, is_compiling, call_watched = self.recorder, self._is_compiling, self._call_watched
+
+        def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return original(module, *args, **kwargs)
+            token = NOT_ENTERED if recorder.busy else self._enter_forward(module, args, kwargs)
+            try:
+                if recorder.watch_modules:
+                    return call_watched(original, module, token, args, kwargs)
+                return original(module, *args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            finally:
+                if token != NOT_ENTERED:
+                    recorder.leave(token)
+
+        return call_module
+
+    def wrap_fetch(self, original: Any, starting: bool) -> Any:
+        """For a loader's `__iter__` (starting) or its iterator's `__next__`."""
+        recorder, adapter, is_compiling = self.recorder, self.adapter, self._is_compiling
+
+        def fetch(source: Any) -> Any:
+            if is_compiling():
+                return original(source)
+            # A loader and its iterators share this object, and nothing else does.
+            loader = id(getattr(source, "_index_sampler", source))
+            is_last = recorder.meters.ranges is not None and not starting and _is_spent(source)
+            token = recorder.enter_fetch(adapter, loader, is_last)
+            if starting and getattr(source, "num_workers", 0):
+                recorder.journal.facts(loader_workers=source.num_workers)
+            returned = False
+            try:
+                result = original(source)
+                returned = True
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            finally:
+                if token != NOT_ENTERED:
+                    recorder.leave_fetch(token, loader, starting, returned)
+            return result
+
+        return fetch
+
+    def _enter_forward(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+        recorder = self.recorder
+        if self.before_pass is not None:
+            self.before_pass()
+        if recorder.on_module is not None and get_ident() == recorder.thread:
+            recorder.on_module(type(module))
+        try:
+            role = self._role(module)
+            shapes = self._shapes((*args, *kwargs.values()) if kwargs else args, 2)
+        except Exception:  # a half-built module, or a tensor with no plain shape
+            role, shapes = LEARNING, []
+        return recorder.enter_forward(self.adapter, id(module), role, shapes)
+
+    def _role(self, module: Any) -> int:
+        key = id(module), type(module)
+        role = self._roles.get(key)
+        if role is None:
+            if len(self._roles) >= MAX_MODULES:
+                self._roles.clear()
+                self._trained.clear()
+            learns = [parameter.requires_grad for parameter in module.parameters()]
+            role = self._roles[key] = (
+                LEARNING if any(learns) else INFERENCE if learns else NO_PARAMETERS
+            )
+        if role == NO_PARAMETERS:
+            return role
+        if not module.training and key in self._trained:
+            return VALIDATION
+        if not self._is_grad_enabled():
+            return INFERENCE
+        if module.training:
+            self._trained.add(key)
+        return role
+
+    def _shapes(self, values: Any, depth: int) -> list[tuple[int, ...]]:
+        shapes: list[tuple[int, ...]] = []
+        for value in values:
+            if isinstance(value, self._tensor_type):
+                shape = tuple(value.shape)  # type: ignore[attr-defined]
+                hash(shape)  # raises for symbolic sizes
+                shapes.append(shape)
+            elif depth and isinstance(value, list | tuple | dict) and len(value) <= MAX_INPUTS:
+                shapes += self._shapes(
+                    value.values() if isinstance(value, dict) else value, depth - 1
+                )
+        return shapes
+
+    def _call_watched(
+        self, original: Any, module: Any, token: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        try:
+            with self._named(module, inner=token == NOT_ENTERED):
+                return original(module, *args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+
+    @contextlib.contextmanager
+    def _named(self, module: Any, inner: bool) -> Iterator[None]:
+        """Tell the op tracer, NVTX and --step-on which module is running."""
+        recorder = self.recorder
+        if recorder.off or get_ident() != recorder.thread:
+            yield
+            return
+        if inner and recorder.on_module is not None:
+            recorder.on_module(type(module))
+        name = _child_name(self._callers[-1], module) if self._callers else None
+        collector = recorder.meters.tracing.collector
+        path = collector.modules if collector is not None else []
+        ranges = recorder.meters.ranges if recorder.options.nvtx_modules else None
+        self._callers.append(module)
+        path.append(name or type(module).__name__)
+        if ranges is not None:
+            ranges.push(f"{name} ({type(module).__name__})" if name else type(module).__name__)
+        try:
+            yield
+        finally:
+            self._callers.pop()
+            path.pop()
+            if ranges is not None:
+                ranges.pop()
+
+
+def _child_name(parent: Any, child: Any) -> str | None:
+    """`blocks.3`: a container that is never called itself counts as part of the name."""
+    children = vars(parent).get("_modules", {})
+    for name, module in children.items():
+        if module is child:
+            return str(name)
+    for name, module in children.items():
+        if type(module).__name__ in ("ModuleList", "ModuleDict", "Sequential"):
+            inner = _child_name(module, child)
+            if inner is not None:
+                return f"{name}.{inner}"
+    return None
+
+
+def _is_spent(iterator: Any) -> bool:
+    try:
+        return bool(iterator._num_yielded >= len(iterator))
+    except Exception:  # an iterable dataset has no length
+        return False

@@ -1,0 +1,105 @@
+"""Writes stacks, events and facts to the file. Stacks are spelled out off the training thread."""
+
+import itertools
+import linecache
+import os
+import sys
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stepprof.capture.sites import Site
+from stepprof.recording.frames import is_library_file
+from stepprof.recording.writer import Writer
+
+MAX_SOURCE_CHARACTERS = 200
+MAX_FRAMES = 50_000
+
+
+class LiveCallSite(NamedTuple):
+    """A `CallSite` whose stacks have not been written yet."""
+
+    op: str
+    kind: str
+    device: str
+    site: Site
+    direction: str | None = None
+    shapes: str = ""
+    module: str = ""
+    origin: Site | None = None
+
+
+class Journal:
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
+        self._numbers = itertools.count(1)
+        self._unwritten: deque[Site] = deque()
+        self._frames: dict[tuple[str, int, str], int] = {}
+        self._facts: dict[str, Any] = {}
+        self._skipped: set[str] = set()
+
+    def stack_number(self, site: Site | None) -> int:
+        if site is None:
+            return 0
+        if not site.number:
+            site.number = next(self._numbers)
+            self._unwritten.append(site)
+        return site.number
+
+    def call_site_fields(self, call: LiveCallSite) -> list[Any]:
+        stack, origin = self.stack_number(call.site), self.stack_number(call.origin)
+        return [*call[:3], stack, *call[4:7], origin]
+
+    def call_site_number(self, call: LiveCallSite) -> int:
+        number = next(self._numbers)
+        self.writer.note("call_site", number, *self.call_site_fields(call))
+        return number
+
+    def event(
+        self, kind: str, time: float, seconds: float, site: Site | None, detail: str = ""
+    ) -> None:
+        self.writer.note("event", time, kind, seconds, self.stack_number(site), detail)
+
+    def facts(self, **facts: Any) -> None:
+        changed = {key: value for key, value in facts.items() if self._facts.get(key) != value}
+        if changed:
+            self._facts.update(changed)
+            self.writer.note("info", changed)
+
+    def describe_steps(self, description: str) -> None:
+        if self._facts.get("step_source") != description:
+            self.facts(step_source=description)
+
+    def skip(self, check: str, reason: str) -> None:
+        if check not in self._skipped:
+            self._skipped.add(check)
+            self.writer.note("skipped", check, reason)
+
+    def flush(self, pause: Callable[[], None] = lambda: None) -> None:
+        """`pause` is called between stacks, to let the training thread have the GIL."""
+        while self._unwritten:
+            site = self._unwritten.popleft()
+            frames = [self._frame_number(c.co_filename, line, c.co_name) for c, line in site.lines]
+            self.writer.note("stack", site.number, frames)
+            pause()
+        self.writer.flush()
+
+    def _frame_number(self, file: str, line: int, function: str) -> int:
+        key = (file, line, function)
+        if key not in self._frames:
+            if len(self._frames) >= MAX_FRAMES:
+                self._frames.clear()
+            self._frames[key] = next(self._numbers)
+            user = not is_library_file(file) or file.startswith(_main_package_folders())
+            source = linecache.getline(file, line).strip()[:MAX_SOURCE_CHARACTERS] if user else ""
+            self.writer.note("frame", self._frames[key], file, line, function, user, source)
+        return self._frames[key]
+
+
+def _main_package_folders() -> tuple[str, ...]:
+    """A package run with `-m` is the user's own code even when it is installed."""
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    package = spec.name.partition(".")[0] if spec is not None else ""
+    if package in ("torch", "oneflow", "pytest", "unittest", "ipykernel", "IPython", "coverage"):
+        return ()
+    return tuple(folder + os.sep for folder in getattr(sys.modules.get(package), "__path__", ()))

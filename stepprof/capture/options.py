@@ -1,0 +1,40 @@
+"""What to record, and how `stepprof run` hands that to the program."""
+
+import json
+from typing import NamedTuple
+
+from stepprof.errors import StepprofError
+
+OPTIONS_VARIABLE = "STEPPROF_RUN"
+
+
+class Options(NamedTuple):
+    out: str
+    run_folder: str | None = None  # None: make one under `out`
+    step_on: str | None = None
+    trace_steps: tuple[int, ...] | None = None  # None: chosen automatically
+    sync_each_step: bool = False
+    nvtx_modules: bool = False
+    nsys_steps: tuple[int, ...] = ()
+
+    def encode(self) -> str:
+        return json.dumps(self._asdict())
+
+    @classmethod
+    def decode(cls, text: str) -> "Options":
+        return cls(**json.loads(text))
+
+
+def parse_steps(text: str) -> tuple[int, ...]:
+    """`10,20-22` is steps 10, 20, 21 and 22."""
+    steps: list[int] = []
+    try:
+        for part in text.split(","):
+            first, _, last = part.partition("-")
+            span = range(int(first), int(last or first) + 1)
+            if not 0 < len(span) <= 10_000:
+                raise ValueError(part)
+            steps += span
+    except ValueError:
+        raise StepprofError(f"{text!r} is not a list of steps such as 10,20-22") from None
+    return tuple(steps)

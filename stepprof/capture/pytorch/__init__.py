@@ -1,0 +1,91 @@
+"""The PyTorch adapter. It is imported only after the program has imported torch."""
+
+import os
+import sys
+from typing import Any
+
+import torch
+
+from stepprof.capture.adapter import Adapter, Device
+from stepprof.capture.hooks import Hooks
+from stepprof.capture.imports import ImportWatcher
+from stepprof.capture.patches import Patches
+from stepprof.capture.pytorch import compiler, devices, syncs, training
+from stepprof.capture.pytorch.ops import OpTracer
+from stepprof.capture.recorder import Recorder
+from stepprof.capture.tracing import OpCollector
+
+
+class TorchAdapter(Adapter):
+    name = "torch"
+
+    def __init__(self, recorder: Recorder, patches: Patches) -> None:
+        self._recorder, self._patches = recorder, patches
+        self._compiles = compiler.CompileWatch(recorder.journal)
+        self._device: devices.TorchDevice | None = None
+        self.tracer = OpTracer(recorder)
+
+    def ranks(self) -> tuple[int, int] | None:
+        distributed = torch.distributed
+        if distributed.is_available() and distributed.is_initialized():
+            return distributed.get_rank(), distributed.get_world_size()
+        return None
+
+    def in_loader_worker(self) -> bool:
+        return torch.utils.data.get_worker_info() is not None
+
+    def has_optimizer(self) -> bool:
+        # PyTorch marks a class's step() when the class's first instance is made.
+        classes = torch.optim.Optimizer.__subclasses__()
+        classes += [subclass for each in classes for subclass in each.__subclasses__()]
+        return any(getattr(each.step, "hooked", False) for each in classes)
+
+    def find_device(self) -> Device | None:
+        known = self._device
+        if self._recorder.meters.tracing.collector is None:
+            self.tracer.stop()  # in case the last trace could not be left where it ended
+        self._device = devices.device_in_use(known, self._recorder.journal)
+        if known is None and self._device is not None:
+            syncs.SyncWrappers(self._recorder, self.tracer).install(self._patches)
+        return self._device
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "threads": torch.get_num_threads(),
+            "launch_blocking": self._device is not None
+            and os.environ.get("CUDA_LAUNCH_BLOCKING") == "1",
+            "cudnn_benchmark": torch.backends.cudnn.benchmark,
+        }
+
+    def compile_count(self) -> int:
+        return self._compiles.count()
+
+    def synchronize(self) -> None:
+        if self._device is not None:
+            self._device.synchronize()
+
+    def start_trace(self, collector: OpCollector) -> bool:
+        if self._compiles.count():
+            journal = self._recorder.journal
+            if not compiler.tracing_keeps_compile_on():
+                journal.skip("op tracing", "in this PyTorch it would turn torch.compile off")
+                return False
+            journal.skip("op devices inside compiled code", "torch.compile is on")
+        return self.tracer.start(collector, self._device)
+
+    def stop_trace(self) -> None:
+        self.tracer.stop()
+
+
+def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None:
+    adapter = TorchAdapter(recorder, patches)
+    hooks = Hooks(recorder, adapter, torch.Tensor, torch.is_grad_enabled, compiler.is_compiling)
+    compiler.keep_out_of_dynamo(
+        module for name, module in list(sys.modules.items()) if name.startswith("stepprof.")
+    )
+    patches.wrap(torch.nn.Module, "__call__", hooks.wrap_module_call)
+    loader = torch.utils.data.dataloader
+    patches.wrap(loader.DataLoader, "__iter__", lambda f: hooks.wrap_fetch(f, starting=True))
+    patches.wrap(loader._BaseDataLoaderIter, "__next__", lambda f: hooks.wrap_fetch(f, False))
+    training.TrainingHooks(hooks, adapter.tracer).install(patches)
+    patches.on_undo(adapter.tracer.abandon)

@@ -1,0 +1,81 @@
+"""Keeps torch.compile from noticing stepprof, and counts its compilations."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+from time import perf_counter
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from stepprof.capture.journal import Journal
+
+is_compiling = torch.compiler.is_dynamo_compiling
+MAX_REASON_CHARACTERS = 200
+
+
+def tracing_keeps_compile_on() -> bool:
+    return hasattr(TorchDispatchMode, "ignore_compile_internals")
+
+
+def keep_out_of_dynamo(modules: Iterable[ModuleType]) -> None:
+    """Dynamo compiles each function called after a graph break, ours too, unless told not to.
+
+    This goes to its C side because importing torch._dynamo takes more than a second.
+    """
+    frames: Any = torch._C._dynamo.eval_frame
+    for code in (code for module in modules for code in _code_objects(module)):
+        if hasattr(frames, "set_code_exec_strategy"):
+            action = frames._FrameAction
+            frames.set_code_exec_strategy(
+                code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT)
+            )
+        else:
+            frames.skip_code(code)
+
+
+def _code_objects(module: ModuleType) -> Iterator[CodeType]:
+    values = list(vars(module).values())
+    for value in list(values):
+        if isinstance(value, type) and value.__module__ == module.__name__:
+            values += vars(value).values()
+    values = [
+        getattr(value, "fget", value) for value in values if not isinstance(value, ModuleType)
+    ]
+    values = [getattr(value, "__wrapped__", value) for value in values]
+    codes = [value.__code__ for value in values if isinstance(value, FunctionType)]
+    codes = [code for code in codes if code.co_filename == module.__file__]
+    while codes:
+        code = codes.pop()
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        yield code
+
+
+class CompileWatch:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._count = 0
+        self._reasons_seen: dict[int, int] = {}
+
+    def count(self) -> int:
+        utils = sys.modules.get("torch._dynamo.utils")
+        convert = sys.modules.get("torch._dynamo.convert_frame")
+        if utils is None or convert is None:
+            return 0
+        compiles = getattr(convert, "FRAME_COMPILE_COUNTER", None)
+        count = sum(compiles.values()) if compiles else 0
+        if count != self._count:
+            self._count = count
+            with contextlib.suppress(AttributeError):
+                self._note_reasons(utils.guard_failures)
+        return count
+
+    def _note_reasons(self, failures: dict[CodeType, list[Any]]) -> None:
+        for code, reasons in list(failures.items()):
+            if len(reasons) > self._reasons_seen.get(id(code), 0):
+                self._reasons_seen[id(code)] = len(reasons)
+                reason = str(reasons[-1]).split("\n")[0].split("  #")[0].split(": ", 1)[-1]
+                detail = f"{code.co_name}: {reason}"[:MAX_REASON_CHARACTERS]
+                self._journal.event("recompile", perf_counter(), 0.0, None, detail)

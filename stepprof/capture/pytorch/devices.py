@@ -1,0 +1,126 @@
+"""Events, allocator counters and clocks of the accelerator in use."""
+
+import math
+from typing import Any
+
+import torch
+
+from stepprof.capture.journal import Journal
+
+_COUNTERS = ("num_device_alloc", "num_device_free", "num_alloc_retries")
+_LEVELS = ("reserved_bytes", "allocated_bytes")
+
+
+class TorchDevice:
+    """Any accelerator whose module, like `torch.xpu`, follows `torch.cuda`."""
+
+    def __init__(self, kind: str, index: int, journal: Journal) -> None:
+        self.kind, self.index = kind, index
+        self._journal = journal
+        self._module: Any = getattr(torch, kind)
+        get_name = getattr(self._module, "get_device_name", None)
+        self.name: str = get_name(index) if get_name is not None else kind
+        self.chosen_when_current = index
+        # Taken before the sync wrappers are installed, so that they do not see our own calls.
+        synchronize = self._module.synchronize
+        self._synchronize = getattr(synchronize, "__wrapped__", synchronize)
+        self._has_events = self._has_clocks = True
+        self._capturing = False
+        self._nvml: Any = None
+
+    def record(self, spare: Any) -> Any:
+        if not self._has_events:
+            return None
+        try:
+            stream = self._stream()
+            if self._capturing:
+                return None
+            event = spare if spare is not None else self._new_event()
+            event.record(stream)
+        except (RuntimeError, AttributeError, TypeError) as error:
+            self._has_events = False
+            self._journal.skip("device time", f"{self.kind} has no timing events ({error})")
+            return None
+        return event
+
+    def can_query(self) -> bool:
+        if self._has_events:
+            self._stream()
+        return self._has_events and not self._capturing
+
+    def allocator_counters(self) -> tuple[float, ...] | None:
+        # Six times cheaper than memory_stats().
+        read = getattr(self._module, "memory_stats_as_nested_dict", None)
+        stats = read(self.index) if read is not None else None
+        if not stats:
+            self._journal.skip("allocator", f"{self.kind} has no allocator statistics")
+            return None
+        levels = [stats[name]["all"]["current"] if name in stats else math.nan for name in _LEVELS]
+        return (*(stats.get(name, math.nan) for name in _COUNTERS), *levels)
+
+    def clocks(self) -> tuple[float, float] | None:
+        if not self._has_clocks:
+            return None
+        try:
+            import pynvml
+
+            if self._nvml is None:
+                self._nvml = self._module._get_pynvml_handler(self.index)
+            return (
+                pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM),
+                pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._nvml),
+            )
+        except Exception:  # not installed, not NVIDIA, or no driver
+            self._has_clocks = False
+            self._journal.skip("clocks and throttling", "needs nvidia-ml-py and an NVIDIA driver")
+            return None
+
+    def set_capture(self, on: bool) -> None:
+        if self.kind == "cuda":
+            (torch.cuda.profiler.start if on else torch.cuda.profiler.stop)()
+
+    def synchronize(self) -> None:
+        if self.can_query() or not self._has_events:
+            self._synchronize(*([] if self.kind == "mps" else [self.index]))
+
+    def _stream(self) -> Any:
+        if self.kind != "cuda":
+            return torch.accelerator.current_stream(self.index)
+        stream = torch.cuda.current_stream(self.index)
+        # The default stream is never captured, and asking could start a context elsewhere.
+        self._capturing = stream.stream_id != 0 and torch.cuda.is_current_stream_capturing()
+        return stream
+
+    def _new_event(self) -> Any:
+        if self.kind == "cuda":
+            return torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        return torch.Event(f"{self.kind}:{self.index}", enable_timing=True)
+
+
+def device_in_use(known: TorchDevice | None, journal: Journal) -> TorchDevice | None:
+    """The device that holds the program's tensors. Looking starts none."""
+    for kind in ("cuda", "xpu"):
+        module: Any = getattr(torch, kind, None)
+        if module is None or not module.is_initialized():
+            continue
+        current = module.current_device()
+        if known is not None and known.chosen_when_current == current:
+            return known
+        reserved = [module.memory_reserved(index) for index in range(module.device_count())]
+        if not any(reserved):
+            return known
+        index = current if reserved[current] else reserved.index(max(reserved))
+        device = known if known and known.index == index else TorchDevice(kind, index, journal)
+        device.chosen_when_current = current
+        return device
+    if known is None and _mps_in_use():
+        return TorchDevice("mps", 0, journal)
+    return known
+
+
+def _mps_in_use() -> bool:
+    return (
+        torch.backends.mps.is_built()
+        and torch.backends.mps.is_available()
+        and (torch.mps.current_allocated_memory() > 0)
+    )

@@ -1,0 +1,195 @@
+"""Timed wrappers on the calls that make the host wait. Only a run on a device gets them."""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+import torch
+
+from stepprof.capture.journal import LiveCallSite
+from stepprof.capture.patches import Patches, hide_frame
+from stepprof.capture.pytorch.compiler import is_compiling
+from stepprof.capture.pytorch.ops import OpTracer
+from stepprof.capture.recorder import Recorder
+from stepprof.capture.timed_call import TimedCall
+
+# What a call does: its kind, the device's type, its direction, and the tensor that it moves.
+Effect = tuple[str, str, str | None, Any]
+Classifier = Callable[[tuple[Any, ...], dict[str, Any]], Effect | None]
+
+_NOT_DEVICES = ("cpu", "meta")
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_SCALAR_READS = {
+    "item": "aten::item",
+    "__bool__": "bool",
+    "__float__": "float",
+    "__int__": "int",
+    "__index__": "index",
+    "__repr__": "print",
+}
+
+
+class _Method:
+    """Equals the method that it replaces, which tensor subclasses keep in lookup tables."""
+
+    def __init__(self, original: Any, wrapper: Any) -> None:
+        self._original, self._wrapper = original, wrapper
+        functools.update_wrapper(self, original)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self._wrapper, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._original(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._original
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __reduce__(self) -> Any:
+        return getattr, (torch.Tensor, self._original.__name__)
+
+
+class SyncWrappers:
+    def __init__(self, recorder: Recorder, tracer: OpTracer) -> None:
+        self._recorder, self._tracer = recorder, tracer
+        self._inside = False
+
+    def install(self, patches: Patches) -> None:
+        methods: dict[str, tuple[str, Classifier]] = {
+            **{name: (op, _scalar_read) for name, op in _SCALAR_READS.items()},
+            "tolist": ("aten::tolist", _download),
+            "cpu": ("aten::cpu", _download),
+            "numpy": ("aten::numpy", _forced_download),
+            "cuda": ("aten::cuda", _upload),
+            "to": ("aten::to", _move),
+            "copy_": ("aten::copy_", _copy),
+        }
+        for name, (op, classify) in methods.items():
+            original = getattr(torch.Tensor, name)
+            patches.set(torch.Tensor, name, _Method(original, self._wrap(original, op, classify)))
+        for owner, op in (
+            (torch.cuda, "cuda.synchronize"),
+            (torch.cuda.Stream, "Stream.synchronize"),
+            (torch.cuda.Event, "Event.synchronize"),
+            (getattr(torch, "accelerator", None), "accelerator.synchronize"),
+            (torch.xpu, "xpu.synchronize"),
+            (torch.mps, "mps.synchronize"),
+        ):
+            patches.wrap(owner, "synchronize", functools.partial(self._wrap, op=op, classify=_wait))
+        for owner in (torch.cuda, torch.cuda.memory, torch.xpu):
+            wrap = functools.partial(self._wrap, op="empty_cache", classify=_empty_cache)
+            patches.wrap(owner, "empty_cache", wrap)
+
+    def _wrap(self, original: Any, op: str, classify: Classifier) -> Any:
+        drains = op not in ("Stream.synchronize", "Event.synchronize", "empty_cache")
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return original(*args, **kwargs)
+            began = None if self._inside else self._begin(op, classify, drains, args, kwargs)
+            try:
+                return original(*args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            finally:
+                if began is not None:
+                    self._end(*began)
+
+        return timed
+
+    def _begin(
+        self, op: str, classify: Classifier, drains: bool, args: Any, kwargs: Any
+    ) -> tuple[TimedCall, LiveCallSite, int] | None:
+        recorder = self._recorder
+        if recorder.off or not recorder.on_thread() or recorder.meters.clock is None:
+            return None
+        try:
+            effect = classify(args, kwargs)
+        except Exception:  # bad arguments: the original says so better
+            return None
+        if effect is None:
+            return None
+        try:
+            kind, device, direction, tensor = effect
+            size = tensor.numel() * tensor.element_size() if tensor is not None else 0
+            device = device or recorder.meters.clock.device.kind
+            call = LiveCallSite(op, kind, device, recorder.sites.at(sys._getframe(2)), direction)
+            call = self._tracer.begin_explicit(call, tensor)
+            self._inside = True
+            return TimedCall(recorder.meters, call, recorder.phase, drains), call, size
+        except Exception as error:
+            recorder.fail(error)
+            return None
+
+    def _end(self, timed: TimedCall, call: LiveCallSite, size: int) -> None:
+        self._inside = False
+        try:
+            self._tracer.end_explicit(call, timed.end(size), size)
+        except Exception as error:
+            self._recorder.fail(error)
+
+
+def _device_type(tensor: Any) -> str:
+    """Empty for a subclass: it may be fake, and would see our questions."""
+    if type(tensor) not in _PLAIN:
+        return ""
+    return "cuda" if tensor.is_cuda else "cpu" if tensor.is_cpu else str(tensor.device.type)
+
+
+def _transfer(source: Any, target: str, non_blocking: bool) -> Effect | None:
+    here = _device_type(source)
+    if non_blocking or not here or not target or "meta" in (here, target) or not source.numel():
+        return None
+    if (here == "cpu") == (target == "cpu"):
+        return None
+    if here == "cpu":
+        return "device_copy", target, "to_device", source
+    return "device_copy", here, "to_host", source
+
+
+def _scalar_read(args: Any, kwargs: Any) -> Effect | None:
+    device = _device_type(args[0])
+    return ("host_sync", device, "to_host", None) if device and device not in _NOT_DEVICES else None
+
+
+def _download(args: Any, kwargs: Any) -> Effect | None:
+    return _transfer(args[0], "cpu", False)
+
+
+def _forced_download(args: Any, kwargs: Any) -> Effect | None:
+    return _download(args, kwargs) if kwargs.get("force") else None
+
+
+def _upload(args: Any, kwargs: Any) -> Effect | None:
+    return _transfer(args[0], "cuda", kwargs.get("non_blocking", len(args) > 2 and args[2]))
+
+
+def _move(args: Any, kwargs: Any) -> Effect | None:
+    target = kwargs.get("device", args[1] if len(args) > 1 else None)
+    if isinstance(target, torch.Tensor):
+        kind = _device_type(target)
+    elif isinstance(target, torch.device | str | int):
+        kind = torch.device(target).type
+    else:
+        return None
+    flags = [value for value in args[2:] if isinstance(value, bool)]
+    return _transfer(args[0], kind, kwargs.get("non_blocking", bool(flags) and flags[0]))
+
+
+def _copy(args: Any, kwargs: Any) -> Effect | None:
+    non_blocking = kwargs.get("non_blocking", len(args) > 2 and args[2])
+    return _transfer(args[1], _device_type(args[0]), non_blocking)
+
+
+def _wait(args: Any, kwargs: Any) -> Effect:
+    return "host_sync", "", None, None
+
+
+def _empty_cache(args: Any, kwargs: Any) -> Effect:
+    return "allocator", "", None, None

@@ -1,0 +1,175 @@
+"""One process's recording, from attaching to the frameworks until every patch is undone."""
+
+import atexit
+import contextlib
+import importlib
+import os
+import sys
+import threading
+import time
+from types import ModuleType
+
+import stepprof
+from stepprof.capture import launch
+from stepprof.capture.adapter import Adapter
+from stepprof.capture.imports import ImportWatcher
+from stepprof.capture.journal import Journal
+from stepprof.capture.marking import Marker
+from stepprof.capture.options import Options
+from stepprof.capture.patches import Patches
+from stepprof.capture.recorder import Recorder
+from stepprof.capture.sampler import Sampler
+from stepprof.capture.step_log import DATA
+from stepprof.recording import folders
+from stepprof.recording.writer import Writer
+
+# Each module has `attach(recorder, patches, watcher)`.
+ADAPTERS = {"torch": "stepprof.capture.pytorch"}
+
+_active: "Session | None" = None
+
+
+def active_session() -> "Session | None":
+    return _active
+
+
+class Session:
+    def __init__(self, options: Options, whole_process: bool = False) -> None:
+        self.options = options
+        self.folder = options.run_folder
+        self.file: str | None = None
+        self.rank, self.world_size = 0, 1
+        self.is_own_process = True
+        self.failed = False
+        self._whole_process = whole_process
+        self._journal = Journal(Writer())
+        self._patches = Patches()
+        self._watcher = ImportWatcher()
+        self.recorder = Recorder(self._journal, options, self._open, self.fail)
+        self.marker = Marker(self.recorder, self._patches)
+        self._sampler = Sampler(self.recorder)
+        self._stopped = False
+
+    def start(self) -> None:
+        global _active
+        _active = self
+        atexit.register(self.stop)
+        for framework in ADAPTERS:
+            self._watcher.watch(framework, self._attach)
+        if self.options.step_on:
+            self.marker.step_on(self.options.step_on)
+
+    def stop(self) -> None:
+        if self._stopped:
+            return
+        try:
+            self._sampler.stop()
+            if not self.failed:
+                self.recorder.finish()
+                if self.file is None and not self._whole_process:
+                    self._open_file(self.recorder.meters.adapter)
+                self._journal.writer.note("end")
+                self._journal.flush()
+        except Exception as error:
+            self.fail(error)
+        finally:
+            self._release()
+
+    def flush(self) -> None:
+        try:
+            self._journal.flush()
+        except Exception as error:
+            self.fail(error)
+
+    def copy_to(self, folder: str) -> None:
+        """Save the recording so far as a finished one, with the running step if that is whole."""
+        import shutil
+
+        assert self.file is not None
+        self.flush()
+        copy, recorder = Writer(), self.recorder
+        copy.reopen(shutil.copy(self.file, folder))
+        end = recorder.last_step_end()
+        if end is not None:
+            recorder.log.write(copy, *end)
+        copy.note("end")
+        copy.flush()
+        copy.close()
+
+    def fail(self, error: BaseException) -> None:
+        """Warn once and stop recording. The hooks stay, and only forward their calls."""
+        if self.failed:
+            return
+        self.failed = self.recorder.off = self.recorder.busy = True
+        if os.environ.get("STEPPROF_DEBUG"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        with contextlib.suppress(Exception):
+            reason = f"{type(error).__name__}: {error}"
+            print(f"stepprof: recording stopped, training goes on ({reason})", file=sys.stderr)
+        if threading.get_ident() == self.recorder.thread:
+            with contextlib.suppress(Exception):
+                self.recorder.meters.release()
+        with contextlib.suppress(Exception):
+            self._sampler.stop()
+            self._journal.skip("later steps", f"recording stopped early ({reason})")
+            self._journal.flush()
+
+    def _attach(self, framework: ModuleType) -> None:
+        try:
+            adapter = importlib.import_module(ADAPTERS[framework.__name__])
+            adapter.attach(self.recorder, self._patches, self._watcher)
+        except Exception as error:
+            self.fail(error)
+
+    def _open(self, adapter: Adapter) -> None:
+        self._open_file(adapter)
+        self._sampler.start()
+        if "multiprocessing.util" in sys.modules:  # its forked children skip atexit
+            sys.modules["multiprocessing.util"].Finalize(None, self._stop_child, exitpriority=0)
+
+    def _stop_child(self) -> None:
+        if sys.modules["multiprocessing"].parent_process() is not None:
+            self.stop()
+
+    def _open_file(self, adapter: Adapter) -> None:
+        self.rank, self.world_size = adapter.ranks() or launch.ranks_from_environment()
+        if self.folder is None:
+            self.folder = launch.new_run_folder(self.options.out, self.rank, self.world_size)
+        self.file = folders.process_file(self.folder, self.rank)
+        header = {
+            "stepprof": stepprof.__version__,
+            "started": time.time(),
+            "rank": self.rank,
+            "world_size": self.world_size,
+            "restart": launch.restart_count(),
+        }
+        self._journal.writer.open(self.file, header)
+
+    def _release(self) -> None:
+        global _active
+        self._stopped = self.recorder.off = self.recorder.busy = True
+        if _active is self:
+            _active = None
+        atexit.unregister(self.stop)
+        self._watcher.stop()
+        for undo in (self.recorder.meters.release, self._patches.undo, self._journal.writer.close):
+            with contextlib.suppress(Exception):
+                undo()
+
+    def leave_to_parent(self) -> None:
+        """After a fork the file is the parent's. A child that trains gets one of its own."""
+        loader_worker = self.recorder.phase == DATA
+        self.recorder.meters.ranges = None
+        self.is_own_process = False
+        self._release()
+        if self._whole_process and not loader_worker and not self.failed:
+            Session(self.options, whole_process=True).start()
+
+
+def _after_fork() -> None:
+    if _active is not None:
+        _active.leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

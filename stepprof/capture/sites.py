@@ -1,0 +1,119 @@
+"""Call stacks, copied out of frames and interned.
+
+No frame is ever kept: a frame keeps the user's tensors alive.
+"""
+
+import dis
+import functools
+import inspect
+import os
+import sys
+from types import CodeType, FrameType
+
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+MAX_SITES = 8192
+HANDLERS_ARE_MOVED = sys.version_info >= (3, 12)
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+
+Line = tuple[CodeType, int]
+Loop = int  # identifies one `for` or `while` statement, as reached through one stack
+
+
+class Site:
+    """One stack, outermost line first."""
+
+    __slots__ = ("_loops", "key", "lines", "number", "offset")
+
+    def __init__(self, lines: tuple[Line, ...], offset: int = 0) -> None:
+        self.lines = lines
+        self.key = hash(tuple((id(code), line) for code, line in lines))
+        self.offset = offset  # tells apart calls on one line
+        self.number = 0  # its id in the file, once written
+        self._loops: dict[bool, tuple[Loop, ...]] = {}
+
+    def loops(self, in_generators: bool = True) -> tuple[Loop, ...]:
+        """The loops that this site runs in, outermost first."""
+        if in_generators not in self._loops:
+            found: list[Loop] = []
+            path = 0
+            for code, line in self.lines:
+                if in_generators or not code.co_flags & inspect.CO_GENERATOR:
+                    found += [
+                        hash((path, id(code), first))
+                        for first, last in _loop_lines(code, code.co_filename)
+                        if first <= line <= last
+                    ]
+                path = hash((path, id(code), line))
+            self._loops[in_generators] = tuple(found)
+        return self._loops[in_generators]
+
+    def compare(self, other: "Site") -> int:
+        """-1 if this comes earlier in the source, 1 if later, 0 if that cannot be told."""
+        for (code, line), (other_code, other_line) in zip(self.lines, other.lines, strict=False):
+            if code is not other_code:
+                return 0
+            if line != other_line:
+                return -1 if line < other_line else 1
+        return 0
+
+    def shares_loop(self, other: "Site") -> bool:
+        mine, theirs = self.loops(), other.loops()
+        return bool(mine and theirs) and mine[0] == theirs[0]
+
+
+class Sites:
+    def __init__(self) -> None:
+        self._known: dict[int, Site] = {}
+
+    def at(self, frame: FrameType | None) -> Site:
+        # Line numbers are slow to work out, so the lookup goes by bytecode offsets.
+        path = []
+        walker = frame
+        while walker is not None:
+            path.append(id(walker.f_code) + (walker.f_lasti << 44))
+            walker = walker.f_back
+        key = hash(tuple(path))
+        site = self._known.get(key)
+        if site is None:
+            if len(self._known) >= MAX_SITES:
+                self._known.clear()
+            site = self._known[key] = _copy_stack(frame)
+        return site
+
+
+def _copy_stack(frame: FrameType | None) -> Site:
+    lines: list[Line] = []
+    offset = 0
+    while frame is not None:
+        code = frame.f_code
+        if not code.co_filename.startswith(PACKAGE_FOLDER):
+            offset = offset if lines else frame.f_lasti
+            lines.append((code, frame.f_lineno or code.co_firstlineno))
+        frame = frame.f_back
+    return Site(tuple(reversed(lines)), offset)
+
+
+@functools.lru_cache(maxsize=1024)
+def _loop_lines(code: CodeType, _file: str) -> list[tuple[int, int]]:
+    """First and last line of each loop, outermost first. Equal code from two files differs."""
+    instructions = list(dis.get_instructions(code))
+    lines = {
+        offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)
+    }
+    # Since 3.12 exception handlers stand at the end and jump back, which looks like a loop.
+    cold = min(
+        (each.offset for each in instructions if each.opname == "PUSH_EXC_INFO"),
+        default=len(code.co_code),
+    )
+    loops: dict[int, int] = {}
+    for jump in instructions:
+        if jump.opcode not in _JUMPS or jump.argval > jump.offset:
+            continue
+        if HANDLERS_ARE_MOVED and jump.argval < cold <= jump.offset:
+            continue
+        if jump.opname == "JUMP_BACKWARD_NO_INTERRUPT":  # yield from, await
+            continue
+        body = [line for at in range(jump.argval, jump.offset + 2, 2) if (line := lines.get(at))]
+        if body:
+            loops[min(body)] = max(*body, loops.get(min(body), 0))
+    return sorted(loops.items())

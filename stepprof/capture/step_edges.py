@@ -1,0 +1,79 @@
+"""Places the start and end of a step where no hook marks them, from what the sampler sees."""
+
+import sys
+
+from stepprof.capture.finders.base import Finder
+from stepprof.capture.journal import Journal
+from stepprof.capture.sites import Site, Sites
+from stepprof.capture.step_log import StepLog
+
+MIN_MOVE_S = 0.01
+SAMPLING_SLACK_S = 0.03
+FETCH_EVENT_S = 0.002
+FETCH_EVENT_SPACING_S = 0.25
+
+StepEnd = tuple[float, list[float], dict[int, float]]  # the time, and the step's sums until then
+
+
+class StepEdges:
+    def __init__(self, log: StepLog) -> None:
+        self._log = log
+        self.last_call_end = 0.0
+        self._usual_gap = self._last_gap = 0.0
+        self._tail_seen = self._head_seen = self._in_loop_seen = 0.0  # times of samples
+        self._left_loop: StepEnd | None = None
+        self._next_fetch_event = 0.0
+
+    def note_sample(self, site: Site, anchor: Site, now: float) -> None:
+        """Called on the sampler's thread, between hooks."""
+        if not site.shares_loop(anchor):
+            return
+        self._in_loop_seen = now
+        if site.compare(anchor) < 0:
+            self._head_seen = now
+        else:
+            self._tail_seen = now
+
+    def note_call(self, site: Site, anchor: Site, since: float) -> None:
+        if site.shares_loop(anchor):
+            self._left_loop = None
+        elif self._left_loop is None:
+            self.leave_loop(max(since, self._in_loop_seen))
+
+    def leave_loop(self, at: float) -> None:
+        """The running step ends at `at`, unless another follows it."""
+        self._left_loop = at, list(self._log.sums), dict(self._log.user_sums)
+
+    def back_in_loop(self) -> None:
+        self._left_loop = None
+
+    def start_of_step(self, now: float) -> float:
+        """A stall at the top of the loop comes before the step's first hook, yet is part of it."""
+        self._left_loop = None
+        since, usual = self.last_call_end, self._usual_gap
+        gap = now - since
+        self._usual_gap, self._last_gap = min(gap, self._last_gap), gap
+        if self._head_seen <= max(since, self._tail_seen) or self._log.start is None:
+            return now
+        if self._tail_seen > since:
+            at = max(self._tail_seen, since + usual)
+            return at if now - at > usual + SAMPLING_SLACK_S else now
+        return since + usual if gap > 2 * usual + MIN_MOVE_S else now
+
+    def end_of_run(self, now: float, finder: Finder, since: float) -> StepEnd | None:
+        """When the last step ended. What follows the loop, such as a final save, is no step."""
+        if self._log.start is None or not finder.complete:
+            return None
+        if self._left_loop is not None:
+            return self._left_loop
+        # The sampler may have missed a short tail, so take it to be as long as usual.
+        end = min(now, max(since + self._usual_gap, self._in_loop_seen, self._log.start))
+        return end, self._log.sums, self._log.user_sums
+
+    def note_fetch(
+        self, journal: Journal, sites: Sites, began: float, seconds: float, starting: bool
+    ) -> None:
+        """Name the loop's line now and then, for waits too short for the sampler."""
+        if seconds > FETCH_EVENT_S and (starting or began > self._next_fetch_event):
+            self._next_fetch_event = began + max(FETCH_EVENT_SPACING_S, 20 * seconds)
+            journal.event("loader", began, seconds, sites.at(sys._getframe()))

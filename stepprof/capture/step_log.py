@@ -1,0 +1,77 @@
+"""The running step's sums, and the record of the steps before it."""
+
+from collections import deque
+
+from stepprof.capture.journal import Journal
+from stepprof.recording.writer import Writer
+
+# Positions in `StepLog.sums`. The first five are the phases; all but OTHER are `steps` columns.
+DATA, FORWARD, BACKWARD, OPTIMIZER, OTHER = range(5)
+GC, EVALUATION, EVALUATION_CALLS, LOADER_START, INPUT_SIZE, NEW_SHAPES, COLLECTIVE, OWN = range(
+    5, 13
+)
+PHASE_NAMES = ("data", "forward", "backward", "optimizer")
+RECENT_STEPS = 15
+
+
+class StepLog:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.start: float | None = None  # of the running step
+        self.index = -1
+        self.sums = [0.0] * (OWN + 1)
+        self.user_sums: dict[int, float] = {}
+        self.corrections = 0
+        self.provisional = False  # the first optimizer update will join the latest steps
+        self.recent: deque[float] = deque(maxlen=RECENT_STEPS)
+        self._starts: deque[float] = deque(maxlen=4096)
+
+    def cut(self, at: float) -> None:
+        """End the running step and start the next."""
+        if self.start is not None:
+            self.write(self._journal.writer, at, self.sums, self.user_sums)
+            self.recent.append(at - self.start - self.sums[OWN])
+        self.sums, self.user_sums = [0.0] * (OWN + 1), {}
+        self.start = at
+        self.index += 1
+        self._starts.append(at)
+
+    def write(self, writer: Writer, end: float, sums: list[float], user: dict[int, float]) -> None:
+        assert self.start is not None
+        writer.step(self.start, end - self.start, *sums[:OTHER], *sums[GC:])
+        for number, seconds in user.items():
+            writer.row("phases", self.start, number, seconds)
+
+    def typical(self) -> float:
+        recent = sorted(self.recent)
+        return recent[len(recent) // 2] if recent else 0.0
+
+    def first_start(self) -> float:
+        return self._starts[0]
+
+    def step_start_at(self, time: float) -> float:
+        return next((start for start in reversed(self._starts) if start <= time), time)
+
+    def drop_before(self, time: float) -> None:
+        """What came before `time` turned out not to be steps."""
+        kept = [start for start in self._starts if start >= time]
+        if len(kept) != self.index + 1:
+            self._correct(kept, len(kept) - 1, "drop", time)
+
+    def join(self, since: float, until: float) -> None:
+        """The steps that started between the two times are part of the one before them."""
+        removed = []
+        while self._starts and self._starts[-1] > since:
+            removed.append(self._starts.pop())
+        later = [start for start in reversed(removed) if start >= until]
+        self._starts += later
+        if len(later) != len(removed):
+            self._correct(None, self.index - len(removed) + len(later), "join", since, until)
+
+    def _correct(self, starts: list[float] | None, index: int, kind: str, *times: float) -> None:
+        if starts is not None:
+            self._starts = deque(starts, self._starts.maxlen)
+        self.index = index
+        self.corrections += 1
+        self.recent.clear()
+        self._journal.writer.note(kind, *times)

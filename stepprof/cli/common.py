@@ -1,0 +1,68 @@
+"""Reading sources and writing files, for every command."""
+
+import argparse
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from stepprof.errors import StepprofError
+
+if TYPE_CHECKING:
+    from stepprof.recording.model import Recording
+
+PROGRESS_AFTER_S = 1.0
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading logs and tables")
+    group.add_argument("--column", metavar="NAME", help="the field that holds the step time")
+    group.add_argument("--unit", metavar="UNIT", help="its unit, such as s, ms or us")
+    group.add_argument(
+        "--pattern", metavar="REGEX", help="picks the step and time from a line, by named groups"
+    )
+
+
+def load_source(source: str, args: argparse.Namespace) -> "Recording":
+    from stepprof.api.sources import load
+
+    with _progress_bar() as progress:
+        return load(source, args.column, args.unit, args.pattern, progress)
+
+
+def write_output(path: str, text: str, inputs: Sequence[str] = ()) -> None:
+    existing = [each for each in inputs if os.path.exists(each) and os.path.exists(path)]
+    if any(os.path.samefile(each, path) for each in existing):
+        raise StepprofError(f"{path} is the input: choose another name for the output")
+    try:
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text)
+    except OSError as error:
+        raise StepprofError(f"cannot write {path}: {error.strerror}") from error
+    print(f"Wrote {path}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar, began = Progress(console=Console(stderr=True), transient=True), time.monotonic()
+    task = bar.add_task("Reading", total=None)
+
+    def advance(done: int, total: int | None) -> None:
+        bar.update(task, completed=done, total=total)
+        if time.monotonic() - began > PROGRESS_AFTER_S:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()

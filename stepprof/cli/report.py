@@ -1,0 +1,28 @@
+"""`stepprof report`."""
+
+import argparse
+import sys
+
+from stepprof.cli.common import add_reading_arguments, load_source, write_output
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a folder or a file; - for standard input")
+    parser.add_argument("--json", action="store_true", help="print JSON alone")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write .json, .md, .html or .txt")
+    add_reading_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from stepprof.analysis.analyze import analyze_recording
+    from stepprof.render import printable
+
+    render = printable.renderer_for(args.output) if args.output else None
+    report = analyze_recording(load_source(args.source, args))
+    if render is not None:
+        write_output(args.output, render(report), inputs=[args.source])
+    if args.json:
+        sys.stdout.write(printable.to_json(report))
+    elif render is None:
+        printable.print_report(report, sys.stdout)
+    return 0

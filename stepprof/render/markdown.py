@@ -1,0 +1,54 @@
+"""The report as Markdown, for an issue or a pull request."""
+
+import re
+
+from stepprof.analysis.report import Finding, Report
+from stepprof.render import phrases
+from stepprof.render.phrases import OpTable, plain
+
+MAX_OPS = 25
+_ENTITIES = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;"})
+
+
+def escape(text: str) -> str:
+    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain(text))
+    return text.translate(_ENTITIES)
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([escape(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def to_markdown(report: Report) -> str:
+    blocks = ["# stepprof report", f"**{escape(phrases.headline(report))}**"]
+    if report.steps.count > 1:
+        blocks.append(f"`{phrases.sparkline(report, 60)}`")
+    blocks += filter(None, [phrases.all_clear(report)])
+    for number, finding in enumerate(report.findings, 1):
+        blocks += _finding(number, finding, report)
+    for ops in phrases.op_tables(report):
+        blocks += [f"## {ops.title}", _op_table(ops)]
+    notes = list(filter(None, [*phrases.facts(report), phrases.not_checked(report)]))
+    if notes:
+        blocks += ["## Notes", "\n".join(f"- {escape(note)}" for note in notes)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _finding(number: int, finding: Finding, report: Report) -> list[str]:
+    points = [f"Cause: `{finding.cause}`", phrases.saving(finding, report).capitalize()]
+    if finding.site is not None:
+        source = f": {finding.site.source}" if finding.site.source else ""
+        points.append(escape(f"Line: {phrases.location(finding.site)}{source}"))
+    if finding.library_site is not None:
+        points.append(escape(f"Inside: {phrases.location(finding.library_site)}"))
+    points += [f"Evidence: {escape(finding.evidence)}", f"Fix: {escape(finding.fix)}"]
+    heading = f"## {number}. {escape(phrases.title(finding, report))}"
+    return [heading, "\n".join(f"- {point}" for point in points if point)]
+
+
+def _op_table(ops: OpTable) -> str:
+    rows = [phrases.op_cells(op) for op in ops.ops[:MAX_OPS]]
+    names = [name for name in rows[0] if any(row[name] for row in rows)]
+    header = [name + ops.per * (name in ("calls", "ms", "bytes")) for name in names]
+    return table(header, [[row[name] for name in names] for row in rows])

@@ -1,0 +1,191 @@
+"""The sentences and tables that every output of a report shares."""
+
+import os
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from stepprof.analysis.analyze import is_mere_wait
+from stepprof.analysis.report import Finding, Report, Suspect
+from stepprof.analysis.units import counted, duration, number, place, size
+from stepprof.recording.frames import Frame
+
+CAUSE_NAMES = {
+    "host_sync": "host sync",
+    "device_copy": "blocking copy",
+    "cpu_op": "ops left on the CPU",
+    "allocator": "memory allocation",
+    "queue_backpressure": "the queue is full",
+    "gc": "garbage collection",
+    "data_wait": "waiting for data",
+    "worker_start": "loader workers restart",
+    "checkpoint": "saving a checkpoint",
+    "evaluation": "evaluation",
+    "logging": "logging",
+    "recompile": "torch.compile compiles",
+    "new_shape": "new input shapes",
+    "larger_input": "larger inputs",
+    "device_slow": "the device is slower",
+    "gil_contention": "another thread holds the GIL",
+    "cpu_contention": "too few cores",
+    "straggler": "one rank is late",
+    "debug_mode": "a debug mode is on",
+    "user_code": "your code",
+    "unknown": "cause unknown",
+}
+BARS = "▁▂▃▄▅▆▇█"
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class OpTable(NamedTuple):
+    title: str
+    ops: list[Suspect]
+    per: str  # what the figures are for: "/step", or nothing where they are totals
+
+
+def plain(text: str) -> str:
+    """Text from a source must not steer a terminal or break a line."""
+    return _CONTROL.sub(" ", text)
+
+
+def headline(report: Report) -> str:
+    steps = report.steps
+    if not steps.count or steps.total_s is None or steps.normal_s is None:
+        return "This source marks no steps, so its figures are totals."
+    spans = report.recording.timelines[report.shown].spans
+    count = counted(steps.count if spans is None else int(spans.sum()), "step")
+    text = f"{count} in {duration(steps.total_s)}. A normal step takes {duration(steps.normal_s)}"
+    spiky = any(finding.pattern in ("periodic", "sporadic") for finding in report.findings)
+    if spiky and steps.slow_median_s is not None:
+        slow = len(report.slow_steps)
+        which = f"{slow:,}" if spans is None else f"{counted(slow, 'interval')} of the log"
+        text += f"; {which} took {'about ' * (slow > 1)}{duration(steps.slow_median_s)}"
+        text += "" if spans is None else " a step"
+    return text + "."
+
+
+def all_clear(report: Report) -> str | None:
+    if report.findings or not report.steps.count:
+        return None
+    if report.steps.count < 10:
+        return "Nothing stands out, though these are too few steps to show a rhythm."
+    strays = len(report.slow_steps)
+    noise = (
+        f" ({counted(strays, 'step')} ran a little long, too little to matter)" if strays else ""
+    )
+    return f"All clear: no stall, rhythm or slowdown found{noise}."
+
+
+def when(finding: Finding) -> str:
+    first = f"{finding.steps[0]}" if finding.steps else ""
+    if finding.pattern == "periodic":
+        if finding.period_s is not None:
+            return f"Every {duration(finding.period_s)}"
+        return f"Every {finding.period:,.1f} steps".replace(".0 ", " ")
+    if finding.pattern == "sporadic":
+        if len(finding.steps) > 3:
+            return f"{len(finding.steps):,} steps, no rhythm"
+        return f"Step{'s' * (len(finding.steps) > 1)} {', '.join(map(str, finding.steps))}"
+    return {
+        "every_step": "Every step",
+        "shift": f"From step {first} on",
+        "drift": f"Growing from step {first}",
+        "warmup": "Warm-up",
+    }[finding.pattern]
+
+
+def title(finding: Finding, report: Report) -> str:
+    several = len(report.recording.timelines) > 1 and finding.rank is not None
+    rank = f" on rank {finding.rank}" if several else ""
+    return f"{when(finding)}: {CAUSE_NAMES.get(finding.cause, finding.cause)}{rank}"
+
+
+def saving(finding: Finding, report: Report) -> str:
+    if is_mere_wait(finding):
+        return "a wait, not a loss"
+    if finding.lost_s is None:
+        return ""
+    share = finding.lost_s / (report.steps.total_s or np.inf)
+    verb = "cost" if finding.cause in ("unknown", "larger_input") else "could save"
+    return f"{verb} {duration(finding.lost_s)} ({f'{share:.0%}' if share >= 0.01 else '<1%'})"
+
+
+def location(frame: Frame) -> str:
+    """`src/train.py:88 in log_images`, shortened to what tells the file."""
+    file = frame.file
+    if not frame.user:
+        file = re.split(r"(?:site|dist)-packages/|/lib/python[\d.]+/", file)[-1]
+    elif file.startswith(os.getcwd() + os.sep):
+        file = os.path.relpath(file)
+    elif len(file) > 40:
+        file = os.path.join(*file.split(os.sep)[-2:])
+    return f"{file}:{frame.line} in {frame.function}"
+
+
+def sparkline(report: Report, width: int) -> str:
+    """The slowest step of each stretch. A short period is shown step by step."""
+    times = report.recording.timelines[report.shown].duration_s
+    times = times[report.steps.warmup :] if len(times) > report.steps.warmup else times
+    first = report.findings[0] if report.findings else None
+    if first is not None and first.period is not None and len(times) / width > first.period / 2:
+        times = times[: max(width, int(4 * first.period))]
+    if not len(times):
+        return ""
+    peaks = np.array([part.max() for part in np.array_split(times, min(width, len(times)))])
+    floor = float(np.percentile(times, 10))
+    ceiling = max(peaks.max(), (4 if not report.findings else 2) * floor, 1e-12)
+    levels = np.clip((peaks - floor) / (ceiling - floor) * len(BARS), 0, len(BARS) - 1)
+    return "".join(BARS[int(level)] for level in levels)
+
+
+def facts(report: Report) -> list[str]:
+    """Where the time goes, and how the figures were obtained."""
+    steps, device, lines = report.steps, report.device, []
+    shares = {name: s / steps.total_s for name, s in report.phases.items() if s and steps.total_s}
+    if set(shares) - {"other"}:
+        parts = [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005]
+        lines.append(f"Time: {', '.join(parts)}.")
+    name = report.recording.timelines[report.shown].device
+    parts = [f"works {duration(steps.device_median_s)} a step"] if steps.device_median_s else []
+    parts += [f"idle {device.idle_fraction:.0%}"] if device.idle_fraction is not None else []
+    if report.recording.kind != "recording":
+        totals = {"kernel": device.kernels, "sync": device.syncs, "allocation": device.allocations}
+        parts += [counted(count, noun) for noun, count in totals.items() if count is not None]
+    if parts:
+        bound = f" The run is bound by the {report.bound_by}." if report.bound_by else ""
+        lines.append(f"Device{f' {name}' if name else ''}: {', '.join(parts)}.{bound}")
+    if steps.count and steps.found_by:
+        warmup = f" Warm-up: {counted(steps.warmup, 'step')}." if steps.warmup else ""
+        lines.append(f"Steps: {steps.found_by.rstrip('.')}.{warmup}")
+    return lines + report.notes
+
+
+def not_checked(report: Report) -> str | None:
+    checks = [f"{each.check} ({each.reason})" for each in report.skipped_checks]
+    return f"Not checked: {'; '.join(checks)}." if checks else None
+
+
+def op_tables(report: Report) -> list[OpTable]:
+    tables = [
+        OpTable("Suspect ops", report.suspects, "/step" if report.steps.count else ""),
+        OpTable("Only in the slow step", report.slow_step_ops, ""),
+        OpTable("Costliest ops", report.costliest_ops, "/step"),
+    ]
+    return [table for table in tables if table.ops]
+
+
+def op_cells(op: Suspect) -> dict[str, str]:
+    milliseconds = op.seconds_per_step * 1e3 if op.seconds_per_step is not None else None
+    return {
+        "op": op.op,
+        "kind": op.kind,
+        "device": op.device,
+        "calls": number(op.calls_per_step),
+        "ms": "" if milliseconds is None else f"{milliseconds:,.{2 if milliseconds < 10 else 0}f}",
+        "bytes": size(op.bytes_per_step) if op.bytes_per_step else "",
+        "shapes": op.shapes,
+        "module": op.module,
+        "site": place(op.site) if op.site is not None else "",
+        "made at": place(op.origin) if op.origin not in (None, op.site) and op.origin else "",
+    }

@@ -1,0 +1,46 @@
+"""Chooses an output, and gives a report the methods that print it."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import IO
+
+from stepprof.analysis.report import Report
+from stepprof.errors import StepprofError
+from stepprof.render.markdown import to_markdown
+from stepprof.render.terminal import print_report, to_text
+
+__all__ = ["PrintableReport", "print_report", "renderer_for", "to_json"]
+
+
+def to_json(report: Report) -> str:
+    return json.dumps(report.to_dict(), indent=2) + "\n"
+
+
+RENDERERS: dict[str, Callable[[Report], str]] = {
+    ".json": to_json,
+    ".md": to_markdown,
+    ".txt": to_text,
+}
+
+
+def renderer_for(path: str | os.PathLike[str]) -> Callable[[Report], str]:
+    ending = os.path.splitext(path)[1].lower()
+    if ending not in RENDERERS:
+        raise StepprofError(f"cannot tell the format of {path}: end it in {', '.join(RENDERERS)}")
+    return RENDERERS[ending]
+
+
+class PrintableReport(Report):
+    def print(self, file: IO[str] | None = None) -> None:
+        print_report(self, file or sys.stdout)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """The file's ending picks the format."""
+        text = renderer_for(path)(self)
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+
+    def __repr__(self) -> str:
+        return to_text(self)

@@ -1,0 +1,115 @@
+"""The report for a terminal, a pipe or a text file."""
+
+import io
+import os
+from typing import IO
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from stepprof.analysis.analyze import is_mere_wait
+from stepprof.analysis.report import Finding, Report
+from stepprof.render import phrases
+from stepprof.render.phrases import OpTable, plain
+
+WIDTH, MAX_WIDTH = 80, 100
+MAX_FINDINGS = 6
+MAX_OPS = {"Suspect ops": 8, "Only in the slow step": 3, "Costliest ops": 3}
+_ASCII = str.maketrans(dict(zip(phrases.BARS + "µ×…", "_.-:=+*#ux~", strict=True)))
+
+
+def make_console(file: IO[str]) -> Console:
+    console = Console(file=file, highlight=False, markup=False, emoji=False, force_jupyter=False)
+    console.width = min(console.width, MAX_WIDTH) if console.is_terminal else WIDTH
+    return console
+
+
+def print_report(report: Report, file: IO[str]) -> None:
+    console = make_console(file)
+    with console.capture() as captured:
+        _draw(report, console)
+    text = "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
+    if not console.encoding.startswith("utf"):
+        text = text.translate(_ASCII).encode(console.encoding, "replace").decode(console.encoding)
+    file.write(text)
+    file.flush()
+
+
+def to_text(report: Report) -> str:
+    buffer = io.StringIO()
+    print_report(report, buffer)
+    return buffer.getvalue()
+
+
+def _draw(report: Report, console: Console) -> None:
+    console.print(Text(phrases.headline(report), style="bold"))
+    if report.steps.count > 1:
+        console.print(Text.assemble("step time  ", (phrases.sparkline(report, 60), "cyan")))
+    clear = phrases.all_clear(report)
+    if clear is not None:
+        console.print(Text(f"\n{clear}", style="green"))
+    for number, finding in enumerate(report.findings[:MAX_FINDINGS], 1):
+        console.print()
+        _draw_finding(number, finding, report, console)
+    if len(report.findings) > MAX_FINDINGS:
+        console.print(f"\n{len(report.findings) - MAX_FINDINGS} smaller findings are in --json.")
+    for table in phrases.op_tables(report):
+        if table.ops is not report.costliest_ops or not report.suspects:
+            console.print()
+            console.print(_op_table(table))
+    console.print()
+    for line in filter(None, [*phrases.facts(report), phrases.not_checked(report)]):
+        console.print(Text(plain(line), style="dim"))
+    if report.recording.kind == "recording":
+        source = report.recording.source
+        source = os.path.relpath(source) if source.startswith(os.getcwd() + os.sep) else source
+        console.print(Text(plain(f"Recording: {source}"), style="dim"))
+
+
+def _draw_finding(number: int, finding: Finding, report: Report, console: Console) -> None:
+    heading = Table.grid(expand=True, padding=(0, 2))
+    heading.add_column(ratio=1)
+    heading.add_column(justify="right", no_wrap=True)
+    heading.add_row(
+        Text(f"{number}. {phrases.title(finding, report)}", style="bold"),
+        Text(
+            phrases.saving(finding, report), style="green" if is_mere_wait(finding) else "bold red"
+        ),
+    )
+    console.print(heading)
+    lines = []
+    if finding.site is not None:
+        where = (plain(phrases.location(finding.site)), "cyan")
+        lines.append(Text.assemble(where, "   ", plain(finding.site.source)))
+    if finding.library_site is not None:
+        lines.append(Text(plain(f"inside {phrases.location(finding.library_site)}"), style="dim"))
+    lines += [Text(plain(finding.evidence)), Text.assemble(("Fix: ", "green"), plain(finding.fix))]
+    for line in lines:
+        console.print(Padding(line, (0, 0, 0, 3)))
+
+
+def _op_table(ops: OpTable) -> Table:
+    shown = ops.ops[: MAX_OPS[ops.title]]
+    rows = [phrases.op_cells(op) for op in shown]
+    for row in rows:
+        row["site"] += f"\nfrom {row['made at']}" if row["made at"] else ""
+        row["kind"] = "" if row["kind"] == "op" else row["kind"]
+    names = ["op", "kind", "device", "calls", "ms", "bytes", "site"]
+    names = [name for name in names if any(row[name] for row in rows)]
+    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
+    for name in names:
+        header = ops.title if name == "op" else name + ops.per * (name in ("calls", "ms"))
+        numeric = name in ("calls", "ms", "bytes")
+        fixed = name not in ("op", "site")
+        table.add_column(
+            header, justify="right" if numeric else "left", no_wrap=fixed, overflow="fold"
+        )
+    for row in rows:
+        table.add_row(
+            *(Text("\n".join(map(plain, row[name].split("\n", name == "site")))) for name in names)
+        )
+    if len(ops.ops) > len(shown) and ops.title == "Suspect ops":
+        table.add_row(Text(f"and {len(ops.ops) - len(shown)} more", style="dim"))
+    return table
