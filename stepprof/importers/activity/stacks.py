@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from functools import lru_cache
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from stepprof.recording.model import OUTSIDE, PHASES, SAMPLE, Ints, Table
 MAX_DEPTH = 200  # frames kept of a deeper stack: the innermost
 
 _FRAME = re.compile(r"^(.*)\((\d{1,9})\): (.*)$")
+_OPENS_RANGE = re.compile(r"torch/autograd/profiler\.py|_record_function_enter")
 _BUILT_IN = re.compile(r"^<built-in (?:function|method) (\w+)")
 # The profiler cuts sys.path off each file's name, and with it the sign of an installed package.
 _PACKAGE = re.compile(
@@ -111,6 +113,8 @@ class StackTrack:
                     texts.append(self._activity.names[name])
             else:
                 texts = self._activity.stack_texts[number].split(";")[:MAX_DEPTH]
+                # A range's stack was taken as it opened, but its time passes in the caller.
+                texts = list(dropwhile(_OPENS_RANGE.search, texts))
             self._built[number] = tuple(filter(None, map(parse_frame, reversed(texts))))
         return self._built[number]
 

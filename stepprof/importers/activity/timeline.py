@@ -98,7 +98,9 @@ def _list_events(
         for span, row, stack in zip(spans, rows, stacks.of(spans, steps.thread), strict=True):
             if row != OUTSIDE:
                 start, end = int(span["start"]) * NS, int(span["end"]) * NS
-                events.append(Event(row, kind, start, end - start, stack))
+                name = activity.names[span["name"]]
+                details = {"gc": "called" if words.GC_CALL.search(name) else "", "recompile": ""}
+                events.append(Event(row, kind, start, end - start, stack, details.get(kind, name)))
     return sorted(events, key=lambda event: event.start_s)
 
 

@@ -109,5 +109,6 @@ EVENT_FUNCTIONS = {
     "recompile": re.compile(r"torch/_dynamo/convert_frame\.py\(\d+\): _compile$"),
     "gc": re.compile(r"^<built-in function collect>$|^Python GC$"),
 }
+GC_CALL = re.compile(r"function collect>|gc\.collect")
 BACKWARD_FUNCTION = re.compile(r"torch/autograd/__init__\.py\(\d+\): backward$")
 MODULE_FUNCTION = re.compile(r"^nn\.Module: ")

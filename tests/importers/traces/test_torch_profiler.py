@@ -61,3 +61,4 @@ def test_a_cpu_trace(tmp_path, scheduled, with_stack):
         assert user_frame(timeline.stacks[longest["stack"]]).function == "stall"
         events = [(numbers[event.row], event.kind) for event in timeline.events]
         assert events == [(5, "checkpoint"), (5, "gc")]
+        assert timeline.events[1].detail == "called"
