@@ -105,7 +105,6 @@ def _notes_on_ending(timeline: Timeline) -> list[str]:
     if timeline.open_step is not None:
         frame = user_frame(timeline.open_step.stack)
         where = f" at {place(frame)} in {frame.function}" if frame is not None else ""
-        notes.append(
-            f"A last step never ended: after {duration(timeline.open_step.seconds)} it stood{where}."
-        )
+        age = duration(timeline.open_step.seconds)
+        notes.append(f"A last step did not end: it had run for {age}{where}.")
     return notes

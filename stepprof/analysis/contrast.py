@@ -65,7 +65,7 @@ class Contrast:
     def usual(self, column: Floats) -> Floats:
         if self.pooled:
             return np.array([0.0 if self.steady else column[self.reference].mean()])
-        return np.median(column[self._neighbours], axis=1)  # type: ignore[no-any-return]
+        return np.median(column[self._neighbours], axis=1)
 
     def extra(self, column: Floats | str) -> Floats:
         if isinstance(column, str):
@@ -143,7 +143,7 @@ class Contrast:
         ]
 
     def against(self, column: Floats, units: Ints, write: Callable[[float], str]) -> str:
-        """`1.0 s (normally 2.1 ms)`, or `1.0 s a step` where there is no normal to set it against."""
+        """`1.0 s (normally 2.1 ms)`, or `1.0 s a step` where nothing is normal."""
         amount = write(float(self.value(column)[units].mean()))
         if self.steady:
             return f"{amount} a step"
@@ -166,7 +166,7 @@ class Contrast:
     @cached_property
     def _neighbours(self) -> Ints:
         nearest = np.searchsorted(self.reference, self.rows)[:, None] + NEIGHBOURS
-        return self.reference[np.clip(nearest, 0, len(self.reference) - 1)]
+        return np.asarray(self.reference.take(nearest, mode="clip"))
 
     def _mask(self, rows: Ints) -> Bools:
         mask = np.zeros(len(self.run.timeline), bool)

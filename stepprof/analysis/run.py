@@ -68,11 +68,11 @@ class Run:
     def samples(self) -> Table:
         """Of the training thread."""
         samples = self.timeline.samples
-        return samples[(samples["thread"] == 0) & (samples["row"] != OUTSIDE)]
+        return samples.compress((samples["thread"] == 0) & (samples["row"] != OUTSIDE))
 
     @cached_property
     def calls(self) -> Table:
-        return self.timeline.calls[self.timeline.calls["row"] != OUTSIDE]
+        return self.timeline.calls.compress(self.timeline.calls["row"] != OUTSIDE)
 
     @cached_property
     def _placed(self) -> tuple[list[Place], Ints]:

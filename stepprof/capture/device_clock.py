@@ -128,7 +128,7 @@ class DeviceClock:
                 self._row[FIRST_PHASE + start.phase - FORWARD] += busy
 
     def _match_idle(self, idle: float) -> None:
-        """Without a sync, the host would have been ahead by its wait, and hidden that much idling."""
+        """Without a sync the host would be ahead by its wait, and hide that much idling."""
         while idle > 0 and self._waits:
             call, left = self._waits[-1]
             matched = min(idle, left[0])

@@ -64,8 +64,9 @@ class Hooks:
             loader = id(getattr(source, "_index_sampler", source))
             is_last = recorder.meters.ranges is not None and not starting and _is_spent(source)
             token = recorder.enter_fetch(adapter, loader, is_last)
-            if starting and getattr(source, "num_workers", 0):
-                recorder.journal.facts(loader_workers=source.num_workers)
+            workers = getattr(source, "num_workers", 0) if starting else 0
+            if workers:
+                recorder.journal.facts(loader_workers=workers)
             returned = False
             try:
                 result = original(source)

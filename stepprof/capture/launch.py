@@ -43,7 +43,7 @@ def new_run_folder(out: str, rank: int, world_size: int) -> str:
 
 def _job_key() -> str:
     """The same in every rank of a job. It reveals none of the values that it is made from."""
-    names = _JOB_VARIABLES
+    names: tuple[str, ...] = _JOB_VARIABLES
     if os.environ.get("TORCHELASTIC_RUN_ID", "none") != "none":  # the port changes on a restart
         names = names[:3]
     return f"{zlib.crc32(repr([os.environ.get(name) for name in names]).encode()):08x}"

@@ -144,11 +144,11 @@ class Marker:
                 return
             self.start_step(description)
             for owner in owners:
-                if getattr(vars(owner).get(function), "__code__", None) is code:
-                    # A module's function may have been imported by name, past any wrapper.
-                    if isinstance(owner, type) or owner.__name__ == "__main__":
-                        self._stop_profiling()
-                        self._patches.wrap(owner, function, make_wrapper)
+                holds_it = getattr(vars(owner).get(function), "__code__", None) is code
+                # A module's function may have been imported by name, past any wrapper.
+                if holds_it and (isinstance(owner, type) or owner.__name__ == "__main__"):
+                    self._stop_profiling()
+                    self._patches.wrap(owner, function, make_wrapper)
 
         self._watch = watch
         sys.setprofile(watch)

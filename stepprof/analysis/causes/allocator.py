@@ -53,8 +53,9 @@ def claim_device(contrast: Contrast) -> Iterator[Claim]:
     def explain_growth(units: Ints) -> Explanation:
         reserved = run.counter("device_reserved_bytes")
         grew = contrast.value(np.diff(reserved, prepend=reserved[0]))[units].mean()
+        count = contrast.against(run.counter("device_allocs"), units, number)
         return Explanation(
-            f"Allocations from the driver: {contrast.against(run.counter('device_allocs'), units, number)}."
+            f"Allocations from the driver: {count}."
             + (
                 f" The pool grew by {size(grew)} each time, to {size(reserved.max())}."
                 if grew > 0
@@ -84,8 +85,9 @@ def claim_host(contrast: Contrast) -> Iterator[Claim]:
         resident = run.counter("rss_bytes")
         grew = contrast.value(np.diff(resident, prepend=resident[0]))[units].mean()
         kept = grew > 1e6
+        count = contrast.against(run.counter("faults"), units, number)
         return Explanation(
-            f"Page faults on fresh host memory: {contrast.against(run.counter('faults'), units, number)}, "
+            f"Page faults on fresh host memory: {count}, "
             f"with {duration(kernel[units].mean())} in the kernel."
             + (f" Resident memory grew by {size(grew)} each time." if kept else ""),
             GROWTH_FIX if kept else "allocate the buffer once and reuse it (out=, copy_).",

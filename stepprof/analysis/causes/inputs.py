@@ -65,11 +65,12 @@ def _size_is_usually_normal(contrast: Contrast, sizes: Floats) -> Bools:
     everyone, slow = np.sort(sizes[run.settled]), np.sort(sizes[run.settled & longer])
     at = sizes[contrast.rows]
     as_large = len(everyone) - np.searchsorted(everyone, at)
-    return len(slow) - np.searchsorted(slow, at) <= MIN_SLOW_SHARE * as_large - (as_large == 0)
+    also_slow = len(slow) - np.searchsorted(slow, at)
+    return np.asarray((as_large > 0) & (also_slow <= MIN_SLOW_SHARE * as_large))
 
 
 def _size_recurs(contrast: Contrast, sizes: Floats) -> Bools:
     if contrast.pooled:
         return np.zeros(1, bool)
     _, inverse, counts = np.unique(sizes[contrast.rows], return_inverse=True, return_counts=True)
-    return counts[inverse] > 1  # type: ignore[no-any-return]
+    return counts[inverse] > 1

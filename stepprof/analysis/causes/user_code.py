@@ -89,7 +89,7 @@ def _claim(contrast: Contrast, places: dict[Place, Floats], seconds: Floats) -> 
             evidence += f" Resident memory grew by {size(growth)} meanwhile."
         fix = "make this line cheaper, run it less often, or move it off the training thread."
         if contrast.pooled and usual:
-            fix = "look for what this line works on that grows or has changed: a list, hooks, a graph."
+            fix = "look for what has grown or changed under this line: a list, hooks, a graph."
         return Explanation(evidence, fix, contrast.heaviest_stack(units, places))
 
     return Claim("user_code", seconds, explain)

@@ -77,7 +77,7 @@ class TorchDevice:
 
     def set_capture(self, on: bool) -> None:
         if self.kind == "cuda":
-            (torch.cuda.profiler.start if on else torch.cuda.profiler.stop)()
+            (self._module.profiler.start if on else self._module.profiler.stop)()
 
     def synchronize(self) -> None:
         if self.can_query() or not self._has_events:

@@ -14,7 +14,7 @@ _NO_WORK = ("aten::detach", "aten::_pin_memory", "aten::is_pinned", "aten::set_"
 
 class Placement:
     def __init__(self) -> None:
-        self._origins = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+        self._origins = WeakTensorKeyDictionary()
 
     def origin_of(self, tensor: Any) -> Site | None:
         origin: Site | None = self._origins.get(tensor)  # type: ignore[no-untyped-call]

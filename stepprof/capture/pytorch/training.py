@@ -32,11 +32,8 @@ class TrainingHooks:
         # Both backward() and grad() end up here, and the compiler knows those two by identity.
         patches.wrap(torch.autograd, "_engine_run_backward", self._wrap_backward)
         patches.wrap(torch.amp.GradScaler, "step", self._wrap_scaler)
-        for switch in (
-            (torch.autograd.detect_anomaly, "__enter__"),
-            (torch.autograd.set_detect_anomaly, "__init__"),
-        ):
-            patches.wrap(*switch, self._wrap_anomaly_switch)
+        patches.wrap(torch.autograd.detect_anomaly, "__enter__", self._wrap_anomaly_switch)
+        patches.wrap(torch.autograd.set_detect_anomaly, "__init__", self._wrap_anomaly_switch)
         before, after = self._make_optimizer_hooks()
         patches.on_undo(register_optimizer_step_pre_hook(before).remove)
         patches.on_undo(register_optimizer_step_post_hook(after).remove)
