@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.source import MB, Source
 from stepprof.importers.steptimes import delimited, logs, records, tensorboard
@@ -15,7 +17,7 @@ from stepprof.importers.steptimes.names import SECONDS_PER
 from stepprof.importers.steptimes.rows import split_ranks
 from stepprof.importers.steptimes.sheet import Options, Sheet
 from stepprof.importers.steptimes.timeline import build_timeline
-from stepprof.recording.model import Recording
+from stepprof.recording.model import Recording, Timeline
 
 __all__ = ["Options", "read", "read_event_files"]
 
@@ -91,7 +93,19 @@ def _to_recording(sheet: Sheet, options: Options) -> Recording:
         timeline.rank, timeline.world_size = rank, max(ranks) + 1
         recording.timelines.append(timeline)
         recording.notes = recording.notes or rows.notes
+    first, *others = recording.timelines
+    if others and all(_keep_pace(first, other) for other in others):
+        first.world_size, recording.timelines = 1, [first]
+        recording.notes.append(f"All {len(ranks)} ranks log the same times, so one stands for all.")
     return recording
+
+
+def _keep_pace(one: Timeline, other: Timeline) -> bool:
+    """Ranks that wait for each other log the same stalls, and then none is to blame."""
+    shared = min(len(one), len(other))  # a log that is cut off ends between two ranks' lines
+    return np.array_equal(one.numbers[:shared], other.numbers[:shared]) and np.allclose(
+        one.duration_s[:shared], other.duration_s[:shared], rtol=0.25
+    )
 
 
 @contextmanager

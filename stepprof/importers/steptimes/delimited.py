@@ -197,7 +197,7 @@ def _names_values(names: list[str], body: list[list[str]]) -> bool:
 
 
 def _single_column(layout: Layout) -> Layout | None:
-    """ "step,ms" over "1,120" is two columns, not one with decimal commas."""
+    """A header "step,ms" over "1,120" is two columns, not one with decimal commas."""
     return None if re.search(r"\w[,;\t]\w", layout.names[0]) else layout
 
 

@@ -57,6 +57,12 @@ _NOT_THE_STEP = (
         "example examples words flops tflops tflop throughput log logging zone"
     )
 )
+_DATA_EXTRAS = _words("load loading wait") | frozenset(SECONDS_PER)
+_PREPARING = _words(
+    "loading downloading fetching map tokenizing processing preprocessing generating sampling "
+    "sanity predicting scanning caching"
+)
+TOTAL = "of steps in all"  # the name given to M in "N/M"
 _JOINED = re.compile(r"\b(step|iter|batch|data|global|train)(time|step)\b")
 
 
@@ -95,9 +101,6 @@ def meaning(name: str, has_unit: bool = False) -> Meaning:
     return Meaning(None) if has_unit else _counter_meaning(words)
 
 
-_DATA_EXTRAS = _words("load loading wait") | frozenset(SECONDS_PER)
-
-
 def _counter_meaning(words: tuple[str, ...]) -> Meaning:
     present = set(words)
     core = [word for word in words if word not in _INDEX]
@@ -112,14 +115,11 @@ def _counter_meaning(words: tuple[str, ...]) -> Meaning:
         return Meaning("epoch")
     if last == "rank" and present <= {"rank", "global", "local", "world"}:
         return Meaning("rank", 0 if "local" in present else 1)
-    if words == ("of", "steps", "in", "all"):
+    if words == split_words(TOTAL):
         return Meaning("total")
     if present and present <= _words("mode split stage phase event type note notes tag name"):
         return Meaning("label")
     return Meaning(None)
-
-
-TOTAL = "of steps in all"  # the name given to M in "N/M"
 
 
 def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning | None:
@@ -158,7 +158,7 @@ def _over_step(name: str) -> bool:
 
 
 def _is_rate(name: str, words: tuple[str, ...]) -> bool:
-    """ "it/s" or "steps_per_second"."""
+    """Whether it is a name such as "it/s" or "steps_per_second"."""
     if len(words) < 2 or SECONDS_PER.get(words[-1]) != 1.0:
         return False
     if words[-2] == "per":
@@ -194,9 +194,3 @@ def is_other_loop(lead: str) -> bool:
         if word in _EVALUATION or word in _CHECKPOINT or word in _PREPARING:
             return True
     return False
-
-
-_PREPARING = _words(
-    "loading downloading fetching map tokenizing processing preprocessing generating sampling "
-    "sanity predicting scanning caching"
-)

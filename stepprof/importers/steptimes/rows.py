@@ -62,6 +62,31 @@ def drop_repeats(sheet: Sheet, steps: Floats) -> Bools:
     return keep
 
 
+def count_through_epochs(sheet: Sheet, steps: Floats) -> tuple[Floats, Floats]:
+    """Step numbers that rise through a run, and the steps since the row before, where known.
+
+    Numbers that started again would make each epoch a run, and its slow first step a warm-up.
+    """
+    changes = np.diff(steps, prepend=np.nan)
+    strides = np.where(changes > 0, changes, np.nan)
+    again = np.flatnonzero(changes < 0)
+    epochs, totals = with_role(sheet, "epoch"), with_role(sheet, "total")
+    epoch = epochs[0].values if epochs else np.zeros(len(steps))
+    ends = again[epoch[again] - epoch[again - 1] == 1]
+    if not len(ends):
+        return steps, strides
+    usual = usual_stride(steps)
+    across = np.full(len(ends), 1.0 if usual == 1 else np.nan)
+    if totals:
+        across = totals[0].values[ends - 1] - steps[ends - 1] + steps[ends]
+    strides[ends] = np.where(across > 0, across, np.nan)
+    added = np.zeros(len(steps))
+    added[ends] = np.where(across >= 0, across, usual) - changes[ends]
+    runs = np.split(added, np.setdiff1d(again, ends))
+    sheet.notes.append("Step numbers start again each epoch, so they were counted on through.")
+    return steps + np.concatenate([np.cumsum(run) for run in runs]), strides
+
+
 def usual_stride(steps: Floats) -> float:
     changes = np.diff(steps)
     rises = np.sort(changes[changes > 0])

@@ -15,7 +15,7 @@ from stepprof.importers.steptimes.fields import (
     with_role,
 )
 from stepprof.importers.steptimes.names import meaning
-from stepprof.importers.steptimes.rows import drop_repeats, tidy, usual_stride
+from stepprof.importers.steptimes.rows import count_through_epochs, drop_repeats, tidy, usual_stride
 from stepprof.importers.steptimes.sheet import Options, Sheet, counted, shorten
 from stepprof.importers.steptimes.timing import Intervals, describe
 from stepprof.recording.model import Bools, Event, Floats, Timeline
@@ -36,7 +36,7 @@ def build_timeline(sheet: Sheet, options: Options) -> Timeline:
     counter = find_counter(sheet, options)
     timers = find_timers(sheet, counter, options)
     steps = counter.values if counter else np.arange(len(sheet), dtype=float)
-    strides = _strides(sheet, steps)
+    steps, strides = count_through_epochs(sheet, steps)
     intervals = timing.measure_intervals(timers.clock, strides) if timers.clock else None
     unnumbered = timers.duration if counter is None else None
     if intervals and unnumbered and not timing.covers_rows(unnumbered, intervals):
@@ -89,26 +89,6 @@ def _timed_rows(sheet: Sheet, options: Options) -> Sheet:
         raise NoStepsError(f'holds no steps: "{timer.column.name}" has no numbers.')
     sheet = sheet.take(timed)
     return sheet.take(drop_repeats(sheet, counter.values[timed])) if counter else sheet
-
-
-def _strides(sheet: Sheet, steps: Floats) -> Floats:
-    """The steps since the row before: across the end of an epoch too, but not across runs."""
-    strides = np.diff(steps, prepend=np.nan)
-    again = np.flatnonzero(strides <= 0)
-    strides[again] = np.nan
-    if not len(again):
-        return strides
-    last = steps[again - 1]
-    if epochs := with_role(sheet, "epoch"):
-        is_epoch = epochs[0].values[again] - epochs[0].values[again - 1] == 1
-    else:
-        is_epoch = np.full(len(again), False)
-    if totals := with_role(sheet, "total"):
-        across = totals[0].values[again - 1] - last + steps[again]
-    else:
-        across = np.full(len(again), 1.0 if usual_stride(steps) == 1 else np.nan)
-    strides[again] = np.where(is_epoch & (across > 0), across, np.nan)
-    return strides
 
 
 def _leave_out_restarts(sheet: Sheet, intervals: Intervals) -> None:
@@ -262,5 +242,5 @@ def _numbering_notes(steps: Floats, timeline: Timeline, *, has_counter: bool) ->
         each = "one step's time" if timeline.spans is None else "the mean of its steps"
         notes.append(f"There is a row about every {stride:g} steps, read as {each}.")
     if restarts := int((np.diff(steps) <= 0).sum()):
-        notes.append(f"Step numbers start again {counted(restarts, 'time')}: new epochs or runs.")
+        notes.append(f"Step numbers start again {counted(restarts, 'time')}, read as new runs.")
     return notes

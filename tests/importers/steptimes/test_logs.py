@@ -204,8 +204,10 @@ def test_a_step_line_may_carry_its_own_evaluation():
 
 
 @pytest.mark.parametrize("prefix", ["[rank{}]: ", "{}: ", "[1,{}]<stdout>:", "[default{}]:"])
-def test_each_rank_gets_a_timeline(prefix):
+def test_ranks_get_timelines_only_where_they_differ(prefix):
     lines = [prefix.format(r) + line for line in log("step {n} time {s}s") for r in range(3)]
+    assert timeline(lines).duration_s.tolist() == step_times()
+    lines[1] = prefix.format(1) + "step 1 time 9.0s"
     timelines = read(lines).timelines
     assert [(each.rank, len(each)) for each in timelines] == [(0, 120), (1, 120), (2, 120)]
 
@@ -223,7 +225,7 @@ def test_the_pause_between_epochs_is_kept():
     ]
     steps = timeline(lines)
     assert len(steps) == 119
-    assert slow_steps(steps) == [0, 0, 0]
+    assert slow_steps(steps) == [40, 80, 120]
 
 
 def test_the_epoch_may_stand_on_a_line_of_its_own():
@@ -231,7 +233,7 @@ def test_the_epoch_may_stand_on_a_line_of_its_own():
     for step in run()[:-1]:
         lines += [f"Epoch {step.n // 40 + 1}/3"] * (step.n == 1 or step.n % 40 == 0)
         lines.append(f"{step.at:%F %T.%f} batch {step.n % 40}/40 loss 1.0")
-    assert slow_steps(timeline(lines)) == [0, 0]
+    assert slow_steps(timeline(lines)) == [40, 80]
 
 
 def test_the_pause_between_runs_is_not():

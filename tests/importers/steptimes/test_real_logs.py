@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from stepprof.cli import main
 from stepprof.importers import import_path
 
 
@@ -28,3 +29,21 @@ def test_each_log_gives_the_counted_facts(recordings):
         }
         assert found == pytest.approx({key: facts[key] for key in found}, abs=1e-3), entry["file"]
         assert slow == facts.get("slow_steps", slow), entry["file"]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("modded_shards_189_190.log", {189: "unknown", 190: "unknown"}),
+        ("detectron2_eval1000.log", {1000: "evaluation"}),
+        ("nanogpt_shakespeare_eval250.log", {250: "evaluation"}),
+        ("megatron_deepspeed_qwen7b.log", {100: "evaluation"}),
+        ("llmc_nan_cut_off.log", {}),
+        ("oneflow_libai.tfevents", {}),
+    ],
+)
+def test_the_report_finds_the_known_periods(recordings, capsys, name, expected):
+    assert main(["report", str(recordings / "logs" / name), "--json"]) == 0
+    findings = json.loads(capsys.readouterr().out)["findings"]
+    periodic = [each for each in findings if each["pattern"] == "periodic"]
+    assert {each["period"]: each["cause"] for each in periodic} == expected

@@ -163,7 +163,7 @@ def test_rows_of_another_split_are_not_steps():
 
 
 def test_a_rank_column_gives_timelines():
-    lines = ["rank,step,time", *(f"{rank},{n},{s}" for n, s in ROWS for rank in (0, 1))]
+    lines = ["rank,step,time", *(f"{rank},{n},{s + rank}" for n, s in ROWS for rank in (0, 1))]
     assert [(each.rank, len(each)) for each in read(lines).timelines] == [(0, 120), (1, 120)]
 
 
