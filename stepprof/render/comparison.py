@@ -1,0 +1,192 @@
+"""A comparison for people: in the terminal, as plain text and as Markdown."""
+
+import re
+import textwrap
+from itertools import groupby
+from pathlib import PurePath
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
+from stepprof.analysis.comparison import Change, Comparison, FindingChange, Pair, Side
+
+WIDTH = 80
+MOST_ROWS = 3  # of a kind by time, and as many again by calls
+NOTABLE = 0.02  # a smaller difference, as a share of its kind's total, is left to the JSON
+
+_TITLES = {
+    "phase": "Phase",
+    "line": "Line",
+    "call": "Sync or copy",
+    "op": "Op",
+    "device": "Device",
+    "kernel": "Kernel",
+    "cuda_call": "CUDA call",
+    "copy": "Copy",
+}
+_COLUMNS = ["before", "after", "ratio"]
+_STYLES = {"faster": "bold green", "slower": "bold red"}
+
+
+class Row(NamedTuple):
+    name: str
+    figures: list[str]  # before, after and their ratio
+    measure: str = ""  # follows the name, even where that is cut short
+
+
+class Table(NamedTuple):
+    rows: list[Row]  # the heading first
+    caption: str = ""
+
+
+def render_terminal(comparison: Comparison) -> Text:
+    text = Text(render_text(comparison))
+    text.stylize(_STYLES.get(comparison.verdict, "bold"), 0, len(_wrap(headline(comparison))))
+    return text
+
+
+def render_text(comparison: Comparison) -> str:
+    blocks = [_wrap(headline(comparison)) + "\n" + "\n".join(map(_wrap, list_sides(comparison)))]
+    for table in list_tables(comparison):
+        blocks.append("\n".join([*filter(None, [table.caption]), *_align(table.rows)]))
+    blocks.append("\n".join(_wrap(note) for note in comparison.notes))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def render_markdown(comparison: Comparison) -> str:
+    def bullets(lines: list[str]) -> str:
+        return "\n".join(f"- {_escape(line)}" for line in lines)
+
+    blocks = [
+        "# stepprof comparison",
+        f"**{headline(comparison)}**",
+        bullets(list_sides(comparison)),
+    ]
+    for table in list_tables(comparison):
+        heading, *rows = ([_escape(row.name + row.measure), *row.figures] for row in table.rows)
+        rule = ["---", *["---:"] * (len(heading) - 1)]
+        lines = (f"| {' | '.join(row)} |" for row in (heading, rule, *rows))
+        blocks += [table.caption, "\n".join(lines)]
+    return "\n\n".join(filter(None, [*blocks, bullets(comparison.notes)])) + "\n"
+
+
+def headline(comparison: Comparison) -> str:
+    if comparison.ratio is None:
+        return "No verdict: a source has no steps, so whole-source totals are compared."
+    ratio = f"a step takes {_ratio(comparison.ratio)} as long"
+    if comparison.interval is None:
+        return f"No verdict: {ratio}, from too few steps to judge."
+    verdict = {"faster": "Faster", "slower": "Slower"}.get(comparison.verdict, "No clear change")
+    low, high = map(_ratio, comparison.interval)
+    return f"{verdict}: {ratio} (95% interval {low} to {high})."
+
+
+def list_sides(comparison: Comparison) -> list[str]:
+    def describe(side: Side) -> str:
+        names = ", ".join(source or "(a sequence of times)" for source in side.sources)
+        if side.mean_s is None:
+            return names
+        runs = f" in {len(side.sources)} runs" if len(side.sources) > 1 else ""
+        steps = f"{side.steps:,} step{'s' * (side.steps != 1)}"
+        return f"{_seconds(side.mean_s)} a step over {steps}{runs}: {names}"
+
+    return [f"Before: {describe(comparison.before)}", f"After:  {describe(comparison.after)}"]
+
+
+def list_tables(comparison: Comparison) -> list[Table]:
+    per = "a step" if comparison.per_step else "in the whole source"
+    tables = []
+    if comparison.findings:
+        rows = [Row(_name_finding(each), _cells(each.lost_s, True)) for each in comparison.findings]
+        tables.append(Table([Row("Finding", _COLUMNS), *rows], f"Time lost {per}"))
+    caption = f"Largest changes {per}"
+    for kind, changes in groupby(comparison.changes, lambda change: change.kind):
+        if rows := _list_rows(kind, list(changes)):
+            tables.append(Table([Row(_TITLES[kind], _COLUMNS), *rows], caption))
+            caption = ""
+    return tables
+
+
+def _list_rows(kind: str, changes: list[Change]) -> list[Row]:
+    if kind == "device":  # counts of different things, so none is small beside another
+        return [Row(c.name, _cells(c.calls, False)) for c in changes if c.calls and c.calls.size]
+    timed = _pick([(c.name, c.seconds) for c in changes if c.seconds])
+    counted = _pick([(c.name, c.calls) for c in changes if c.calls])
+    both = any(change.calls for change in changes)
+    short = _shorten_kernel if kind == "kernel" else str
+    return [
+        *(Row(short(name), _cells(pair, True), " (time)" * both) for name, pair in timed),
+        *(Row(short(name), _cells(pair, False), " (calls)") for name, pair in counted),
+    ]
+
+
+def _pick(amounts: list[tuple[str, Pair]]) -> list[tuple[str, Pair]]:
+    total = max(sum(pair[side] for _, pair in amounts) for side in (0, 1))
+    notable = [each for each in amounts if each[1].size > NOTABLE * total]
+    return sorted(notable, key=lambda each: -each[1].size)[:MOST_ROWS]
+
+
+def _name_finding(change: FindingChange) -> str:
+    finding = change.finding
+    pattern = finding.pattern.replace("_", " ")
+    if finding.period_s or finding.period:
+        every = _seconds(finding.period_s) if finding.period_s else f"{finding.period:.6g} steps"
+        pattern = f"every {every}"
+    site = f", {PurePath(finding.site.file).name}:{finding.site.line}" if finding.site else ""
+    return f"{change.status}: {finding.cause}, {pattern}{site}"
+
+
+def _shorten_kernel(name: str) -> str:
+    """Without namespaces, so that what tells two kernels apart fits."""
+    return re.sub(r"^void |\(anonymous namespace\)::|<unnamed>::|\b\w+::", "", name[:400])
+
+
+def _cells(pair: Pair, timed: bool) -> list[str]:
+    ratio = "new" if pair.ratio is None else _ratio(pair.ratio) if pair.after else "gone"
+    return [*map(_seconds if timed else _count, pair), ratio if any(pair) else ""]
+
+
+def _ratio(ratio: float) -> str:
+    if ratio >= 1e6:
+        return f"{ratio:.0e}x"
+    return (
+        f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.2f}x" if ratio >= 0.1 else f"{ratio:.2g}x"
+    )
+
+
+def _count(count: float) -> str:
+    return f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
+
+
+def _seconds(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms")
+    return f"{_count(round(seconds * scale, 4))} {unit}" if seconds else "0"
+
+
+def _printable(text: str) -> str:
+    """Names come from other people's files, and must not drive the terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def _wrap(text: str) -> str:
+    return textwrap.fill(_printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _align(rows: list[Row]) -> list[str]:
+    widths = [max(9, *(len(row.figures[at]) for row in rows)) + 2 for at in range(3)]
+    room = WIDTH - sum(widths)
+    lines = []
+    for name, figures, measure in rows:
+        name = _printable(name)
+        if cell_len(name + measure) > room:
+            name = set_cell_size(name, room - len(measure) - 3) + "..."
+        cells = (cell.rjust(width) for cell, width in zip(figures, widths, strict=True))
+        lines.append((set_cell_size(name + measure, room) + "".join(cells)).rstrip())
+    return lines
+
+
+def _escape(text: str) -> str:
+    return re.sub(
+        r"[\\`*\[\]<>|&~$!@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", r"\\\g<0>", _printable(text)
+    )
