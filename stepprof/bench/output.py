@@ -74,9 +74,10 @@ def tabulate_models(
     stated = ", ".join(f"{name}={value}" for name, value in settings.items())
     caption = (
         f"`{plan.function}({stated})` on {'the CPU' if plan.device == 'cpu' else 'the GPU'}, "
-        f"{_describe(frameworks)}. Time a step, over {plan.steps} steps."
+        f"{_describe(frameworks)}. Time a step, over {plan.steps} steps. "
+        "Threads and batch are each rank's."
     )
-    header = ["Ranks", "Threads a rank", "Batch a rank", *(NAMES[f.name] for f in frameworks)]
+    header = ["Ranks", "Threads", "Batch", *(NAMES[f.name] for f in frameworks)]
     if len(frameworks) > 1:
         caption += " Relative speed is PyTorch's time over OneFlow's: above 1, OneFlow is faster."
         header += ["Relative speed (95% interval)"]

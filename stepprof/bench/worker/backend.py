@@ -13,12 +13,13 @@ _ONEFLOW_LIBRARIES = Path(__file__).parents[2] / "capture" / "oneflow_libraries.
 
 class Backend:
     def __init__(self, framework: str, device: str, threads: int, store: str = "") -> None:
+        # Read before the import: when it runs alone, OneFlow sets RANK to -1.
+        self.rank, self.ranks = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
         self.is_oneflow = framework == "oneflow"
         if self.is_oneflow:
             runpy.run_path(str(_ONEFLOW_LIBRARIES))["preload"]()
         self.fw: Any = importlib.import_module(framework)
         self.fw.set_num_threads(threads)
-        self.rank, self.ranks = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
         self.on_gpu = device == "cuda"
         self.device = f"cuda:{self.rank}" if self.on_gpu else device
         if self.on_gpu:
