@@ -44,12 +44,14 @@ def find_faint(run: Series, excess: Floats, usable: Bools, tick: float) -> list[
         if min(2 * rise[0], rise[1]) < max(MIN_EXCESS, 1.1 * tick):
             break
         rhythms.append(Rhythm(rows, float(period * axis.stride), None, True, exp(-score)))
-    return rhythms or _find_wandering(run, excess, usable, tick)
+    return rhythms
 
 
-def _find_wandering(run: Series, excess: Floats, usable: Bools, tick: float) -> list[Rhythm]:
+def find_wandering(run: Series, excess: Floats, usable: Bools, tick: float) -> list[Rhythm]:
     """Folding needs a steady phase. Without one, the highest steps may still keep a period."""
     rows = np.flatnonzero(usable)[:MOST_CELLS]
+    if len(rows) < 4 * MIN_BEATS:
+        return []
     scores = _whiten(_standardise(excess[rows]), np.ones(len(rows), bool))
     rows = rows[(scores > 2) & (excess[rows] > max(2 * MIN_EXCESS, 2 * tick))]
     found = find_rhythms(run, rows, np.ones(len(rows)))

@@ -51,8 +51,7 @@ class Fit:
 
 def fit_exact(track: Track, period: int) -> Fit | None:
     phases = track.events % period
-    values, counts = np.unique(phases, return_counts=True)
-    phase = int(values[counts.argmax()])
+    phase = int(np.bincount(phases).argmax())
     members = np.flatnonzero(phases == phase)
     if len(members) < MIN_HITS:
         return None

@@ -6,13 +6,14 @@ import numpy as np
 
 from stepprof.analysis.detection import spikes
 from stepprof.analysis.detection.changes import Piece, find_changes
-from stepprof.analysis.detection.faint import find_faint
+from stepprof.analysis.detection.faint import find_faint, find_wandering
 from stepprof.analysis.detection.levels import MIN_SLOWDOWN, estimate_levels
 from stepprof.analysis.detection.model import Change, Detection, Rhythm, Series
 from stepprof.analysis.detection.rhythms import find_rhythms, merge_equal, same_period
 from stepprof.analysis.detection.scale import Scale, choose_scale
 from stepprof.recording.model import Floats, Ints
 
+CALM_SHARE = 0.03  # with more slow steps than this, the faintest search is not worth its time
 BEAT_SIGMAS = 3.0  # a step on a known beat needs less evidence to be slow
 
 
@@ -69,7 +70,10 @@ def _detect_run(run: Series, scale: Scale) -> Detection:
     stalled_s = sum(excess_s[rhythm.rows].sum() for rhythm in rhythms)
     trifle_s = min(0.1 * stalled_s, 0.002 * baseline_s.sum())  # beside the stalls, and the run
     tick = scale.tick_s / float(np.exp(baseline.mean()))
-    for rhythm in find_faint(run, excess, usable, tick):
+    faint = find_faint(run, excess, usable, tick)
+    if not faint and slow.mean() < CALM_SHARE:
+        faint = find_wandering(run, excess, usable, tick)
+    for rhythm in faint:
         rows = rhythm.rows
         visible = rows[excess[rows] > np.maximum(MIN_SLOWDOWN, BEAT_SIGMAS * sigma[rows])]
         if len(visible) > len(rows) / 2 or excess_s[rows].sum() >= trifle_s:

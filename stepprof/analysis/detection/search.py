@@ -44,6 +44,8 @@ def _guess_periods(track: Track) -> tuple[list[int], list[float]]:
     distances = np.sort(distances[(distances >= 2) & (distances <= length / 2)])
     if len(distances) < 2:
         return [], []
+    # Chance gives any large set a few guesses, which cost time and never pass the test.
+    least = min(len(events) / 10, 4 + len(events) / 100, 9)
     share = anchors / len(events)
     visible = min(1.5 * track.cells / length, 1)
 
@@ -53,13 +55,16 @@ def _guess_periods(track: Track) -> tuple[list[int], list[float]]:
         beats = share * (length / periods - 1) * visible**2
         extra = np.clip(counts - expected, 0, beats)
         value = (expected + extra) * np.log1p(extra / expected) - extra
-        return np.where(
-            (counts >= 2) & (extra >= np.minimum(0.12 * beats, 8 + 0.02 * beats)), value, 0
-        )
+        # An exact period may fill a small part of the run; a loose one has to do more.
+        needed = np.where(widths == 1, np.minimum(0.12 * beats, 8 + 0.02 * beats), 0.15 * beats)
+        telling = (counts >= 2) & (extra >= needed) & (expected <= 0.8 * anchors)
+        return np.where(telling, value, 0)
 
     values, counts = np.unique(distances, return_counts=True)
     scores = surprise(values.astype(np.float64), counts, 1.0)
-    exact = [int(values[at]) for at in np.argsort(-scores)[:EXACT_GUESSES] if scores[at] > 0]
+    exact = [
+        int(values[at]) for at in np.argsort(-scores)[:EXACT_GUESSES] if scores[at] > least / 2
+    ]
     common = values[np.argsort(-counts)[:EXACT_GUESSES]]
     exact += [each for each in {*np.gcd.accumulate(common).tolist()} - {*exact} if each > 1]
 
@@ -67,10 +72,8 @@ def _guess_periods(track: Track) -> tuple[list[int], list[float]]:
     reach = np.maximum(periods * np.array([[0.0], [0.015], [0.1], [0.2]]), 0.99)
     low, high = np.ceil(periods - reach), np.floor(periods + reach)
     inside = np.searchsorted(distances, high, "right") - np.searchsorted(distances, low)
-    scores = surprise(periods, inside, high - low + 1).max(axis=0)
+    scores = surprise(periods, inside, np.maximum(high - low + 1, 2)).max(axis=0)
     loose: list[float] = []
-    # Chance gives any large set a few guesses, which cost time and never pass the test.
-    least = min(len(events) / 10, 4 + len(events) / 100, 9)
     while len(loose) < LOOSE_GUESSES and scores.max() > least:
         loose.append(float(periods[scores.argmax()]))
         scores[np.abs(np.log(periods / loose[-1])) < 0.15] = 0
