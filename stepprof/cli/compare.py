@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stepprof.cli.common import add_reading_arguments, load_source, write_output
 from stepprof.errors import StepprofError
 
 if TYPE_CHECKING:
@@ -23,15 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help_text = f"repeats of the run {side} the change"
         add(f"--{side}", nargs="+", action="extend", default=[], metavar="SOURCE", help=help_text)
     add("--json", action="store_true", help="print JSON")
-    add("-o", "--output", type=Path, metavar="FILE", help=f"also write {', '.join(ENDINGS)}")
+    add("-o", "--output", metavar="FILE", help=f"write {', '.join(ENDINGS)}")
     add(
         "--fail-if-slower",
         metavar="PERCENT",
         help="exit 1 if the verdict is slower, and by more than this",
     )
-    add("--column", help="the field of a table or log that holds the time")
-    add("--unit", help="that field's unit, such as s or ms")
-    add("--pattern", metavar="REGEX", help="how to read a log's lines")
+    add_reading_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -39,22 +38,23 @@ def run(args: argparse.Namespace) -> int:
 
     from stepprof.analysis.analyze import analyze_recording
     from stepprof.analysis.comparison import compare_reports
-    from stepprof.api.sources import load
     from stepprof.render.comparison import render_terminal
 
     sides = _read_sides(args)
     percent = _read_percent(args.fail_if_slower)
-    if args.output:
-        _check_output(args.output, sides[0] + sides[1])
-    options = {"column": args.column, "unit": args.unit, "pattern": args.pattern}
-    before, after = ([analyze_recording(load(each, **options)) for each in side] for side in sides)
+    ending = Path(args.output).suffix.lower() if args.output else None
+    if ending not in (None, *ENDINGS):
+        raise StepprofError(
+            f"cannot tell the format of {args.output}: end it in {', '.join(ENDINGS)}"
+        )
+    before, after = ([analyze_recording(load_source(s, args)) for s in side] for side in sides)
     comparison = compare_reports(before, after)
+    if ending:
+        write_output(args.output, _format(comparison, ending), inputs=sides[0] + sides[1])
     if args.json:
         sys.stdout.write(_format(comparison, ".json"))
-    else:
+    elif not ending:
         Console().print(render_terminal(comparison), soft_wrap=True, end="")
-    if args.output:
-        _write(args.output, _format(comparison, args.output.suffix.lower()))
     return 0 if percent is None else _gate(comparison, percent)
 
 
@@ -84,26 +84,12 @@ def _read_percent(text: str | None) -> float | None:
     raise StepprofError(f"--fail-if-slower needs a percentage of 0 or more, not {text!r}.")
 
 
-def _check_output(path: Path, sources: list[str]) -> None:
-    if path.suffix.lower() not in ENDINGS:
-        raise StepprofError(f"{path}: the name must end in one of {', '.join(ENDINGS)}.")
-    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in sources):
-        raise StepprofError(f"{path}: is one of the sources. Choose another name for -o.")
-
-
 def _format(comparison: Comparison, ending: str) -> str:
     from stepprof.render.comparison import render_markdown, render_text
 
     if ending == ".json":
         return json.dumps(comparison.to_dict(), indent=2) + "\n"
     return render_markdown(comparison) if ending == ".md" else render_text(comparison)
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise StepprofError(f"{path}: {error.strerror}. Choose another place for -o.") from error
 
 
 def _gate(comparison: Comparison, percent: float) -> int:

@@ -3,13 +3,15 @@
 import re
 import textwrap
 from itertools import groupby
-from pathlib import PurePath
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from stepprof.analysis.comparison import Change, Comparison, FindingChange, Pair, Side
+from stepprof.analysis.units import counted, duration, number, place
+from stepprof.render.markdown import escape
+from stepprof.render.phrases import plain, when
 
 WIDTH = 80
 MOST_ROWS = 3  # of a kind by time, and as many again by calls
@@ -56,7 +58,7 @@ def render_text(comparison: Comparison) -> str:
 
 def render_markdown(comparison: Comparison) -> str:
     def bullets(lines: list[str]) -> str:
-        return "\n".join(f"- {_escape(line)}" for line in lines)
+        return "\n".join(f"- {escape(line)}" for line in lines)
 
     blocks = [
         "# stepprof comparison",
@@ -64,7 +66,7 @@ def render_markdown(comparison: Comparison) -> str:
         bullets(list_sides(comparison)),
     ]
     for table in list_tables(comparison):
-        heading, *rows = ([_escape(row.name + row.measure), *row.figures] for row in table.rows)
+        heading, *rows = ([escape(row.name + row.measure), *row.figures] for row in table.rows)
         rule = ["---", *["---:"] * (len(heading) - 1)]
         lines = (f"| {' | '.join(row)} |" for row in (heading, rule, *rows))
         blocks += [table.caption, "\n".join(lines)]
@@ -88,8 +90,8 @@ def list_sides(comparison: Comparison) -> list[str]:
         if side.mean_s is None:
             return names
         runs = f" in {len(side.sources)} runs" if len(side.sources) > 1 else ""
-        steps = f"{side.steps:,} step{'s' * (side.steps != 1)}"
-        return f"{_seconds(side.mean_s)} a step over {steps}{runs}: {names}"
+        steps = counted(side.steps, "step")
+        return f"{duration(side.mean_s)} a step over {steps}{runs}: {names}"
 
     return [f"Before: {describe(comparison.before)}", f"After:  {describe(comparison.after)}"]
 
@@ -112,12 +114,12 @@ def _list_rows(kind: str, changes: list[Change]) -> list[Row]:
     if kind == "device":  # counts of different things, so none is small beside another
         return [Row(c.name, _cells(c.calls, False)) for c in changes if c.calls and c.calls.size]
     timed = _pick([(c.name, c.seconds) for c in changes if c.seconds])
-    counted = _pick([(c.name, c.calls) for c in changes if c.calls])
+    called = _pick([(c.name, c.calls) for c in changes if c.calls])
     both = any(change.calls for change in changes)
     short = _shorten_kernel if kind == "kernel" else str
     return [
         *(Row(short(name), _cells(pair, True), " (time)" * both) for name, pair in timed),
-        *(Row(short(name), _cells(pair, False), " (calls)") for name, pair in counted),
+        *(Row(short(name), _cells(pair, False), " (calls)") for name, pair in called),
     ]
 
 
@@ -129,12 +131,8 @@ def _pick(amounts: list[tuple[str, Pair]]) -> list[tuple[str, Pair]]:
 
 def _name_finding(change: FindingChange) -> str:
     finding = change.finding
-    pattern = finding.pattern.replace("_", " ")
-    if finding.period_s or finding.period:
-        every = _seconds(finding.period_s) if finding.period_s else f"{finding.period:.6g} steps"
-        pattern = f"every {every}"
-    site = f", {PurePath(finding.site.file).name}:{finding.site.line}" if finding.site else ""
-    return f"{change.status}: {finding.cause}, {pattern}{site}"
+    site = f", {place(finding.site)}" if finding.site else ""
+    return f"{change.status}: {finding.cause}, {when(finding).lower()}{site}"
 
 
 def _shorten_kernel(name: str) -> str:
@@ -144,7 +142,8 @@ def _shorten_kernel(name: str) -> str:
 
 def _cells(pair: Pair, timed: bool) -> list[str]:
     ratio = "new" if pair.ratio is None else _ratio(pair.ratio) if pair.after else "gone"
-    return [*map(_seconds if timed else _count, pair), ratio if any(pair) else ""]
+    figures = (duration(each) if timed and each else number(each) for each in pair)
+    return [*figures, ratio if any(pair) else ""]
 
 
 def _ratio(ratio: float) -> str:
@@ -155,22 +154,8 @@ def _ratio(ratio: float) -> str:
     )
 
 
-def _count(count: float) -> str:
-    return f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
-
-
-def _seconds(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms")
-    return f"{_count(round(seconds * scale, 4))} {unit}" if seconds else "0"
-
-
-def _printable(text: str) -> str:
-    """Names come from other people's files, and must not drive the terminal."""
-    return "".join(char if char.isprintable() else " " for char in text)
-
-
 def _wrap(text: str) -> str:
-    return textwrap.fill(_printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+    return textwrap.fill(plain(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _align(rows: list[Row]) -> list[str]:
@@ -178,15 +163,9 @@ def _align(rows: list[Row]) -> list[str]:
     room = WIDTH - sum(widths)
     lines = []
     for name, figures, measure in rows:
-        name = _printable(name)
+        name = plain(name)
         if cell_len(name + measure) > room:
             name = set_cell_size(name, room - len(measure) - 3) + "..."
         cells = (cell.rjust(width) for cell, width in zip(figures, widths, strict=True))
         lines.append((set_cell_size(name + measure, room) + "".join(cells)).rstrip())
     return lines
-
-
-def _escape(text: str) -> str:
-    return re.sub(
-        r"[\\`*\[\]<>|&~$!@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", r"\\\g<0>", _printable(text)
-    )

@@ -83,4 +83,4 @@ def test_names_from_a_source_stay_text():
     text, markdown = render_text(compare(old, new)), render_markdown(compare(old, new))
     assert "<img src=x>|[a](b)" in text and "2.00x" in text and "\x1b" not in text + markdown
     assert max(map(len, text.splitlines())) <= 80
-    assert r"| \<img src=x\>\|\[a\](b) \[2J \*漢字\*k" in markdown
+    assert "<img" not in markdown and r"\|\[a\](b) \[2J \*漢字\*k" in markdown

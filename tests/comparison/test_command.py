@@ -60,8 +60,8 @@ def test_the_ending_picks_the_format(compare, tmp_path, ending, start):
         ("- -", "only once"),
         ("--before fast0.csv fast0.csv --after slow0.csv", "twice"),
         ("fast0.csv slow0.csv --fail-if-slower nan", "percentage"),
-        ("fast0.csv slow0.csv -o out.pdf", "must end in"),
-        ("fast0.csv slow0.csv -o fast0.csv/out.md", "another place"),
+        ("fast0.csv slow0.csv -o out.pdf", "cannot tell the format"),
+        ("fast0.csv slow0.csv -o fast0.csv/out.md", "cannot write"),
     ],
 )
 def test_bad_input_gets_one_line(compare, arguments, cause):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.analysis.comparison.model import Change, Pair
+from stepprof.analysis.units import place
 from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import OUTSIDE, Bools, Table, Timeline
 
@@ -50,10 +51,6 @@ def line_key(frame: Frame | None) -> Hashable:
     if frame.source.strip():
         return frame.function, frame.source.strip()
     return PurePath(frame.file).name, frame.line
-
-
-def name_line(frame: Frame) -> str:
-    return f"{PurePath(frame.file).name}:{frame.line}"
 
 
 def _tabulate(run: Run) -> dict[tuple[str, str], list[_Amount]]:
@@ -110,7 +107,7 @@ def _lines(run: Run) -> Iterator[_Amount]:
     samples = run.timeline.samples
     for stack, seconds in _sum_by(run, samples[samples["thread"] == 0], "stack", "seconds").items():
         if frame := user_frame(run.timeline.stacks[stack]):
-            name = f"{name_line(frame)} {frame.source.strip() or frame.function}"
+            name = f"{place(frame)} {frame.source.strip() or frame.function}"
             yield _Amount(line_key(frame), name, None, seconds)
 
 
@@ -121,7 +118,7 @@ def _calls(run: Run) -> Iterator[_Amount]:
         frame = user_frame(site.stack)
         if frame is None and run.timeline.totals:
             continue  # it is among the ops or the CUDA calls already
-        name = f"{site.op} at {name_line(frame)}" if frame else f"{site.op} ({site.kind})"
+        name = f"{site.op} at {place(frame)}" if frame else f"{site.op} ({site.kind})"
         key = site.op, site.kind, line_key(frame)
         yield _Amount(key, name, count, seconds[index])
 

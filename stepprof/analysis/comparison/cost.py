@@ -70,7 +70,7 @@ def _own_seconds(timeline: Timeline) -> Floats:
 
 
 def _traced(timeline: Timeline) -> Bools:
-    return np.isin(np.arange(len(timeline)), [trace.row for trace in timeline.traces])
+    return _own_seconds(timeline) > 0
 
 
 def _settle(timeline: Timeline, seconds: Floats) -> tuple[Detection, Bools]:

@@ -1,5 +1,6 @@
 """The result of a comparison, and its JSON form."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ class Pair(NamedTuple):
 
     @property
     def size(self) -> float:
-        return abs(self.after - self.before)
+        return 0.0 if math.isclose(*self) else abs(self.after - self.before)
 
     @property
     def ratio(self) -> float | None:
