@@ -44,6 +44,7 @@ def list_coverage(recording: Recording, cases: Sequence[Case]) -> list[CoverageR
             row = rows[op]
             row.calls = row.calls if calls is None else (row.calls or 0) + calls
             row.seconds = row.seconds if seconds is None else (row.seconds or 0) + seconds
+    rows.pop("backward", None)  # a trace's entry for the whole backward pass
     return sorted(rows.values(), key=lambda row: (-(row.seconds or 0), row.op))
 
 
