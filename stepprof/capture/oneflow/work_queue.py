@@ -1,0 +1,134 @@
+"""Watches the queue of OneFlow's virtual machine, whose length Python cannot read.
+
+The machine's scheduler thread spins while anything is queued and sleeps otherwise, so the time
+that it spends running or ready to run is the time that the queue had work.
+"""
+
+import math
+import os
+import threading
+from time import perf_counter
+
+import oneflow as flow
+
+from stepprof.capture.calls import IDLE, WAITED, Row
+from stepprof.capture.recorder import Recorder
+
+TASKS = "/proc/self/task"
+FUTEX = b"202"  # the system call's number on x86-64, the only processor that OneFlow is built for
+MAX_WAITS = 1024
+
+
+class WorkQueue:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        # Sync waits for this rank alone. It is taken before it is wrapped.
+        self._sync = flow._oneflow_internal.eager.Sync
+        self.in_known_wait = False  # the training thread is in a read, or in a wait of our own
+        self.held_s = 0.0  # how long it has been seen waiting anywhere else
+        self._draining = False
+        self._readings = 0
+        self._first: dict[int, float] = {}
+        self._scheduler: int | None = None
+        self._schedstat: int | None = None
+        self._last_reading = self._read_at = self._busy_s = self._idle_s = 0.0
+        self._waits: dict[int, Row] = {}
+
+    def drain(self, counted: bool = False) -> float:
+        """Wait for this rank's queue. A `counted` wait is one that the program's work caused."""
+        known, began = self.in_known_wait, perf_counter()
+        self.in_known_wait, self._draining = True, counted
+        try:
+            self._sync()
+        finally:
+            self.in_known_wait, self._draining = known, False
+        return perf_counter() - began
+
+    def note_wait(self, row: Row) -> None:
+        if len(self._waits) < MAX_WAITS:
+            self._waits[id(row)] = row
+
+    def read_busy_s(self) -> float:
+        """A running total. Called at step boundaries."""
+        self._readings += 1
+        if not self._readings & (self._readings - 1):  # at the 1st, 2nd, 4th, 8th...
+            self._find_scheduler()
+        now, before = perf_counter(), self._busy_s
+        if self._schedstat is not None:
+            reading = max(_active_s(self._schedstat), self._last_reading)
+            self._busy_s += reading - self._last_reading
+            self._last_reading = reading
+            self._charge_idling(now - self._read_at - (self._busy_s - before))
+        self._read_at = now
+        return self._busy_s if self._first else math.nan
+
+    def note_stall(self, now: float, seconds: float) -> None:
+        """Called on the sampler's thread while a step is overdue."""
+        if self._draining or (not self.in_known_wait and self._waits_for_a_thread()):
+            self.held_s += seconds
+            self._recorder.journal.writer.row("held", now, seconds)
+
+    def close(self) -> None:
+        if self._schedstat is not None:
+            os.close(self._schedstat)
+        self._schedstat = self._scheduler = None
+
+    def _charge_idling(self, idle: float) -> None:
+        """Without its reads the host would be ahead by their waits, and hide that much idling."""
+        idle += min(self._idle_s, 0.0)  # the kernel may book a thread's time a reading late
+        self._idle_s = idle
+        while self._waits:
+            row = self._waits.popitem()[1]
+            matched = max(min(idle, row[WAITED] - row[IDLE]), 0.0)
+            row[IDLE] += matched
+            idle -= matched
+
+    def _find_scheduler(self) -> None:
+        """It has no name. It is active whenever a worker is, so it is the most active of all."""
+        active = _native_threads()
+        if not self._first:
+            self._first = active
+            return
+        best = max(active, key=lambda each: active[each] - self._first.get(each, 0), default=None)
+        if best is None or best == self._scheduler:
+            return
+        is_first = self._scheduler is None
+        self._last_reading = self._first.get(best, 0.0) if is_first else active[best]
+        self.close()
+        self._scheduler, self._schedstat = best, _open_schedstat(best)
+
+    def _waits_for_a_thread(self) -> bool:
+        """False for a sleep and for I/O. Where the system does not tell, the stacks must."""
+        threads = (each for each in threading.enumerate() if each.ident == self._recorder.thread)
+        try:
+            with open(f"{TASKS}/{next(threads).native_id}/syscall", "rb", buffering=0) as file:
+                return file.read(16).split()[:1] == [FUTEX]
+        except (OSError, StopIteration):
+            return True
+
+
+def _native_threads() -> dict[int, float]:
+    """The active time of each thread that Python did not start."""
+    pythons = {thread.native_id for thread in threading.enumerate()}
+    active = {}
+    for thread in map(int, os.listdir(TASKS) if os.path.isdir(TASKS) else ()):
+        schedstat = _open_schedstat(thread) if thread not in pythons else None
+        if schedstat is not None:
+            active[thread] = _active_s(schedstat)
+            os.close(schedstat)
+    return active
+
+
+def _open_schedstat(thread: int) -> int | None:
+    try:
+        return os.open(f"{TASKS}/{thread}/schedstat", os.O_RDONLY)
+    except OSError:
+        return None
+
+
+def _active_s(schedstat: int) -> float:
+    try:
+        running, ready = os.pread(schedstat, 128, 0).split()[:2]
+    except (OSError, ValueError):  # the thread has ended
+        return 0.0
+    return (int(running) + int(ready)) * 1e-9
