@@ -14,7 +14,7 @@ from stepprof.errors import StepprofError
 if TYPE_CHECKING:
     from stepprof.analysis.comparison import Comparison
 
-ENDINGS = (".json", ".md", ".txt")
+ENDINGS = (".json", ".md", ".html", ".txt")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +49,12 @@ def run(args: argparse.Namespace) -> int:
         )
     before, after = ([analyze_recording(load_source(s, args)) for s in side] for side in sides)
     comparison = compare_reports(before, after)
-    if ending:
+    if ending == ".html":
+        from stepprof.render.html import comparison_to_html
+
+        page = comparison_to_html(comparison, before, after)
+        write_output(args.output, page, inputs=sides[0] + sides[1])
+    elif ending:
         write_output(args.output, _format(comparison, ending), inputs=sides[0] + sides[1])
     if args.json:
         sys.stdout.write(_format(comparison, ".json"))

@@ -18,9 +18,16 @@ def to_json(report: Report) -> str:
     return json.dumps(report.to_dict(), indent=2) + "\n"
 
 
+def _to_html(report: Report) -> str:
+    from stepprof.render.html import to_html  # only this output needs Jinja2
+
+    return to_html(report)
+
+
 RENDERERS: dict[str, Callable[[Report], str]] = {
     ".json": to_json,
     ".md": to_markdown,
+    ".html": _to_html,
     ".txt": to_text,
 }
 
@@ -44,3 +51,8 @@ class PrintableReport(Report):
 
     def __repr__(self) -> str:
         return to_text(self)
+
+    def _repr_html_(self) -> str:
+        from stepprof.render.html import to_notebook_html
+
+        return to_notebook_html(self)

@@ -1,0 +1,70 @@
+// Flame graphs: a slow step above a normal one.
+
+const FLAME_ROW_PX = 23;
+
+function showFlames({ flames }) {
+  const choice = byId("flame-choice");
+  choice.append(...flames.map((graph) => element("option", graph.name)));
+  choice.hidden = flames.length < 2;
+  choice.onchange = () => {
+    const graph = flames[choice.selectedIndex];
+    const parts = ["slow", "normal"].flatMap((side) => {
+      if (!graph[side] || !graph.root[side]) return [];
+      const title = element("h3", `A ${side} step `, element("small", `mean of ${graph[side]}`));
+      const target = element("div.flame");
+      drawFlame(target, graph, side, [graph.root]);
+      return [title, target];
+    });
+    byId("flames").replaceChildren(...parts);
+  };
+  choice.onchange();
+}
+
+/** `zoomed` leads from the root to the node that fills the width. Returns that node's box. */
+function drawFlame(target, graph, side, zoomed) {
+  const rows = [];
+  const add = (path, left, width) => {
+    const [node, depth] = [path.at(-1), path.length - 1];
+    const box = flameBox(node, graph, side);
+    Object.assign(box.style, { left: `${left}%`, width: `${width}%`, top: `${depth * FLAME_ROW_PX}px` });
+    box.onclick = () => drawFlame(target, graph, side, path).focus();
+    (rows[depth] ??= []).push(box);
+    const inner = [];
+    for (const child of path.length < zoomed.length ? [zoomed[path.length]] : node.children) {
+      const share = path.length < zoomed.length ? width : (width * child[side]) / node[side];
+      if (share > 0.15) inner.push(add([...path, child], left, share));
+      left += share;
+    }
+    const beside = (by) => rows[depth][rows[depth].indexOf(box) + by]?.focus();
+    for (const each of inner) onKeys(each, { ArrowUp: () => box.focus() });
+    onKeys(box, { ArrowDown: () => inner[0]?.focus(), ArrowLeft: () => beside(-1), ArrowRight: () => beside(1) });
+    return box;
+  };
+  add([graph.root], 0, 100).tabIndex = 0;
+  target.replaceChildren(...rows.flat());
+  target.style.height = `${rows.length * FLAME_ROW_PX}px`;
+  return rows[zoomed.length - 1][0];
+}
+
+function flameBox(node, graph, side) {
+  const figures = element("small", [duration(node[side]), node.place].filter(Boolean).join(" · "));
+  const box = element(node.user ? "button" : "button.library", element("span", node.label, figures));
+  box.tabIndex = -1;
+  const extra = side === "slow" ? Math.max(1 - node.normal / node.slow, 0) : 0;
+  box.style.setProperty("--extra", `${Math.round(100 * extra ** 2)}%`);
+  const times = `${duration(node.normal)} in a normal step`;
+  const explain = (at) =>
+    showTip(
+      at,
+      element("b", node.name),
+      node.code && element("code", node.code),
+      graph.slow ? `${duration(node.slow)} in a slow step, ${times}` : times,
+    );
+  box.onmousemove = explain;
+  box.onfocus = () => {
+    const { left, bottom } = box.getBoundingClientRect();
+    explain({ clientX: left, clientY: bottom - 8 });
+  };
+  box.onmouseleave = box.onblur = hideTip;
+  return box;
+}

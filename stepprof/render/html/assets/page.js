@@ -1,0 +1,138 @@
+// What every page needs: its data, numbers in words, elements, the theme and sortable tables.
+// Text from a source only ever becomes a text node.
+
+const byId = (id) => document.getElementById(id);
+
+/** Unpacks what packing.py wrote. */
+async function readData() {
+  const packed = Uint8Array.from(atob(byId("data").textContent), (char) => char.charCodeAt(0));
+  const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
+  const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
+  const end = bytes.indexOf(10);
+  const arrays = bytes.subarray(end + 1);
+  const index = new TextDecoder().decode(bytes.subarray(0, end));
+  return JSON.parse(index, (_, value) => (value?.$array ? readArray(arrays, value) : value));
+}
+
+function readArray(arrays, { $array: kind, at, length }) {
+  const values = kind === "floats" ? new Float32Array(length) : new Float64Array(length);
+  const bytes = new Uint8Array(values.buffer);
+  const size = values.BYTES_PER_ELEMENT;
+  for (let byte = 0; byte < size; byte++) {
+    for (let i = 0; i < length; i++) bytes[i * size + byte] = arrays[at + byte * length + i];
+  }
+  if (kind === "differences") for (let i = 1; i < length; i++) values[i] += values[i - 1];
+  return values;
+}
+
+const count = (value) => value.toLocaleString("en-US");
+const digits = (value) => count(Number(value.toPrecision(3)));
+
+function duration(seconds) {
+  if (seconds === 0) return "0";
+  if (seconds >= 0.9995) return `${digits(seconds)} s`;
+  return seconds >= 0.0009995 ? `${digits(seconds * 1e3)} ms` : `${digits(seconds * 1e6)} µs`;
+}
+
+function size(bytes) {
+  if (bytes === 0) return "0";
+  return bytes >= 0.9995e9 ? `${digits(bytes / 1e9)} GB` : `${digits(bytes / 1e6)} MB`;
+}
+
+/** `tag` is as in "td.number". Strings among the children become text. */
+function element(tag, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const made = document.createElement(name);
+  made.classList.add(...classes);
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+function coloured(made, colourName) {
+  made.style.setProperty("--own", `var(--${colourName})`);
+  return made;
+}
+
+const swatch = (colourName, shape = "box") => coloured(element(`i.swatch.${shape}`), colourName);
+
+/** `at` has clientX and clientY. Each line is a string, a node or a list of them. */
+function showTip(at, ...lines) {
+  const tip = byId("tip");
+  tip.replaceChildren(...lines.filter(Boolean).map((line) => element("div", ...[line].flat())));
+  tip.hidden = false;
+  const { offsetWidth: width, offsetHeight: height } = tip;
+  const left = at.clientX + 14 + width < innerWidth ? at.clientX + 14 : at.clientX - 14 - width;
+  tip.style.left = `${Math.max(left, 4)}px`;
+  tip.style.top = `${Math.max(Math.min(at.clientY + 14, innerHeight - height - 4), 4)}px`;
+}
+
+function hideTip() {
+  byId("tip").hidden = true;
+}
+
+/** `actions` maps a key's name to what it does. */
+function onKeys(target, actions) {
+  target.addEventListener("keydown", (event) => {
+    if (!(event.key in actions) || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    actions[event.key](event);
+  });
+}
+
+const palette = new Map();
+
+/** A canvas cannot read CSS variables, so the page resolves them. */
+function colour(name) {
+  if (!palette.has(name)) {
+    const probe = document.body.appendChild(element("i"));
+    probe.style.color = `var(--${name})`;
+    palette.set(name, getComputedStyle(probe).color);
+    probe.remove();
+  }
+  return palette.get(name);
+}
+
+function followTheme(redraw) {
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const root = document.documentElement;
+  const repaint = () => {
+    palette.clear();
+    redraw();
+  };
+  system.addEventListener("change", repaint);
+  byId("theme").onclick = () => {
+    const dark = root.dataset.theme ? root.dataset.theme === "dark" : system.matches;
+    root.dataset.theme = dark ? "light" : "dark";
+    repaint();
+  };
+}
+
+function sortBy(header) {
+  const numeric = header.classList.contains("number");
+  const was = header.getAttribute("aria-sort");
+  const descending = was ? was === "ascending" : numeric;
+  for (const other of header.parentNode.cells) other.removeAttribute("aria-sort");
+  header.setAttribute("aria-sort", descending ? "descending" : "ascending");
+  const collator = new Intl.Collator("en", { numeric: true });
+  const compare = (a, b) =>
+    numeric
+      ? a.dataset.value - b.dataset.value
+      : collator.compare(a.textContent.trim(), b.textContent.trim());
+  const body = header.closest("table").tBodies[0];
+  const cells = [...body.rows].map((row) => row.cells[header.cellIndex]);
+  cells.sort((a, b) => (descending ? compare(b, a) : compare(a, b)));
+  body.append(...cells.map((cell) => cell.parentNode));
+}
+
+async function startPage(draw) {
+  const data = await readData();
+  document.documentElement.classList.add("scripted");
+  for (const header of document.querySelectorAll(".sortable th")) {
+    header.onclick = () => sortBy(header);
+  }
+  addEventListener("scroll", hideTip);
+  onKeys(document, { Escape: hideTip });
+  followTheme(redrawPlots);
+  draw(data);
+  document.documentElement.classList.add("ready");
+}

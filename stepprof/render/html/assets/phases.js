@@ -1,0 +1,91 @@
+// Stacked phases, and memory.
+
+const PHASE_COLOURS = ["data", "forward", "backward", "optimizer", "other"];
+const OWN_PHASE_COLOURS = ["c1", "c4", "c6", "c7", "c0", "c2", "c3", "c5"];
+const MEMORY_COLOURS = ["c5", "c2", "c3"];
+const BAR_PX = 4;
+
+function showPhases({ phases, steps }, chooseStep) {
+  const target = byId("phase-plot");
+  let own = 0;
+  const colours = phases.names.map((name) =>
+    PHASE_COLOURS.includes(name) ? name : OWN_PHASE_COLOURS[own++ % OWN_PHASE_COLOURS.length],
+  );
+  let bars = [];
+  const stack = () => {
+    bars = mergeIntoBars(phases, target.clientWidth / BAR_PX);
+    const tops = colours.map((_, phase) => bars.map((bar) => sum(bar.means.slice(0, phase + 1))));
+    return [bars.map((bar) => bar.x), ...tops.reverse()]; // the tallest is drawn first
+  };
+  const range = () => {
+    const settled = bars.filter((bar) => steps.marks[nearest(steps.x, bar.first)] !== WARMUP);
+    const heights = (settled.length ? settled : bars).map((bar) => sum(bar.means));
+    return [0, 1.05 * Math.max(...heights, 0) || 1];
+  };
+  const barAt = (left) => bars[nearest(plot.data[0], plot.posToVal(left, "x"))];
+  const paths = uPlot.paths.bars({ size: [0.86, 80] });
+  const plot = addPlot(target, {
+    height: 210,
+    data: stack,
+    series: colours.map((name) => ({ fill: () => colour(name), width: 0, paths })).reverse(),
+    y: { range },
+    yAxis: { values: (_, ticks) => ticks.map(duration) },
+    hover: (event, left) => {
+      const bar = barAt(left);
+      if (!bar) return;
+      const [first, last] = [bar.first, bar.last].map(view.nameStep);
+      const title = bar.first === bar.last ? `Step ${first}` : `Mean of steps ${first} to ${last}`;
+      const lines = bar.means.map((mean, at) => [swatch(colours[at]), `${phases.names[at]}: ${duration(mean)}`]);
+      showTip(event, element("b", title), ...lines.reverse());
+    },
+    click: (_, left) => chooseStep(plot.posToVal(left, "x")),
+  });
+  phases.names.forEach((name, at) => {
+    const share = (100 * phases.totals[at]) / sum(phases.totals);
+    const text = element("small", share < 1 ? " <1%" : ` ${Math.round(share)}%`);
+    byId("phase-legend").append(element("li", swatch(colours[at]), name, text));
+  });
+}
+
+const sum = (values) => values.reduce((a, b) => a + b, 0);
+
+/** The mean phases of the steps in view, in at most `most` bars. */
+function mergeIntoBars({ x, last, counts, columns }, most) {
+  const [first, end] = [search(last, view.range[0]), search(x, view.range[1])];
+  // A round number of steps in each bar keeps a stall's usual periods from making a false pattern.
+  const width = STEP_TICKS.flat().find((each) => each * Math.max(most, 1) >= end - first);
+  const bars = [];
+  for (let from = first - (first % width); from < end; from += width) {
+    const to = Math.min(from + width, x.length);
+    const weights = counts.subarray(from, to);
+    const total = sum(weights);
+    const means = columns.map((column) => sum(weights.map((n, i) => n * column[from + i])) / total);
+    // A short last bar keeps the spacing, which is what uPlot takes the bars' width from.
+    const spaced = to - from < width && bars.length > 1 && 2 * bars.at(-1).x - bars.at(-2).x;
+    bars.push({ first: x[from], last: last[to - 1], x: spaced || (x[from] + last[to - 1]) / 2, means });
+  }
+  return bars;
+}
+
+function showMemory({ memory }) {
+  const columns = memory.columns.map((each) => Array.from(each, (bytes) => (isNaN(bytes) ? null : bytes)));
+  const peaks = columns.map((each) => each.reduce((a, b) => Math.max(a, b), 0));
+  const plot = addPlot(byId("memory-plot"), {
+    height: 160,
+    data: () => [memory.x, ...columns],
+    series: columns.map((_, at) => ({ stroke: () => colour(MEMORY_COLOURS[at]), width: 1.75 })),
+    y: { range: (_, __, high) => [0, 1.15 * high || 1] },
+    yAxis: { values: (_, ticks) => ticks.map(size), space: 28 },
+    hover: (event, left) => {
+      const index = nearest(memory.x, plot.posToVal(left, "x"));
+      const lines = columns.map(
+        (each, at) => each[index] !== null && [swatch(MEMORY_COLOURS[at]), `${memory.names[at]}: ${size(each[index])}`],
+      );
+      showTip(event, element("b", `Step ${view.nameStep(memory.x[index])}`), ...lines);
+    },
+  });
+  memory.names.forEach((name, at) => {
+    const peak = element("small", ` peak ${size(peaks[at])}`);
+    byId("memory-legend").append(element("li", swatch(MEMORY_COLOURS[at], "stroke"), name, peak));
+  });
+}

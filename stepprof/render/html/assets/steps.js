@@ -1,0 +1,218 @@
+// The step-time plot, and the evidence for the chosen step.
+
+const [NORMAL, UNEXPLAINED, WARMUP] = [0, -1, -2]; // as in steps.py; a finding's number otherwise
+const LOG_SCALE_RATIO = 40;
+const MOST_STEMS = 300;
+const REACH_PX = 14;
+
+/** Returns a function that chooses the step nearest to a place on the axis. */
+function showSteps(data) {
+  const { x, seconds, marks } = data.steps;
+  const all = Uint32Array.from(x.keys());
+  const normal = all.filter((i) => marks[i] === NORMAL);
+  const slow = all.filter((i) => marks[i] !== NORMAL && marks[i] !== WARMUP);
+  const line = [x, seconds].map((column) => Float64Array.from(normal, (i) => column[i]));
+  const settled = (i) => marks[i] !== WARMUP;
+  const extent = () => extentInView(x, seconds, settled) ?? extentInView(x, seconds) ?? [0.1, 1];
+  let plot;
+  let chosen = firstToShow(data, all);
+
+  const choose = (index) => {
+    chosen = index;
+    showEvidence(data, index);
+    bringIntoView(x[index]);
+    plot.redraw(false);
+  };
+  const move = (direction, among) => {
+    const at = direction > 0 ? search(among, chosen + 1) : search(among, chosen) - 1;
+    choose(among.at(at % among.length));
+  };
+  const stops = slow.length ? slow : all;
+  const options = {
+    height: 270,
+    data: () => line,
+    series: [
+      {
+        stroke: () => colour("line"),
+        width: 1.25,
+        points: { size: 4, space: 12, fill: () => colour("line") },
+      },
+    ],
+    draw: (drawn) => drawMarks(drawn, data, chosen),
+    hover: (event, left, top) => {
+      const index = pickStep(plot, data.steps, left, top);
+      const { name, colourName } = describeMark(data, marks[index]);
+      showTip(event, element("b", nameStep(data, index)), [swatch(colourName, "dot"), name]);
+    },
+    click: (_, left, top) => choose(pickStep(plot, data.steps, left, top)),
+  };
+  const logarithmic = extent()[1] > LOG_SCALE_RATIO * data.normal;
+  addTimePlot(byId("step-plot"), logarithmic, extent, options, (made) => (plot = made));
+
+  byId("previous").onclick = () => move(-1, stops);
+  byId("next").onclick = () => move(1, stops);
+  onKeys(byId("step-plot"), {
+    ...connectZoom(() => x[chosen]),
+    ArrowLeft: (event) => move(-1, event.shiftKey ? all : stops),
+    ArrowRight: (event) => move(1, event.shiftKey ? all : stops),
+  });
+  showStepLegend(data);
+  showEvidence(data, chosen);
+  return (position) => choose(nearest(x, position));
+}
+
+/** The slowest step of the first finding that has some, or else of the run. */
+function firstToShow({ findings, steps: { marks, seconds } }, all) {
+  const first = findings.findIndex((finding) => finding.spiky) + 1;
+  const weight = (i) => (first && marks[i] === first ? 2 : marks[i] === WARMUP ? 0 : 1);
+  return all.reduce((a, b) => ((weight(b) - weight(a) || seconds[b] - seconds[a]) > 0 ? b : a));
+}
+
+function describeMark({ findings }, mark) {
+  if (mark === NORMAL) return { name: "normal step", colourName: "line" };
+  if (mark === WARMUP) return { name: "warm-up", colourName: "grey" };
+  if (mark === UNEXPLAINED) return { name: "slow, in no finding", colourName: "faint" };
+  const { cause, colour: colourName } = findings[mark - 1];
+  return { name: cause, colourName };
+}
+
+function nameStep({ steps }, index) {
+  const number = count((steps.numbers ?? steps.x)[index]);
+  const span = steps.spans?.[index] ?? 1;
+  const time = duration(steps.seconds[index]);
+  return `Step ${number}: ${time}${span > 1 ? ` (mean of ${count(span)} steps)` : ""}`;
+}
+
+function showStepLegend(data) {
+  const present = [...new Set(data.steps.marks)].sort((a, b) => (b > 0) - (a > 0) || Math.abs(a) - Math.abs(b));
+  const entries = new Map();
+  for (const mark of present) {
+    const { name, colourName } = describeMark(data, mark);
+    const shape = mark === NORMAL ? "stroke" : "dot";
+    entries.set(name, element("li", swatch(colourName, shape), name));
+  }
+  byId("step-legend").append(...entries.values());
+}
+
+/** A step beyond the axis, as warm-up often is, sits on its edge. */
+function placeStep(plot, { x, seconds }, index, onCanvas) {
+  const { min, max } = plot.scales.y;
+  const value = Math.min(Math.max(seconds[index], min), max);
+  return [plot.valToPos(x[index], "x", onCanvas), plot.valToPos(value, "y", onCanvas)];
+}
+
+/** The marked step within reach of the pointer, or else the nearest step. */
+function pickStep(plot, steps, left, top) {
+  const [first, end] = [-REACH_PX, REACH_PX].map((by) => search(steps.x, plot.posToVal(left + by, "x")));
+  let [best, least] = [nearest(steps.x, plot.posToVal(left, "x")), Infinity];
+  for (let i = first; i < end; i++) {
+    const [x, y] = placeStep(plot, steps, i, false);
+    const marked = steps.marks[i] !== NORMAL;
+    // Pointing at a spike's stem counts nearly as much as pointing at its head.
+    const rise = marked && top > y ? (top - y) / 20 : top - y;
+    const distance = Math.hypot(x - left, rise) - (marked ? 3 : 0);
+    if (distance < least) [best, least] = [i, distance];
+  }
+  return best;
+}
+
+function drawMarks(plot, data, chosen) {
+  const { ctx, bbox } = plot;
+  const { steps } = data;
+  const px = uPlot.pxRatio;
+  const dots = new Map(); // one for each mark and pixel, however many steps fall there
+  for (let [i, end] = inView(steps.x); i < end; i++) {
+    if (steps.marks[i] === NORMAL) continue;
+    const [x, y] = placeStep(plot, steps, i, true);
+    dots.set((steps.marks[i] * 1e4 + Math.round(x / px)) * 1e4 + Math.round(y / px), [i, x, y]);
+  }
+  const few = dots.size <= (MOST_STEMS * plot.width) / 1000;
+  const floor = Math.min(plot.valToPos(data.normal || plot.scales.y.min, "y", true), bbox.top + bbox.height);
+  ctx.save();
+  // The smaller findings go on top, where a frequent one cannot hide them.
+  for (const [i, x, y] of [...dots.values()].sort(([a], [b]) => steps.marks[a] - steps.marks[b])) {
+    ctx.fillStyle = colour(describeMark(data, steps.marks[i]).colourName);
+    if (few && steps.marks[i] !== WARMUP) {
+      ctx.globalAlpha = 0.45;
+      ctx.fillRect(Math.round(x - px / 2), y, px, Math.max(floor - y, 0));
+      ctx.globalAlpha = 1;
+    }
+    ctx.beginPath();
+    if (steps.seconds[i] > plot.scales.y.max) traceArrow(ctx, x, y, 5 * px);
+    else ctx.arc(x, y, (few ? 3.5 : 2) * px, 0, 2 * Math.PI);
+    ctx.fill();
+  }
+  data.findings.forEach((finding, at) => drawBeginning(plot, finding, at + 1));
+  if (steps.x[chosen] >= view.range[0] && steps.x[chosen] <= view.range[1]) {
+    ctx.beginPath();
+    ctx.arc(...placeStep(plot, steps, chosen, true), 7 * px, 0, 2 * Math.PI);
+    Object.assign(ctx, { strokeStyle: colour("text"), lineWidth: 1.5 * px }).stroke();
+  }
+  ctx.restore();
+}
+
+function traceArrow(ctx, x, y, half) {
+  ctx.moveTo(x, y - half);
+  ctx.lineTo(x + half, y + half * 0.7);
+  ctx.lineTo(x - half, y + half * 0.7);
+}
+
+/** Where a shift or a drift begins. */
+function drawBeginning(plot, { begins, colour: colourName }, number) {
+  if (begins === null || begins < view.range[0] || begins > view.range[1]) return;
+  const { ctx, bbox } = plot;
+  const px = uPlot.pxRatio;
+  const x = Math.round(plot.valToPos(begins, "x", true));
+  ctx.fillStyle = colour(colourName);
+  ctx.fillRect(x - px / 2, bbox.top, px, bbox.height);
+  ctx.beginPath();
+  ctx.arc(x, bbox.top, 9 * px, 0, 2 * Math.PI);
+  ctx.fill();
+  Object.assign(ctx, { fillStyle: colour("card"), textAlign: "center", textBaseline: "middle" });
+  ctx.fillText(number, x, bbox.top + px / 2);
+}
+
+function showEvidence(data, index) {
+  const mark = data.steps.marks[index];
+  const finding = data.findings[mark - 1];
+  const measured = data.evidence[index];
+  const { name, colourName } = describeMark(data, mark);
+  const ratio = data.steps.seconds[index] / data.normal;
+  const times = mark !== NORMAL && isFinite(ratio) ? `, ${digits(ratio)}× a normal step` : "";
+  byId("step-title").textContent = nameStep(data, index) + times;
+
+  const label = finding ? `Finding ${mark}. ${finding.title}` : name[0].toUpperCase() + name.slice(1);
+  const rank = measured?.rank == null ? "" : ` Measured on rank ${measured.rank}.`;
+  const parts = [element("p", swatch(colourName, "dot"), `${label}.${rank}`)];
+  if (measured?.tables.length) {
+    const tables = measured.tables.map(([title, rows]) => evidenceTable(title, rows));
+    parts.push(coloured(element("div.tables", ...tables), colourName));
+  } else if (finding) {
+    parts.push(element("p", finding.evidence));
+  }
+  const notes = measured?.notes ?? [];
+  if (!measured && Object.keys(data.evidence).length) {
+    notes.push("The page keeps measurements for the slowest steps and a sample of the others. `stepprof export` has this one's.");
+  }
+  byId("evidence").replaceChildren(...parts, ...notes.map((note) => element("p.hint", note)));
+}
+
+function evidenceTable(title, rows) {
+  const headings = [element("th.number", "this step"), element("th.number", "normal")];
+  const head = element("tr", element("th", title), element("th.share"), ...headings);
+  const body = rows.map(([name, value, usual, shares = [], code]) => {
+    const bars = shares.map((share) => {
+      const bar = element("i");
+      bar.style.width = `${100 * Math.min(share, shares[0])}%`;
+      return bar;
+    });
+    return element(
+      "tr",
+      element("td", name, code && element("code", code)),
+      element("td", element("div.bar", ...bars)),
+      element("td.number", value),
+      element("td.number", usual),
+    );
+  });
+  return element("table", element("thead", head), element("tbody", ...body));
+}

@@ -1,0 +1,129 @@
+"""The columns behind the plots, thinned so that the page stays small."""
+
+from typing import Any
+
+import numpy as np
+
+from stepprof.recording.model import Floats, Ints
+from stepprof.render.html.steps import NORMAL, Steps
+
+MAX_POINTS = 1_000_000
+MAX_BINS = 20_000
+MAX_CELLS = 256_000
+MAX_LANES = 512
+MAX_PHASES = 12
+MEMORY = {
+    "rss_bytes": "host, resident",
+    "device_reserved_bytes": "device, reserved",
+    "device_allocated_bytes": "device, live tensors",
+}
+
+
+def thin_rows(steps: Steps, most: int) -> Ints:
+    """Every marked row, and the fastest and slowest of the others in each stretch."""
+    if len(steps.seconds) <= most:
+        return np.arange(len(steps.seconds))
+    keep = steps.marks != NORMAL
+    others = np.flatnonzero(~keep)
+    width = max(-(-len(others) // (most // 4)), 1)
+    stretches = np.pad(others, (0, -len(others) % width), "edge").reshape(-1, width)
+    for extreme in (np.argmin, np.argmax):
+        keep[stretches[np.arange(len(stretches)), extreme(steps.seconds[stretches], axis=1)]] = True
+    keep[[0, -1]] = True
+    return np.flatnonzero(keep)
+
+
+def step_times(steps: Steps, rows: Ints) -> dict[str, Any]:
+    spans = steps.timeline.spans
+    return {
+        "x": steps.positions[rows],
+        "numbers": steps.timeline.numbers[rows] if steps.restarts else None,
+        "seconds": steps.seconds[rows],
+        "marks": steps.marks[rows],
+        "spans": None if spans is None else spans[rows],
+    }
+
+
+def phase_means(steps: Steps) -> dict[str, Any] | None:
+    phases = {name: np.nan_to_num(column) for name, column in steps.timeline.phases.items()}
+    phases = {name: column for name, column in phases.items() if column.any()}
+    if not set(phases) - {"other"}:
+        return None
+    other = phases.pop("other", np.zeros(len(steps.seconds)))
+    for name in sorted(phases, key=lambda name: -phases[name].sum())[MAX_PHASES:]:
+        other = other + phases.pop(name)
+    phases |= {"other": other} if other.any() else {}
+    firsts = _cut_into_bins(steps)
+    counts = np.diff(firsts, append=len(steps.seconds))
+    return {
+        "x": steps.positions[firsts],
+        "last": steps.positions[firsts + counts - 1],
+        "counts": counts,
+        "names": list(phases),
+        "columns": [np.add.reduceat(column, firsts) / counts for column in phases.values()],
+        "totals": [float(column.sum()) for column in phases.values()],
+    }
+
+
+def memory_peaks(steps: Steps) -> dict[str, Any] | None:
+    names = [name for name in MEMORY if steps.counter(name).any()]
+    if not names:
+        return None
+    firsts = _cut_into_bins(steps)
+    return {
+        "x": steps.positions[firsts],
+        "names": [MEMORY[name] for name in names],
+        "columns": [np.fmax.reduceat(steps.timeline.counters[name], firsts) for name in names],
+    }
+
+
+def _cut_into_bins(steps: Steps) -> Ints:
+    count = len(steps.seconds)
+    return np.arange(0, count, -(-count // MAX_BINS))
+
+
+def heat_map(ranks: list[Steps]) -> dict[str, Any] | None:
+    """A cell is the slowest step of a stretch, so that no stall is averaged away."""
+    if len(ranks) < 2:
+        return None
+    ranks = sorted(ranks, key=lambda steps: (steps.timeline.restart, steps.timeline.rank))
+    share = -(-len(ranks) // MAX_LANES)
+    lanes = [ranks[at : at + share] for at in range(0, len(ranks), share)]
+    first = min(int(steps.positions[0]) for steps in ranks)
+    extent = max(int(steps.positions[-1]) for steps in ranks) - first + 1
+    stride = int(np.median(np.diff(ranks[0].positions))) if len(ranks[0].positions) > 1 else 1
+    width = max(stride, -(-extent // min(MAX_CELLS // len(lanes), MAX_BINS)))
+    columns = -(-extent // width)
+    layers = []
+    for name, waiting in _choose_layers(ranks):
+        cells = np.full((len(lanes), columns), np.nan)
+        usual, slowest = [], 0.0
+        for lane, members in zip(cells, lanes, strict=True):
+            for steps in members:
+                seconds = np.maximum(steps.seconds - _waiting_s(steps, waiting), 0)
+                at, firsts = np.unique((steps.positions - first) // width, return_index=True)
+                lane[at] = np.fmax(lane[at], np.maximum.reduceat(seconds, firsts))
+                usual.append(np.median(seconds))
+                slowest = max(slowest, seconds[steps.report.steps.warmup :].max(initial=0))
+        scale = {"usual": float(np.median(usual)), "slowest": float(slowest)}
+        layers.append({"name": name, "cells": cells.ravel(), **scale})
+    names = [_name_lane(members) for members in lanes]
+    return {"first": first, "width": width, "columns": columns, "lanes": names, "layers": layers}
+
+
+def _choose_layers(ranks: list[Steps]) -> list[tuple[str, str]]:
+    """Ranks wait for each other, so whole steps look alike. The late one shows without the wait."""
+    layers = [("Without collectives", "collective_s"), ("Without backward", "backward")]
+    known = [each for each in layers if any(_waiting_s(steps, each[1]).any() for steps in ranks)]
+    return [*known, ("Whole step", "")]
+
+
+def _waiting_s(steps: Steps, name: str) -> Floats:
+    phases = steps.timeline.phases
+    return phases[name] if name in phases else steps.counter(name)
+
+
+def _name_lane(members: list[Steps]) -> str:
+    first, last = members[0].timeline, members[-1].timeline
+    name = f"rank {first.rank}" if first is last else f"ranks {first.rank}–{last.rank}"
+    return f"{name}, restart {first.restart}" if first.restart else name

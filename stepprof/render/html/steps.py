@@ -1,0 +1,85 @@
+"""One timeline's steps, with the part that each plays in the report."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from stepprof.analysis.report import Finding, Report
+from stepprof.analysis.run import Run
+from stepprof.recording.model import Bools, Floats, Ints, Timeline
+
+# A step's mark is one of these, or the number of its finding, from 1.
+NORMAL, UNEXPLAINED, WARMUP = 0, -1, -2
+SPIKY = ("periodic", "sporadic")
+
+
+class Steps:
+    def __init__(self, report: Report, timeline: Timeline) -> None:
+        self.report, self.timeline = report, timeline
+        self.own_s = self.counter("own_s")
+        self.seconds: Floats = np.maximum(timeline.duration_s - self.own_s, 0)
+        self.restarts = bool((np.diff(timeline.numbers) <= 0).any())
+
+    def counter(self, name: str) -> Floats:
+        return np.nan_to_num(self.timeline.counters.get(name, np.zeros(len(self.timeline))))
+
+    @cached_property
+    def positions(self) -> Ints:
+        """The step numbers, but going on where they start again, so that they make an axis."""
+        numbers = self.timeline.numbers
+        if not self.restarts:
+            return numbers
+        gaps = np.diff(numbers)
+        usual = int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1
+        return np.cumsum(np.concatenate([numbers[:1], np.where(gaps > 0, gaps, usual)]))
+
+    def find_rows(self, numbers: Sequence[int]) -> Ints:
+        """Where appended runs share a number, it means the slowest of them."""
+        known, wanted = self.timeline.numbers, np.sort(np.array(numbers, dtype=np.int64))
+        order = np.lexsort((-self.seconds, known)) if self.restarts else np.arange(len(known))
+        repeat = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
+        at = np.searchsorted(known[order], wanted) + repeat
+        inside = at < len(known)
+        rows = order[at[inside]]
+        return np.sort(rows[known[rows] == wanted[inside]])
+
+    @cached_property
+    def marks(self) -> Ints:
+        marks = np.full(len(self.timeline), NORMAL)
+        if self.restarts:  # each appended run has a warm-up of its own
+            marks[Run(self.timeline, live=False).detection.warmup] = WARMUP
+        else:
+            marks[: self.report.steps.warmup] = WARMUP
+        marks[self.find_rows(self.report.slow_steps)] = UNEXPLAINED
+        for number, finding in reversed(list(enumerate(self.report.findings, 1))):
+            if finding.pattern in SPIKY:
+                marks[self.find_rows(finding.steps)] = number
+        return marks
+
+    @cached_property
+    def slow(self) -> Bools:
+        slow: Bools = (self.marks != NORMAL) & (self.marks != WARMUP)
+        return slow
+
+    @cached_property
+    def normal(self) -> Bools:
+        normal: Bools = (self.marks == NORMAL) & (self.own_s == 0)
+        return normal if normal.any() else ~normal
+
+
+class Ranks:
+    """The steps of every timeline that has some."""
+
+    def __init__(self, report: Report) -> None:
+        everyone = [Steps(report, timeline) for timeline in report.recording.timelines]
+        self.shown = everyone[report.shown]
+        self.all = [steps for steps in everyone if len(steps.timeline)]
+
+    def at_fault(self, finding: Finding) -> Steps:
+        """The other ranks' stacks only show them waiting."""
+        if finding.rank in (None, self.shown.timeline.rank):
+            return self.shown
+        restart = self.shown.timeline.restart
+        own = [steps for steps in self.all if steps.timeline.rank == finding.rank]
+        return min(own, key=lambda steps: steps.timeline.restart != restart, default=self.shown)
