@@ -78,7 +78,7 @@ def list_verdicts(repeats: int, before: Program, after: Program, pairs: int, rng
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=2024)
+    parser.add_argument("--seed", type=int, default=2025)
     parser.add_argument("--pairs", type=int, default=400, help="for each kind of run")
     args = parser.parse_args()
     rng = np.random.default_rng(args.seed)

@@ -47,10 +47,13 @@ def _vary_between(sides: list[Floats]) -> list[Variance]:
     """Repeats already hold every kind of noise, so only their means are needed."""
     shares = sum(1 / len(side) for side in sides)
     least = Variance(LEAST_SPREAD**2 * shares)
-    if min(map(len, sides)) >= 3:
+    freedom = sum(map(len, sides)) - 2
+    if len(sides[0]) == len(sides[1]):  # Student's test, which equal counts make robust
+        return [least, Variance(sum(side.var(ddof=1) / len(side) for side in sides), freedom)]
+    if min(map(len, sides)) >= 3:  # Welch's
         return [least, *(Variance(side.var(ddof=1) / len(side), len(side) - 1) for side in sides)]
     spread = max(float(side.var(ddof=1)) for side in sides if len(side) > 1)
-    return [least, Variance(spread * shares, sum(map(len, sides)) - 2)]
+    return [least, Variance(spread * shares, freedom)]
 
 
 def _vary_within(before: Cost, after: Cost) -> list[Variance]:
