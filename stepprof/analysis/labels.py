@@ -1,6 +1,7 @@
 """What a stack shows a thread to be doing: the cause that it is evidence of, if any."""
 
 import re
+from itertools import takewhile
 
 from stepprof.recording.frames import Frame, Stack, user_frame
 from stepprof.recording.model import Event
@@ -26,8 +27,10 @@ _LIBRARY_RULES = [
             r"/(tensorboardX?|wandb|mlflow|comet_ml|neptune|clearml|aim|visdom|swanlab|loguru"
             r"|matplotlib|seaborn|plotly|logging|loggers|progress|rich)/|/csv\.py:"
             r"|/tqdm/\w+\.py:(?!__iter__)|torchvision/utils\.py:(save_image|make_grid)"
-            r"|PIL/Image\.py:save|:to_csv$|:savetxt$|trainer\.py:log$",
+            r"|PIL/Image\.py:save|:to_csv$|:savetxt$|trainer\.py:log$"
+            r"|logger_connector\.py:log_metrics$",
         ),
+        ("evaluation", r"/loops/evaluation_loop\.py:run$|transformers/trainer\.py:_?evaluate$"),
     )
 ]
 # Calls into C leave no frame, so the user's line is all there is to go by.
@@ -36,7 +39,16 @@ _SOURCE_RULES = [
     ("logging", re.compile(r"^print\(|\.writerows?\(|\blog\w*\.(write|flush)\(")),
 ]
 # Libraries that call back into the user's code as part of their own work.
-_CALLS_BACK = re.compile(r"/logging/__init__\.py|torch/serialization\.py|:_?save_checkpoint$")
+_CALLS_BACK = re.compile(
+    r"/logging/__init__\.py|torch/serialization\.py|:_?save_checkpoint$|:log_metrics$"
+    r"|/loops/evaluation_loop\.py:run$|transformers/trainer\.py:(_?evaluate|log)$"
+)
+# Under a trainer the innermost frame is deep in PyTorch. These say which of its jobs is running.
+_TRAINER_JOB = re.compile(
+    r"transformers/trainer\w*\.py:(_?save\w*|evaluate|log|get_batch_samples)$"
+    r"|lightning\S*/(callbacks|loggers)/|/loops/evaluation_loop\.py:run$"
+    r"|/loops/fetchers\.py:"
+)
 _SAVES = re.compile(r"save|checkpoint|ckpt", re.IGNORECASE)
 _EVALUATES = re.compile(r"eval|valid|test|estimate_loss", re.IGNORECASE)
 _PLUMBING = re.compile(
@@ -50,12 +62,13 @@ def label_stacks(stacks: list[Stack], events: list[Event]) -> list[str]:
     saving = _functions(
         [s for s, label in zip(stacks, labels, strict=True) if label == "checkpoint"], _SAVES
     )
+    in_every_step = {(f.file, f.function) for e in events if e.kind == "update" for f in e.stack}
     passes = list({event.stack for event in events if event.kind == "evaluation" and event.stack})
     evaluating = _functions(passes, _EVALUATES)
     for index, stack in enumerate(stacks):
         if labels[index] != "user_code":
             continue
-        functions = {(frame.file, frame.function) for frame in stack}
+        functions = {(frame.file, frame.function) for frame in stack} - in_every_step
         if functions & saving:
             labels[index] = "checkpoint"
         elif functions & evaluating or any(stack[: len(each)] == each for each in passes):
@@ -65,12 +78,9 @@ def label_stacks(stacks: list[Stack], events: list[Event]) -> list[str]:
 
 def library_frame(stack: Stack) -> Frame | None:
     """Where the time goes inside the library that the user's innermost line called."""
-    for frame in reversed(stack):
-        if frame.user:
-            break
-        if not _PLUMBING.search(frame.file):
-            return frame
-    return None
+    inside = list(takewhile(lambda frame: not frame.user, reversed(stack)))
+    jobs = [f for f in inside if _TRAINER_JOB.search(f"{f.file}:{f.function}".replace("\\", "/"))]
+    return next((frame for frame in jobs + inside if not _PLUMBING.search(frame.file)), None)
 
 
 def _label(stack: Stack) -> str:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
-from stepprof.capture.launch import new_run_folder
+from stepprof.capture.launch import new_run_folder, wait_for_ranks
 from stepprof.capture.options import Options
 from stepprof.capture.session import Session, active_session
 from stepprof.errors import StepprofError
@@ -75,6 +75,7 @@ class Profile:
 
     def _print_report(self) -> None:
         try:
+            wait_for_ranks(self.path or "")
             self.report().print(sys.stderr)
         except StepprofError as error:
             print(f"stepprof: {error}", file=sys.stderr)

@@ -1,7 +1,6 @@
 """Steps that the user marks, in place of the ones that stepprof would find."""
 
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from time import perf_counter
 from types import FrameType
@@ -164,14 +163,8 @@ class Marker:
         return perf_counter()
 
     def _take_over(self, finder: MarkFinder) -> None:
-        recorder = self._recorder
-        finder.training = recorder.finder.training
-        recorder.finder = finder
-        recorder.log.provisional = False
-        recorder.journal.describe_steps(finder.description)
-        if recorder.thread != threading.get_ident():
-            recorder.thread = threading.get_ident()
-            recorder.meters.follow_thread()
+        finder.training = self._recorder.finder.training
+        self._recorder.take_over(finder)
 
 
 def _owners(frame: FrameType) -> list[Any]:

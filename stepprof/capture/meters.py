@@ -70,11 +70,21 @@ class Meters:
             self.calls.write(before=at)
         else:
             clock.cut(at)
-            if self._capturing != (index in self._nsys_steps):
+            if self._capturing != (self._log.number in self._nsys_steps):
                 self._switch_capture(clock)
         if self.ranges is not None and not self._accumulating():
-            self.ranges.step(index)
+            self.ranges.step(self._log.number)
         self.tracing.start_step(self.adapter)
+
+    def pause(self, end: float, now: float) -> None:
+        """The running step ended at `end`, and no other follows it yet."""
+        self.end_step(now)
+        self._read_counters()
+        if self.clock is not None:
+            self.clock.mark(OTHER, always=True)
+            self.clock.cut(end + 1e-6)  # what the device does from here on is outside the step
+        if self.ranges is not None:
+            self.ranges.end_step()
 
     def finish(self, end: float, now: float) -> None:
         self.end_step(now)
@@ -113,7 +123,8 @@ class Meters:
         assert self.host is not None
         now, writer = perf_counter(), self._journal.writer
         self._next_reading = now + READING_INTERVAL_S
-        writer.row("host", now, *self.host.read(), self.adapter.compile_count())
+        totals = self.adapter.compile_count(), self.adapter.queue_busy_s()
+        writer.row("host", now, *self.host.read(), *totals)
         device = self.adapter.find_device()
         if device is not None:
             if self.clock is None or self.clock.device is not device:

@@ -44,6 +44,7 @@ class Recorder:
         self.log = StepLog(journal)
         self.finder: Finder = UpdateFinder(self.log)
         self.meters = Meters(self.log, journal, options)
+        self.adapters: dict[str, Adapter] = {}  # by name, for a trainer that starts the first step
         self.edges = StepEdges(self.log)
         self.sites = Sites()
         self.thread = get_ident()
@@ -91,6 +92,16 @@ class Recorder:
         except Exception as error:
             return self._failed(error)
 
+    def note_compiled_call(self, adapter: Adapter) -> None:
+        """A compiled function hides the modules that it calls, so it stands in for them."""
+        try:
+            if self.finder.listening and self._admit(adapter, FORWARD):
+                now = self._arrive(FORWARD, self.sites.at(sys._getframe(2)), 0, perf_counter())
+                self._book(now)
+                self.edges.last_call_end = now
+        except Exception as error:
+            self._failed(error)
+
     def enter_backward(self, adapter: Adapter, accumulates: bool) -> int:
         try:
             if not self._admit(adapter, BACKWARD):
@@ -131,9 +142,23 @@ class Recorder:
             self._updating = False
             now = self._leave(token)
             if not self.off:
+                if not self.finder.training:
+                    self.journal.event("update", now, 0.0, self._update[0])
                 self.finder.updated(*self._update, now)
                 self.edges.back_in_loop()
                 self.journal.describe_steps(self.finder.description)
+        except Exception as error:
+            self._failed(error)
+
+    def interrupt_update(self, interrupted: bool) -> None:
+        """An optimizer's closure starts or ends."""
+        try:
+            if self.off:
+                return
+            self._switch(OTHER if interrupted else OPTIMIZER, perf_counter())
+            ranges = self.meters.ranges
+            if ranges is not None:
+                ranges.pop() if interrupted else ranges.push("optimizer")
         except Exception as error:
             self._failed(error)
 
@@ -150,7 +175,7 @@ class Recorder:
             self._fetch_site = site = self.sites.at(sys._getframe(2)) if asked else None
             self._fetch_marked = marked
             if ranges is not None and not is_last and (marked or self._likely_opens(site)):
-                ranges.step(self.log.index + 1)
+                ranges.step(self.log.number + 1)
             self.busy = True
             return self._enter(DATA, now)
         except Exception as error:
@@ -206,6 +231,8 @@ class Recorder:
         """Start a step at `now`, or earlier if the sampler saw the loop come round before."""
         if not self._started:
             self._started = True
+            if not self.meters.adapter.name and "oneflow" in self.adapters:  # a loop of bare ops
+                self.meters.use(self.adapters["oneflow"])
             self._on_first_step(self.meters.adapter)
             self.journal.describe_steps(self.finder.description)
             self.meters.start()
@@ -220,6 +247,26 @@ class Recorder:
         tracing = self.meters.tracing.collector
         self.watch_modules = bool(self.options.nvtx_modules or tracing or self.on_module)
         return now
+
+    def take_over(self, finder: Finder) -> None:
+        """From now on `finder` tells where steps start, on the calling thread."""
+        self.finder = finder
+        self.log.provisional = False
+        self.journal.describe_steps(finder.description)
+        if self.thread != get_ident():
+            self.thread = get_ident()
+            self.meters.follow_thread()
+
+    def pause(self) -> None:
+        """End the running step. What follows belongs to none, until the next cut."""
+        if self.log.start is None:
+            return
+        now, end = perf_counter(), self.last_step_end()
+        self.meters.pause(end[0] if end is not None else now, now)
+        if end is not None:
+            end[1][column.OWN] = self.log.sums[column.OWN]
+            self.log.write(self.journal.writer, *end)
+        self.log.start = None
 
     def finish(self) -> None:
         now, end = perf_counter(), self.last_step_end()
@@ -257,7 +304,7 @@ class Recorder:
         if self._updating:
             return now
         if finder.anchor is not None:
-            self.edges.note_call(site, finder.anchor, self._since)
+            self.edges.note_call(site, finder.anchor, now)
         return self.cut(now) if finder.opens(kind, site, who, now) else now
 
     def _likely_opens(self, site: Site | None) -> bool:

@@ -9,8 +9,7 @@ import threading
 import time
 from types import ModuleType
 
-import stepprof
-from stepprof.capture import launch
+from stepprof.capture import launch, oneflow_libraries
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.journal import Journal
@@ -20,11 +19,14 @@ from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sampler import Sampler
 from stepprof.capture.step_log import DATA
+from stepprof.capture.trainers import watch_trainers
 from stepprof.recording import folders
 from stepprof.recording.writer import Writer
+from stepprof.version import __version__
 
 # Each module has `attach(recorder, patches, watcher)`.
-ADAPTERS = {"torch": "stepprof.capture.pytorch"}
+ADAPTERS = {"torch": "stepprof.capture.pytorch", "oneflow": "stepprof.capture.oneflow"}
+BEFORE_IMPORT = {"oneflow": oneflow_libraries.preload}
 
 _active: "Session | None" = None
 
@@ -55,7 +57,8 @@ class Session:
         _active = self
         atexit.register(self.stop)
         for framework in ADAPTERS:
-            self._watcher.watch(framework, self._attach)
+            self._watcher.watch(framework, self._attach, BEFORE_IMPORT.get(framework))
+        watch_trainers(self.recorder, self._patches, self._watcher)
         if self.options.step_on:
             self.marker.step_on(self.options.step_on)
 
@@ -137,7 +140,7 @@ class Session:
             self.folder = launch.new_run_folder(self.options.out, self.rank, self.world_size)
         self.file = folders.process_file(self.folder, self.rank)
         header = {
-            "stepprof": stepprof.__version__,
+            "stepprof": __version__,
             "started": time.time(),
             "rank": self.rank,
             "world_size": self.world_size,

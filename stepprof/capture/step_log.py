@@ -19,12 +19,17 @@ class StepLog:
         self._journal = journal
         self.start: float | None = None  # of the running step
         self.index = -1
+        self.offset = 0  # from the index to a trainer's own number
         self.sums = [0.0] * (OWN + 1)
         self.user_sums: dict[int, float] = {}
         self.corrections = 0
         self.provisional = False  # the first optimizer update will join the latest steps
         self.recent: deque[float] = deque(maxlen=RECENT_STEPS)
         self._starts: deque[float] = deque(maxlen=4096)
+
+    @property
+    def number(self) -> int:
+        return self.index + self.offset
 
     def cut(self, at: float) -> None:
         """End the running step and start the next."""

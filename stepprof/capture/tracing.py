@@ -26,6 +26,7 @@ class OpCollector:
         self.reason = reason
         self.full = False
         self.own_s = 0.0
+        self.waited_s = 0.0  # for queued work, to time it: no cost, but no part of a normal step
         self.modules: list[str] = []  # the path of the module that is running
         self.ops: dict[tuple[object, ...], tuple[LiveCallSite, list[float]]] = {}
         self._budget_s = budget_s
@@ -72,8 +73,8 @@ class Tracing:
         collector = self.collector
         if collector is not None:
             adapter.stop_trace()
-            self._log.sums[OWN] = min(collector.own_s, seconds)
-            seconds -= collector.own_s
+            self._log.sums[OWN] = min(collector.own_s + collector.waited_s, seconds)
+            seconds -= self._log.sums[OWN]
         if self._log.index < 64 or not self._log.index % 16:
             self._typical = self._log.typical() or float("inf")
         slow = seconds > SLOW_RATIO * self._typical + SLOW_EXCESS_S
@@ -93,7 +94,7 @@ class Tracing:
 
     def _plan(self, index: int) -> OpCollector | None:
         if self._chosen is not None:
-            return OpCollector("chosen") if index in self._chosen else None
+            return OpCollector("chosen") if self._log.number in self._chosen else None
         gap = self._beat(index)
         if self._need_normal:
             wanted = FIRST_TRACED_STEP <= index <= LAST_TRY_STEP and not gap

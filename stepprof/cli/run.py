@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     environment = dict(os.environ)
     folder = None
     try:
-        folder = launch.new_run_folder(os.path.abspath(args.out), rank, world_size)
+        folder = launch.new_run_folder(os.path.abspath(args.out), rank, world_size, command)
     except OSError as error:
         reason = f"cannot write to {args.out}: {error.strerror}"
         print(f"stepprof: not recording, training goes on ({reason})", file=sys.stderr)
@@ -84,6 +84,7 @@ def _print_report(folder: str) -> None:
     try:
         from stepprof.api.sources import analyze
 
+        launch.wait_for_ranks(folder)
         print(file=sys.stderr)
         analyze(folder).print(sys.stderr)
     except StepprofError as error:

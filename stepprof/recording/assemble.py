@@ -25,19 +25,19 @@ from stepprof.recording.records import Contents
 
 _LEVELS = {"rss_bytes", "device_reserved_bytes", "device_allocated_bytes"}
 _RUNNING_TOTAL_TABLES = ("host", "machine", "allocator")
-_INFO = ("framework", "device", "step_source")
+_INFO = ("framework", "device", "step_source", "rank", "world_size")
 
 
 def assemble_timeline(contents: Contents) -> Timeline:
     timeline = _steps(contents)
+    timeline.rank = contents.header["rank"]
+    timeline.world_size = contents.header["world_size"]
     for (info,) in contents.notes["info"]:
         for key, value in info.items():
             if key in _INFO:
                 setattr(timeline, key, value)
             else:
                 timeline.settings[key] = value
-    timeline.rank = contents.header["rank"]
-    timeline.world_size = contents.header["world_size"]
     timeline.restart = contents.header["restart"]
     timeline.skipped = list(dict.fromkeys(SkippedCheck(*n) for n in contents.notes["skipped"]))
     timeline.finished = bool(contents.notes["end"])
@@ -115,6 +115,11 @@ def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
     rows = _rows_at(timeline, frozen["time"])
     timeline.counters["frozen_s"] = _sum_by_row(timeline, rows, frozen["frozen_s"])
 
+    held = tables.get("held")
+    if held is not None and len(held):
+        rows = _rows_at(timeline, held["time"])
+        timeline.counters["held_s"] = _sum_by_row(timeline, rows, held["held_s"])
+
     clocks = tables["clocks"]
     if len(clocks):
         latest = np.maximum(np.searchsorted(clocks["time"], ends) - 1, 0)
@@ -132,10 +137,11 @@ def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
 
 def _renumber(timeline: Timeline, labels: list[list[Any]]) -> None:
     """A trainer's own number for one step carries on to the steps after it."""
-    for at, number in labels:
-        (row,) = _rows_at(timeline, np.array([at]))
-        if row != OUTSIDE:
-            timeline.numbers[row:] += number - timeline.numbers[row]
+    rows = _rows_at(timeline, np.array([at for at, _ in labels]))
+    inside = rows != OUTSIDE
+    rows, numbers = rows[inside], np.array([number for _, number in labels], np.int64)[inside]
+    latest = np.searchsorted(rows, timeline.numbers, "right")
+    timeline.numbers += np.append(0, numbers - rows)[latest]
 
 
 def _add_stack_data(timeline: Timeline, contents: Contents) -> None:

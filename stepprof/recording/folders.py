@@ -7,6 +7,7 @@ import time
 from stepprof.recording.format import SUFFIX
 
 DEFAULT_OUT = "stepprof-runs"
+JOB_PREFIX = "job-"
 RUN_MARKER = ".run"  # tells a run that recorded nothing from any other empty folder
 
 
@@ -24,20 +25,36 @@ def create_run_folder(out: str) -> str:
     return folder
 
 
-def join_job_folder(out: str, job: str, member: str) -> str:
+def join_job_folder(out: str, job: str, member: str, abandoned_s: float | None = None) -> str:
     """The folder that ranks started apart share, without their talking to each other.
 
-    Each takes the job's first folder that it has not been in, so a rerun gets a new one.
+    Each takes the job's newest folder unless it has been in it, or nobody has written there for
+    `abandoned_s`. So a rerun gets a new one.
     """
-    for attempt in itertools.count(1):
-        folder = os.path.join(out, f"job-{job}-{attempt}")
+    os.makedirs(out, exist_ok=True)
+    prefix = f"{JOB_PREFIX}{job}-"
+    endings = [name[len(prefix) :] for name in os.listdir(out) if name.startswith(prefix)]
+    newest = max((int(ending) for ending in endings if ending.isdecimal()), default=1)
+    for attempt in itertools.count(newest):
+        folder = os.path.join(out, f"{prefix}{attempt}")
         os.makedirs(folder, exist_ok=True)
+        if abandoned_s and attempt == newest and time.time() - last_write(folder) > abandoned_s:
+            continue
         try:
             os.close(os.open(os.path.join(folder, f".{member}"), os.O_CREAT | os.O_EXCL, 0o666))
         except FileExistsError:
             continue
         break
+    open(os.path.join(folder, RUN_MARKER), "a").close()
     return folder
+
+
+def is_job_folder(folder: str) -> bool:
+    return os.path.basename(folder).startswith(JOB_PREFIX) and os.path.isdir(folder)
+
+
+def last_write(folder: str) -> float:
+    return max([os.path.getmtime(folder), *(each.stat().st_mtime for each in os.scandir(folder))])
 
 
 def process_file(folder: str, rank: int) -> str:

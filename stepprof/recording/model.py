@@ -29,6 +29,8 @@ COUNTERS = {
     "throttled_s": "time the cgroup was held back by its CPU quota",
     "steal_s": "time the hypervisor took from each core",
     "frozen_s": "time in which no Python code ran and the process used no CPU",
+    "queue_busy_s": "time in which OneFlow's queue had work",
+    "held_s": "sampled time of an overdue step spent waiting for another thread, outside reads",
     "faults": "page faults",
     "system_cpu_s": "CPU time in the kernel",
     "rss_bytes": "level: resident memory",
@@ -118,7 +120,7 @@ class Event(NamedTuple):
     """Something that happened once, in one step."""
 
     row: int
-    kind: str  # gc, recompile, loader, evaluation, checkpoint, logging or debug_mode
+    kind: str  # gc, recompile, loader, evaluation, checkpoint, logging, debug_mode or update
     start_s: float = 0.0
     seconds: float = 0.0  # 0 where the source says that it happened but not for how long
     stack: Stack = ()
@@ -179,6 +181,7 @@ class Timeline:
     rank: int = 0
     world_size: int = 1
     restart: int = 0  # how many times the launcher had restarted this rank
+    file: str = ""  # the name of the process's file in a recording
     framework: str | None = None
     device: str | None = None  # the accelerator's name; None on the CPU or when not known
     step_source: str = ""  # how steps were found, to follow "Steps: " in a report

@@ -57,6 +57,7 @@ def _read_process(file: Path, notes: list[str]) -> tuple[float, Timeline]:
     try:
         contents = read_contents(file)
         timeline = assemble_timeline(contents)
+        timeline.file = file.name
         started = float(contents.header["started"])
     except OSError as error:
         raise StepprofError(f"cannot read {file}: {error.strerror}") from error

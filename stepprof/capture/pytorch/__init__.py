@@ -1,5 +1,6 @@
 """The PyTorch adapter. It is imported only after the program has imported torch."""
 
+import functools
 import os
 import sys
 from typing import Any
@@ -11,6 +12,7 @@ from stepprof.capture.hooks import Hooks
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch import compiler, devices, syncs, training
+from stepprof.capture.pytorch.collectives import CollectiveWatch
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.tracing import OpCollector
@@ -23,6 +25,7 @@ class TorchAdapter(Adapter):
         self._recorder, self._patches = recorder, patches
         self._compiles = compiler.CompileWatch(recorder.journal)
         self._device: devices.TorchDevice | None = None
+        self._collectives = CollectiveWatch(recorder, patches)
         self.tracer = OpTracer(recorder)
 
     def ranks(self) -> tuple[int, int] | None:
@@ -50,6 +53,10 @@ class TorchAdapter(Adapter):
         return self._device
 
     def settings(self) -> dict[str, Any]:
+        rank, world_size = self.ranks() or (0, 1)
+        if world_size > 1:  # the group may have been made after the first call of the model
+            self._collectives.install()
+            self._recorder.journal.facts(rank=rank, world_size=world_size)
         return {
             "threads": torch.get_num_threads(),
             "launch_blocking": self._device is not None
@@ -78,7 +85,7 @@ class TorchAdapter(Adapter):
 
 
 def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None:
-    adapter = TorchAdapter(recorder, patches)
+    adapter = recorder.adapters["torch"] = TorchAdapter(recorder, patches)
     hooks = Hooks(recorder, adapter, torch.Tensor, torch.is_grad_enabled, compiler.is_compiling)
     compiler.keep_out_of_dynamo(
         module for name, module in list(sys.modules.items()) if name.startswith("stepprof.")
@@ -89,3 +96,8 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     patches.wrap(loader._BaseDataLoaderIter, "__next__", lambda f: hooks.wrap_fetch(f, False))
     training.TrainingHooks(hooks, adapter.tracer).install(patches)
     patches.on_undo(adapter.tracer.abandon)
+    on_call = functools.partial(recorder.note_compiled_call, adapter)
+    wrap = functools.partial(compiler.wrap_frame_switch, on_call=on_call)
+    watcher.watch(
+        "torch._dynamo.eval_frame", lambda module: patches.wrap(module, "_maybe_set_eval_frame", wrap)
+    )
