@@ -3,13 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from stepprof.version import __version__
+
 if TYPE_CHECKING:
     from stepprof.api.profiling import Profile, phase, profile
     from stepprof.api.sources import analyze
     from stepprof.errors import StepprofError
 
-__version__ = "0.1.0"
-__all__ = ["Profile", "StepprofError", "analyze", "phase", "profile"]
+__all__ = ["Profile", "StepprofError", "__version__", "analyze", "phase", "profile"]
 
 # Loaded on first use, so that a training process never pays for the analysis.
 _HOMES = {

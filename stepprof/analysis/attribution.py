@@ -8,10 +8,13 @@ from stepprof.analysis.causes import Cause
 from stepprof.analysis.causes.user_code import heaviest_lines
 from stepprof.analysis.contrast import Claim, Contrast, Explanation
 from stepprof.analysis.labels import library_frame
+from stepprof.analysis.queueing import is_asynchronous, queue_idle_s
 from stepprof.analysis.report import Finding
 from stepprof.analysis.units import duration
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Floats, Ints
+
+LINE_IS_ENOUGH = ("gc", "larger_input", "new_shape")
 
 
 def gather_claims(contrast: Contrast, causes: Sequence[Cause]) -> list[Claim]:
@@ -49,9 +52,9 @@ def lost_seconds(contrast: Contrast, claim: Claim) -> Floats:
     if claim.lost is not None:
         return claim.lost
     run = contrast.run
-    if not run.on_device:
+    if not run.on_device and not is_asynchronous(run):
         return claim.seconds
-    idle = run.idle_s
+    idle = run.idle_s if run.on_device else queue_idle_s(run)
     if contrast.steady:  # the idling that a sync caused is that sync's
         idle = idle - np.bincount(run.calls["row"], run.calls["idle_s"], len(idle))
     return np.minimum(claim.seconds, contrast.extra(idle))
@@ -65,7 +68,7 @@ def make_finding(
     seconds, lost = claim.seconds[units], lost_seconds(contrast, claim)[units]
     waited = None if claim.waited is None else float((claim.waited[units] * weights).sum())
     if claim.lost is None and lost.sum() < 0.5 * seconds.sum():
-        evidence += " The device had queued work meanwhile, which hid most of it."
+        evidence += " Queued work ran meanwhile, which hid most of it."
     return Finding(
         pattern=pattern,
         cause=claim.cause,
@@ -75,5 +78,5 @@ def make_finding(
         evidence=evidence,
         fix=fix,
         site=user_frame(stack),
-        library_site=library_frame(stack),
+        library_site=None if claim.cause in LINE_IS_ENOUGH else library_frame(stack),
     )

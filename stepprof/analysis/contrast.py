@@ -46,6 +46,7 @@ class Contrast:
         self.steady = reference is not None and not len(reference)
         self.reference = np.flatnonzero(run.normal) if reference is None else reference
         self.left: Floats = excess.copy()  # not claimed yet
+        self.explained_wait: Floats = np.zeros_like(excess)  # in timed calls, for known work
         self._explained: dict[Frame | None, Floats] = {}
 
     @classmethod

@@ -23,6 +23,7 @@ class Finding:
     library_site: Frame | None = None  # where the time went inside a library that `site` called
     rank: int | None = None
     waited_s: float | None = None
+    faster: bool = False  # a shift after which steps are faster: the slow ones are those before it
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -36,6 +37,7 @@ class Finding:
             "rank": self.rank,
             "lost_s": self.lost_s,
             "waited_s": self.waited_s,
+            "faster": self.faster,
             "evidence": self.evidence,
             "fix": self.fix,
         }
@@ -69,6 +71,7 @@ class StepSummary:
     mean_s: float | None = None
     p99_s: float | None = None
     device_median_s: float | None = None
+    true_cost_s: float | None = None  # of a step, where most steps only queue their work
     warmup: int = 0  # leading steps that were set apart
     normal_s: float | None = None  # the median without warm-up and slow steps
     slow_median_s: float | None = None

@@ -12,6 +12,7 @@ from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, OpTra
 
 DATA_PHASE = PHASES.index("data")
 OTHER_PHASE = PHASES.index("other")
+STUB_SHARE = 0.05
 
 
 class Place(NamedTuple):
@@ -31,9 +32,13 @@ class Run:
             1 if timeline.spans is None else timeline.spans
         )
         self.total_s = float(timeline.duration_s @ self.weights)
+        self.stub = np.zeros(len(timeline), bool)  # a trace's last step, cut short by its profiler
+        if not live and timeline.phases and len(timeline) > 1:
+            self.stub[-1] = self.duration[-1] < STUB_SHARE * np.median(self.duration[:-1])
+        self.left_out: Bools = self.traced | self.stub  # of baselines and medians
         self.series = self.series_of(self.duration)
         self.detection: Detection = detect(self.series)
-        self.settled: Bools = ~self.detection.warmup & ~self.traced
+        self.settled: Bools = ~self.detection.warmup & ~self.left_out
         self.normal: Bools = self.settled.copy()
         self.normal[self.detection.slow] = False
         if not self.normal.any():
@@ -42,7 +47,7 @@ class Run:
 
     def series_of(self, durations: Floats) -> Series:
         timeline = self.timeline
-        return Series(timeline.numbers, timeline.start_s, durations, timeline.spans, self.traced)
+        return Series(timeline.numbers, timeline.start_s, durations, timeline.spans, self.left_out)
 
     def has(self, counter: str) -> bool:
         column = self.timeline.counters.get(counter)

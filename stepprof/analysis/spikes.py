@@ -78,7 +78,8 @@ def _adopt_unsampled(
         if not counts or max(counts) < max(2, 0.7 * (beats & ~free).sum(), 0.1 * beats.sum()):
             continue
         claim, member = claims[int(np.argmax(counts))], members[int(np.argmax(counts))]
-        adopted = beats & free & (contrast.excess < 3 * np.median(contrast.excess[member & beats]))
+        ratio = contrast.excess / np.median(contrast.excess[member & beats])
+        adopted = beats & free & (ratio > 1 / 3) & (ratio < 3)
         for column in (claim.lost, claim.waited, claim.seconds):
             if column is not None:
                 column[adopted] = np.minimum(

@@ -25,7 +25,7 @@ FLOORS = {
     "allocator": DEVICE_FLOOR,
 }
 DEFAULT_FLOOR = (0.2, 0.003)
-MIN_CONTENTION_S = 2.0
+MIN_LOSS_S, MIN_CONTENTION_S = 0.05, 2.0
 
 
 def steady_findings(run: Run) -> Iterator[Finding]:
@@ -36,7 +36,8 @@ def steady_findings(run: Run) -> Iterator[Finding]:
     for claim in gather_claims(contrast, causes.OF_EVERY_STEP):
         share, seconds = FLOORS.get(claim.cause, DEFAULT_FLOOR)
         lost = float(lost_seconds(contrast, claim)[0])
-        if claim.cause == "cpu_contention" and lost * steps < MIN_CONTENTION_S:
+        least = MIN_CONTENTION_S if claim.cause == "cpu_contention" else MIN_LOSS_S
+        if run.live and lost * steps < least:
             continue
         if lost >= max(share * step_s, seconds):
             finding = make_finding(contrast, claim, np.array([0]), "every_step", steps)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepprof.analysis.queueing import ends_with_backlog, true_step_cost
 from stepprof.analysis.report import StepSummary
 from stepprof.analysis.run import Run
 from stepprof.recording.model import PHASES, SkippedCheck
@@ -12,9 +13,9 @@ INPUT_BOUND_SHARE = 0.3
 
 def summarise_steps(run: Run) -> StepSummary:
     timeline, slow = run.timeline, run.detection.slow
-    untraced = run.duration[~run.traced] if not run.traced.all() else run.duration
+    untraced = run.duration[~run.left_out] if not run.left_out.all() else run.duration
     device = timeline.counters.get("device_s", np.zeros(0))
-    device = device[np.isfinite(device) & ~run.traced] if len(device) else device
+    device = device[np.isfinite(device) & ~run.left_out] if len(device) else device
     return StepSummary(
         count=len(timeline),
         total_s=run.total_s,
@@ -22,6 +23,7 @@ def summarise_steps(run: Run) -> StepSummary:
         mean_s=run.total_s / float(run.weights.sum()),
         p99_s=float(np.percentile(untraced, 99)),
         device_median_s=float(np.median(device)) if len(device) else None,
+        true_cost_s=true_step_cost(run),
         warmup=int(run.detection.warmup.sum()),
         normal_s=float(np.median(run.duration[run.normal])),
         slow_median_s=float(np.median(run.duration[slow])) if len(slow) else None,
@@ -43,9 +45,9 @@ def device_phase_totals(run: Run) -> dict[str, float]:
 
 
 def bound_by(run: Run) -> str | None:
-    if not run.timeline.phases and not run.on_device:
+    if not run.on_device and (run.timeline.device is not None or not run.timeline.phases):
         return None
-    rows = ~run.detection.warmup & ~run.traced if run.settled.any() else run.normal
+    rows = run.settled if run.settled.any() else run.normal
     if run.on_device:
         span = run.counter("device_span_s")[rows].sum()
         if run.counter("device_s")[rows].sum() > DEVICE_BOUND_SHARE * span:
@@ -61,6 +63,9 @@ def skipped_checks(run: Run) -> list[SkippedCheck]:
     named = {each.check for each in skipped}
     if run.live and not timeline.traces and "op tracing" not in named:
         skipped.append(SkippedCheck("op tracing", "it was off, or the run was too short"))
+    if ends_with_backlog(run):
+        reason = "the steps only queued their work: add --sync-each-step"
+        skipped.append(SkippedCheck("what a step really costs", reason))
     if any(trace.truncated for trace in timeline.traces if trace.reason != "slow"):
         skipped.append(SkippedCheck("the later ops of a traced step", "it reached the cap on ops"))
     if not run.live and not len(timeline.samples) and not timeline.call_sites and not skipped:

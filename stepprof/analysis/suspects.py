@@ -9,7 +9,7 @@ from stepprof.recording.model import OUTSIDE, CallSite, DeviceTotals, OpTrace, T
 
 MAX_LISTED = 200
 MAX_COSTLIEST = 20
-Key = tuple[str, str, str | None, Frame | None]
+Key = tuple[str, str, str | None, Frame | str | None]
 
 
 def find_suspects(timeline: Timeline, run: Run | None) -> list[Suspect]:
@@ -75,7 +75,7 @@ def live_device_totals(run: Run) -> DeviceTotals:
 
 
 def _key(site: CallSite) -> Key:
-    return site.op, site.kind, site.direction, user_frame(site.stack)
+    return site.op, site.kind, site.direction, user_frame(site.stack) or site.module
 
 
 def _entry(found: dict[Key, Suspect], site: CallSite) -> Suspect:
@@ -100,7 +100,7 @@ def _add(suspect: Suspect, calls: float, seconds: float, moved: float) -> None:
 def _timed_calls(timeline: Timeline, run: Run | None) -> dict[Key, Suspect]:
     calls, steps = timeline.calls, 1
     if run is not None:
-        counted = ~run.detection.warmup if run.live else np.ones(len(timeline), bool)
+        counted = ~run.detection.warmup if run.live else ~run.stub
         calls = calls[(calls["row"] != OUTSIDE) & counted[calls["row"]]]
         steps = max(int(counted.sum()), 1)
     sums = [

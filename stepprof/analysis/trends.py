@@ -18,8 +18,9 @@ from stepprof.recording.model import Floats, Ints
 
 # A shared machine's speed wanders, and slows every line alike.
 MACHINE_RATIO = 2.5
+SLOW_START_RATIO = 1.2
 MIN_RISE_S = 0.002
-MIN_LOSS_S = 0.1
+MIN_LOSS_S, MIN_SMALL_RISE_LOSS_S = 0.25, 2.0
 MIN_LEAK_BYTES = 16e6
 LEAK_PARTS = 5
 LONG_WARMUP_S, LONG_WARMUP_SHARE = 10.0, 0.1
@@ -32,6 +33,22 @@ def trend_findings(run: Run, detection: Detection, times: Floats) -> Iterator[Fi
         for change in changes:
             if change.after_s > change.before_s:
                 yield from _explain(run, pattern, change, times, changes)
+    if detection.shifts and not run.live:
+        yield from _slow_start(run, detection.shifts[0])
+
+
+def _slow_start(run: Run, change: Change) -> Iterator[Finding]:
+    """The run began at a slower level, and recovered by itself."""
+    if change.before_s > SLOW_START_RATIO * change.after_s:
+        yield Finding(
+            pattern="shift",
+            cause="unknown",
+            steps=[int(run.timeline.numbers[change.row])],
+            lost_s=None,
+            evidence=f"A step went from {duration(change.before_s)} to {duration(change.after_s)}.",
+            fix="find what changed at that step: it may be worth having from the start.",
+            faster=True,
+        )
 
 
 def _explain(
@@ -85,6 +102,8 @@ def _may_be_the_machine(contrast: Contrast, claim: Claim, change: Change, steps:
         return False
     if claim.cause in VAGUE_CAUSES:
         return rise * steps < 60  # in a long run it matters whoever is at fault
+    if change.after_s < 1.5 * change.before_s and rise * steps < MIN_SMALL_RISE_LOSS_S:
+        return True
     if claim.cause == "user_code":
         stack = claim.explain(_POOL).stack
         usual = sum(s for p, s in contrast.usual_by_place.items() if p.frame == user_frame(stack))

@@ -1,5 +1,6 @@
 """What the recorder needs from a framework. An adapter also calls the recorder's hooks."""
 
+import math
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -49,6 +50,13 @@ class Adapter:
 
     def compile_count(self) -> int:
         return 0
+
+    def queue_busy_s(self) -> float:
+        """How long the framework's own queue has had work so far, if it has one."""
+        return math.nan
+
+    def note_stall(self, now: float, seconds: float) -> None:
+        """Called on the sampler's thread for each sample of an overdue step."""
 
     def synchronize(self) -> None:
         """Wait for this process's queued work. Only the sync-each-step mode calls it."""

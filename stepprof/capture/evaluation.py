@@ -40,7 +40,9 @@ class EvaluationWatch:
         self._start_s += seconds * starting
 
     def learned(self) -> None:
-        self._training_loader, self._until = self._loader, 0.0
+        if self._fetch_s:  # else the last loader fed an evaluation
+            self._training_loader = self._loader
+        self._until = 0.0
 
     def begin_pass(self, site: Site, now: float) -> None:
         sums = self._log.sums

@@ -88,6 +88,8 @@ class Sampler:
         if len(frames) > 1:
             self._sample_other_threads(frames, now, seconds, late)
         del frames
+        if step is not None and now - step > 1.5 * self._typical:
+            recorder.meters.adapter.note_stall(now, min(seconds, now - step))
         if anchor is not None and phase == OTHER and not busy:
             recorder.edges.note_sample(site, anchor, now)
         held = self._held
@@ -107,11 +109,11 @@ class Sampler:
             native = thread.native_id
             if thread is self._thread or native is None or thread.ident not in frames:
                 continue
-            cpu = self._thread_cpu[native] = _thread_cpu_s(native)
+            cpu = self._thread_cpu[native] = thread_cpu_s(native)
             used = min(cpu - before.get(native, 0.0), seconds)
             if used > BUSY_SHARE * seconds:
                 number = journal.stack_number(self._sites.at(frames[thread.ident]))
-                journal.writer.row("samples", now, number, used, OTHER, kind)
+                journal.writer.row("samples", now - max(late, 0) / 2, number, used, OTHER, kind)
 
     def _write_held(self) -> None:
         if self._held is not None:
@@ -151,7 +153,7 @@ def _current_frames() -> dict[int, FrameType]:
         gc.enable()
 
 
-def _thread_cpu_s(native_id: int) -> float:
+def thread_cpu_s(native_id: int) -> float:
     if sys.platform != "linux":
         return 0.0
     try:

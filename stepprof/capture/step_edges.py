@@ -34,11 +34,11 @@ class StepEdges:
         else:
             self._tail_seen = now
 
-    def note_call(self, site: Site, anchor: Site, since: float) -> None:
+    def note_call(self, site: Site, anchor: Site, now: float) -> None:
         if site.shares_loop(anchor):
-            self._left_loop = None
+            self._left_loop, self._in_loop_seen = None, now
         elif self._left_loop is None:
-            self.leave_loop(max(since, self._in_loop_seen))
+            self.leave_loop(self._likely_end(now, self.last_call_end))
 
     def leave_loop(self, at: float) -> None:
         """The running step ends at `at`, unless another follows it."""
@@ -66,9 +66,11 @@ class StepEdges:
             return None
         if self._left_loop is not None:
             return self._left_loop
+        return self._likely_end(now, since), self._log.sums, self._log.user_sums
+
+    def _likely_end(self, now: float, since: float) -> float:
         # The sampler may have missed a short tail, so take it to be as long as usual.
-        end = min(now, max(since + self._usual_gap, self._in_loop_seen, self._log.start))
-        return end, self._log.sums, self._log.user_sums
+        return min(now, max(since + self._usual_gap, self._in_loop_seen, self._log.start or 0))
 
     def note_fetch(
         self, journal: Journal, sites: Sites, began: float, seconds: float, starting: bool

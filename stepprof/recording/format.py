@@ -20,9 +20,10 @@ TABLES = {
     "evaluation_calls:f loader_start_s:f input_size:f new_shapes:f collective_s:f own_s:f",
     # Running totals and levels, read at step boundaries.
     "host": "time:d thread_cpu_s:d process_cpu_s:d system_cpu_s:d faults:d runqueue_s:d "
-    "rss_bytes:d written_bytes:d compiles:d",
+    "rss_bytes:d written_bytes:d compiles:d queue_busy_s:d",
     "machine": "time:d throttled_s:d steal_s:d",
     "frozen": "time:d frozen_s:d",
+    "held": "time:d held_s:f",
     "allocator": "time:d device_allocs:d device_frees:d device_retries:d "
     "device_reserved_bytes:d device_allocated_bytes:d",
     "clocks": "time:d device_clock_mhz:f device_throttle:f",

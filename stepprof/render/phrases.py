@@ -10,6 +10,7 @@ from stepprof.analysis.analyze import is_mere_wait
 from stepprof.analysis.report import Finding, Report, Suspect
 from stepprof.analysis.units import counted, duration, number, place, size
 from stepprof.recording.frames import Frame
+from stepprof.recording.model import Floats
 
 CAUSE_NAMES = {
     "host_sync": "host sync",
@@ -23,7 +24,7 @@ CAUSE_NAMES = {
     "checkpoint": "saving a checkpoint",
     "evaluation": "evaluation",
     "logging": "logging",
-    "recompile": "torch.compile compiles",
+    "recompile": "compilation",
     "new_shape": "new input shapes",
     "larger_input": "larger inputs",
     "device_slow": "the device is slower",
@@ -56,13 +57,27 @@ def headline(report: Report) -> str:
     spans = report.recording.timelines[report.shown].spans
     count = counted(steps.count if spans is None else int(spans.sum()), "step")
     text = f"{count} in {duration(steps.total_s)}. A normal step takes {duration(steps.normal_s)}"
-    spiky = any(finding.pattern in ("periodic", "sporadic") for finding in report.findings)
-    if spiky and steps.slow_median_s is not None:
-        slow = len(report.slow_steps)
-        which = f"{slow:,}" if spans is None else f"{counted(slow, 'interval')} of the log"
-        text += f"; {which} took {'about ' * (slow > 1)}{duration(steps.slow_median_s)}"
+    slow = _stalled_times(report)
+    if len(slow):
+        which = f"{len(slow):,}" if spans is None else f"{counted(len(slow), 'interval')} of the log"
+        if slow.max() > 3 * slow.min():
+            text += f"; {which} took up to {duration(slow.max())}"
+        else:
+            text += f"; {which} took {'about ' * (len(slow) > 1)}{duration(float(np.median(slow)))}"
         text += "" if spans is None else " a step"
+    if (steps.device_median_s or 0) > 1.5 * steps.normal_s:
+        work = duration(steps.device_median_s or 0)
+        text += f". The host runs ahead: on the device a step takes {work}"
     return text + "."
+
+
+def _stalled_times(report: Report) -> Floats:
+    """Of the slow steps that a finding tells of."""
+    timeline = report.recording.timelines[report.shown]
+    spikes = [each for each in report.findings if each.pattern in ("periodic", "sporadic")]
+    told = np.intersect1d([step for each in spikes for step in each.steps], report.slow_steps)
+    times = timeline.duration_s[np.isin(timeline.numbers, told)]
+    return times[times > (report.steps.normal_s or 0)]
 
 
 def all_clear(report: Report) -> str | None:
@@ -89,7 +104,7 @@ def when(finding: Finding) -> str:
         return f"Step{'s' * (len(finding.steps) > 1)} {', '.join(map(str, finding.steps))}"
     return {
         "every_step": "Every step",
-        "shift": f"From step {first} on",
+        "shift": f"Until step {first}" if finding.faster else f"From step {first} on",
         "drift": f"Growing from step {first}",
         "warmup": "Warm-up",
     }[finding.pattern]
@@ -106,7 +121,9 @@ def saving(finding: Finding, report: Report) -> str:
         return "a wait, not a loss"
     if finding.lost_s is None:
         return ""
-    share = finding.lost_s / (report.steps.total_s or np.inf)
+    # A host that only queues work is done long before the device.
+    on_device = report.recording.timelines[report.shown].counters.get("device_span_s", [0])
+    share = finding.lost_s / (max(report.steps.total_s or 0, np.nansum(on_device)) or np.inf)
     verb = "cost" if finding.cause in ("unknown", "larger_input") else "could save"
     return f"{verb} {duration(finding.lost_s)} ({f'{share:.0%}' if share >= 0.01 else '<1%'})"
 
@@ -148,17 +165,18 @@ def facts(report: Report) -> list[str]:
         lines.append(f"Time: {', '.join(parts)}.")
     name = report.recording.timelines[report.shown].device
     parts = [f"works {duration(steps.device_median_s)} a step"] if steps.device_median_s else []
-    parts += [f"idle {device.idle_fraction:.0%}"] if device.idle_fraction is not None else []
+    parts += [f"idle {device.idle_fraction:.0%} overall"] if device.idle_fraction is not None else []
     if report.recording.kind != "recording":
         totals = {"kernel": device.kernels, "sync": device.syncs, "allocation": device.allocations}
         parts += [counted(count, noun) for noun, count in totals.items() if count is not None]
     if parts:
         bound = f" The run is bound by the {report.bound_by}." if report.bound_by else ""
-        lines.append(f"Device{f' {name}' if name else ''}: {', '.join(parts)}.{bound}")
+        lines.append(f"{name or 'Device'}: {', '.join(parts)}.{bound}")
     if steps.count and steps.found_by:
         warmup = f" Warm-up: {counted(steps.warmup, 'step')}." if steps.warmup else ""
         lines.append(f"Steps: {steps.found_by.rstrip('.')}.{warmup}")
-    return lines + report.notes
+    repeated = f"Step times: {steps.found_by.rstrip('.')}."
+    return lines + [note for note in report.notes if note != repeated]
 
 
 def not_checked(report: Report) -> str | None:

@@ -94,6 +94,7 @@ def _op_table(ops: OpTable) -> Table:
     shown = ops.ops[: MAX_OPS[ops.title]]
     rows = [phrases.op_cells(op) for op in shown]
     for row in rows:
+        row["site"] = row["site"] or row["module"]
         row["site"] += f"\nfrom {row['made at']}" if row["made at"] else ""
         row["kind"] = "" if row["kind"] == "op" else row["kind"]
     names = ["op", "kind", "device", "calls", "ms", "bytes", "site"]
@@ -102,7 +103,7 @@ def _op_table(ops: OpTable) -> Table:
     for name in names:
         header = ops.title if name == "op" else name + ops.per * (name in ("calls", "ms"))
         numeric = name in ("calls", "ms", "bytes")
-        fixed = name not in ("op", "site")
+        fixed = name != "op" and (name != "site" or all(op.site for op in shown))
         table.add_column(
             header, justify="right" if numeric else "left", no_wrap=fixed, overflow="fold"
         )

@@ -14,6 +14,7 @@ from stepprof.analysis.causes import (
     libraries,
     loader,
     log_lines,
+    queued_work,
     traced_ops,
     user_code,
 )
@@ -24,6 +25,9 @@ Cause = Callable[[Contrast], Iterable[Claim]]
 # Each claims from what the ones before it have left, so the more specific come first.
 OF_HOST_TIME: tuple[Cause, ...] = (
     collector.claim,
+    queued_work.claim_compilation,
+    backpressure.claim_asynchronous,
+    queued_work.claim,
     device_waits.claim,
     loader.claim,
     libraries.claim,

@@ -83,7 +83,7 @@ def claim_host(contrast: Contrast) -> Iterator[Claim]:
 
     def explain(units: Ints) -> Explanation:
         resident = run.counter("rss_bytes")
-        grew = contrast.value(np.diff(resident, prepend=resident[0]))[units].mean()
+        grew = float(np.median(contrast.value(np.diff(resident, prepend=resident[0]))[units]))
         kept = grew > 1e6
         count = contrast.against(run.counter("faults"), units, number)
         return Explanation(

@@ -9,7 +9,7 @@ from stepprof.analysis.units import counted, duration
 from stepprof.recording.model import Ints
 
 HELD_GIL = 2
-MIN_GIL_SHARE = 0.4
+MIN_GIL_SHARE = 0.3
 # While a pool's other threads wait for a core the training thread spins, and that goes unseen.
 MIN_QUEUE_SHARE = 0.3
 

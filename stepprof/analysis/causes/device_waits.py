@@ -14,7 +14,7 @@ from stepprof.recording.model import CallSite, Floats, Ints
 BULK_BYTES = 1e6
 NEARBY_LINES = 5
 FIXES = {
-    "host_sync": "keep the value on the device (sum it there, use torch.where), and read it "
+    "host_sync": "keep the value on the device (sum it there, use where()), and read it "
     "only when you log.",
     "to_host": "shrink the data on the device first, copy less often, or copy into pinned memory "
     "with non_blocking=True.",
@@ -24,7 +24,7 @@ FIXES = {
     "allocator": allocator.GROWTH_FIX,
 }
 NOTHING_TO_FIX = (
-    "none needed: the device was busy meanwhile, so removing it would save almost nothing."
+    "none needed: queued work ran meanwhile, so removing it would save almost nothing."
 )
 
 
@@ -35,13 +35,16 @@ def claim(contrast: Contrast) -> Iterator[Claim]:
     keys = [(_kind(site), None if contrast.pooled else user_frame(site.stack)) for site in sites]
     numbers = {key: index for index, key in enumerate(dict.fromkeys(keys))}
     groups = np.array([numbers[key] for key in keys], dtype=np.int64)[calls["site"]]
-    for group in contrast.extra_by_key(calls["row"], groups, calls["seconds"]):
+    costly = contrast.extra_by_key(calls["row"], groups, calls["seconds"])
+    # Emptying the cache is quick itself: its cost lands later.
+    emptying = [number for key, number in numbers.items() if key[0] == "empty_cache"]
+    for group in dict.fromkeys([*costly, *np.intersect1d(emptying, groups).tolist()]):
         mine = calls[groups == group]
         columns = {
             name: np.bincount(mine["row"], mine[name], len(run.timeline)).astype(float)
             for name in ("count", "seconds", "bytes", "waited_s", "idle_s")
         }
-        inside = mine[np.isin(mine["row"], contrast.rows)]
+        inside = mine if group in emptying else mine[np.isin(mine["row"], contrast.rows)]
         cost = inside["seconds"] - inside["waited_s"] + inside["idle_s"] + 1e-9 * inside["count"]
         yield _claim(contrast, sites[int(np.bincount(inside["site"], cost).argmax())], columns)
 
@@ -55,8 +58,10 @@ def _kind(site: CallSite) -> str:
 
 
 def _claim(contrast: Contrast, site: CallSite, columns: dict[str, Floats]) -> Claim:
-    in_call = contrast.take(contrast.extra(columns["seconds"]))
-    contrast.set_aside(user_frame(site.stack), in_call)
+    explained = np.minimum(contrast.extra(columns["seconds"]), contrast.explained_wait)
+    contrast.explained_wait = contrast.explained_wait - explained
+    in_call = contrast.take(contrast.extra(columns["seconds"]) - explained)
+    contrast.set_aside(user_frame(site.stack), in_call + explained)
     waited = np.minimum(contrast.extra(columns["waited_s"]), in_call)
     idle = np.minimum(contrast.extra(columns["idle_s"]), waited)
     # A sync that every step makes takes longer only because the device had more to do.
@@ -84,22 +89,26 @@ def _claim(contrast: Contrast, site: CallSite, columns: dict[str, Floats]) -> Cl
         count, moved = (contrast.value(columns[name])[units].mean() for name in ("count", "bytes"))
         name = site.op.removeprefix("aten::")
         each = " a step" if contrast.steady else ""
+        worker = "OneFlow" if site.device == "cpu" else "the device"
         if site.op == "empty_cache":
             allocs = contrast.extra("device_allocs")[units].mean()
             evidence = (
-                f"Emptying the cache took {mean(in_call)}{each}, and then "
-                f"{counted(round(allocs, 1), 'allocation')} from the driver took {mean(later)}."
+                f"Emptying the cache, and the {counted(round(allocs), 'allocation')} from the "
+                f"driver that followed, took {mean(in_call + later)}{each}."
             )
             return Explanation(evidence, allocator.EMPTY_CACHE_FIX, site.stack)
-        calls = f"{name} and others" if contrast.pooled and count > 1.5 else name
-        evidence = f"{calls} ({counted(round(count, 1), 'call')}{each}) took {mean(in_call)}"
+        calls = counted(round(count, 1), "call") + each
+        several = contrast.pooled and count > 1.5
+        evidence = f"{calls} such as this {name}()" if several else f"{name}() ({calls})"
+        evidence += f" took {mean(in_call)}"
         if site.kind == "device_copy" and moved:
             where = "device" if site.direction == "to_device" else "host"
-            evidence += f" and copied {size(moved)} to the {where}"
+            crosses = site.direction is not None and site.device != "cpu"
+            evidence += f" and copied {size(moved)} to the {where}" if crosses else ""
         evidence += "."
         if waited[units].sum() > 0.1 * in_call[units].sum():
             evidence += (
-                f" For {mean(waited)} of that the device was finishing earlier work;"
+                f" For {mean(waited)} of that {worker} was finishing earlier work;"
                 f" it then idled for {mean(idle)}."
             )
         if later[units].sum() > 0.1 * in_call[units].sum():

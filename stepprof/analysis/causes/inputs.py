@@ -45,8 +45,8 @@ def claim(contrast: Contrast) -> Iterator[Claim]:
 
     def explain_size(units: Ints) -> Explanation:
         return Explanation(
-            f"Their inputs are {ratio[units].mean():.1f} times as large: elements number "
-            f"{contrast.against(sizes, units, number)}. That is more work, not a fault.",
+            f"Their inputs are {number(ratio[units].mean())} times as large, with elements "
+            f"numbering {contrast.against(sizes, units, number)}. That is more work, not a fault.",
             "cap the length, or batch by total size so that steps are even.",
             contrast.heaviest_stack(units, contrast.by_place("user_code")),
         )

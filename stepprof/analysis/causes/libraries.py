@@ -42,6 +42,7 @@ def _claim(contrast: Contrast, cause: str, places: dict[Place, Floats], seconds:
         frames = contrast.extra("compiles")[units].mean()
         evidence += f" to compile {counted(round(frames, 1), 'frame')}." if frames else "."
         reasons = [e.detail for e in contrast.run.timeline.events if e.kind == "recompile"]
+        reasons = list(filter(None, reasons))
         if reasons:
             evidence += f" The last guard to fail, in {reasons[-1]}."
         return Explanation(

@@ -17,6 +17,7 @@ HIDDEN_SYNC_FIX = (
     "avoid results whose size depends on the data: multiply by the mask or use torch.where."
 )
 MIN_LINE_SHARE = 0.3
+ENOUGH_SAMPLED_S = 0.4
 
 
 def claim(contrast: Contrast) -> Iterator[Claim]:
@@ -50,7 +51,7 @@ def claim_every_step(contrast: Contrast) -> Iterator[Claim]:
         ops = [op for op in trace.ops if op.site.kind == kind and not op.explicit]
         ops = [op for op in ops if op.site.op != "backward"]  # its time is not only the sync's
         if ops:
-            seconds = contrast.take(np.array([sum(op.seconds for op in ops)]))
+            seconds = contrast.take(_seconds_a_step(contrast, ops))
             yield _claim(contrast, kind, ops, seconds)
 
 
@@ -66,6 +67,16 @@ def claim_drained_queue(contrast: Contrast) -> Iterator[Claim]:
     places = {each: s * drained for each, s in contrast.by_place("user_code").items() if each.frame}
     for group in group_places(contrast, places):
         yield _drain_claim(contrast, group, contrast.take(total(group, contrast.left)), idle)
+
+
+def _seconds_a_step(contrast: Contrast, ops: list[TracedOp]) -> Floats:
+    """One traced step is a noisy measure. The samples of the same lines cover the whole run."""
+    traced = np.array([sum(op.seconds for op in ops)])
+    lines = {user_frame(op.site.stack) for op in ops}
+    sampled = total({p: s for p, s in contrast.by_place().items() if p.frame in lines}, traced)
+    if traced[0] * len(contrast.rows) < ENOUGH_SAMPLED_S:
+        return traced
+    return np.clip(sampled, traced / 3, 3 * traced)
 
 
 def _fits(ops: list[TracedOp], seconds: Floats) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -53,6 +53,17 @@ def _code_objects(module: ModuleType) -> Iterator[CodeType]:
         yield code
 
 
+def wrap_frame_switch(original: Any, on_call: Callable[[], None]) -> Any:
+    """Dynamo calls `original` with a callback just before each compiled function."""
+
+    def switch(callback: Any) -> Any:
+        if callback is not None and sys._getframe(1).f_code.co_name == "compile_wrapper":
+            on_call()
+        return original(callback)
+
+    return switch
+
+
 class CompileWatch:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -76,6 +87,6 @@ class CompileWatch:
         for code, reasons in list(failures.items()):
             if len(reasons) > self._reasons_seen.get(id(code), 0):
                 self._reasons_seen[id(code)] = len(reasons)
-                reason = str(reasons[-1]).split("\n")[0].split("  #")[0].split(": ", 1)[-1]
+                reason = str(reasons[-1]).split("\n")[0].split("  #")[0].split(": ", 1)[-1].strip()
                 detail = f"{code.co_name}: {reason}"[:MAX_REASON_CHARACTERS]
                 self._journal.event("recompile", perf_counter(), 0.0, None, detail)

@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
+from time import perf_counter
 from types import MethodType
 from typing import Any
 
@@ -121,6 +122,7 @@ class SyncWrappers:
             device = device or recorder.meters.clock.device.kind
             call = LiveCallSite(op, kind, device, recorder.sites.at(sys._getframe(2)), direction)
             call = self._tracer.begin_explicit(call, tensor)
+            self._note_call(call)
             self._inside = True
             return TimedCall(recorder.meters, call, recorder.phase, drains), call, size
         except Exception as error:
@@ -131,8 +133,14 @@ class SyncWrappers:
         self._inside = False
         try:
             self._tracer.end_explicit(call, timed.end(size), size)
+            self._note_call(call)
         except Exception as error:
             self._recorder.fail(error)
+
+    def _note_call(self, call: LiveCallSite) -> None:
+        anchor = self._recorder.finder.anchor
+        if anchor is not None:
+            self._recorder.edges.note_call(call.site, anchor, perf_counter())
 
 
 def _device_type(tensor: Any) -> str:

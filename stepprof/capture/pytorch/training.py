@@ -102,7 +102,8 @@ class TrainingHooks:
                 return
             self._forget_failed_update()
             frame = sys._getframe(1)
-            token = self._recorder.enter_update(self._adapter, _identity(optimizer), frame)
+            caller = frame.f_back or frame  # not PyTorch's loop over its hooks
+            token = self._recorder.enter_update(self._adapter, _identity(optimizer), caller)
             if token != NOT_ENTERED:
                 self._update = token, id(frame), frame.f_code
                 self._hooks.before_pass = self._forget_failed_update

@@ -1,0 +1,73 @@
+"""Runs programs through the real command line."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PROGRAMS = Path(__file__).parent / "programs"
+STEPPROF = [sys.executable, "-m", "stepprof"]
+
+
+def environment(**extra):
+    paths = os.pathsep.join([str(ROOT), str(PROGRAMS)])
+    return {**os.environ, "PYTHONPATH": paths, "STEPPROF_DEBUG": "1", **extra}
+
+
+def call(command, cwd=None, env=None, **options):
+    return subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env=environment(**(env or {})),
+        capture_output=True,
+        text=True,
+        timeout=300,
+        **options,
+    )
+
+
+def stepprof(*arguments, **options):
+    return call([*STEPPROF, *arguments], **options)
+
+
+def report_of(source):
+    result = stepprof("report", source, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def diagnose(folder, program, *arguments, options=(), env=None):
+    """The JSON report of a run, with its output as `stdout` and its printed report as `text`."""
+    out = folder / "runs"
+    result = stepprof("run", "-o", out, *options, PROGRAMS / program, *arguments, cwd=folder, env=env)
+    assert result.returncode == 0, result.stderr
+    assert "stepprof:" not in result.stderr, result.stderr
+    return {**report_of(out), "stdout": result.stdout, "text": result.stderr}
+
+
+def line_of(program, tag):
+    """The number of the line that ends in `# <tag>`."""
+    lines = (PROGRAMS / program).read_text().splitlines()
+    (number,) = [n for n, line in enumerate(lines, 1) if line.endswith(f"# <{tag}>")]
+    return number
+
+
+def finding_for(report, cause, pattern=None):
+    """The largest finding with this cause."""
+    found = [f for f in report["findings"] if f["cause"] == cause and pattern in (None, f["pattern"])]
+    assert found, report.get("text", report["findings"])
+    return found[0]
+
+
+def alarms(report):
+    """Findings about the program. A busy test machine may truly pause it or take its core."""
+    return [f for f in report["findings"] if f["cause"] not in ("cpu_contention", "unknown")]
+
+
+def write_script(folder, text, name="train.py"):
+    path = folder / name
+    path.write_text(textwrap.dedent(text), encoding="utf-8")
+    return path
