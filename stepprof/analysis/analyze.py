@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepprof.analysis import spikes, summary, suspects, trends
+from stepprof.analysis import ranks, spikes, summary, suspects, trends
 from stepprof.analysis.detection import detect
 from stepprof.analysis.report import Finding, Report, StepSummary
 from stepprof.analysis.run import Run
@@ -15,12 +15,19 @@ WAIT_LOSS_SHARE = 0.1
 
 
 def analyze_recording(recording: Recording) -> Report:
-    return analyze_timeline(recording, 0)
+    if not all(map(len, recording.timelines)):  # a source that marks no steps
+        return analyze_timeline(recording, 0)
+    job = ranks.choose_job(recording)
+    if not job.is_distributed:
+        return analyze_timeline(job.recording, 0)
+    findings = sorted(ranks.job_findings(job, find_findings), key=importance)
+    return analyze_timeline(job.recording, job.rank_to_show(findings), findings)
 
 
-def analyze_timeline(recording: Recording, index: int) -> Report:
+def analyze_timeline(recording: Recording, index: int, of_job: list[Finding] | None = None) -> Report:
+    """`of_job` are the findings of all ranks, to stand in place of this timeline's own."""
     timeline = recording.timelines[index]
-    notes = [*recording.notes, *_notes_on_ending(timeline)]
+    notes = [*recording.notes, *(_notes_on_ending(timeline) if of_job is None else ())]
     if not len(timeline):
         return Report(
             recording,
@@ -33,8 +40,8 @@ def analyze_timeline(recording: Recording, index: int) -> Report:
             shown=index,
         )
     run = Run(timeline, live=recording.kind == "recording")
-    findings = find_findings(run)
-    for finding in findings:
+    findings = find_findings(run) if of_job is None else of_job
+    for finding in findings if of_job is None else ():
         finding.rank = timeline.rank if timeline.world_size > 1 or run.live else None
     return Report(
         recording,

@@ -1,10 +1,12 @@
 """Decodes a `.stepprof` file into its header, tables and notes, skipping what is damaged."""
 
 import json
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +46,10 @@ def read_contents(path: Path) -> Contents:
     chunks: dict[str, list[bytes]] = defaultdict(list)
     steps = chunks["steps"]
     intact = format.PREAMBLE.size
-    for kind, payload in _records(data):
+    checked, rest = _take_steps(data, contents.header["tables"]["steps"])
+    steps.append(checked)
+    intact += len(data) - len(rest)
+    for kind, payload in _records(rest):
         intact += format.RECORD.size + len(payload)
         if kind == format.STEP:
             steps.append(payload)
@@ -52,9 +57,26 @@ def read_contents(path: Path) -> Contents:
             _unpack_batch(payload, chunks, contents.notes)
     contents.damaged_bytes = len(data) - intact
     for name, columns in contents.header["tables"].items():
-        dtype = np.dtype([(column[:-2], "<" + column[-1]) for column in columns.split()])
-        contents.tables[name] = np.frombuffer(b"".join(chunks[name]), dtype)
+        contents.tables[name] = np.frombuffer(b"".join(chunks[name]), _row_type(columns))
     return contents
+
+
+def _row_type(columns: str) -> np.dtype[Any]:
+    return np.dtype([(column[:-2], "<" + column[-1]) for column in columns.split()])
+
+
+def _take_steps(data: bytes, columns: str) -> tuple[bytes, bytes]:
+    """All step rows at once, and the file without them. Any doubt leaves them to `_records`."""
+    size = _row_type(columns).itemsize
+    opening = format.RECORD.pack(format.SYNC, format.STEP, size, 0)[:-4]
+    record = re.escape(opening) + b".{%d}" % (4 + size)
+    parts = re.split(b"(%s(?:%s)*)" % (record, record), data, flags=re.DOTALL)
+    layout = [("opening", f"V{len(opening)}"), ("checksum", "<u4"), ("row", f"V{size}")]
+    records = np.frombuffer(b"".join(parts[1::2]), layout)
+    checksums = map(zlib.crc32, records["row"].tolist(), repeat(format.STEP))
+    if list(checksums) != records["checksum"].tolist():
+        return b"", data
+    return records["row"].tobytes(), b"".join(parts[::2])
 
 
 def _header(path: Path, data: bytes) -> dict[str, Any]:

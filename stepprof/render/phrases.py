@@ -175,6 +175,9 @@ def facts(report: Report) -> list[str]:
     if steps.count and steps.found_by:
         warmup = f" Warm-up: {counted(steps.warmup, 'step')}." if steps.warmup else ""
         lines.append(f"Steps: {steps.found_by.rstrip('.')}.{warmup}")
+    timelines = report.recording.timelines
+    if len(timelines) > 1:
+        lines.append(f"Ranks: {len(timelines)}. The figures are rank {timelines[report.shown].rank}'s.")
     repeated = f"Step times: {steps.found_by.rstrip('.')}."
     return lines + [note for note in report.notes if note != repeated]
 

@@ -1,0 +1,57 @@
+"""Ranks that collect garbage on different steps, so that each collection stalls them all."""
+
+import numpy as np
+
+from stepprof.analysis.ranks.stalls import Stall
+from stepprof.analysis.ranks.waits import Waits
+from stepprof.analysis.ranks.words import name_ranks, upper_first
+from stepprof.analysis.report import Finding
+from stepprof.analysis.units import counted, duration
+
+MIN_COLLECTION_S, MIN_STEP_SHARE = 0.005, 0.1
+MIN_LOSS_S, MIN_RUN_SHARE = 0.1, 0.01
+MIN_STALLS = 3
+STAGGERED_RATIO = 1.3  # of the job's loss to that of the rank that collects most
+FIX = (
+    "collect on the same step on every rank: call gc.disable() after set-up and gc.collect() every "
+    "N steps. gc.freeze() after set-up makes each collection cheap."
+)
+
+
+def join_staggered_collections(stalls: list[Stall], waits: Waits) -> list[Stall]:
+    """One stall in place of each rank's own. In a large job no single rank's need stand out."""
+    lineup, step_s = waits.lineup, float(waits.own_levels.max())
+    seconds = np.nan_to_num(np.minimum(lineup.counter("gc_s"), waits.excess))
+    seconds[:, 0] = 0  # ranks start at different times, so the first step shows no loss
+    seconds[seconds < max(MIN_COLLECTION_S, MIN_STEP_SHARE * step_s)] = 0
+    longest, by_rank = seconds.max(axis=0).astype(float), seconds.sum(axis=1)
+    columns, lost = np.flatnonzero(longest), float(longest.sum())
+    floor = max(MIN_LOSS_S, MIN_RUN_SHARE * step_s * len(longest), STAGGERED_RATIO * by_rank.max())
+    if lost < floor or len(columns) < MIN_STALLS:
+        return stalls
+    collectors = np.flatnonzero(by_rank)
+    finding = Finding(
+        pattern="sporadic",
+        cause="gc",
+        steps=lineup.numbers[columns].tolist(),
+        lost_s=lost,
+        waited_s=0.0,
+        evidence=f"{upper_first(name_ranks(lineup.ranks[collectors].tolist()))} collect garbage on "
+        f"different steps, and all wait for each collection: {counted(len(columns), 'stall')} of "
+        f"{duration(lost / len(columns))}. On the same steps they would cost "
+        f"{duration(float(by_rank.max()))} in all.",
+        fix=FIX,
+    )
+    _inherit(finding, [stall.finding for stall in stalls if stall.finding.cause == "gc"])
+    owners = seconds[:, columns].argmax(axis=0)
+    joined = Stall(finding, columns, owners, longest[columns], set(collectors.tolist()))
+    return [joined, *(stall for stall in stalls if stall.finding.cause != "gc")]
+
+
+def _inherit(finding: Finding, parts: list[Finding]) -> None:
+    """The line and the rhythm, where the ranks agree on them."""
+    if len({part.site and part.site[1:3] for part in parts}) == 1:
+        finding.site = parts[0].site
+    periods = [part.period for part in parts if part.period is not None]
+    if periods and len(periods) == len(parts) and max(periods) < 1.05 * min(periods):
+        finding.pattern, finding.period = "periodic", float(np.median(periods))

@@ -1,0 +1,91 @@
+"""From the ranks of a job to its findings."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from stepprof.analysis.ranks.collector import join_staggered_collections
+from stepprof.analysis.ranks.jobs import Job, missing_ranks
+from stepprof.analysis.ranks.lineup import Lineup, line_up
+from stepprof.analysis.ranks.stalls import Stall, count_loss_once, merge_stalls, same_line
+from stepprof.analysis.ranks.stragglers import merge_lasting, straggler_findings
+from stepprof.analysis.ranks.views import make_views
+from stepprof.analysis.ranks.waits import Waits
+from stepprof.analysis.ranks.words import name_ranks
+from stepprof.analysis.report import Finding
+from stepprof.analysis.run import Run
+from stepprof.analysis.units import duration
+from stepprof.recording.model import Timeline
+
+Find = Callable[[Run], list[Finding]]  # the analysis of one process
+_STALL_PATTERNS = ("periodic", "sporadic", "warmup")
+
+
+def job_findings(job: Job, find: Find) -> list[Finding]:
+    live = job.recording.kind == "recording"
+    findings: list[Finding] = []
+    for attempt in job.attempts:
+        for lineup in line_up(attempt):
+            missing = missing_ranks(lineup.timelines) if live else []
+            _add_to_earlier(findings, _lineup_findings(lineup, missing, find, live))
+    return findings
+
+
+def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool) -> list[Finding]:
+    waits = Waits(lineup, bool(missing))
+    stalls, lasting = [], []
+    for view in make_views(waits):
+        for finding in find(Run(view.timeline, live)):
+            if finding.pattern in _STALL_PATTERNS:
+                stalls.append(Stall.of(finding, view.owners, waits))
+            else:
+                lasting.append((finding, np.unique(view.owners)))
+    stalls = join_staggered_collections(merge_stalls(stalls, waits), waits)
+    if any(stall.finding.cause == "gc" and len(stall.finders) > 1 for stall in stalls):
+        # In a large job some rank collects in every step, and those are the same seconds.
+        lasting = [pair for pair in lasting if pair[0].cause != "gc" or len(pair[1]) == 1]
+    findings = merge_lasting(lasting, waits)
+    findings += straggler_findings(waits, findings)
+    findings += count_loss_once(stalls, waits)
+    for finding in findings:
+        if finding.cause == "unknown" and finding.rank is not None and len(lineup.ranks) > 1:
+            finding.cause = "straggler"
+    return [*findings, *_missing_rank_findings(waits, missing, find)]
+
+
+def _missing_rank_findings(waits: Waits, missing: list[int], find: Find) -> Iterator[Finding]:
+    if not missing:
+        return
+    lineup = waits.lineup
+    timeline = Timeline.from_durations(waits.own_levels.max() + waits.for_missing)
+    timeline.numbers = lineup.numbers
+    for finding in find(Run(timeline, live=True)):
+        if finding.pattern in ("periodic", "sporadic"):
+            waited = float(waits.for_missing[lineup.columns(finding.steps)].mean())
+            finding.cause, finding.rank = "straggler", missing[0] if len(missing) == 1 else None
+            finding.evidence = (
+                f"Every recorded rank waited {duration(waited)} longer in a collective, so the "
+                f"time went to {name_ranks(missing)}, missing here, or to the network."
+            )
+            finding.fix = "record every rank into one folder, and report on that folder."
+            yield finding
+
+
+def _add_to_earlier(earlier: list[Finding], findings: list[Finding]) -> None:
+    """What comes back after a restart is the same finding."""
+    candidates = list(earlier)
+    for finding in findings:
+        same = next((other for other in candidates if _recurs(finding, other)), None)
+        if same is None:
+            earlier.append(finding)
+            continue
+        same.steps += finding.steps
+        if finding.lost_s is not None:
+            same.lost_s = (same.lost_s or 0) + finding.lost_s
+        if finding.waited_s is not None:
+            same.waited_s = (same.waited_s or 0) + finding.waited_s
+
+
+def _recurs(finding: Finding, other: Finding) -> bool:
+    keys = [(each.pattern, each.rank, round(each.period or 0)) for each in (finding, other)]
+    return keys[0] == keys[1] and same_line(finding, other)

@@ -1,0 +1,99 @@
+"""Makes one timeline out of rows of several."""
+
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from stepprof.recording.frames import Stack
+from stepprof.recording.model import OUTSIDE, CallSite, Floats, Ints, Table, Timeline
+
+Key = TypeVar("Key", Stack, CallSite)
+
+
+class Piece(NamedTuple):
+    timeline: Timeline
+    rows: Ints
+    targets: Ints  # where those rows go
+    shift_s: float = 0.0  # from its clock to the new timeline's
+
+
+def splice(pieces: list[Piece]) -> Timeline:
+    """The targets must cover each row once. What is not by row comes from the first piece."""
+    size = sum(len(piece.rows) for piece in pieces)
+
+    def column(parts: list[Floats | None], absent: float = 0.0) -> Floats:
+        joined = np.full(size, absent)
+        for piece, part in zip(pieces, parts, strict=True):
+            if part is not None:
+                joined[piece.targets] = part[piece.rows]
+        return joined
+
+    sources = [piece.timeline for piece in pieces]
+    phases = dict.fromkeys(name for each in sources for name in each.phases)
+    counters = dict.fromkeys(name for each in sources for name in each.counters)
+    spliced = replace(
+        sources[0],
+        numbers=column([each.numbers.astype(float) for each in sources]).astype(np.int64),
+        start_s=column([piece.timeline.start_s + piece.shift_s for piece in pieces]),
+        duration_s=column([each.duration_s for each in sources]),
+        phases={name: column([each.phases.get(name) for each in sources]) for name in phases},
+        counters={
+            name: column([each.counters.get(name) for each in sources], np.nan) for name in counters
+        },
+        events=[],
+        traces=[],
+    )
+    if any(each.spans is not None for each in sources):
+        spans = [None if each.spans is None else each.spans.astype(float) for each in sources]
+        spliced.spans = column(spans, 1).astype(np.int64)
+    _splice_tables(spliced, pieces)
+    return spliced
+
+
+def concatenate(timelines: list[Timeline]) -> Timeline:
+    """One rank's attempts, end to end."""
+    if len(timelines) == 1:
+        return timelines[0]
+    pieces, row, clock = [], 0, float(timelines[0].start_s[0])
+    for each in timelines:
+        rows, shift = np.arange(len(each)), clock - float(each.start_s[0])
+        pieces.append(Piece(each, rows, rows + row, shift))
+        row, clock = row + len(each), float(each.start_s[-1] + each.duration_s[-1]) + shift
+    last = timelines[-1]
+    return replace(
+        splice(pieces), restart=last.restart, finished=last.finished, open_step=last.open_step
+    )
+
+
+def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
+    stacks: dict[Stack, int] = {}
+    sites: dict[CallSite, int] = {}
+    samples, calls = [], []
+    for source, rows, targets, shift_s in pieces:
+        moved = np.full(len(source) + 1, OUTSIDE)  # the extra entry is where OUTSIDE goes
+        moved[rows] = targets
+        samples.append(_move(source.samples, moved, "stack", source.stacks, stacks))
+        calls.append(_move(source.calls, moved, "site", source.call_sites, sites))
+        calls[-1]["start_s"] += shift_s
+        spliced.events += [
+            event._replace(row=int(moved[event.row]), start_s=event.start_s + shift_s)
+            for event in source.events
+            if moved[event.row] != OUTSIDE
+        ]
+        spliced.traces += [
+            replace(trace, row=int(moved[trace.row]))
+            for trace in source.traces
+            if moved[trace.row] != OUTSIDE
+        ]
+    spliced.stacks, spliced.samples = list(stacks), np.concatenate(samples)
+    spliced.call_sites, spliced.calls = list(sites), np.concatenate(calls)
+
+
+def _move(table: Table, moved: Ints, key: str, known: list[Key], shared: dict[Key, int]) -> Table:
+    table = table.compress(moved[table["row"]] != OUTSIDE)
+    table["row"] = moved[table["row"]]
+    used, inverse = np.unique(table[key], return_inverse=True)
+    numbers = [shared.setdefault(known[each], len(shared)) for each in used]
+    table[key] = np.array(numbers, dtype=np.int64)[inverse]
+    return table

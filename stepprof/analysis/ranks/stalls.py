@@ -1,0 +1,157 @@
+"""Slow steps across ranks: one finding for each stall, its rank, and each second counted once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepprof.analysis.ranks.waits import Waits
+from stepprof.analysis.ranks.words import name_ranks, upper_first
+from stepprof.analysis.report import Finding
+from stepprof.analysis.spikes import VAGUE_CAUSES
+from stepprof.analysis.units import duration
+from stepprof.recording.model import Floats, Ints
+
+SHARED = 0.5  # of a stall's length, and of its steps, for another rank to have it too
+DOMINANT_SHARE = 0.8
+HIDDEN_SHARE = 0.8
+
+
+@dataclass(eq=False)
+class Stall:
+    finding: Finding
+    columns: Ints
+    owners: Ints  # the line of the rank that stalled, for each of the columns
+    lost: Floats  # in each of them
+    finders: set[int]  # the lines in whose own steps it was found
+
+    @classmethod
+    def of(cls, finding: Finding, owners: Ints, waits: Waits) -> "Stall":
+        columns = waits.lineup.columns(finding.steps)
+        weights = waits.excess[owners[columns], columns].astype(float) + 1e-9
+        lost = (finding.lost_s or 0) * weights / weights.sum()
+        return cls(finding, columns, owners[columns], lost, set(owners[columns].tolist()))
+
+    def overlap(self, other: "Stall") -> float:
+        """The share of these steps that the other has too."""
+        return float(np.isin(self.columns, other.columns).mean())
+
+
+def merge_stalls(stalls: list[Stall], waits: Waits) -> list[Stall]:
+    """Rhythms come first, so that one rank's strays join another's rhythm."""
+    merged: list[Stall] = []
+    for stall in sorted(stalls, key=lambda s: (s.finding.pattern != "periodic", -s.lost.sum())):
+        same = next((other for other in merged if _is_same(stall, other)), None)
+        if same is None:
+            merged.append(stall)
+        else:
+            _absorb(same, stall)
+    for stall in merged:
+        stall.finding.steps = waits.lineup.numbers[stall.columns].tolist()
+        _name_rank(stall, [other for other in merged if other is not stall], waits)
+    return merged
+
+
+def count_loss_once(stalls: list[Stall], waits: Waits) -> list[Finding]:
+    """Ranks that stall at the same time cost the job only the longest of their stalls.
+
+    A stall after one step's last collective runs beside one early in the next step, so neighbouring
+    slow steps share a budget: the time that they and the step after them really took.
+    """
+    slow = np.zeros(len(waits.lineup.numbers) + 1, bool)
+    for stall in stalls:
+        slow[stall.columns] = slow[stall.columns + 1] = True
+    slow = slow[:-1]
+    starts = np.flatnonzero(slow & ~np.append(False, slow[:-1]))
+    if not len(starts):
+        return []
+    over = np.nan_to_num(waits.span - np.float32(waits.own_levels.max())) * slow
+    budget = np.add.reduceat(over, starts, axis=1).max(axis=0).astype(float)
+    spent = np.zeros(len(starts))
+    kept = []
+    for stall in sorted(stalls, key=lambda s: (s.finding.cause in VAGUE_CAUSES, -s.lost.sum())):
+        finding = stall.finding
+        clusters = np.searchsorted(starts, stall.columns, "right") - 1
+        wanted = np.bincount(clusters, stall.lost, len(starts))
+        granted = np.where(spent > 0, np.clip(budget - spent, 0, wanted), wanted)
+        spent += granted
+        if granted.sum() < (1 - HIDDEN_SHARE) * wanted.sum():
+            if finding.cause in VAGUE_CAUSES:
+                continue
+            finding.evidence += " A longer stall on another rank hides it, until that is fixed."
+        if finding.lost_s is not None:
+            finding.lost_s = float(granted.sum())
+        kept.append(finding)
+    return kept
+
+
+def same_line(one: Finding, other: Finding) -> bool:
+    """Machines may keep the program in different folders, so the path is left out."""
+    keys = [
+        (each.cause, each.site and (each.site.line, each.site.function)) for each in (one, other)
+    ]
+    return keys[0] == keys[1]
+
+
+def say_who(finding: Finding, lines: Ints, waits: Waits) -> None:
+    """Name the rank if there is one alone."""
+    ranks, count = waits.lineup.ranks[lines].tolist(), len(waits.lineup.ranks)
+    finding.rank = ranks[0] if len(ranks) == 1 else None
+    if len(ranks) > 1:
+        who = f"all {count} ranks" if len(ranks) == count else name_ranks(ranks)
+        finding.evidence += f" It is the same on {who}."
+
+
+def _is_same(stall: Stall, other: Stall) -> bool:
+    mine, theirs = stall.finding, other.finding
+    if mine.cause != theirs.cause or (mine.pattern == "warmup") != (theirs.pattern == "warmup"):
+        return False
+    if mine.pattern == theirs.pattern == "sporadic" and same_line(mine, theirs):
+        return True
+    # Within one rank, two findings of one cause were told apart for a reason.
+    if stall.finders == other.finders:
+        return False
+    together = stall.overlap(other) > SHARED
+    return together and (same_line(mine, theirs) or other.overlap(stall) > SHARED)
+
+
+def _absorb(stall: Stall, other: Stall) -> None:
+    columns = np.concatenate([stall.columns, other.columns])
+    owners = np.concatenate([stall.owners, other.owners])
+    lost = np.concatenate([stall.lost, other.lost])
+    by_loss = np.argsort(-lost, kind="stable")
+    stall.columns, longest = np.unique(columns[by_loss], return_index=True)
+    stall.owners, stall.lost = owners[by_loss][longest], lost[by_loss][longest]
+    stall.finders |= other.finders
+
+
+def _name_rank(stall: Stall, others: list[Stall], waits: Waits) -> None:
+    finding, ranks = stall.finding, waits.lineup.ranks
+    excess = waits.excess[:, stall.columns]
+    length = excess[stall.owners, np.arange(len(stall.columns))]
+    alike = (excess >= SHARED * length).mean(axis=1) > SHARED
+    for other in others:  # a rank that is late in these steps for a reason of its own
+        if other.finding.cause not in VAGUE_CAUSES and stall.overlap(other) > SHARED:
+            alike[list(other.finders - stall.finders)] = False
+    shares = np.bincount(stall.owners, length + 1e-9, len(ranks))
+    if alike.sum() > 1:
+        say_who(finding, np.flatnonzero(alike), waits)
+    elif shares.max() < DOMINANT_SHARE * shares.sum():
+        finding.rank = None
+        who = upper_first(name_ranks(ranks[stall.owners].tolist()))
+        finding.evidence += f" {who} stall on different steps, and each holds up the others."
+    else:
+        finding.rank = int(ranks[shares.argmax()])
+        finding.evidence += _how_others_waited(stall, int(shares.argmax()), waits)
+
+
+def _how_others_waited(stall: Stall, line: int, waits: Waits) -> str:
+    waited = waits.on_host if waits.on_device is None else waits.on_device
+    after = np.minimum(stall.columns + 1, waited.shape[1] - 1)
+    longest = np.nan_to_num(np.fmax(waited[:, stall.columns], waited[:, after])).mean(axis=1)
+    held_up = np.flatnonzero(longest > SHARED * stall.lost.mean())
+    held_up = held_up[held_up != line]
+    if not len(held_up) or not stall.lost.any():
+        return ""
+    who = upper_first(name_ranks(waits.lineup.ranks[held_up].tolist()))
+    who = "The other ranks" if len(held_up) == len(longest) - 1 > 1 else who
+    return f" {who} waited {duration(float(np.median(longest[held_up])))} for it."

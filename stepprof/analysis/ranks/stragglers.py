@@ -1,0 +1,162 @@
+"""What lasts: costs of every step, shifts and drifts, and a rank that is always the last."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepprof.analysis.labels import library_frame
+from stepprof.analysis.ranks.lineup import levels
+from stepprof.analysis.ranks.stalls import SHARED, same_line, say_who
+from stepprof.analysis.ranks.views import RANKS_ALONE
+from stepprof.analysis.ranks.waits import Waits, waiting_stacks
+from stepprof.analysis.ranks.words import name_ranks, upper_first
+from stepprof.analysis.report import Finding
+from stepprof.analysis.spikes import VAGUE_CAUSES
+from stepprof.analysis.steady import MIN_CONTENTION_S
+from stepprof.analysis.units import duration
+from stepprof.recording.frames import Stack, user_frame
+from stepprof.recording.model import Floats, Ints, Timeline
+
+MIN_STEPS = 10
+MIN_LEAD_S, MIN_LEAD_SHARE = 0.003, 0.1
+CONSISTENT_SHARE = 0.8
+SHIFT_WINDOW = 50
+
+
+def merge_lasting(found: list[tuple[Finding, Ints]], waits: Waits) -> list[Finding]:
+    """Each finding comes with the lines of the ranks in whose steps it was found."""
+    merged: list[tuple[Finding, set[int]]] = []
+    for finding, lines in sorted(found, key=lambda p: (_is_vague(p[0]), -(p[0].lost_s or 0))):
+        finders = next((them for other, them in merged if _is_same(finding, other, waits)), None)
+        if finders is None:
+            merged.append((finding, set(lines.tolist())))
+        else:
+            finders.update(lines.tolist())
+    for finding, finders in merged:
+        _name_rank(finding, sorted(finders), waits)
+    return [finding for finding, _ in merged]
+
+
+def straggler_findings(waits: Waits, known: list[Finding]) -> Iterator[Finding]:
+    """A rank that takes longer in every step, as far as no finding says why."""
+    lineup, own_s = waits.lineup, waits.own_levels
+    order = np.argsort(own_s)
+    usual, last = int(order[(len(order) - 1) // 2]), int(order[-1])
+    lead = float(own_s[last] - own_s[usual])
+    gaps = waits.own[last] - waits.own[usual]
+    gaps = gaps[~np.isnan(gaps)]
+    if len(gaps) < MIN_STEPS or lead < max(MIN_LEAD_S, MIN_LEAD_SHARE * own_s[last]):
+        return
+    late = np.flatnonzero(own_s > own_s[last] - SHARED * lead)
+    ranks = lineup.ranks[late].tolist()
+    whose = ranks[0] if len(ranks) == 1 else None
+    explained = sum(each.lost_s or 0 for each in known if each.rank in (*ranks, whose))
+    lost = lead * len(gaps) - explained
+    if (gaps > lead / 4).mean() < CONSISTENT_SHARE or lost < explained:
+        return
+    finding = Finding(
+        pattern="every_step",
+        cause="straggler",
+        steps=[],
+        lost_s=lost,
+        waited_s=0.0,
+        rank=whose,
+        evidence=f"{upper_first(name_ranks(ranks))} work{'s' * (len(ranks) == 1)} for "
+        f"{duration(own_s[last])} a step, against {duration(own_s[usual])} on rank "
+        f"{lineup.ranks[usual]}, which waits for the difference.",
+        fix="even out the work between the ranks, or check the late rank's device and machine.",
+    )
+    _add_difference(finding, waits, last, usual, lead)
+    if finding.cause == "straggler" or lost > MIN_CONTENTION_S:
+        yield finding
+
+
+def _is_vague(finding: Finding) -> bool:
+    return finding.cause in VAGUE_CAUSES
+
+
+def _is_same(finding: Finding, other: Finding, waits: Waits) -> bool:
+    if "every_step" in (finding.pattern, other.pattern):
+        return finding.pattern == other.pattern and same_line(finding, other)
+    alike = same_line(finding, other) or _is_vague(finding)
+    if "drift" in (finding.pattern, other.pattern):
+        return alike
+    first, second = waits.lineup.columns(finding.steps + other.steps)
+    return alike and bool(abs(first - second) < MIN_STEPS)
+
+
+def _name_rank(finding: Finding, finders: list[int], waits: Waits) -> None:
+    own = waits.own
+    if finding.lost_s is None:
+        say_who(finding, np.array(finders), waits)
+        return
+    if finding.pattern == "every_step":
+        now = size = waits.own_levels
+        bar = size[finders].max() - SHARED * finding.lost_s / own.shape[1]
+    else:
+        (first,) = waits.lineup.columns(finding.steps)
+        part = max((own.shape[1] - first) // 4, 1)
+        before, after = own[:, first : first + part], own[:, -part:]
+        if finding.pattern == "shift":
+            before, after = own[:, :first][:, -SHIFT_WINDOW:], own[:, first:][:, :SHIFT_WINDOW]
+        if finding.faster:
+            before, after = after, before
+        now = levels(after)
+        size = np.nan_to_num(now - levels(before))
+        bar = min(SHARED * size[finders].max(), size[finders].max())
+    alike = np.flatnonzero(size >= bar)
+    if len(own) <= RANKS_ALONE + 1 and finding.pattern == "every_step":
+        alike = np.array(finders)  # each rank was analysed alone
+    say_who(finding, alike, waits)
+    slowest = int(np.nanargmax(now))
+    if len(alike) == 1 and slowest != alike[0]:
+        finding.lost_s = 0.0
+        finding.evidence += f" Rank {waits.lineup.ranks[slowest]} is slower still, which hides it."
+
+
+def _add_difference(finding: Finding, waits: Waits, late: int, usual: int, lead: float) -> None:
+    """Where the late rank spends the time that the usual one does not."""
+    lineup = waits.lineup
+    pair = [lineup.timelines[line] for line in (late, usual)]
+
+    def more_of(columns: list[Floats | None]) -> float:
+        mine, theirs = (0 if c is None else np.median(np.nan_to_num(c)) for c in columns)
+        return float(mine - theirs)
+
+    if more_of([each.counters.get("runqueue_s") for each in pair]) > SHARED * lead:
+        finding.cause = "cpu_contention"
+        finding.evidence += " Most of that it spends waiting for a core."
+        finding.fix = "give each rank cores of its own, or run fewer threads and workers."
+        return
+    phases = {name: more_of([each.phases.get(name) for each in pair]) for name in pair[0].phases}
+    phase = max(phases, key=phases.__getitem__, default="other")
+    if phase != "other" and phases[phase] > SHARED * lead:
+        finding.evidence += f" Most of it is in the {phase} phase."
+    if more_of([each.counters.get("input_size") for each in pair]) > MIN_LEAD_SHARE * more_of(
+        [pair[0].counters.get("input_size"), None]
+    ):
+        finding.evidence += " Its inputs are larger."
+    calm = waits.excess[late] < lead  # its stalls have findings of their own
+    mine, theirs = (_by_line(lineup.timelines[n], lineup.rows[n, calm]) for n in (late, usual))
+    extra = {frame: mine[frame][0] - theirs.get(frame, (0, ()))[0] for frame in mine}
+    frame = max(extra, key=extra.__getitem__, default=None)
+    if frame is not None and extra[frame] > SHARED * lead:
+        stack = mine[frame][1]
+        finding.site, finding.library_site = user_frame(stack), library_frame(stack)
+        finding.evidence += f" This line takes {duration(min(extra[frame], lead))} more there."
+        finding.fix = "make this line cheaper on that rank, or spread its work over all ranks."
+
+
+def _by_line(timeline: Timeline, rows: Ints) -> dict[tuple[int, str], tuple[float, Stack]]:
+    """The seconds a step on each of the user's lines, and the commonest stack there."""
+    samples = timeline.samples
+    samples = samples[(samples["thread"] == 0) & np.isin(samples["row"], rows[rows >= 0])]
+    seconds = np.bincount(samples["stack"], samples["seconds"], len(timeline.stacks))
+    seconds = seconds * ~waiting_stacks(timeline.stacks) / max(len(rows), 1)
+    lines: dict[tuple[int, str], tuple[float, Stack]] = {}
+    for index in np.argsort(-seconds):
+        frame = user_frame(timeline.stacks[index])
+        if frame is not None:
+            total, stack = lines.get(frame[1:3], (0.0, timeline.stacks[index]))
+            lines[frame[1:3]] = total + float(seconds[index]), stack
+    return lines

@@ -1,0 +1,103 @@
+"""The few timelines that the full analysis reads, each without its waits for other ranks.
+
+The ranks with the most to answer for get one each. The rest share one, made of whichever of them
+was latest in each step, so the work does not grow with the size of the job.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from stepprof.analysis.ranks.lineup import ahead, most_of_others
+from stepprof.analysis.ranks.splice import Piece, splice
+from stepprof.analysis.ranks.waits import Waits, waiting_stacks
+from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, Table, Timeline
+
+RANKS_ALONE = 3
+_LEVELS = ("rss_bytes", "device_reserved_bytes", "device_allocated_bytes")
+_BUSY_COUNTERS = ("device_span_s", "device_s", "device_sure_s", "device_backward_s")
+_BACKWARD = PHASES.index("backward")
+
+
+class View(NamedTuple):
+    timeline: Timeline
+    owners: Ints  # for each column, the line of the rank that its row is from
+
+
+def make_views(waits: Waits) -> Iterator[View]:
+    own = np.nan_to_num(waits.own)
+    # Squared, so that a few stalls outweigh much noise.
+    blame = np.square(np.maximum(own - most_of_others(own), 0)).sum(axis=1)
+    order = np.argsort(-blame, kind="stable")
+    for lines in [*order[:RANKS_ALONE, None], order[RANKS_ALONE:]]:
+        if len(lines):
+            yield _view(waits, lines)
+
+
+def _view(waits: Waits, lines: Ints) -> View:
+    lineup = waits.lineup
+    lateness = waits.own[lines] + ahead(lineup.counter("gc_s")[lines])  # that is never a wait
+    columns = np.flatnonzero(~np.isnan(lateness).all(axis=0))
+    owners = lines[np.nan_to_num(lateness, nan=-1).argmax(axis=0)]
+    pieces = []
+    for line in np.unique(owners[columns]):
+        targets = np.flatnonzero(owners[columns] == line)
+        pieces.append(Piece(lineup.timelines[line], lineup.rows[line, columns[targets]], targets))
+    timeline = splice(pieces)
+    if len(pieces) > 1:
+        _borrow_clock_and_levels(timeline, max((piece.timeline for piece in pieces), key=len))
+    _remove_host_waits(timeline, waits.on_host[owners[columns], columns].astype(float))
+    if waits.on_device is not None:
+        waited = waits.on_device[owners[columns], columns]
+        for name in set(_BUSY_COUNTERS) & set(timeline.counters):
+            timeline.counters[name] = np.maximum(timeline.counters[name] - waited, 0)
+    return View(timeline, owners)
+
+
+def _borrow_clock_and_levels(timeline: Timeline, lender: Timeline) -> None:
+    """These mean something only within one process."""
+    if np.array_equal(timeline.numbers, lender.numbers):
+        timeline.start_s = lender.start_s
+        timeline.counters |= {n: lender.counters[n] for n in _LEVELS if n in lender.counters}
+    else:
+        timeline.start_s = np.cumsum(timeline.duration_s) - timeline.duration_s
+        timeline.counters = {n: c for n, c in timeline.counters.items() if n not in _LEVELS}
+
+
+def _remove_host_waits(timeline: Timeline, waited: Floats) -> None:
+    timeline.duration_s = timeline.duration_s - waited
+    left = waited
+    phases = sorted(timeline.phases, key=lambda name: (name != "backward", name == "data"))
+    for name in phases:
+        column = timeline.phases[name]
+        taken = np.clip(column - np.median(column), 0, left)
+        timeline.phases[name], left = column - taken, left - taken
+
+    calls = timeline.calls
+    before = calls["waited_s"].copy()
+    _shrink(calls, "waited_s", np.ones(len(calls), bool), waited)
+    calls["seconds"] -= before - calls["waited_s"]
+    calls["idle_s"] = np.minimum(calls["idle_s"], calls["waited_s"])
+
+    samples = timeline.samples
+    training = samples["thread"] == 0
+    syncs = {site.stack for site in timeline.call_sites}
+    waiting = waiting_stacks(timeline.stacks) | np.array(
+        [s in syncs for s in timeline.stacks], bool
+    )
+    in_library = np.array([not (stack and stack[-1].user) for stack in timeline.stacks], bool)
+    in_backward = in_library[samples["stack"]] & (samples["phase"] == _BACKWARD)
+    left = _shrink(samples, "seconds", training & (waiting[samples["stack"]] | in_backward), waited)
+    in_model = np.isin(samples["phase"], [PHASES.index(name) for name in PHASES[1:-1]])
+    _shrink(samples, "seconds", training & in_model, left)
+
+
+def _shrink(table: Table, name: str, chosen: Bools, amounts: Floats) -> Floats:
+    """Take each row's amount out of its chosen entries. Returns what they could not cover."""
+    chosen = chosen & (table["row"] != OUTSIDE)
+    rows = table["row"][chosen]
+    held = np.bincount(rows, table[name][chosen], len(amounts))
+    taken = np.minimum(held, amounts)
+    table[name][chosen] *= 1 - (taken / np.maximum(held, 1e-12))[rows]
+    return np.asarray(amounts - taken)

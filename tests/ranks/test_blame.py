@@ -1,0 +1,145 @@
+"""Who is blamed for what, on a fake clock."""
+
+import numpy as np
+import pytest
+
+import stepprof
+from tests.ranks.simulate import STALL_LINE, Stall, simulate
+
+TENTH = slice(5, None, 10)
+# Waits that are timed, waits that must be inferred, and a device that is synced often or seldom.
+KINDS = {
+    "timed": {},
+    "untimed": {"timed": False},
+    "device": {"sync_every": 1},
+    "device_ahead": {"sync_every": 3},
+}
+every_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+
+
+def diagnose(folder, *stalls, **options):
+    return stepprof.analyze(simulate(folder, stalls, **options))
+
+
+def losses(report):
+    """The findings other than mere waits."""
+    return [each for each in report.findings if each.lost_s > 0.1 * (each.waited_s or 0)]
+
+
+@every_kind
+def test_a_healthy_job_is_clear(tmp_path, kind):
+    report = diagnose(tmp_path, ranks=6, **kind)
+    assert losses(report) == []
+    assert report.steps.count == 200
+    assert report.notes == []
+
+
+@every_kind
+@pytest.mark.parametrize("ranks", [2, 9])
+@pytest.mark.parametrize(
+    ("part", "planted", "cause"),
+    [
+        ("tail", "checkpoint", "checkpoint"),
+        ("data", "user_code", "data_wait"),
+        ("forward", "user_code", "user_code"),
+        ("optimizer", "gc", "gc"),
+    ],
+)
+def test_the_late_rank_is_named_with_its_cause(tmp_path, kind, ranks, part, planted, cause):
+    report = diagnose(tmp_path, Stall((1,), TENTH, 0.5, part, planted), ranks=ranks, **kind)
+    (finding,) = losses(report)
+    assert (finding.rank, finding.cause, finding.site.line) == (1, cause, STALL_LINE)
+    assert (finding.period, finding.steps) == (10, list(range(5, 200, 10)))
+    assert finding.lost_s == pytest.approx(10, rel=0.2 if "sync_every" in kind else 0.02)
+    assert {each.rank for each in report.findings} <= {1, None}
+    assert report.recording.timelines[report.shown].rank == 1
+
+
+def test_a_stall_inside_backward_is_told_from_waiting_there(tmp_path):
+    (finding,) = diagnose(tmp_path, Stall((2,), TENTH, 0.5, "backward"), ranks=3).findings
+    assert (finding.rank, finding.site.line) == (2, STALL_LINE)
+    assert "The other ranks waited 50" in finding.evidence
+
+
+@every_kind
+@pytest.mark.parametrize("ranks", [2, 9])
+def test_a_stall_on_all_ranks_is_one_finding(tmp_path, kind, ranks):
+    stall = Stall(tuple(range(ranks)), TENTH, 0.5, cause="checkpoint")
+    (finding,) = losses(diagnose(tmp_path, stall, ranks=ranks, **kind))
+    assert (finding.rank, finding.cause, finding.period) == (None, "checkpoint", 10)
+    assert finding.lost_s == pytest.approx(10, rel=0.2 if "sync_every" in kind else 0.02)
+    assert f"all {ranks} ranks" in finding.evidence
+
+
+def test_a_stall_on_the_first_rank_of_each_machine_lists_them(tmp_path):
+    (finding,) = diagnose(tmp_path, Stall((0, 4, 8, 12, 16), TENTH, 0.5), ranks=20).findings
+    assert finding.rank is None
+    assert "ranks 0, 4, 8, 12 and 16" in finding.evidence
+    assert finding.lost_s == pytest.approx(10, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("part", "start", "total"), [("tail", 5, 11), ("data", 6, 11), ("data", 5, 14)]
+)
+def test_stalls_that_overlap_are_counted_once(tmp_path, part, start, total):
+    """A tail runs beside the same tail and the next step's head, but after its own step's head."""
+    save = Stall((0,), slice(5, None, 20), 0.8, cause="checkpoint", line=21)
+    report = diagnose(tmp_path, save, Stall((1,), slice(start, None, 10), 0.3, part))
+    assert [(each.rank, each.period) for each in report.findings] == [(0, 20), (1, 10)]
+    assert sum(each.lost_s for each in report.findings) == pytest.approx(total, rel=0.03)
+
+
+def test_a_late_rank_with_no_known_cause_is_a_straggler(tmp_path):
+    (finding,) = diagnose(tmp_path, Stall((1,), TENTH, 0.5, cause="unseen")).findings
+    assert (finding.rank, finding.cause, finding.site, finding.period) == (1, "straggler", None, 10)
+
+
+@pytest.mark.parametrize("kind", list(KINDS.values())[:3], ids=list(KINDS)[:3])
+@pytest.mark.parametrize("ranks", [2, 9])
+def test_a_rank_that_is_slower_in_every_step_is_a_straggler(tmp_path, kind, ranks):
+    stall = Stall((1,), slice(None), 0.03, "forward")
+    (finding,) = losses(diagnose(tmp_path, stall, ranks=ranks, **kind))
+    assert (finding.rank, finding.cause, finding.pattern) == (1, "straggler", "every_step")
+    assert finding.site.line == STALL_LINE
+    assert finding.lost_s == pytest.approx(6, rel=0.1)
+
+
+@pytest.mark.parametrize(("late", "rank"), [((1,), 1), ((0, 1, 2), None)])
+def test_a_slow_loader_in_every_step_keeps_its_cause(tmp_path, late, rank):
+    (finding,) = diagnose(tmp_path, Stall(late, slice(None), 0.04, "data"), ranks=3).findings
+    assert (finding.rank, finding.cause, finding.pattern) == (rank, "data_wait", "every_step")
+
+
+@pytest.mark.parametrize("start", [30, 120])
+def test_a_rank_that_becomes_slow_is_named(tmp_path, start):
+    (finding,) = diagnose(tmp_path, Stall((2,), slice(start, None), 0.1), ranks=6).findings
+    assert (finding.rank, finding.pattern, finding.steps) == (2, "shift", [start])
+    assert finding.lost_s == pytest.approx(0.1 * (200 - start), rel=0.05)
+
+
+@pytest.mark.parametrize(("ranks", "period"), [(2, 20), (8, 40), (40, 40)])
+def test_ranks_that_collect_on_different_steps_are_recognised(tmp_path, ranks, period):
+    offsets = np.arange(ranks) * (period // ranks)
+    stalls = [
+        Stall((r,), slice(at + 1, None, period), 0.2, "forward", "gc")
+        for r, at in enumerate(offsets)
+    ]
+    (finding,) = diagnose(tmp_path, *stalls, ranks=ranks).findings
+    assert (finding.rank, finding.cause) == (None, "gc")
+    assert "different steps" in finding.evidence
+    assert "same step on every rank" in finding.fix
+    assert finding.lost_s == pytest.approx(0.2 * ranks * 200 / period, rel=0.03)
+
+
+def test_ranks_that_collect_together_are_not_told_to(tmp_path):
+    (finding,) = diagnose(tmp_path, Stall((0, 1), TENTH, 0.2, cause="gc")).findings
+    assert (finding.rank, finding.cause, finding.period) == (None, "gc", 10)
+    assert "same step" not in finding.fix
+
+
+def test_stalls_scattered_over_many_ranks_all_count(tmp_path):
+    steps = np.random.default_rng(1).choice(np.arange(4, 600, 3), 30, replace=False)
+    stalls = [Stall((rank,), [step], 0.5, "data") for rank, step in enumerate(steps)]
+    findings = diagnose(tmp_path, *stalls, ranks=30, steps=600).findings
+    assert {(each.cause, each.rank) for each in findings} == {("data_wait", None)}
+    assert sum(each.lost_s for each in findings) == pytest.approx(15, rel=0.03)
