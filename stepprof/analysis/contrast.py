@@ -31,6 +31,7 @@ class Claim:
     lost: Floats | None = None  # None: all of it, as far as the device idled
     waited: Floats | None = None
     silent: bool = False  # another finding tells of it
+    period: float | None = None  # where the cause has a beat by its nature, however loose
 
 
 class Contrast:

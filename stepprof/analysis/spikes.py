@@ -56,7 +56,9 @@ def _findings(
         units = np.flatnonzero(member)
         if claim.silent or not len(units):
             continue
-        if len(units) == len(detection.slow):
+        if claim.period is not None:
+            rhythms = [Rhythm(rows[units], claim.period, None, faint=False, p_value=0.0)]
+        elif len(units) == len(detection.slow):
             rhythms = [rhythm for rhythm in detection.rhythms if not rhythm.faint]
         else:
             rhythms = find_rhythms(series, rows[units], claim.seconds[units])

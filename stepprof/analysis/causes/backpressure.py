@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepprof.analysis.contrast import Claim, Contrast, Explanation
-from stepprof.analysis.queueing import full_queue_stalls, true_step_cost
+from stepprof.analysis.queueing import full_queue_stalls, timed_ops, true_step_cost
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import duration
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Ints
 
 FIX = "none needed: nothing got slower. For honest step and phase times, run with --sync-each-step."
+MAX_JITTER = 0.3
 MAX_NAMED = 3
 MIN_SHARE = 0.05
 
@@ -70,16 +71,23 @@ def claim_asynchronous(contrast: Contrast) -> Iterator[Claim]:
             FIX,
         )
 
-    yield Claim("queue_backpressure", seconds, explain, np.zeros_like(seconds), seconds)
+    period = _period(np.array([stall.row for stall in stalls]))
+    yield Claim("queue_backpressure", seconds, explain, 0 * seconds, seconds, period=period)
+
+
+def _period(rows: Ints) -> float | None:
+    """The queue fills after a count of ops, give or take the work done meanwhile."""
+    gaps = np.diff(rows)
+    if len(gaps) < 2:
+        return None
+    usual = gaps[np.abs(gaps - np.median(gaps)) <= max(MAX_JITTER * np.median(gaps), 1)]
+    return float(usual.mean()) if len(usual) > len(gaps) / 2 else None
 
 
 def _where_time_goes(run: Run) -> str:
-    traces = [trace for trace in run.timeline.traces if trace.reason != "slow"]
-    if not traces or any(each.check == "op times" for each in run.timeline.skipped):
-        return ""
     ops: Counter[str] = Counter()
     modules: Counter[str] = Counter()
-    for op in traces[0].ops:
+    for op in timed_ops(run):
         ops[op.site.op.removeprefix("oneflow.")] += op.seconds  # type: ignore[assignment]
         modules[".".join(op.site.module.split(".")[:2])] += op.seconds  # type: ignore[assignment]
     total = sum(ops.values())

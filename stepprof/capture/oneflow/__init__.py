@@ -1,6 +1,5 @@
 """The OneFlow adapter. It is imported only after the program has imported oneflow."""
 
-import weakref
 from typing import Any
 
 import oneflow as flow
@@ -15,9 +14,6 @@ from stepprof.capture.oneflow.work_queue import WorkQueue
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.tracing import OpCollector
-
-# Under oneflow.mock_torch, a program has OneFlow by two names.
-_attached: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
 
 class OneFlowAdapter(Adapter):
@@ -71,10 +67,9 @@ class OneFlowAdapter(Adapter):
 
 
 def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None:
-    if recorder in _attached:
+    if "oneflow" in recorder.adapters:  # under oneflow.mock_torch it has two names
         return
-    _attached.add(recorder)
-    adapter = OneFlowAdapter(recorder)
+    adapter = recorder.adapters["oneflow"] = OneFlowAdapter(recorder)
     is_building_graph = flow._oneflow_internal.lazy_mode.is_enabled
     hooks = Hooks(recorder, adapter, flow.Tensor, flow.is_grad_enabled, is_building_graph)
     patches.wrap(flow.nn.Module, "__call__", hooks.wrap_module_call)

@@ -1,13 +1,15 @@
 """Traces the ops of one step by wrapping OneFlow's Python entry points for that step alone.
 
-An op only queues its work, so its honest time is that of the call and of a wait for the queue.
+An op only queues its work, so the tracer waits for the queue after each one. On the CPU that wait
+may be for a core, and the CPU time of OneFlow's threads is the better measure.
 """
 
+import re
 import sys
 from collections.abc import Iterator
-from time import perf_counter
+from time import perf_counter, thread_time
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, WrapperDescriptorType
-from typing import Any
+from typing import Any, NamedTuple
 
 import oneflow as flow
 
@@ -16,37 +18,45 @@ from stepprof.capture.oneflow.tensors import describe_shapes, device_type, size_
 from stepprof.capture.oneflow.work_queue import WorkQueue
 from stepprof.capture.patches import Patches, hide_frame
 from stepprof.capture.recorder import Recorder
+from stepprof.capture.sampler import thread_cpu_s
 from stepprof.capture.sites import Site
 from stepprof.capture.step_log import DATA
 from stepprof.capture.tracing import OpCollector
 
 UNTRACED = "untraced ops"  # such as a function that was imported by name
-UNTRACED_S = 0.01  # a shorter wait may be only for a core
+UNTRACED_S = 0.001
+MIN_OP_S = 5e-6
+CALIBRATION_OPS = 21
 MAX_MODULE_SITES = 1000
 _FUNCTIONS = (BuiltinFunctionType, FunctionType, MethodDescriptorType, WrapperDescriptorType)
-_NOT_OPS = frozenset(
-    "backward detach dim element_size get_device global_id is_contiguous is_floating_point "
-    "is_grad_enabled is_pinned is_tensor load ndimension nelement numel register_hook "
-    "requires_grad_ retain_grad save size storage_offset stride __delitem__ __getstate__ __hash__ "
-    "__init__ __len__ __setstate__".split()
+_NOT_OPS = re.compile(
+    r"_(?!_)|is_|get_|set_|__(delitem|[gs]etstate|hash|init|len)__"
+    r"|(backward|detach|dim|element_size|global_id|load|ndimension|nelement|numel|register_hook"
+    r"|requires_grad_|retain_grad|save|size|storage_offset|stride)$"
 )
-_VIEWS = frozenset(
-    f"oneflow.{name}"
-    for name in "expand flatten getitem narrow permute pin_memory reshape squeeze t to transpose "
-    "unsqueeze view".split()
+_VIEWS = re.compile(
+    r"oneflow\.(expand|flatten|getitem|narrow|permute|pin_memory|reshape|(un)?squeeze|t|to"
+    r"|transpose|view)$"
 )
+
+
+class _Clocks(NamedTuple):
+    wall: float
+    host: float
+    workers: float
 
 
 class OpTracer:
     def __init__(self, recorder: Recorder, queue: WorkQueue) -> None:
         self._recorder, self._queue = recorder, queue
         self.collector: OpCollector | None = None
-        self.compiling = False  # a graph's build must see OneFlow as it is
+        self.in_graph = False  # what a graph calls is not the program's own
         self.depth = 0  # the calls inside an op or a read are part of it
         self.wrapped_elsewhere: set[tuple[int, str]] = set()
         self._patches = Patches()
         self._wait = self._device_in_use = False
-        self._round_trip_s = float("inf")
+        self._waking_s = 0.0  # what waiting adds to the time of an op
+        self._workers: list[int] = []
         self._origins: dict[int, Site] = {}  # by tensor id: a reference would keep it alive
         self._sites: dict[tuple[int, str], Site] = {}
 
@@ -56,9 +66,8 @@ class OpTracer:
             if (id(owner), name) not in self.wrapped_elsewhere:
                 self._patches.set(owner, name, self.wrap(function, op_name(name)))
         collector.own_s += perf_counter() - began
-        if wait:
-            collector.waited_s += self._queue.drain()
         self.collector, self._wait, self.depth = collector, wait, 0
+        self._workers, self._waking_s = [], 0.0
 
     def stop(self) -> None:
         self.collector = None
@@ -98,33 +107,72 @@ class OpTracer:
         origin = next(filter(None, (self._origins.get(id(each)) for each in tensors)), None)
         return call._replace(shapes=describe_shapes(tensors), module=module, origin=origin)
 
-    def _begin(self, collector: OpCollector) -> float | None:
-        if self.depth or self.compiling or collector.full or not self._recorder.on_thread():
+    def _begin(self, collector: OpCollector) -> _Clocks | None:
+        if self.depth or self.in_graph or collector.full or not self._recorder.on_thread():
             return None
         self.depth += 1
+        entered = perf_counter()
         if self._wait:
-            seconds = self._queue.drain()
-            collector.waited_s += seconds
-            self._round_trip_s = min(self._round_trip_s, seconds)
-            if seconds > UNTRACED_S:
-                site = self._recorder.sites.at(sys._getframe(2))
-                collector.add(LiveCallSite(UNTRACED, "op", "", site), seconds)
-        return perf_counter()
+            try:
+                self._empty_queue(collector)
+            except BaseException:
+                self.depth -= 1
+                raise
+        began = self._read_clocks()
+        collector.waited_s += began.wall - entered
+        return began
 
-    def _end(self, collector: OpCollector, op: str, began: float, args: Any, result: Any) -> None:
+    def _empty_queue(self, collector: OpCollector) -> None:
+        worked = self._workers_cpu_s()
+        seconds = self._queue.drain()
+        if not self._waking_s:  # the first op: what was queued belongs to earlier steps
+            self._workers = self._queue.workers()
+            self._waking_s = self._time_empty_op()
+            return
+        if self._workers and not self._device_in_use:
+            seconds = min(seconds, self._workers_cpu_s() - worked)
+        if seconds > UNTRACED_S:
+            site = self._recorder.sites.at(sys._getframe(3))
+            collector.add(LiveCallSite(UNTRACED, "op", "", site), seconds)
+
+    def _end(self, collector: OpCollector, op: str, began: _Clocks, args: Any, result: Any) -> None:
         try:
-            seconds = perf_counter() - began
-            if self._wait:
-                waited = self._queue.drain()
-                collector.waited_s += waited
-                seconds += max(waited - self._round_trip_s, 0.0)
+            wall_s, cpu_s = self._finish_op(began)
+            collector.waited_s += wall_s * self._wait
             ended = perf_counter()
-            self._add(collector, op, seconds, tensors_in(args), tensors_in((result,)))
+            inputs, outputs = tensors_in(args), tensors_in((result,))
+            seconds = wall_s if any(each.is_cuda for each in inputs + outputs) else cpu_s
+            seconds = max(seconds - self._waking_s, min(seconds, MIN_OP_S))
+            self._add(collector, op, seconds, inputs, outputs)
             collector.own_s += perf_counter() - ended
         except Exception:  # an exotic tensor costs its op's row, nothing more
             pass
         finally:
             self.depth -= 1
+
+    def _finish_op(self, began: _Clocks) -> tuple[float, float]:
+        """The op's time by the clock, and on the CPU."""
+        host_s = thread_time() - began.host
+        if self._wait:
+            self._queue.drain()
+        wall_s = perf_counter() - began.wall
+        cpu_s = max(host_s, self._workers_cpu_s() - began.workers) if self._workers else wall_s
+        return wall_s, min(cpu_s, wall_s)
+
+    def _time_empty_op(self) -> float:
+        one, times = flow.ones(1), []
+        for _ in range(CALIBRATION_OPS):
+            self._queue.drain()
+            began = self._read_clocks()
+            flow.neg(one)
+            times.append(self._finish_op(began)[1])
+        return sorted(times)[CALIBRATION_OPS // 2]
+
+    def _read_clocks(self) -> _Clocks:
+        return _Clocks(perf_counter(), thread_time(), self._workers_cpu_s())
+
+    def _workers_cpu_s(self) -> float:
+        return sum(map(thread_cpu_s, self._workers))
 
     def _add(
         self, collector: OpCollector, op: str, seconds: float, inputs: list[Any], outputs: list[Any]
@@ -138,7 +186,7 @@ class OpTracer:
         call = self.describe(LiveCallSite(op, "op", device, site), inputs or outputs)
         on_host = self._device_in_use and device == "cpu" and self._recorder.phase != DATA
         # Scalars belong on the CPU, and a view does no work there.
-        misplaced = on_host and op not in _VIEWS and any(each.numel() > 1 for each in tensors)
+        misplaced = on_host and not _VIEWS.match(op) and any(each.numel() > 1 for each in tensors)
         origin = (call.origin if inputs else None) if on_host else None
         for tensor in outputs:
             if origin is not None or misplaced:
@@ -171,6 +219,5 @@ def op_name(attribute: str) -> str:
 def _entry_points() -> Iterator[tuple[Any, str, Any]]:
     for owner in (flow, flow._C, flow.nn.functional, flow.linalg, flow.comm, flow.Tensor):
         for name, value in list(vars(owner).items()):
-            is_private = name.startswith("_") and not name.endswith("__")
-            if isinstance(value, _FUNCTIONS) and not is_private and name not in _NOT_OPS:
+            if isinstance(value, _FUNCTIONS) and not _NOT_OPS.match(name):
                 yield owner, name, value

@@ -113,7 +113,7 @@ class ReadWrappers:
 
     def _begin(self, op: str, effect: Effect, args: tuple[Any, ...]) -> _Timing | None:
         recorder, tracer, queue = self._recorder, self._tracer, self._queue
-        if recorder.off or tracer.compiling or queue.in_known_wait or not recorder.on_thread():
+        if recorder.off or tracer.in_graph or queue.in_known_wait or not recorder.on_thread():
             return None
         if recorder.log.start is None:
             return None
@@ -125,6 +125,8 @@ class ReadWrappers:
                 device = "cuda" if effect.direction == "to_device" else device
                 tracer.note_device(device)
                 site = recorder.sites.at(sys._getframe(2))
+                if site.lines and site.lines[0][0].co_filename == flow.__file__:
+                    return None  # OneFlow's own clean-up at exit
                 call = LiveCallSite(op, effect.kind, device, site, effect.direction)
                 call = tracer.describe(call, tensors) if tracer.collector is not None else call
                 size = sum(map(size_in_bytes, tensors)) * effect.moves
@@ -146,7 +148,7 @@ class ReadWrappers:
         queue.in_known_wait = False
         if timing.blocks:
             row[WAITED] += max(seconds - ROUND_TRIP_S, 0.0)
-            queue.note_wait(row)
+            queue.note_wait(row, timing.began, seconds)
         if timing.call is not None:
             self._open = None
             row[COUNT] += 1

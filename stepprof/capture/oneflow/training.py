@@ -92,7 +92,8 @@ class TrainingHooks:
             self._recorder.on_update(kind)
 
     def _wrap_graph_call(self, original: Any) -> Any:
-        recorder, traced = self._recorder, self._tracer.wrap(original, "oneflow.nn.Graph")
+        recorder = self._recorder
+        traced = self._tracer.wrap(self._unwatched(original), "oneflow.nn.Graph")
 
         def call_graph(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
             if recorder.on_module is not None and recorder.on_thread():
@@ -112,31 +113,46 @@ class TrainingHooks:
                     recorder.leave_phase()
                 if token != NOT_ENTERED:
                     recorder.leave(token)
-                if in_phase:
-                    update = recorder.enter_update(self._adapter, id(graph), sys._getframe())
+                if in_phase:  # it has made an update too
+                    optimizers = id(graph._opts)
+                    update = recorder.enter_update(self._adapter, optimizers, sys._getframe())
                     if update != NOT_ENTERED:
                         recorder.leave_update(update)
 
         return call_graph
 
     def _wrap_compile(self, original: Any) -> Any:
-        recorder, tracer = self._recorder, self._tracer
+        recorder, unwatched = self._recorder, self._unwatched(original)
 
         def compile_graph(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-            began, tracer.compiling = perf_counter(), True
+            began = perf_counter()
             try:
-                return original(graph, *args, **kwargs)
+                return unwatched(graph, *args, **kwargs)
             except BaseException as error:
                 hide_frame(error)
                 raise
             finally:
-                tracer.compiling = False
                 self.compiled_graphs += 1
                 if not recorder.off:
                     site, seconds = recorder.sites.at(sys._getframe()), perf_counter() - began
                     recorder.journal.event("compile", began, seconds, site, type(graph).__name__)
 
         return compile_graph
+
+    def _unwatched(self, original: Any) -> Any:
+        tracer = self._tracer
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            outer, tracer.in_graph = tracer.in_graph, True
+            try:
+                return original(*args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            finally:
+                tracer.in_graph = outer
+
+        return call
 
 
 def _identity(optimizer: Any) -> int:

@@ -13,10 +13,12 @@ import oneflow as flow
 
 from stepprof.capture.calls import IDLE, WAITED, Row
 from stepprof.capture.recorder import Recorder
+from stepprof.capture.step_log import EVALUATION_CALLS
 
 TASKS = "/proc/self/task"
 FUTEX = b"202"  # the system call's number on x86-64, the only processor that OneFlow is built for
 MAX_WAITS = 1024
+CLOSE_SHARE = 0.7
 
 
 class WorkQueue:
@@ -32,6 +34,7 @@ class WorkQueue:
         self._scheduler: int | None = None
         self._schedstat: int | None = None
         self._last_reading = self._read_at = self._busy_s = self._idle_s = 0.0
+        self._waited_in_step = -1
         self._waits: dict[int, Row] = {}
 
     def drain(self, counted: bool = False) -> float:
@@ -44,23 +47,41 @@ class WorkQueue:
             self.in_known_wait, self._draining = known, False
         return perf_counter() - began
 
-    def note_wait(self, row: Row) -> None:
+    def note_wait(self, row: Row, began: float, seconds: float) -> None:
         if len(self._waits) < MAX_WAITS:
             self._waits[id(row)] = row
+        log = self._recorder.log
+        if log.sums[EVALUATION_CALLS] and log.index > self._waited_in_step + 1:
+            self._recorder.journal.event("backlog", began, seconds, None)
+        self._waited_in_step = log.index
 
     def read_busy_s(self) -> float:
         """A running total. Called at step boundaries."""
         self._readings += 1
-        if not self._readings & (self._readings - 1):  # at the 1st, 2nd, 4th, 8th...
+        due = not self._readings & (self._readings - 1)  # at the 1st, 2nd, 4th, 8th...
+        is_known = self._schedstat is not None
+        if due and not is_known:
             self._find_scheduler()
         now, before = perf_counter(), self._busy_s
         if self._schedstat is not None:
             reading = max(_active_s(self._schedstat), self._last_reading)
             self._busy_s += reading - self._last_reading
             self._last_reading = reading
-            self._charge_idling(now - self._read_at - (self._busy_s - before))
+            if not self._recorder.off:  # else this is the last reading, long after the loop
+                self._charge_idling(now - self._read_at - (self._busy_s - before))
+        if due and is_known:
+            self._find_scheduler()
         self._read_at = now
         return self._busy_s if self._first else math.nan
+
+    def workers(self) -> list[int]:
+        """The threads that run the ops, if they can be told from the scheduler."""
+        active = _native_threads() if self._scheduler is not None else {}
+        return [
+            thread
+            for thread, seconds in active.items()
+            if thread != self._scheduler and seconds != self._first.get(thread)
+        ]
 
     def note_stall(self, now: float, seconds: float) -> None:
         """Called on the sampler's thread while a step is overdue."""
@@ -89,7 +110,10 @@ class WorkQueue:
         if not self._first:
             self._first = active
             return
-        best = max(active, key=lambda each: active[each] - self._first.get(each, 0), default=None)
+        gains = {thread: each - self._first.get(thread, 0.0) for thread, each in active.items()}
+        most = max(gains.values(), default=0.0)
+        # A busy worker comes close, but is younger.
+        best = next((thread for thread, gain in gains.items() if gain > CLOSE_SHARE * most), None)
         if best is None or best == self._scheduler:
             return
         is_first = self._scheduler is None
@@ -108,7 +132,7 @@ class WorkQueue:
 
 
 def _native_threads() -> dict[int, float]:
-    """The active time of each thread that Python did not start."""
+    """The active time of each thread that Python did not start, oldest first."""
     pythons = {thread.native_id for thread in threading.enumerate()}
     active = {}
     for thread in map(int, os.listdir(TASKS) if os.path.isdir(TASKS) else ()):
