@@ -21,6 +21,8 @@ def analyze_recording(recording: Recording) -> Report:
     if not job.is_distributed:
         return analyze_timeline(job.recording, 0)
     findings = sorted(ranks.job_findings(job, find_findings), key=importance)
+    for finding in filter(is_mere_wait, findings):
+        finding.rank = None  # nobody is at fault
     return analyze_timeline(job.recording, job.rank_to_show(findings), findings)
 
 
@@ -41,8 +43,9 @@ def analyze_timeline(recording: Recording, index: int, of_job: list[Finding] | N
         )
     run = Run(timeline, live=recording.kind == "recording")
     findings = find_findings(run) if of_job is None else of_job
-    for finding in findings if of_job is None else ():
-        finding.rank = timeline.rank if timeline.world_size > 1 or run.live else None
+    if of_job is None and (timeline.world_size > 1 or run.live):
+        for finding in findings:
+            finding.rank = timeline.rank
     return Report(
         recording,
         summary.summarise_steps(run),

@@ -101,10 +101,10 @@ def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
     starts, ends = timeline.start_s, timeline.start_s + timeline.duration_s
     for table in (tables[name] for name in _RUNNING_TOTAL_TABLES):
         for name in (table.dtype.names or ())[1:]:
-            known = table[np.isfinite(table[name])]
-            if len(known) < 2:
+            known = np.isfinite(table[name])
+            times, values = table["time"][known], table[name][known]
+            if len(times) < 2:
                 continue
-            times, values = known["time"], known[name]
             if name not in _LEVELS:  # the user may have reset it
                 values = np.concatenate([[0], np.cumsum(np.maximum(np.diff(values), 0))])
             at_end = np.interp(ends, times, values)

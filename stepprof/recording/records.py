@@ -6,6 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -113,10 +114,16 @@ def _unpack_batch(
     payload: bytes, chunks: dict[str, list[bytes]], notes: dict[str, list[list[Any]]]
 ) -> None:
     line, _, rows = zlib.decompressobj().decompress(payload, MAX_RECORD_BYTES).partition(b"\n")
-    index = json.loads(line)
+    index = _plain_index(line) if line.startswith(b'{"notes":[],') else json.loads(line)
     for kind, *values in index["notes"]:
         notes[kind].append(values)
     at = 0
     for name, size in index["sizes"].items():
         chunks[name].append(rows[at : at + size])
         at += size
+
+
+@lru_cache(maxsize=4096)
+def _plain_index(line: bytes) -> Any:
+    """Most batches have no notes, and the same few sizes."""
+    return json.loads(line)
