@@ -72,7 +72,7 @@ def _on_host(work, extra):
 
 def _on_device(work, extra, sync_every):
     steps, ranks = work["data"].shape
-    names = [*PARTS, "start", "duration", "sync", "lag", "span", "collective"]
+    names = [*PARTS, "start", "duration", "sync", "lag", "span", "sure", "collective"]
     names += [f"device_{part}" for part in PARTS]
     out = {name: np.zeros((steps, ranks)) for name in names}
     host, device = np.zeros(ranks), np.zeros(ranks)
@@ -93,6 +93,8 @@ def _on_device(work, extra, sync_every):
                     device = np.full(ranks, device.max() + REDUCE_S)
                 out[f"device_{part}"][step] = device - start
             host = host + out[part][step]
+            # Events show for certain only the work that was still queued when a phase ended.
+            out["sure"][step] += np.clip(device - host, 0, out[f"device_{part}"][step])
         out["duration"][step] = host - out["start"][step]
         out["span"][step] = np.maximum(device, host) - began
     return out
@@ -143,7 +145,7 @@ def _write(folder, rank, world_size, column, stalls, steps, options):
             writer.row("samples", start, stacks[parts[pick]], left / count, _phase(parts[pick]), 0)
         if "span" in row:
             busy = [row[f"device_{part}"] for part in PHASES[1:-1]]
-            writer.row("device", start, row["span"], sum(busy), sum(busy), *busy, row["lag"])
+            writer.row("device", start, row["span"], sum(busy), row["sure"], *busy, row["lag"])
         writer.row("host", start, start, start, *[0.0] * (host_columns - 2))
         phases = [row[part] for part in PHASES[:-1]]
         writer.step(

@@ -1,0 +1,145 @@
+"""Real gloo ranks on the loopback interface, started in each of the usual ways."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import support
+
+pytest.importorskip("torch")
+
+PROGRAM = Path(__file__).parent / "programs" / "train_ddp.py"
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(*options):
+    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address, *options]
+
+
+def record(folder, *command, env=None):
+    env = {**LOOPBACK, **(env or {})}
+    result = support.stepprof("run", "-o", "runs", "--", *command, cwd=folder, env=env)
+    assert result.returncode == 0, result.stderr
+    assert "stepprof:" not in result.stderr, result.stderr
+    return {**support.report_of(folder / "runs"), "text": result.stderr, "stdout": result.stdout}
+
+
+def stalls(report):
+    """A busy test machine may truly make a rank late, but not in a rhythm or on a line."""
+    found = [f for f in support.alarms(report) if f["cause"] != "straggler" or f["site"]]
+    return {(f["rank"], f["cause"], f["period"], f["site"] and f["site"]["line"]) for f in found}
+
+
+def assert_rank_1_stalls(report):
+    assert report["source"]["ranks"] == [0, 1]
+    assert stalls(report) == {(1, "user_code", 10, support.line_of(PROGRAM, "stall"))}, report
+
+
+def test_torchrun_gives_each_stall_its_rank_period_and_line(tmp_path):
+    report = record(tmp_path, *torchrun(), PROGRAM, "given", "mixed")
+    assert (report["steps"]["count"], report["notes"]) == (90, [])
+    by_period = {period: rest for *rest, period in ((r, c, p) for r, c, p, _ in stalls(report))}
+    assert by_period == {10: [1, "user_code"], 13: [0, "user_code"], 20: [0, "checkpoint"]}
+    assert (1, "user_code", 10, support.line_of(PROGRAM, "stall")) in stalls(report)
+    assert (0, "user_code", 13, support.line_of(PROGRAM, "backward")) in stalls(report)
+    assert sum(f["lost_s"] for f in report["findings"]) < report["steps"]["total_s"]
+    assert "Every 10 steps: your code on rank 1" in report["text"]
+
+
+def test_an_elastic_restart_is_reported(tmp_path):
+    report = record(tmp_path, *torchrun("--max-restarts=1"), PROGRAM, "given", "crash")
+    assert_rank_1_stalls(report)
+    assert 90 + 51 <= report["steps"]["count"] <= 90 + 53
+    assert any("restarted 1 time" in note for note in report["notes"])
+
+
+def test_spawned_ranks_that_collect_in_turn(tmp_path):
+    report = record(tmp_path, sys.executable, PROGRAM, "spawn", "gc")
+    finding = support.finding_for(report, "gc")
+    assert (finding["rank"], finding["site"]["line"]) == (None, support.line_of(PROGRAM, "gc"))
+    assert set(range(3, 90, 10)) <= set(finding["steps"])
+    assert "same step on every rank" in finding["fix"]
+
+
+def test_forked_ranks_show_a_straggler_and_train_the_same(tmp_path):
+    report = record(tmp_path, sys.executable, PROGRAM, "fork", "steady")
+    assert stalls(report) == {(1, "straggler", None, support.line_of(PROGRAM, "steady"))}
+    command = [sys.executable, PROGRAM, "fork", "nothing"]
+    plain = support.call(command, cwd=tmp_path, env={**LOOPBACK, "RUN": "plain"})
+    assert plain.stdout == report["stdout"] != ""
+
+
+@pytest.mark.parametrize("through", ["run", "profile"])
+def test_ranks_started_apart_share_a_recording(tmp_path, through):
+    command = [sys.executable, str(PROGRAM), "given", "stall", "runs"]
+    if through == "run":
+        command = [*support.STEPPROF, "run", "-o", "runs", *command[1:-1]]
+    job = {**LOOPBACK, "SLURM_JOB_ID": "7", "SLURM_NTASKS": "2"}
+    options = {"cwd": tmp_path, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    ranks = [
+        subprocess.Popen(command, env=support.environment(**job, SLURM_PROCID=rank), **options)
+        for rank in "01"
+    ]
+    printed = [rank.communicate(timeout=300)[1].decode() for rank in ranks]
+    assert ["your code on rank 1" in text for text in printed] == [True, False], printed
+    assert "killed" not in printed[0]
+    assert len(list((tmp_path / "runs").iterdir())) == 1
+    assert_rank_1_stalls(support.report_of(tmp_path / "runs"))
+
+
+def test_accelerate_launches_ranks_into_one_recording(tmp_path):
+    pytest.importorskip("accelerate")
+    # Its launcher for several devices is the one that needs no MPI. It takes none here.
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
+    address = ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
+    assert_rank_1_stalls(
+        record(tmp_path, *launcher, "--num_processes=2", *address, PROGRAM, "given", "stall")
+    )
+
+
+@pytest.mark.cuda
+def test_ranks_on_a_device(tmp_path):
+    command = [sys.executable, PROGRAM, "spawn", "stall"]
+    report = record(tmp_path, *command, env={"DEVICE": "cuda"})
+    first = report["findings"][0]
+    assert (first["rank"], first["cause"], first["period"]) == (1, "user_code", 10), report["text"]
+    assert first["site"]["line"] == support.line_of(PROGRAM, "stall")
+    assert not [f for f in support.alarms(report) if f["rank"] == 0], report["text"]
+
+
+def test_a_helper_that_calls_a_model_is_not_taken_for_the_training(tmp_path):
+    script = support.write_script(
+        tmp_path,
+        """
+        import multiprocessing, time, torch
+
+        def serve():
+            for _ in range(60):
+                model(torch.ones(1))
+                time.sleep(0.005)
+
+        model = torch.nn.Linear(1, 1)
+        helper = multiprocessing.get_context("fork").Process(target=serve)
+        helper.start()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(20):
+            model(torch.ones(1)).backward()
+            optimizer.step()
+        helper.join()
+        """,
+    )
+    report = record(tmp_path, sys.executable, script)
+    assert report["steps"]["count"] == 20
+    (note,) = report["notes"]
+    assert "not ranks of one job" in note
+    assert "(60 steps)" in note
