@@ -91,6 +91,7 @@ class Journal:
                 self._frames.clear()
             self._frames[key] = next(self._numbers)
             user = not is_library_file(file) or file.startswith(_main_package_folders())
+            user &= not (file == "<string>" and "--multiprocessing-fork" in sys.orig_argv)  # spawn
             source = linecache.getline(file, line).strip()[:MAX_SOURCE_CHARACTERS] if user else ""
             self.writer.note("frame", self._frames[key], file, line, function, user, source)
         return self._frames[key]
