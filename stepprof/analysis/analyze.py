@@ -26,7 +26,9 @@ def analyze_recording(recording: Recording) -> Report:
     return analyze_timeline(job.recording, job.rank_to_show(findings), findings)
 
 
-def analyze_timeline(recording: Recording, index: int, of_job: list[Finding] | None = None) -> Report:
+def analyze_timeline(
+    recording: Recording, index: int, of_job: list[Finding] | None = None
+) -> Report:
     """`of_job` are the findings of all ranks, to stand in place of this timeline's own."""
     timeline = recording.timelines[index]
     notes = [*recording.notes, *(_notes_on_ending(timeline) if of_job is None else ())]

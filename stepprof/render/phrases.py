@@ -177,7 +177,8 @@ def facts(report: Report) -> list[str]:
         lines.append(f"Steps: {steps.found_by.rstrip('.')}.{warmup}")
     timelines = report.recording.timelines
     if len(timelines) > 1:
-        lines.append(f"Ranks: {len(timelines)}. The figures are rank {timelines[report.shown].rank}'s.")
+        shown = timelines[report.shown].rank
+        lines.append(f"Ranks: {len(timelines)}. The figures are rank {shown}'s.")
     repeated = f"Step times: {steps.found_by.rstrip('.')}."
     return lines + [note for note in report.notes if note != repeated]
 
