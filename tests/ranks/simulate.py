@@ -21,6 +21,7 @@ LIBRARY = "/env/site-packages/torch/"
 INSIDE = {
     "backward": (LIBRARY + "autograd/graph.py", "_engine_run_backward"),
     "checkpoint": (LIBRARY + "serialization.py", "save"),
+    "compiled": (LIBRARY + "_ops.py", "redispatch"),
 }
 
 
@@ -30,7 +31,7 @@ class Stall:
     steps: object  # anything that indexes an array
     seconds: float
     part: str = "tail"
-    cause: str = "user_code"  # or gc, checkpoint, or unseen for one that leaves no trace
+    cause: str = "user_code"  # or gc, a key of INSIDE, or unseen if it leaves no trace
     line: int = STALL_LINE
 
 

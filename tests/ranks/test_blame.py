@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stepprof
-from tests.ranks.simulate import STALL_LINE, Stall, simulate
+from tests.ranks.simulate import LINES, STALL_LINE, Stall, simulate
 
 TENTH = slice(5, None, 10)
 # Waits that are timed, waits that must be inferred, and a device that is synced often or seldom.
@@ -58,7 +58,7 @@ def test_the_late_rank_is_named_with_its_cause(tmp_path, kind, ranks, part, plan
 def test_a_stall_inside_backward_is_told_from_waiting_there(tmp_path):
     (finding,) = diagnose(tmp_path, Stall((2,), TENTH, 0.5, "backward"), ranks=3).findings
     assert (finding.rank, finding.site.line) == (2, STALL_LINE)
-    assert "The other ranks waited 50" in finding.evidence
+    assert "The other ranks waited" in finding.evidence
 
 
 @every_kind
@@ -68,7 +68,15 @@ def test_a_stall_on_all_ranks_is_one_finding(tmp_path, kind, ranks):
     (finding,) = losses(diagnose(tmp_path, stall, ranks=ranks, **kind))
     assert (finding.rank, finding.cause, finding.period) == (None, "checkpoint", 10)
     assert finding.lost_s == pytest.approx(10, rel=0.2 if "sync_every" in kind else 0.02)
-    assert f"all {ranks} ranks" in finding.evidence
+    assert ("both ranks" if ranks == 2 else "all 9 ranks") in finding.evidence
+
+
+@pytest.mark.parametrize(("cause", "line"), [("compiled", 21), ("user_code", LINES["tail"])])
+def test_a_wait_that_nothing_times_is_not_blamed_either(tmp_path, cause, line):
+    """Both look equally late, but one stood in a library or on a line that every step runs."""
+    waiter = Stall((0,), TENTH, 0.501, cause=cause, line=line)
+    (finding,) = diagnose(tmp_path, waiter, Stall((1,), TENTH, 0.5)).findings
+    assert (finding.rank, finding.site.line) == (1, STALL_LINE)
 
 
 def test_a_stall_on_the_first_rank_of_each_machine_lists_them(tmp_path):

@@ -48,10 +48,11 @@ def assert_rank_1_stalls(report):
 def test_torchrun_gives_each_stall_its_rank_period_and_line(tmp_path):
     report = record(tmp_path, *torchrun(), PROGRAM, "given", "mixed")
     assert (report["steps"]["count"], report["notes"]) == (90, [])
-    by_period = {period: rest for *rest, period in ((r, c, p) for r, c, p, _ in stalls(report))}
-    assert by_period == {10: [1, "user_code"], 13: [0, "user_code"], 20: [0, "checkpoint"]}
-    assert (1, "user_code", 10, support.line_of(PROGRAM, "stall")) in stalls(report)
-    assert (0, "user_code", 13, support.line_of(PROGRAM, "backward")) in stalls(report)
+    assert stalls(report) == {
+        (1, "user_code", 10, support.line_of(PROGRAM, "stall")),
+        (0, "user_code", 13, support.line_of(PROGRAM, "backward")),
+        (0, "checkpoint", 20, support.line_of(PROGRAM, "save")),
+    }
     assert sum(f["lost_s"] for f in report["findings"]) < report["steps"]["total_s"]
     assert "Every 10 steps: your code on rank 1" in report["text"]
 

@@ -56,9 +56,7 @@ class Lineup:
 def line_up(attempt: list[Timeline]) -> Iterator[Lineup]:
     """One for each stretch of rising step numbers: a process may train more than once."""
     stretches = [
-        np.split(
-            np.arange(len(each), dtype=np.int32), np.flatnonzero(np.diff(each.numbers) <= 0) + 1
-        )
+        np.split(np.arange(len(each)), np.flatnonzero(np.diff(each.numbers) <= 0) + 1)
         for each in attempt
     ]
     for index in range(max(map(len, stretches))):

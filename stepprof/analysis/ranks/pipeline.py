@@ -35,9 +35,10 @@ def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool)
     waits = Waits(lineup, bool(missing))
     stalls, lasting = [], []
     for view in make_views(waits):
-        for finding in find(Run(view.timeline, live)):
+        run = Run(view.timeline, live)
+        for finding in find(run):
             if finding.pattern in _STALL_PATTERNS:
-                stalls.append(Stall.of(finding, view.owners, waits))
+                stalls.append(Stall.of(finding, run, view.owners, waits))
             else:
                 lasting.append((finding, np.unique(view.owners)))
     stalls = join_staggered_collections(merge_stalls(stalls, waits), waits)

@@ -7,13 +7,15 @@ import numpy as np
 from stepprof.analysis.ranks.waits import Waits
 from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.report import Finding
+from stepprof.analysis.run import Run
 from stepprof.analysis.spikes import VAGUE_CAUSES
-from stepprof.analysis.units import duration
+from stepprof.analysis.units import duration, place
 from stepprof.recording.model import Floats, Ints
 
 SHARED = 0.5  # of a stall's length, and of its steps, for another rank to have it too
 DOMINANT_SHARE = 0.8
 HIDDEN_SHARE = 0.8
+MIN_PART = 0.1
 
 
 @dataclass(eq=False)
@@ -23,13 +25,15 @@ class Stall:
     owners: Ints  # the line of the rank that stalled, for each of the columns
     lost: Floats  # in each of them
     finders: set[int]  # the lines in whose own steps it was found
+    may_be_a_wait: bool = False  # then another rank's stall at the same time explains it
 
     @classmethod
-    def of(cls, finding: Finding, owners: Ints, waits: Waits) -> "Stall":
+    def of(cls, finding: Finding, run: Run, owners: Ints, waits: Waits) -> "Stall":
         columns = waits.lineup.columns(finding.steps)
         weights = waits.excess[owners[columns], columns].astype(float) + 1e-9
         lost = (finding.lost_s or 0) * weights / weights.sum()
-        return cls(finding, columns, owners[columns], lost, set(owners[columns].tolist()))
+        finders = set(owners[columns].tolist())
+        return cls(finding, columns, owners[columns], lost, finders, _may_be_a_wait(finding, run))
 
     def overlap(self, other: "Stall") -> float:
         """The share of these steps that the other has too."""
@@ -68,14 +72,14 @@ def count_loss_once(stalls: list[Stall], waits: Waits) -> list[Finding]:
     budget = np.add.reduceat(over, starts, axis=1).max(axis=0).astype(float)
     spent = np.zeros(len(starts))
     kept = []
-    for stall in sorted(stalls, key=lambda s: (s.finding.cause in VAGUE_CAUSES, -s.lost.sum())):
+    for stall in sorted(stalls, key=lambda s: (s.may_be_a_wait, -s.lost.sum())):
         finding = stall.finding
         clusters = np.searchsorted(starts, stall.columns, "right") - 1
         wanted = np.bincount(clusters, stall.lost, len(starts))
         granted = np.where(spent > 0, np.clip(budget - spent, 0, wanted), wanted)
         spent += granted
         if granted.sum() < (1 - HIDDEN_SHARE) * wanted.sum():
-            if finding.cause in VAGUE_CAUSES:
+            if stall.may_be_a_wait:
                 continue
             finding.evidence += " A longer stall on another rank hides it, until that is fixed."
         if finding.lost_s is not None:
@@ -97,7 +101,8 @@ def say_who(finding: Finding, lines: Ints, waits: Waits) -> None:
     ranks, count = waits.lineup.ranks[lines].tolist(), len(waits.lineup.ranks)
     finding.rank = ranks[0] if len(ranks) == 1 else None
     if len(ranks) > 1:
-        who = f"all {count} ranks" if len(ranks) == count else name_ranks(ranks)
+        everyone = "both ranks" if count == 2 else f"all {count} ranks"
+        who = everyone if len(ranks) == count else name_ranks(ranks)
         finding.evidence += f" It is the same on {who}."
 
 
@@ -110,8 +115,23 @@ def _is_same(stall: Stall, other: Stall) -> bool:
     # Within one rank, two findings of one cause were told apart for a reason.
     if stall.finders == other.finders:
         return False
-    together = stall.overlap(other) > SHARED
-    return together and (same_line(mine, theirs) or other.overlap(stall) > SHARED)
+    if stall.overlap(other) <= SHARED:
+        return False
+    if mine.cause == "user_code" and mine.site is not None:
+        # A stall that spans lines lists them, and each rank may put another first.
+        return same_line(mine, theirs) or f"{place(mine.site)} " in theirs.evidence
+    return same_line(mine, theirs) or other.overlap(stall) > SHARED
+
+
+def _may_be_a_wait(finding: Finding, run: Run) -> bool:
+    """Not every collective can be told, such as one in compiled code or in a call into C.
+
+    But it stands in a library, or on a line that normal steps run too.
+    """
+    if finding.cause != "user_code" or finding.library_site is not None:
+        return finding.cause in (*VAGUE_CAUSES, "user_code")
+    on_line = np.array([each.frame == finding.site for each in run.places], bool)
+    return bool((on_line[run.sample_places] & run.normal[run.samples["row"]]).any())
 
 
 def _absorb(stall: Stall, other: Stall) -> None:
@@ -128,6 +148,10 @@ def _name_rank(stall: Stall, others: list[Stall], waits: Waits) -> None:
     finding, ranks = stall.finding, waits.lineup.ranks
     excess = waits.excess[:, stall.columns]
     length = excess[stall.owners, np.arange(len(stall.columns))]
+    # A step may hold several stalls. On a device the loss can be far less than the stall.
+    length = (
+        np.minimum(length, stall.lost) if stall.lost.sum() > MIN_PART * length.sum() else length
+    )
     alike = (excess >= SHARED * length).mean(axis=1) > SHARED
     for other in others:  # a rank that is late in these steps for a reason of its own
         if other.finding.cause not in VAGUE_CAUSES and stall.overlap(other) > SHARED:
@@ -141,17 +165,19 @@ def _name_rank(stall: Stall, others: list[Stall], waits: Waits) -> None:
         finding.evidence += f" {who} stall on different steps, and each holds up the others."
     else:
         finding.rank = int(ranks[shares.argmax()])
-        finding.evidence += _how_others_waited(stall, int(shares.argmax()), waits)
+        finding.evidence += _how_others_waited(
+            stall, int(shares.argmax()), float(length.mean()), waits
+        )
 
 
-def _how_others_waited(stall: Stall, line: int, waits: Waits) -> str:
+def _how_others_waited(stall: Stall, line: int, length_s: float, waits: Waits) -> str:
     waited = waits.on_host if waits.on_device is None else waits.on_device
     after = np.minimum(stall.columns + 1, waited.shape[1] - 1)
     longest = np.nan_to_num(np.fmax(waited[:, stall.columns], waited[:, after])).mean(axis=1)
-    held_up = np.flatnonzero(longest > SHARED * stall.lost.mean())
+    held_up = np.flatnonzero(longest > SHARED * length_s)
     held_up = held_up[held_up != line]
     if not len(held_up) or not stall.lost.any():
         return ""
     who = upper_first(name_ranks(waits.lineup.ranks[held_up].tolist()))
     who = "The other ranks" if len(held_up) == len(longest) - 1 > 1 else who
-    return f" {who} waited {duration(float(np.median(longest[held_up])))} for it."
+    return f" {who} waited {duration(min(float(np.median(longest[held_up])), length_s))} for it."

@@ -151,8 +151,8 @@ def _by_line(timeline: Timeline, rows: Ints) -> dict[tuple[int, str], tuple[floa
     """The seconds a step on each of the user's lines, and the commonest stack there."""
     samples = timeline.samples
     samples = samples[(samples["thread"] == 0) & np.isin(samples["row"], rows[rows >= 0])]
-    seconds = np.bincount(samples["stack"], samples["seconds"], len(timeline.stacks))
-    seconds = seconds * ~waiting_stacks(timeline.stacks) / max(len(rows), 1)
+    in_all = np.bincount(samples["stack"], samples["seconds"], len(timeline.stacks))
+    seconds = in_all * ~waiting_stacks(timeline.stacks) / max(len(rows), 1)
     lines: dict[tuple[int, str], tuple[float, Stack]] = {}
     for index in np.argsort(-seconds):
         frame = user_frame(timeline.stacks[index])

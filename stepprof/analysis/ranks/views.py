@@ -43,7 +43,8 @@ def _view(waits: Waits, lines: Ints) -> View:
     pieces = []
     for line in np.unique(owners[columns]):
         targets = np.flatnonzero(owners[columns] == line)
-        pieces.append(Piece(lineup.timelines[line], lineup.rows[line, columns[targets]], targets))
+        rows = lineup.rows[line, columns[targets]].astype(np.int64)
+        pieces.append(Piece(lineup.timelines[line], rows, targets))
     timeline = splice(pieces)
     if len(pieces) > 1:
         _borrow_clock_and_levels(timeline, max((piece.timeline for piece in pieces), key=len))

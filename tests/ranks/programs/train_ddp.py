@@ -19,7 +19,7 @@ STEPS = 90
 
 class SlowToSave:
     def __reduce__(self):
-        time.sleep(STALL_S)
+        time.sleep(STALL_S)  # <save>
         return int, ()
 
 
@@ -31,7 +31,8 @@ def train(rank, what, device):
     torch.manual_seed(0)
     # DDP sends the norm's buffers at the start of forward, so ranks wait there too.
     layers = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8)).to(device)
-    model = torch.nn.parallel.DistributedDataParallel(layers)
+    # On a device the gradients are reduced by hand, since DDP's set-up needs computed values.
+    model = torch.nn.parallel.DistributedDataParallel(layers) if device == "cpu" else layers
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     heap = [[n] for n in range(1_000_000 * (what == "gc"))]
     first_try = os.environ.get("TORCHELASTIC_RESTART_COUNT") == "0"
@@ -44,6 +45,8 @@ def train(rank, what, device):
             loss.register_hook(slow_gradient)
         optimizer.zero_grad()
         loss.backward()
+        if model is layers:
+            dist.all_reduce(layers[0].weight.grad)
         optimizer.step()
         if what in ("stall", "mixed", "crash") and rank == 1 and step % 10 == 5:
             time.sleep(STALL_S)  # <stall>
