@@ -23,11 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from stepprof.analysis.analyze import analyze_recording
     from stepprof.render.perfetto import write_trace
 
     _check_output(args.output, args.source)
-    pieces = write_trace(analyze_recording(load_source(args.source, args)), args.steps, args.ranks)
+    pieces = write_trace(load_source(args.source, args), args.steps, args.ranks)
     if args.output == "-":
         sys.stdout.writelines(pieces)
         return 0

@@ -7,15 +7,17 @@ lay totals out say so in their names.
 import itertools
 import json
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepprof.analysis.analyze import analyze_recording
 from stepprof.analysis.report import Report
 from stepprof.errors import StepprofError
 from stepprof.recording.frames import Stack, user_frame
-from stepprof.recording.model import OUTSIDE, Bools, Ints, Timeline
+from stepprof.recording.model import OUTSIDE, Bools, Ints, Recording, Timeline
 from stepprof.render import phrases
 
 TraceEvent = dict[str, Any]
@@ -36,10 +38,11 @@ class Slice(NamedTuple):
 
 
 def write_trace(
-    report: Report, steps: range | None = None, ranks: range | None = None
+    recording: Recording, steps: range | None = None, ranks: range | None = None
 ) -> Iterator[str]:
     """The file's text, piece by piece, because a long run's would not fit in memory."""
-    timelines = report.recording.timelines
+    # The report's own timelines have a rank's restarts joined, and leave other processes out.
+    timelines, report = recording.timelines, analyze_recording(recording)
     track_ids = itertools.count(len(timelines) + 1)  # like threads', they share the pids' numbers
     processes = [
         _list_events(report, timeline, chosen, shift, track_ids)
@@ -95,6 +98,8 @@ def _offset(reference: Timeline, other: Timeline) -> float:
 def _extent(timeline: Timeline) -> tuple[float, float]:
     events = [event.start_s for event in timeline.events]
     ends = timeline.start_s + timeline.duration_s
+    if timeline.open_step is not None:
+        ends[-1:] += timeline.open_step.seconds
     times = np.concatenate([timeline.start_s, ends, timeline.calls["start_s"], events])
     times = times[np.isfinite(times)]
     return (float(times.min()), float(times.max())) if len(times) else (0.0, 0.0)
@@ -140,7 +145,7 @@ class _Tracks:
 
 
 def _step_slices(report: Report, timeline: Timeline, rows: Ints) -> Iterator[Slice]:
-    findings = _findings_by_step(report, timeline)
+    findings = _findings_by_step(report, timeline.rank)
     spans = timeline.spans if timeline.spans is not None else np.ones(len(timeline), np.int64)
     lengths = timeline.duration_s * spans
     gaps = np.diff(timeline.start_s, append=np.inf)
@@ -158,24 +163,29 @@ def _step_slices(report: Report, timeline: Timeline, rows: Ints) -> Iterator[Sli
             if part > 1e-8:
                 yield Slice(PHASES, name, "phase", at, part, {})
                 at += part
-        for name, about in findings.get(number, []):
+        for name, about in findings.get((number, mean), []):
             yield Slice(FINDINGS, name, "finding", start, seconds, about)
 
 
-def _findings_by_step(report: Report, timeline: Timeline) -> dict[int, list[tuple[str, Any]]]:
-    by_step: dict[int, list[tuple[str, Any]]] = {}
-    for finding in report.findings:
-        if finding.rank in (None, timeline.rank):
+def _findings_by_step(report: Report, rank: int) -> dict[tuple[int, float], list[tuple[str, Any]]]:
+    """By a step's number and time. Where restarts repeat a number, it means the slowest."""
+    by_step = defaultdict(list)
+    for timeline in (each for each in report.recording.timelines if each.rank == rank):
+        for finding in (each for each in report.findings if each.rank in (None, rank)):
             args = {"cause": finding.cause, **_site((finding.site,) if finding.site else ())}
-            entry = (phrases.title(finding, report), args)
-            for step in set(finding.steps):
-                by_step.setdefault(step, []).append(entry)
+            entry, left = (phrases.title(finding, report), args), Counter(finding.steps)
+            rows = np.flatnonzero(np.isin(timeline.numbers, finding.steps))
+            for row in rows[np.argsort(-timeline.duration_s[rows])]:
+                number = int(timeline.numbers[row])
+                left[number] -= 1
+                if left[number] >= 0:
+                    by_step[number, float(timeline.duration_s[row])].append(entry)
     return by_step
 
 
 def _event_slices(timeline: Timeline, chosen: Bools) -> Iterator[Slice]:
     for event in timeline.events:
-        if chosen[event.row]:
+        if chosen[event.row] and event.kind != "update":  # that only marks where the loop is
             args = _site(event.stack) | (
                 {"detail": phrases.plain(event.detail)} if event.detail else {}
             )

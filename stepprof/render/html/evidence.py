@@ -58,7 +58,9 @@ def describe_steps(ranks: Ranks, rows: Ints) -> dict[int, dict[str, Any]]:
         mark = shown.marks[row]
         if mark > NORMAL and (late := at_fault[mark - 1]) is not shown:
             same = np.flatnonzero(late.timeline.numbers == shown.timeline.numbers[row])
-            steps, row = (late, int(same[0])) if len(same) else (steps, row)
+            steps, row = (
+                (late, int(same[late.seconds[same].argmax()])) if len(same) else (steps, row)
+            )
         if steps not in witnesses:
             witnesses[steps] = Witness(steps)
         rank = steps.timeline.rank if len(ranks.all) > 1 else None
@@ -96,15 +98,16 @@ class Witness:
         self._places = [(user_frame(stack), library_frame(stack)) for stack in timeline.stacks]
         self._events = defaultdict(list)
         for event in timeline.events:
-            self._events[event.row].append(event)
+            if event.kind != "update":  # it only tells the analysis where the loop is
+                self._events[event.row].append(event)
 
     def describe(self, row: int) -> dict[str, Any]:
         whole = max(float(self._timeline.duration_s[row]), 1e-12)
         tables = {
             "Phase": self._list_phases(row, whole),
+            "Unusual counter": self._list_counters(row, whole),
             "Line (sampled)": self._list_lines(row, whole),
             "Sync or copy": self._list_calls(row, whole),
-            "Unusual counter": self._list_counters(row, whole),
         }
         listed = {title: list(rows) for title, rows in tables.items()}
         return {

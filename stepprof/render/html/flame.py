@@ -30,7 +30,7 @@ def flame_graphs(ranks: Ranks) -> list[dict[str, Any]]:
     graphs = []
     for name, steps, slow, normal in _list_contrasts(ranks):
         root = _grow(steps, slow, normal)
-        if root.slow or (root.normal and not slow.any()):
+        if root.children:
             graphs.append(
                 {
                     "name": phrases.plain(name),
@@ -64,10 +64,8 @@ def _list_contrasts(ranks: Ranks) -> Iterator[tuple[str, Steps, Bools, Bools]]:
 
 def _grow(steps: Steps, slow: Bools, normal: Bools) -> Node:
     untraced = slow & (steps.own_s == 0)
-    means = (
-        _mean_by_stack(steps, untraced if untraced.any() else slow),
-        _mean_by_stack(steps, normal),
-    )
+    sides = untraced if untraced.any() else slow, normal
+    means = [_mean_by_stack(steps, side) for side in sides]
     root = Node()
     for number in np.flatnonzero(means[0] + means[1]):
         path = [root]
@@ -76,6 +74,9 @@ def _grow(steps: Steps, slow: Bools, normal: Bools) -> Node:
         for node in path:
             node.slow += float(means[0][number])
             node.normal += float(means[1][number])
+    if root.children:  # time that no stack covers shows as a gap below the root
+        whole = [float(steps.seconds[side].mean()) if side.any() else 0.0 for side in sides]
+        root.slow, root.normal = max(root.slow, whole[0]), max(root.normal, whole[1])
     return root
 
 
@@ -84,7 +85,9 @@ def _mean_by_stack(steps: Steps, chosen: Bools) -> Floats:
     wanted = (samples["thread"] == 0) & (samples["row"] != OUTSIDE) & chosen[samples["row"]]
     stacks, seconds = samples["stack"][wanted], samples["seconds"][wanted]
     sums = np.bincount(stacks, seconds, len(steps.timeline.stacks))
-    return sums / max(int(chosen.sum()), 1)
+    # A sample stands for the time since the one before it, which may be in an earlier step.
+    excess = max(sums.sum() / (steps.seconds[chosen].sum() or np.inf), 1)
+    return sums / float(excess * max(int(chosen.sum()), 1))
 
 
 def _fold(stack: Stack) -> Stack:

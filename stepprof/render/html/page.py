@@ -9,7 +9,6 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-import stepprof
 from stepprof.analysis import units
 from stepprof.render import phrases
 from stepprof.render.html.packing import pack
@@ -41,7 +40,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(phrases=phrases, version=stepprof.__version__)
+    environment.globals.update(phrases=phrases)
     environment.filters.update(duration=units.duration, size=units.size, number=units.number)
     return environment
 

@@ -87,7 +87,7 @@ def _gather_data(report: Report, colours: list[str]) -> dict[str, Any]:
         "phases": series.phase_means(steps),
         "memory": series.memory_peaks(steps),
         "flames": flame_graphs(ranks),
-        "heat": series.heat_map(ranks.all),
+        "heat": series.heat_map(ranks),
     }
 
 

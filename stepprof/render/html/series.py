@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from stepprof.recording.model import Floats, Ints
-from stepprof.render.html.steps import NORMAL, Steps
+from stepprof.render.html.steps import NORMAL, Ranks, Steps
+from stepprof.render.phrases import plain
 
 MAX_POINTS = 1_000_000
 MAX_BINS = 20_000
@@ -59,7 +60,7 @@ def phase_means(steps: Steps) -> dict[str, Any] | None:
         "x": steps.positions[firsts],
         "last": steps.positions[firsts + counts - 1],
         "counts": counts,
-        "names": list(phases),
+        "names": [plain(name) for name in phases],
         "columns": [np.add.reduceat(column, firsts) / counts for column in phases.values()],
         "totals": [float(column.sum()) for column in phases.values()],
     }
@@ -82,15 +83,16 @@ def _cut_into_bins(steps: Steps) -> Ints:
     return np.arange(0, count, -(-count // MAX_BINS))
 
 
-def heat_map(ranks: list[Steps]) -> dict[str, Any] | None:
+def heat_map(job: Ranks) -> dict[str, Any] | None:
     """A cell is the slowest step of a stretch, so that no stall is averaged away."""
+    ranks = job.all
     if len(ranks) < 2:
         return None
-    ranks = sorted(ranks, key=lambda steps: (steps.timeline.restart, steps.timeline.rank))
+    positions = {steps: job.line_up(steps) for steps in ranks}
     share = -(-len(ranks) // MAX_LANES)
     lanes = [ranks[at : at + share] for at in range(0, len(ranks), share)]
-    first = min(int(steps.positions[0]) for steps in ranks)
-    extent = max(int(steps.positions[-1]) for steps in ranks) - first + 1
+    first = min(int(each[0]) for each in positions.values())
+    extent = max(int(each[-1]) for each in positions.values()) - first + 1
     stride = int(np.median(np.diff(ranks[0].positions))) if len(ranks[0].positions) > 1 else 1
     width = max(stride, -(-extent // min(MAX_CELLS // len(lanes), MAX_BINS)))
     columns = -(-extent // width)
@@ -101,7 +103,7 @@ def heat_map(ranks: list[Steps]) -> dict[str, Any] | None:
         for lane, members in zip(cells, lanes, strict=True):
             for steps in members:
                 seconds = np.maximum(steps.seconds - _waiting_s(steps, waiting), 0)
-                at, firsts = np.unique((steps.positions - first) // width, return_index=True)
+                at, firsts = np.unique((positions[steps] - first) // width, return_index=True)
                 lane[at] = np.fmax(lane[at], np.maximum.reduceat(seconds, firsts))
                 usual.append(np.median(seconds))
                 slowest = max(slowest, seconds[steps.report.steps.warmup :].max(initial=0))
@@ -125,5 +127,4 @@ def _waiting_s(steps: Steps, name: str) -> Floats:
 
 def _name_lane(members: list[Steps]) -> str:
     first, last = members[0].timeline, members[-1].timeline
-    name = f"rank {first.rank}" if first is last else f"ranks {first.rank}–{last.rank}"
-    return f"{name}, restart {first.restart}" if first.restart else name
+    return f"rank {first.rank}" if first is last else f"ranks {first.rank}–{last.rank}"

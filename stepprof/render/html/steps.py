@@ -78,8 +78,15 @@ class Ranks:
 
     def at_fault(self, finding: Finding) -> Steps:
         """The other ranks' stacks only show them waiting."""
-        if finding.rank in (None, self.shown.timeline.rank):
-            return self.shown
-        restart = self.shown.timeline.restart
-        own = [steps for steps in self.all if steps.timeline.rank == finding.rank]
-        return min(own, key=lambda steps: steps.timeline.restart != restart, default=self.shown)
+        return next((each for each in self.all if each.timeline.rank == finding.rank), self.shown)
+
+    def line_up(self, steps: Steps) -> Ints:
+        """Positions on the shown rank's axis. Ranks may reach a restart at different steps."""
+        ours, theirs = (
+            np.flatnonzero(np.diff(each.timeline.numbers) <= 0) + 1 for each in (self.shown, steps)
+        )
+        if not len(ours) or len(ours) != len(theirs):
+            return steps.positions
+        offsets = (self.shown.positions - self.shown.timeline.numbers)[[0, *ours]]
+        attempts = np.searchsorted(theirs, np.arange(len(steps.timeline)), "right")
+        return np.maximum.accumulate(steps.timeline.numbers + offsets[attempts])

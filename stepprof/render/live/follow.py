@@ -34,14 +34,15 @@ class Process:
         self._window = window
         self._contents = records.Contents(records.read_header(path))
         self._dtypes = {
-            name: np.dtype([(column[:-2], "<" + column[-1]) for column in columns.split()])
+            name: records._row_type(columns)
             for name, columns in self._contents.header["tables"].items()
         }
         self._contents.tables = {name: np.zeros(0, each) for name, each in self._dtypes.items()}
         self._read = format.PREAMBLE.size
         self._unread = b""  # a record that is still being written
         self._dropped = 0
-        self._grew_at = min(path.stat().st_mtime, time.time())
+        self._looked_at = time.time()
+        self._grew_at = min(path.stat().st_mtime, self._looked_at)
         self._was_here = False
         self.started = float(self._contents.header["started"])
         self.timeline: Timeline = assemble_timeline(self._contents)
@@ -54,8 +55,8 @@ class Process:
 
     @property
     def silent_s(self) -> float:
-        """Measured on this machine's clock, because a file server's may differ."""
-        return time.time() - self._grew_at
+        """At the last look, and on this machine's clock, since a file server's may differ."""
+        return self._looked_at - self._grew_at
 
     @property
     def state(self) -> str:
@@ -68,8 +69,9 @@ class Process:
         return "running" if self.timeline.open_step is None else "overdue"
 
     def update(self) -> None:
+        self._looked_at = time.time()
         if not self.timeline.finished and self._catch_up():
-            self._grew_at = time.time()
+            self._grew_at = self._looked_at
 
     def _catch_up(self) -> bool:
         # Before reading: a process that has just ended well has then written its last record.

@@ -29,8 +29,8 @@ STYLES = {
     "killed": "red",
 }
 _SILENCES = {
-    None: "No process of this machine has the file open: it was killed, or it runs elsewhere and "
-    "hangs while holding the GIL.",
+    None: "No process of this machine has the file open: it was killed, or it runs elsewhere. "
+    "There it may hang holding the GIL, or the file system may be holding back its writes.",
     "T": "The process is stopped, by a signal or a debugger.",
     "t": "The process is stopped by a debugger.",
     "D": "The process is alive, and waits in the kernel for a disk or a driver.",
@@ -118,14 +118,14 @@ def _draw_bars(times: Floats, ceiling: float) -> str:
 
 
 def _draw_trouble(processes: list[Process]) -> Iterator[RenderableType]:
-    """Ranks that are stuck in the same way share a block. The odd one out comes first."""
+    """Ranks stuck alike share a block. The odd one out, or the one behind, leads."""
     groups: dict[tuple[str, str, Stack], list[Process]] = defaultdict(list)
     for process in processes:
         state, step = process.state, process.timeline.open_step
         if state not in ("running", "finished"):
             why = _SILENCES.get(process.state_here, _ALIVE) if state == "silent" else ""
             groups[state, why, step.stack if step is not None else ()].append(process)
-    ordered = sorted(groups.items(), key=lambda group: len(group[1]))
+    ordered = sorted(groups.items(), key=lambda group: (len(group[1]), group[1][0].count))
     for (state, why, stack), members in ordered[:MAX_PLACES]:
         first = members[0]
         who = f"{_name_ranks([each.timeline.rank for each in members])}: "

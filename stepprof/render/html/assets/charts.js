@@ -1,6 +1,6 @@
 // The plots' shared look, and the one range of steps that they all show.
 
-const AXIS_FONT = `11.5px ${getComputedStyle(document.body).fontFamily}`;
+const AXIS_FONT = `12px ${getComputedStyle(document.body).fontFamily}`; // uPlot needs whole pixels
 const STEP_TICKS = Array.from({ length: 13 }, (_, power) => [1, 2, 5].map((n) => n * 10 ** power));
 const FEWEST_STEPS = 4;
 const plots = [];
@@ -80,7 +80,7 @@ function addPlot(target, { height, data, series, y, yAxis, draw, hover, click })
   const options = {
     width: target.clientWidth,
     height,
-    padding: [10, 16, 0, 0],
+    padding: [10, view.whole[1] > 1e5 ? 30 : 16, 0, 0],
     legend: { show: false },
     cursor: {
       y: false,
@@ -150,7 +150,7 @@ function addTimePlot(target, logarithmic, extent, options, onMade = () => {}) {
 function logTicks(low, high) {
   const ticks = [];
   for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power++) {
-    ticks.push(...(high / low > 500 ? [1] : [1, 2, 5]).map((n) => n * 10 ** power));
+    ticks.push(...(high / low > 3000 ? [1] : [1, 2, 5]).map((n) => n * 10 ** power));
   }
   return ticks.filter((tick) => tick >= low && tick <= high);
 }
@@ -159,7 +159,9 @@ function logTicks(low, high) {
 function extentInView(x, values, wanted = () => true) {
   let [low, high] = [Infinity, 0];
   for (let [i, end] = inView(x); i < end; i++) {
-    if (values[i] > 0 && wanted(i)) [low, high] = [Math.min(low, values[i]), Math.max(high, values[i])];
+    if (!(values[i] > 0 && wanted(i))) continue;
+    low = Math.min(low, values[i]);
+    high = Math.max(high, values[i]);
   }
   return high ? [low, high] : null;
 }

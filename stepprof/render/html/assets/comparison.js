@@ -4,8 +4,10 @@ startPage(({ runs }) => {
   if (!runs.length) return;
   setWholeRun(0, Math.max(...runs.map((run) => run.x.at(-1))));
   const columns = uPlot.join(runs.map((run) => [[...run.x], [...run.seconds]]));
+  const hidden = new Set();
   const extent = () => {
-    const ends = runs.flatMap((run) => extentInView(run.x, run.seconds) ?? []);
+    const shown = runs.filter((run) => !hidden.has(run.side));
+    const ends = shown.flatMap((run) => extentInView(run.x, run.seconds) ?? []);
     return ends.length ? [Math.min(...ends), Math.max(...ends)] : [0.1, 1];
   };
   let plot;
@@ -13,11 +15,11 @@ startPage(({ runs }) => {
     height: 280,
     data: () => columns,
     series: runs.map(({ side, x }) => ({
-      stroke: () => colour(side),
+      stroke: () => (hidden.has(side) ? "transparent" : colour(side)),
       width: 1.25,
       alpha: 0.85,
       spanGaps: true,
-      points: { show: x.length < 30, size: 5, fill: () => colour(side) },
+      points: { show: () => x.length < 30 && !hidden.has(side), size: 5, fill: () => colour(side) },
     })),
     hover: (event, left) => {
       const step = columns[0][nearest(columns[0], plot.posToVal(left, "x"))];
@@ -31,6 +33,15 @@ startPage(({ runs }) => {
   addTimePlot(byId("step-plot"), false, extent, options, (made) => (plot = made));
   connectZoom();
   for (const side of new Set(runs.map((run) => run.side))) {
-    byId("step-legend").append(element("li", swatch(side, "stroke"), side));
+    const box = Object.assign(coloured(element("input"), side), {
+      type: "checkbox",
+      checked: true,
+    });
+    box.onchange = () => {
+      if (box.checked) hidden.delete(side);
+      else hidden.add(side);
+      redrawPlots();
+    };
+    byId("step-legend").append(element("li", element("label", box, side)));
   }
 });

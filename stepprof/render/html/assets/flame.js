@@ -26,7 +26,11 @@ function drawFlame(target, graph, side, zoomed) {
   const add = (path, left, width) => {
     const [node, depth] = [path.at(-1), path.length - 1];
     const box = flameBox(node, graph, side);
-    Object.assign(box.style, { left: `${left}%`, width: `${width}%`, top: `${depth * FLAME_ROW_PX}px` });
+    Object.assign(box.style, {
+      left: `${left}%`,
+      width: `${width}%`,
+      top: `${depth * FLAME_ROW_PX}px`,
+    });
     box.onclick = () => drawFlame(target, graph, side, path).focus();
     (rows[depth] ??= []).push(box);
     const inner = [];
@@ -37,7 +41,11 @@ function drawFlame(target, graph, side, zoomed) {
     }
     const beside = (by) => rows[depth][rows[depth].indexOf(box) + by]?.focus();
     for (const each of inner) onKeys(each, { ArrowUp: () => box.focus() });
-    onKeys(box, { ArrowDown: () => inner[0]?.focus(), ArrowLeft: () => beside(-1), ArrowRight: () => beside(1) });
+    onKeys(box, {
+      ArrowDown: () => inner[0]?.focus(),
+      ArrowLeft: () => beside(-1),
+      ArrowRight: () => beside(1),
+    });
     return box;
   };
   add([graph.root], 0, 100).tabIndex = 0;
@@ -48,7 +56,10 @@ function drawFlame(target, graph, side, zoomed) {
 
 function flameBox(node, graph, side) {
   const figures = element("small", [duration(node[side]), node.place].filter(Boolean).join(" · "));
-  const box = element(node.user ? "button" : "button.library", element("span", node.label, figures));
+  const box = element(
+    node.user ? "button" : "button.library",
+    element("span", node.label, figures),
+  );
   box.tabIndex = -1;
   const extra = side === "slow" ? Math.max(1 - node.normal / node.slow, 0) : 0;
   box.style.setProperty("--extra", `${Math.round(100 * extra ** 2)}%`);

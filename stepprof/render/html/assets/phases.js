@@ -35,7 +35,10 @@ function showPhases({ phases, steps }, chooseStep) {
       if (!bar) return;
       const [first, last] = [bar.first, bar.last].map(view.nameStep);
       const title = bar.first === bar.last ? `Step ${first}` : `Mean of steps ${first} to ${last}`;
-      const lines = bar.means.map((mean, at) => [swatch(colours[at]), `${phases.names[at]}: ${duration(mean)}`]);
+      const lines = bar.means.map((mean, at) => [
+        swatch(colours[at]),
+        `${phases.names[at]}: ${duration(mean)}`,
+      ]);
       showTip(event, element("b", title), ...lines.reverse());
     },
     click: (_, left) => chooseStep(plot.posToVal(left, "x")),
@@ -62,13 +65,20 @@ function mergeIntoBars({ x, last, counts, columns }, most) {
     const means = columns.map((column) => sum(weights.map((n, i) => n * column[from + i])) / total);
     // A short last bar keeps the spacing, which is what uPlot takes the bars' width from.
     const spaced = to - from < width && bars.length > 1 && 2 * bars.at(-1).x - bars.at(-2).x;
-    bars.push({ first: x[from], last: last[to - 1], x: spaced || (x[from] + last[to - 1]) / 2, means });
+    bars.push({
+      first: x[from],
+      last: last[to - 1],
+      x: spaced || (x[from] + last[to - 1]) / 2,
+      means,
+    });
   }
   return bars;
 }
 
 function showMemory({ memory }) {
-  const columns = memory.columns.map((each) => Array.from(each, (bytes) => (isNaN(bytes) ? null : bytes)));
+  const columns = memory.columns.map((each) =>
+    Array.from(each, (bytes) => (isNaN(bytes) ? null : bytes)),
+  );
   const peaks = columns.map((each) => each.reduce((a, b) => Math.max(a, b), 0));
   const plot = addPlot(byId("memory-plot"), {
     height: 160,
@@ -79,7 +89,11 @@ function showMemory({ memory }) {
     hover: (event, left) => {
       const index = nearest(memory.x, plot.posToVal(left, "x"));
       const lines = columns.map(
-        (each, at) => each[index] !== null && [swatch(MEMORY_COLOURS[at]), `${memory.names[at]}: ${size(each[index])}`],
+        (each, at) =>
+          each[index] !== null && [
+            swatch(MEMORY_COLOURS[at]),
+            `${memory.names[at]}: ${size(each[index])}`,
+          ],
       );
       showTip(event, element("b", `Step ${view.nameStep(memory.x[index])}`), ...lines);
     },

@@ -2,6 +2,7 @@
 
 const HEAT_SHADES = 32;
 const LEAST_CELL_PX = 2;
+const LEAST_HOT_PX = 4;
 
 function showRanks({ heat }, chooseStep) {
   const target = byId("rank-plot");
@@ -15,9 +16,14 @@ function showRanks({ heat }, chooseStep) {
 
   const explain = (at, lane, column) => {
     const first = heat.first + column * heat.width;
-    const steps = heat.width > 1 ? `steps ${count(first)} to ${count(first + heat.width - 1)}` : `step ${count(first)}`;
+    const steps =
+      heat.width > 1
+        ? `steps ${view.nameStep(first)} to ${view.nameStep(first + heat.width - 1)}`
+        : `step ${view.nameStep(first)}`;
     const value = layer.cells[lane * heat.columns + column];
-    const text = isNaN(value) ? "not recorded" : `${duration(value)}, usually ${duration(layer.usual)}`;
+    const text = isNaN(value)
+      ? "not recorded"
+      : `${duration(value)}, usually ${duration(layer.usual)}`;
     showTip(at, element("b", `${heat.lanes[lane]}, ${steps}`), text);
   };
   const clamp = (value, end) => Math.min(Math.max(Math.floor(value), 0), end - 1);
@@ -68,7 +74,8 @@ function showRanks({ heat }, chooseStep) {
       layer = each;
       for (const other of buttons) other.setAttribute("aria-pressed", other === button);
       const ramp = [duration(layer.usual), swatch("hot", "ramp"), duration(hottest(layer))];
-      byId("rank-legend").replaceChildren(element("li", ...ramp), element("li", "blank: not recorded"));
+      byId("rank-legend").replaceChildren(element("li", ...ramp));
+      if (layer.cells.some(isNaN)) byId("rank-legend").append(element("li", "blank: not recorded"));
       plot.refresh();
     };
     return button;
@@ -118,16 +125,29 @@ function drawHeat(plot, heat, layer, xOf, cursor) {
   ctx.beginPath();
   ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
   ctx.clip();
+  const usual = Math.max(layer.usual, hottest(layer) / 1e4);
+  const cells = shades.map(() => []);
   for (let lane = 0; lane < heat.lanes.length; lane++) {
     const start = Math.max(Math.floor(first / group) * group, 0);
     for (let column = start; column < Math.min(end, heat.columns); column += group) {
-      const value = layer.cells[lane * heat.columns + slowestColumn(heat, layer, lane, column, group)];
+      const value =
+        layer.cells[lane * heat.columns + slowestColumn(heat, layer, lane, column, group)];
       if (isNaN(value)) continue;
-      const level = (value - layer.usual) / (hottest(layer) - layer.usual);
-      ctx.fillStyle = shades[Math.round(HEAT_SHADES * Math.min(Math.max(level, 0), 1))];
-      ctx.fillRect(...rectangle(lane, column, group));
+      // Logarithmic, so that one long hang does not wash out a frequent stall.
+      const level = Math.log(value / usual) / Math.log(hottest(layer) / usual);
+      const shade = Math.round(HEAT_SHADES * Math.min(Math.max(level, 0), 1));
+      cells[shade].push(rectangle(lane, column, group));
     }
   }
+  // Hot cells go last and a little larger, so that one rank's stall shows among hundreds.
+  cells.forEach((rectangles, shade) => {
+    const least = shade > HEAT_SHADES / 2 ? LEAST_HOT_PX * px : 0;
+    ctx.fillStyle = shades[shade];
+    for (const [left, top, width, height] of rectangles) {
+      const [wider, taller] = [width, height].map((length) => Math.max(least - length, 0));
+      ctx.fillRect(left - (wider >> 1), top - (taller >> 1), width + wider, height + taller);
+    }
+  });
   Object.assign(ctx, { strokeStyle: colour("focus"), lineWidth: 2 * px });
   if (cursor) ctx.strokeRect(...rectangle(...cursor, 1));
   ctx.restore();

@@ -4,7 +4,9 @@ startPage((data) => {
   if (!data.steps) return;
   const { x, numbers } = data.steps;
   const { heat } = data;
-  const [first, last] = heat ? [heat.first, heat.first + heat.columns * heat.width - 1] : [x[0], x.at(-1)];
+  const [first, last] = heat
+    ? [heat.first, heat.first + heat.columns * heat.width - 1]
+    : [x[0], x.at(-1)];
   setWholeRun(first, last, x.length > 1 ? x.at(-1) - x.at(-2) : 1);
   if (numbers) {
     view.nameStep = (position) => {

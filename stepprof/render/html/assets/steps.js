@@ -2,16 +2,22 @@
 
 const [NORMAL, UNEXPLAINED, WARMUP] = [0, -1, -2]; // as in steps.py; a finding's number otherwise
 const LOG_SCALE_RATIO = 40;
-const MOST_STEMS = 300;
+const STEM_SPACE_PX = 4;
 const REACH_PX = 14;
+const NEIGHBOURS = 25;
+const FIGURE_TABLES = ["Phase", "Unusual counter"]; // the others quote code, and need more room
+const LEFT_OUT =
+  "To stay small, this page has measurements only for the slowest steps and a sample of the " +
+  "others. stepprof export writes those of every step.";
 
 /** Returns a function that chooses the step nearest to a place on the axis. */
 function showSteps(data) {
   const { x, seconds, marks } = data.steps;
-  const all = Uint32Array.from(x.keys());
+  const all = new Uint32Array(x.length).map((_, i) => i);
   const normal = all.filter((i) => marks[i] === NORMAL);
   const slow = all.filter((i) => marks[i] !== NORMAL && marks[i] !== WARMUP);
-  const line = [x, seconds].map((column) => Float64Array.from(normal, (i) => column[i]));
+  const line = [x, seconds].map((column) => new Float64Array(normal).map((i) => column[i]));
+  data.usualAt = (index) => medianAround(line[1], search(normal, index)) ?? data.normal;
   const settled = (i) => marks[i] !== WARMUP;
   const extent = () => extentInView(x, seconds, settled) ?? extentInView(x, seconds) ?? [0.1, 1];
   let plot;
@@ -68,6 +74,12 @@ function firstToShow({ findings, steps: { marks, seconds } }, all) {
   return all.reduce((a, b) => ((weight(b) - weight(a) || seconds[b] - seconds[a]) > 0 ? b : a));
 }
 
+/** A run's normal step time may shift, so a step is held against its neighbours. */
+function medianAround(values, at) {
+  const near = values.slice(Math.max(at - NEIGHBOURS, 0), at + NEIGHBOURS).sort();
+  return near[near.length >> 1];
+}
+
 function describeMark({ findings }, mark) {
   if (mark === NORMAL) return { name: "normal step", colourName: "line" };
   if (mark === WARMUP) return { name: "warm-up", colourName: "grey" };
@@ -84,7 +96,8 @@ function nameStep({ steps }, index) {
 }
 
 function showStepLegend(data) {
-  const present = [...new Set(data.steps.marks)].sort((a, b) => (b > 0) - (a > 0) || Math.abs(a) - Math.abs(b));
+  const known = [...data.findings.map((_, at) => at + 1), UNEXPLAINED, NORMAL, WARMUP];
+  const present = known.filter((mark) => data.steps.marks.includes(mark));
   const entries = new Map();
   for (const mark of present) {
     const { name, colourName } = describeMark(data, mark);
@@ -103,7 +116,9 @@ function placeStep(plot, { x, seconds }, index, onCanvas) {
 
 /** The marked step within reach of the pointer, or else the nearest step. */
 function pickStep(plot, steps, left, top) {
-  const [first, end] = [-REACH_PX, REACH_PX].map((by) => search(steps.x, plot.posToVal(left + by, "x")));
+  const [first, end] = [-REACH_PX, REACH_PX].map((by) =>
+    search(steps.x, plot.posToVal(left + by, "x")),
+  );
   let [best, least] = [nearest(steps.x, plot.posToVal(left, "x")), Infinity];
   for (let i = first; i < end; i++) {
     const [x, y] = placeStep(plot, steps, i, false);
@@ -117,30 +132,20 @@ function pickStep(plot, steps, left, top) {
 }
 
 function drawMarks(plot, data, chosen) {
-  const { ctx, bbox } = plot;
+  const { ctx } = plot;
   const { steps } = data;
   const px = uPlot.pxRatio;
-  const dots = new Map(); // one for each mark and pixel, however many steps fall there
+  const byMark = new Map(); // one dot for each mark and pixel, however many steps fall there
   for (let [i, end] = inView(steps.x); i < end; i++) {
     if (steps.marks[i] === NORMAL) continue;
     const [x, y] = placeStep(plot, steps, i, true);
-    dots.set((steps.marks[i] * 1e4 + Math.round(x / px)) * 1e4 + Math.round(y / px), [i, x, y]);
+    if (!byMark.has(steps.marks[i])) byMark.set(steps.marks[i], new Map());
+    byMark.get(steps.marks[i]).set(Math.round(x / px) * 1e4 + Math.round(y / px), [i, x, y]);
   }
-  const few = dots.size <= (MOST_STEMS * plot.width) / 1000;
-  const floor = Math.min(plot.valToPos(data.normal || plot.scales.y.min, "y", true), bbox.top + bbox.height);
   ctx.save();
-  // The smaller findings go on top, where a frequent one cannot hide them.
-  for (const [i, x, y] of [...dots.values()].sort(([a], [b]) => steps.marks[a] - steps.marks[b])) {
-    ctx.fillStyle = colour(describeMark(data, steps.marks[i]).colourName);
-    if (few && steps.marks[i] !== WARMUP) {
-      ctx.globalAlpha = 0.45;
-      ctx.fillRect(Math.round(x - px / 2), y, px, Math.max(floor - y, 0));
-      ctx.globalAlpha = 1;
-    }
-    ctx.beginPath();
-    if (steps.seconds[i] > plot.scales.y.max) traceArrow(ctx, x, y, 5 * px);
-    else ctx.arc(x, y, (few ? 3.5 : 2) * px, 0, 2 * Math.PI);
-    ctx.fill();
+  // Rare marks go on top, where frequent ones cannot hide them.
+  for (const [mark, dots] of [...byMark].sort(([, a], [, b]) => b.size - a.size)) {
+    drawDots(plot, data, mark, [...dots.values()]);
   }
   data.findings.forEach((finding, at) => drawBeginning(plot, finding, at + 1));
   if (steps.x[chosen] >= view.range[0] && steps.x[chosen] <= view.range[1]) {
@@ -149,6 +154,25 @@ function drawMarks(plot, data, chosen) {
     Object.assign(ctx, { strokeStyle: colour("text"), lineWidth: 1.5 * px }).stroke();
   }
   ctx.restore();
+}
+
+function drawDots(plot, data, mark, dots) {
+  const { ctx } = plot;
+  const px = uPlot.pxRatio;
+  const few = dots.length * STEM_SPACE_PX <= plot.width;
+  ctx.fillStyle = colour(describeMark(data, mark).colourName);
+  for (const [i, x, y] of dots) {
+    if (few && mark !== WARMUP) {
+      const foot = plot.valToPos(Math.max(data.usualAt(i), plot.scales.y.min), "y", true);
+      ctx.globalAlpha = 0.45;
+      ctx.fillRect(Math.round(x - px / 2), y, px, Math.max(foot - y, 0));
+      ctx.globalAlpha = 1;
+    }
+    ctx.beginPath();
+    if (data.steps.seconds[i] > plot.scales.y.max) traceArrow(ctx, x, y, 5 * px);
+    else ctx.arc(x, y, (few ? 3.5 : 2) * px, 0, 2 * Math.PI);
+    ctx.fill();
+  }
 }
 
 function traceArrow(ctx, x, y, half) {
@@ -177,22 +201,27 @@ function showEvidence(data, index) {
   const finding = data.findings[mark - 1];
   const measured = data.evidence[index];
   const { name, colourName } = describeMark(data, mark);
-  const ratio = data.steps.seconds[index] / data.normal;
+  const ratio = data.steps.seconds[index] / data.usualAt(index);
   const times = mark !== NORMAL && isFinite(ratio) ? `, ${digits(ratio)}× a normal step` : "";
   byId("step-title").textContent = nameStep(data, index) + times;
 
-  const label = finding ? `Finding ${mark}. ${finding.title}` : name[0].toUpperCase() + name.slice(1);
+  const label = finding
+    ? `Finding ${mark}. ${finding.title}`
+    : name[0].toUpperCase() + name.slice(1);
   const rank = measured?.rank == null ? "" : ` Measured on rank ${measured.rank}.`;
   const parts = [element("p", swatch(colourName, "dot"), `${label}.${rank}`)];
   if (measured?.tables.length) {
-    const tables = measured.tables.map(([title, rows]) => evidenceTable(title, rows));
-    parts.push(coloured(element("div.tables", ...tables), colourName));
+    const [figures, lines] = [element("div"), element("div.wide")];
+    for (const [title, rows] of measured.tables) {
+      (FIGURE_TABLES.includes(title) ? figures : lines).append(evidenceTable(title, rows));
+    }
+    parts.push(coloured(element("div.tables", figures, lines), colourName));
   } else if (finding) {
     parts.push(element("p", finding.evidence));
   }
   const notes = measured?.notes ?? [];
   if (!measured && Object.keys(data.evidence).length) {
-    notes.push("The page keeps measurements for the slowest steps and a sample of the others. `stepprof export` has this one's.");
+    notes.push(LEFT_OUT);
   }
   byId("evidence").replaceChildren(...parts, ...notes.map((note) => element("p.hint", note)));
 }
@@ -206,13 +235,10 @@ function evidenceTable(title, rows) {
       bar.style.width = `${100 * Math.min(share, shares[0])}%`;
       return bar;
     });
-    return element(
-      "tr",
-      element("td", name, code && element("code", code)),
-      element("td", element("div.bar", ...bars)),
-      element("td.number", value),
-      element("td.number", usual),
-    );
+    const label = element("td", name, code && element("code", code));
+    if (!bars.length) label.colSpan = 2;
+    const bar = bars.length > 0 && element("td", element("div.bar", ...bars));
+    return element("tr", label, bar, element("td.number", value), element("td.number", usual));
   });
   return element("table", element("thead", head), element("tbody", ...body));
 }
