@@ -58,7 +58,9 @@ def full_queue_stalls(run: Run) -> list[Stall]:
     excess = (run.duration - run.detection.baseline_s)[rows]
     off_cpu = run.duration - run.counter("thread_cpu_s") - run.counter("runqueue_s")
     busy = run.timeline.duration_s - queue_idle_s(run)
-    held = np.minimum.reduce([run.counter("held_s"), off_cpu, busy])[rows]
+    waiting = np.minimum(off_cpu, busy)
+    waiting[-1] = np.inf  # the last counters may be read after OneFlow has shut down
+    held = np.minimum(run.counter("held_s"), waiting)[rows]
     evident = held > np.minimum(STALL_SHARE * excess, np.maximum(MIN_BESIDE_S, 0.2 * excess))
     samples = run.samples[np.isin(run.samples["row"], rows[evident])]
     by_row: dict[int, Counter[int]] = {}

@@ -295,8 +295,12 @@ class Recorder:
         if adapter is not self.meters.adapter and not self.finder.training:
             self.off = self.busy = adapter.in_loader_worker()
             self.meters.use(adapter)
-        if self.options.sync_each_step:
-            adapter.synchronize()
+        if self.options.sync_each_step and not self.off:
+            self.busy = True  # or the sampler takes this wait for a stall at the top of the loop
+            try:
+                adapter.synchronize()
+            finally:
+                self.busy = self.off
         return not self.off
 
     def _arrive(self, kind: int, site: Site, who: int, now: float) -> float:

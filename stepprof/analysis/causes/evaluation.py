@@ -13,7 +13,10 @@ FIX = "evaluate less often or on fewer batches, or from checkpoints in another p
 
 def claim(contrast: Contrast) -> Iterator[Claim]:
     sampled = total(contrast.by_place("evaluation"), contrast.left)
-    seconds = contrast.take(np.maximum(contrast.extra("evaluation_s"), sampled))
+    seconds = np.maximum(contrast.extra("evaluation_s"), sampled)
+    if contrast.run.timeline.settings.get("asynchronous") and not contrast.steady:
+        seconds *= contrast.extra("evaluation_calls") < 1  # queued_work has claimed the others
+    seconds = contrast.take(seconds)
     lost = None
     if contrast.run.on_device:  # its passes keep the device busy, and are a loss all the same
         lost = np.minimum(seconds, contrast.extra("device_span_s"))

@@ -4,6 +4,7 @@ An op only queues its work, so the tracer waits for the queue after each one. On
 may be for a core, and the CPU time of OneFlow's threads is the better measure.
 """
 
+import copy
 import re
 import sys
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ import oneflow as flow
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.oneflow.tensors import describe_shapes, device_type, size_in_bytes, tensors_in
 from stepprof.capture.oneflow.work_queue import WorkQueue
-from stepprof.capture.patches import Patches, hide_frame
+from stepprof.capture.patches import hide_frame
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sampler import thread_cpu_s
 from stepprof.capture.sites import Site
@@ -26,7 +27,7 @@ from stepprof.capture.tracing import OpCollector
 UNTRACED = "untraced ops"  # such as a function that was imported by name
 UNTRACED_S = 0.001
 MIN_OP_S = 5e-6
-CALIBRATION_OPS = 21
+CALIBRATE_EVERY = 8
 MAX_MODULE_SITES = 1000
 _FUNCTIONS = (BuiltinFunctionType, FunctionType, MethodDescriptorType, WrapperDescriptorType)
 _NOT_OPS = re.compile(
@@ -53,25 +54,37 @@ class OpTracer:
         self.in_graph = False  # what a graph calls is not the program's own
         self.depth = 0  # the calls inside an op or a read are part of it
         self.wrapped_elsewhere: set[tuple[int, str]] = set()
-        self._patches = Patches()
+        self._wrappers: list[tuple[Any, str, Any, Any]] = []  # owner, name, original, wrapper
         self._wait = self._device_in_use = False
-        self._waking_s = 0.0  # what waiting adds to the time of an op
+        self._empty_ops_s: list[float] = []  # what waiting adds to the time of an op
+        self._ops_begun = 0
         self._workers: list[int] = []
         self._origins: dict[int, Site] = {}  # by tensor id: a reference would keep it alive
         self._sites: dict[tuple[int, str], Site] = {}
 
     def start(self, collector: OpCollector, wait: bool) -> None:
         began = perf_counter()
-        for owner, name, function in _entry_points():
-            if (id(owner), name) not in self.wrapped_elsewhere:
-                self._patches.set(owner, name, self.wrap(function, op_name(name)))
-        collector.own_s += perf_counter() - began
+        self._wrappers = self._wrappers or [
+            (owner, name, function, self.wrap(function, op_name(name)))
+            for owner, name, function in _entry_points()
+            if (id(owner), name) not in self.wrapped_elsewhere
+        ]
+        made = perf_counter()
+        for owner, name, function, wrapper in self._wrappers:
+            if vars(owner).get(name) is function:  # else the program has replaced it
+                setattr(owner, name, wrapper)
+        collector.waited_s += made - began  # paid once, so no part of what a trace costs
+        collector.own_s += perf_counter() - made
         self.collector, self._wait, self.depth = collector, wait, 0
-        self._workers, self._waking_s = [], 0.0
+        self._workers, self._empty_ops_s, self._ops_begun = [], [], 0
 
     def stop(self) -> None:
-        self.collector = None
-        self._patches.undo()
+        collector, self.collector = self.collector, None
+        if collector is not None and self._empty_ops_s:
+            self._take_off_waking(collector)
+        for owner, name, function, wrapper in self._wrappers:
+            if vars(owner).get(name) is wrapper:
+                setattr(owner, name, function)
         self._origins.clear()
         self._sites.clear()
 
@@ -125,15 +138,16 @@ class OpTracer:
     def _empty_queue(self, collector: OpCollector) -> None:
         worked = self._workers_cpu_s()
         seconds = self._queue.drain()
-        if not self._waking_s:  # the first op: what was queued belongs to earlier steps
-            self._workers = self._queue.workers()
-            self._waking_s = self._time_empty_op()
-            return
-        if self._workers and not self._device_in_use:
+        if not self._ops_begun:  # what was queued belongs to earlier steps
+            self._workers, seconds = self._queue.workers(), 0.0
+        elif self._workers and not self._device_in_use:
             seconds = min(seconds, self._workers_cpu_s() - worked)
         if seconds > UNTRACED_S:
             site = self._recorder.sites.at(sys._getframe(3))
             collector.add(LiveCallSite(UNTRACED, "op", "", site), seconds)
+        if not self._ops_begun % CALIBRATE_EVERY:
+            self._time_empty_op()
+        self._ops_begun += 1
 
     def _end(self, collector: OpCollector, op: str, began: _Clocks, args: Any, result: Any) -> None:
         try:
@@ -142,11 +156,10 @@ class OpTracer:
             ended = perf_counter()
             inputs, outputs = tensors_in(args), tensors_in((result,))
             seconds = wall_s if any(each.is_cuda for each in inputs + outputs) else cpu_s
-            seconds = max(seconds - self._waking_s, min(seconds, MIN_OP_S))
             self._add(collector, op, seconds, inputs, outputs)
             collector.own_s += perf_counter() - ended
-        except Exception:  # an exotic tensor costs its op's row, nothing more
-            pass
+        except Exception as error:  # an exotic tensor costs its op's row, nothing more
+            self._recorder.journal.skip("some traced ops", f"{op} raised {type(error).__name__}")
         finally:
             self.depth -= 1
 
@@ -159,14 +172,21 @@ class OpTracer:
         cpu_s = max(host_s, self._workers_cpu_s() - began.workers) if self._workers else wall_s
         return wall_s, min(cpu_s, wall_s)
 
-    def _time_empty_op(self) -> float:
-        one, times = flow.ones(1), []
-        for _ in range(CALIBRATION_OPS):
-            self._queue.drain()
-            began = self._read_clocks()
-            flow.neg(one)
-            times.append(self._finish_op(began)[1])
-        return sorted(times)[CALIBRATION_OPS // 2]
+    def _time_empty_op(self) -> None:
+        """Among the program's own ops, so that it meets the same noise."""
+        one = flow.ones(1)
+        self._queue.drain()
+        began = self._read_clocks()
+        result = flow.neg(one)
+        self._empty_ops_s.append(self._finish_op(began)[1])
+        del one, result  # letting go of them queues work too
+        self._queue.drain()
+
+    def _take_off_waking(self, collector: OpCollector) -> None:
+        waking_s = sum(self._empty_ops_s) / len(self._empty_ops_s)
+        for _, sums in collector.ops.values():
+            calls, seconds = sums[:2]
+            sums[1] = max(seconds - calls * waking_s, min(seconds, calls * MIN_OP_S))
 
     def _read_clocks(self) -> _Clocks:
         return _Clocks(perf_counter(), thread_time(), self._workers_cpu_s())
@@ -202,8 +222,8 @@ class OpTracer:
         if key not in self._sites:
             if len(self._sites) >= MAX_MODULE_SITES:
                 return call._replace(module=call.module.partition(".")[0])
-            self._sites[key] = Site(call.site.lines)
-            self._sites[key].key = hash(key)
+            site = self._sites[key] = copy.copy(call.site)
+            site.key = hash(key)
         return call._replace(site=self._sites[key])
 
 
