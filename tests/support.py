@@ -42,7 +42,9 @@ def report_of(source):
 def diagnose(folder, program, *arguments, options=(), env=None):
     """The JSON report of a run, with its output as `stdout` and its printed report as `text`."""
     out = folder / "runs"
-    result = stepprof("run", "-o", out, *options, PROGRAMS / program, *arguments, cwd=folder, env=env)
+    result = stepprof(
+        "run", "-o", out, *options, PROGRAMS / program, *arguments, cwd=folder, env=env
+    )
     assert result.returncode == 0, result.stderr
     assert "stepprof:" not in result.stderr, result.stderr
     return {**report_of(out), "stdout": result.stdout, "text": result.stderr}
@@ -57,7 +59,9 @@ def line_of(program, tag):
 
 def finding_for(report, cause, pattern=None):
     """The largest finding with this cause."""
-    found = [f for f in report["findings"] if f["cause"] == cause and pattern in (None, f["pattern"])]
+    found = [
+        f for f in report["findings"] if f["cause"] == cause and pattern in (None, f["pattern"])
+    ]
     assert found, report.get("text", report["findings"])
     return found[0]
 

@@ -58,7 +58,7 @@ def _findings(
             continue
         if claim.period is not None:
             rhythms = [Rhythm(rows[units], claim.period, None, faint=False, p_value=0.0)]
-        elif len(units) == len(detection.slow):
+        elif len(units) == len(detection.slow) and sum(map(np.any, members)) <= 1:
             rhythms = [rhythm for rhythm in detection.rhythms if not rhythm.faint]
         else:
             rhythms = find_rhythms(series, rows[units], claim.seconds[units])

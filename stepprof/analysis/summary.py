@@ -62,7 +62,11 @@ def skipped_checks(run: Run) -> list[SkippedCheck]:
     skipped = list(timeline.skipped)
     named = {each.check for each in skipped}
     if run.live and not timeline.traces and "op tracing" not in named:
-        skipped.append(SkippedCheck("op tracing", "it was off, or the run was too short"))
+        skipped.append(
+            SkippedCheck(
+                "op tracing", "it was off, the run was too short, or another tool was tracing"
+            )
+        )
     if ends_with_backlog(run):
         reason = "the steps only queued their work: add --sync-each-step"
         skipped.append(SkippedCheck("what a step really costs", reason))

@@ -23,6 +23,10 @@ def find_suspects(timeline: Timeline, run: Run | None) -> list[Suspect]:
             _add_traced(
                 found, [op for op in trace.ops if op.explicit or _key(op.site) not in found], share
             )
+        for suspect in found.values():
+            if suspect.op == "backward":  # timed as a whole; only device work can be waited for
+                work = float(run.counter("device_s").mean())
+                suspect.seconds_per_step = min(suspect.seconds_per_step or 0, work)
     _charge_uploads_to_origins(list(found.values()))
     ranked = sorted(found.values(), key=lambda each: (-(each.seconds_per_step or 0), each.kind))
     return ranked[:MAX_LISTED]

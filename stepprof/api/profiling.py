@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
@@ -35,6 +36,7 @@ class Profile:
         self._session = outer or Session(self._options)
         if outer is None:
             self._session.start()
+        self._session.marker.entered = time.perf_counter()
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -1,7 +1,6 @@
 """Wrappers for the calls that PyTorch and OneFlow share: modules and loaders."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
@@ -131,20 +130,23 @@ class Hooks:
     def _call_watched(
         self, original: Any, module: Any, token: int, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        inner = token == NOT_ENTERED
+        leave = self._name_module(module, inner) if self._is_watched() else None
         try:
-            with self._named(module, inner=token == NOT_ENTERED):
-                return original(module, *args, **kwargs)
+            return original(module, *args, **kwargs)
         except BaseException as error:
             hide_frame(error)
             raise
+        finally:
+            if leave is not None:
+                leave()
 
-    @contextlib.contextmanager
-    def _named(self, module: Any, inner: bool) -> Iterator[None]:
-        """Tell the op tracer, NVTX and --step-on which module is running."""
+    def _is_watched(self) -> bool:
+        return not self.recorder.off and self.recorder.on_thread()
+
+    def _name_module(self, module: Any, inner: bool) -> Callable[[], None]:
+        """Tell the op tracer, NVTX and --step-on which module runs. Returns how to end that."""
         recorder = self.recorder
-        if recorder.off or get_ident() != recorder.thread:
-            yield
-            return
         if inner and recorder.on_module is not None:
             recorder.on_module(type(module))
         name = _child_name(self._callers[-1], module) if self._callers else None
@@ -155,13 +157,14 @@ class Hooks:
         path.append(name or type(module).__name__)
         if ranges is not None:
             ranges.push(f"{name} ({type(module).__name__})" if name else type(module).__name__)
-        try:
-            yield
-        finally:
+
+        def leave() -> None:
             self._callers.pop()
             path.pop()
             if ranges is not None:
                 ranges.pop()
+
+        return leave
 
 
 def _child_name(parent: Any, child: Any) -> str | None:

@@ -24,7 +24,7 @@ T = TypeVar("T")
 class Marker:
     def __init__(self, recorder: Recorder, patches: Patches) -> None:
         self._recorder, self._patches = recorder, patches
-        self._entered = perf_counter()
+        self.entered = perf_counter()  # where a first step that calls no model began
         self._iterating = False
 
     def step(self, description: str = "calls of prof.step()") -> None:
@@ -32,15 +32,15 @@ class Marker:
         if recorder.off or self._iterating:
             return
         try:
+            now = self._now()
             if not isinstance(recorder.finder, StepCallFinder):
                 found = recorder.finder
                 activity = LEARNED if found.training else CALLED_MODEL if found.complete else IDLE
                 self._take_over(StepCallFinder(log, description, activity))
                 if log.start is None:
-                    recorder.cut(self._entered, exactly=True)
-                log.join(log.first_start(), perf_counter())
+                    recorder.cut(self.entered, exactly=True)
+                log.join(log.first_start(), now)
             assert isinstance(recorder.finder, StepCallFinder)
-            now = self._now()
             recorder.finder.mark(recorder.sites.at(sys._getframe()), now)
             recorder.cut(now, exactly=True)
         except Exception as error:

@@ -46,7 +46,7 @@ class Recorder:
         self.meters = Meters(self.log, journal, options)
         self.adapters: dict[str, Adapter] = {}  # by name, for a trainer that starts the first step
         self.edges = StepEdges(self.log)
-        self.sites = Sites()
+        self.sites = Sites(frozenset(Sites().at(sys._getframe()).loops()))
         self.thread = get_ident()
         self.phase = OTHER
         self.busy = False  # inside a hooked call, whose inner calls are part of it

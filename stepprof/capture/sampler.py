@@ -24,7 +24,7 @@ THREAD_NAME = "stepprof-sampler"
 class Sampler:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._sites = Sites()
+        self._sites = Sites(recorder.sites.outer_loops)
         self._jitter = random.Random()  # the program's own random state must not move
         self._stop = threading.Lock()
         self._stop.acquire()

@@ -22,9 +22,10 @@ Loop = int  # identifies one `for` or `while` statement, as reached through one 
 class Site:
     """One stack, outermost line first."""
 
-    __slots__ = ("_loops", "key", "lines", "number", "offset")
+    __slots__ = ("_loops", "_outer", "key", "lines", "number", "offset")
 
-    def __init__(self, lines: tuple[Line, ...], offset: int = 0) -> None:
+    def __init__(self, lines: tuple[Line, ...], offset: int, outer: frozenset[Loop]) -> None:
+        self._outer = outer
         self.lines = lines
         self.key = hash(tuple((id(code), line) for code, line in lines))
         self.offset = offset  # tells apart calls on one line
@@ -44,7 +45,7 @@ class Site:
                         if first <= line <= last
                     ]
                 path = hash((path, id(code), line))
-            self._loops[in_generators] = tuple(found)
+            self._loops[in_generators] = tuple(loop for loop in found if loop not in self._outer)
         return self._loops[in_generators]
 
     def compare(self, other: "Site") -> int:
@@ -62,7 +63,8 @@ class Site:
 
 
 class Sites:
-    def __init__(self) -> None:
+    def __init__(self, outer_loops: frozenset[Loop] = frozenset()) -> None:
+        self.outer_loops = outer_loops  # round the whole recording, so none of its business
         self._known: dict[int, Site] = {}
 
     def at(self, frame: FrameType | None) -> Site:
@@ -77,11 +79,11 @@ class Sites:
         if site is None:
             if len(self._known) >= MAX_SITES:
                 self._known.clear()
-            site = self._known[key] = _copy_stack(frame)
+            site = self._known[key] = Site(*_copy_stack(frame), self.outer_loops)
         return site
 
 
-def _copy_stack(frame: FrameType | None) -> Site:
+def _copy_stack(frame: FrameType | None) -> tuple[tuple[Line, ...], int]:
     lines: list[Line] = []
     offset = 0
     while frame is not None:
@@ -90,7 +92,7 @@ def _copy_stack(frame: FrameType | None) -> Site:
             offset = offset if lines else frame.f_lasti
             lines.append((code, frame.f_lineno or code.co_firstlineno))
         frame = frame.f_back
-    return Site(tuple(reversed(lines)), offset)
+    return tuple(reversed(lines)), offset
 
 
 @functools.lru_cache(maxsize=1024)

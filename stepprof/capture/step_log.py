@@ -55,7 +55,8 @@ class StepLog:
         return self._starts[0]
 
     def step_start_at(self, time: float) -> float:
-        return next((start for start in reversed(self._starts) if start <= time), time)
+        first = self._starts[0] if self._starts else time
+        return next((start for start in reversed(self._starts) if start <= time), first)
 
     def drop_before(self, time: float) -> None:
         """What came before `time` turned out not to be steps."""
@@ -66,7 +67,7 @@ class StepLog:
     def join(self, since: float, until: float) -> None:
         """The steps that started between the two times are part of the one before them."""
         removed = []
-        while self._starts and self._starts[-1] > since:
+        while len(self._starts) > 1 and self._starts[-1] > since:
             removed.append(self._starts.pop())
         later = [start for start in reversed(removed) if start >= until]
         self._starts += later

@@ -59,7 +59,9 @@ def headline(report: Report) -> str:
     text = f"{count} in {duration(steps.total_s)}. A normal step takes {duration(steps.normal_s)}"
     slow = _stalled_times(report)
     if len(slow):
-        which = f"{len(slow):,}" if spans is None else f"{counted(len(slow), 'interval')} of the log"
+        which = (
+            f"{len(slow):,}" if spans is None else f"{counted(len(slow), 'interval')} of the log"
+        )
         if slow.max() > 3 * slow.min():
             text += f"; {which} took up to {duration(slow.max())}"
         else:
@@ -81,7 +83,8 @@ def _stalled_times(report: Report) -> Floats:
 
 
 def all_clear(report: Report) -> str | None:
-    if report.findings or not report.steps.count:
+    hung = any(timeline.open_step for timeline in report.recording.timelines)
+    if report.findings or hung or not report.steps.count:
         return None
     if report.steps.count < 10:
         return "Nothing stands out, though these are too few steps to show a rhythm."
@@ -165,7 +168,9 @@ def facts(report: Report) -> list[str]:
         lines.append(f"Time: {', '.join(parts)}.")
     name = report.recording.timelines[report.shown].device
     parts = [f"works {duration(steps.device_median_s)} a step"] if steps.device_median_s else []
-    parts += [f"idle {device.idle_fraction:.0%} overall"] if device.idle_fraction is not None else []
+    parts += (
+        [f"idle {device.idle_fraction:.0%} overall"] if device.idle_fraction is not None else []
+    )
     if report.recording.kind != "recording":
         totals = {"kernel": device.kernels, "sync": device.syncs, "allocation": device.allocations}
         parts += [counted(count, noun) for noun, count in totals.items() if count is not None]

@@ -7,12 +7,8 @@ import pytest
 
 from tests.support import call, diagnose, finding_for, line_of
 
-SHAPES = """ordinary stall_at_top accumulation inner_accumulation gan gan_with_critic_loop
-optimizers_in_a_list ensemble closure scaler_skips validation no_module manual_updates forward_only
-forward_only_with_loader layers_in_a_list sampling compiled_model compiled_step
-compiled_function""".split()
-THROUGH_THE_CLI = """ordinary accumulation gan closure scaler_skips validation forward_only
-sampling""".split()
+SHAPES = ["ordinary", "stall_at_top", "accumulation", "inner_accumulation", "gan", "gan_with_critic_loop", "optimizers_in_a_list", "ensemble", "closure", "scaler_skips", "validation", "no_module", "manual_updates", "forward_only", "forward_only_with_loader", "layers_in_a_list", "sampling", "compiled_model", "compiled_step", "compiled_function"]
+THROUGH_THE_CLI = ["ordinary", "accumulation", "gan", "closure", "scaler_skips", "validation", "forward_only", "sampling"]
 DRIVER = """
 import json, sys, loops, stepprof
 reports = {}

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -9,7 +10,7 @@ EVERY_STEP = ["--trace-steps", "0-200"]
 
 
 def without_time_stamps(text):
-    return [line for line in text.splitlines() if "profiler_st" not in line and "STAGE:" not in line]
+    return re.sub(r"\d+ [\d:.]+ +\d+|[\d-]+ [\d:]+ \d+:\d+", "", text).splitlines()
 
 
 def check_same(folder, arguments):
@@ -30,7 +31,7 @@ def test_a_program_behaves_the_same(tmp_path, scenarios):
 
 @pytest.mark.cuda
 def test_a_cuda_program_behaves_the_same(tmp_path):
-    check_same(tmp_path, ["compiled,own_modes", "cuda"])
+    check_same(tmp_path, ["compiled,compiled_under_a_default_device,own_modes", "cuda"])
 
 
 UNDONE = """

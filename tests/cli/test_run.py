@@ -90,7 +90,9 @@ def test_arguments_streams_and_status_pass_through(tmp_path, form):
 
 def test_the_user_s_sitecustomize_still_runs(tmp_path):
     write_script(tmp_path, "VALUE = 'mine'", "sitecustomize.py")
-    script = write_script(tmp_path, "import sys, sitecustomize; print(sitecustomize.VALUE, sys.path)")
+    script = write_script(
+        tmp_path, "import sys, sitecustomize; print(sitecustomize.VALUE, sys.path)"
+    )
     paths = os.pathsep.join([str(tmp_path), environment()["PYTHONPATH"]])
     result = stepprof("run", script, cwd=tmp_path, env={"PYTHONPATH": paths})
     assert result.stdout.startswith("mine") and "bootstrap" not in result.stdout
@@ -113,7 +115,9 @@ def test_odd_paths_and_a_source_file_that_has_gone(tmp_path):
     assert stepprof("run", "-o", "记录 *", script, cwd=folder).returncode == 0
     script.unlink()
     assert finding_for(report_of(folder / "记录 *"), "user_code")["site"]["file"] == str(script)
-    assert "time.sleep(0.2)  # 慢 [bold]" in stepprof("report", folder / "记录 *").stdout.replace("\n   ", " ")
+    assert "time.sleep(0.2)  # 慢 [bold]" in stepprof("report", folder / "记录 *").stdout.replace(
+        "\n   ", " "
+    )
     in_ascii = stepprof("report", folder / "记录 *", env={"PYTHONIOENCODING": "ascii"})
     assert in_ascii.returncode == 0 and "Every 6 steps" in in_ascii.stdout
 

@@ -29,7 +29,7 @@ class Model(nn.Module):
         self.attention = nn.MultiheadAttention(8, 2, dropout=0.1)
 
     def forward(self, inputs):
-        hidden = self.first(inputs.to(torch.float32)).sigmoid()
+        hidden = self.first(torch.Tensor.to(inputs, DEVICE).to(torch.float32)).sigmoid()
         if self.breaks and hidden.sum().item() > -1:
             hidden = hidden * 2
         hidden = self.attention(hidden, hidden, hidden)[0] + hidden.cumprod(1)
@@ -72,6 +72,20 @@ def compiled():
         model = Model(breaks).to(DEVICE)
         train(model, torch.compile(model, backend=backend, **options))
         print(graphs, len(calls))
+
+
+def compiled_under_a_default_device():
+    graphs = []
+    model = Model().to(DEVICE)
+    torch._dynamo.reset()
+    compiled = torch.compile(model, backend=lambda g, _: (graphs.append(1), g)[1], fullgraph=True)
+
+    def forward(inputs):
+        with torch.device(DEVICE):
+            return compiled(inputs)
+
+    train(model, forward)
+    print(graphs)
 
 
 def own_profiler():

@@ -23,9 +23,7 @@ FIXES = {
     "cpu_op": "make and compute these tensors on the device: pass device= where they are created.",
     "allocator": allocator.GROWTH_FIX,
 }
-NOTHING_TO_FIX = (
-    "none needed: queued work ran meanwhile, so removing it would save almost nothing."
-)
+NOTHING_TO_FIX = "none needed: queued work ran meanwhile, so removing it would save almost nothing."
 
 
 def claim(contrast: Contrast) -> Iterator[Claim]:
@@ -99,7 +97,7 @@ def _claim(contrast: Contrast, site: CallSite, columns: dict[str, Floats]) -> Cl
             return Explanation(evidence, allocator.EMPTY_CACHE_FIX, site.stack)
         calls = counted(round(count, 1), "call") + each
         several = contrast.pooled and count > 1.5
-        evidence = f"{calls} such as this {name}()" if several else f"{name}() ({calls})"
+        evidence = f"{calls} such as this {name}()" if several else f"{calls} of {name}()"
         evidence += f" took {mean(in_call)}"
         if site.kind == "device_copy" and moved:
             where = "device" if site.direction == "to_device" else "host"

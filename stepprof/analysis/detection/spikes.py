@@ -12,6 +12,7 @@ MIN_SIGMAS = 4.5
 TAIL_MARGIN = 4.0  # the fitted tail passes the limit in one run of e**4
 FALSE_SHARE = 0.01
 MIN_CROWD = 5
+GAP, TALL = float(np.log(2.5)), float(np.log(6))
 IGNORED_SLOWDOWN = float(np.log(3))
 
 
@@ -37,13 +38,21 @@ def find_slow(logs: Floats, levels: Levels) -> Bools:
     excess = logs - levels.baseline
     least = MIN_SLOWDOWN if len(logs) >= FEW_ROWS else MIN_SLOWDOWN_OF_FEW
     slow: Bools = excess > np.maximum(least, _noise_limit(excess / levels.sigma) * levels.sigma)
-    return slow
+    return slow | (excess > _gap_limit(excess))
 
 
 def find_slow_ignored(excess: Floats, others: Floats) -> Bools:
     """Which unreliable rows are slow even so, given the excess of the reliable slow ones."""
     usual = float(np.median(others)) if len(others) else 2 * IGNORED_SLOWDOWN
     return excess > max(IGNORED_SLOWDOWN, usual - np.log(2))
+
+
+def _gap_limit(excess: Floats) -> float:
+    """Steps that an empty gap sets far above all the others are slow, however those scatter."""
+    ordered = np.sort(excess[excess > 0]) if len(excess) >= FEW_ROWS else excess[:0]
+    above = np.arange(len(ordered))[::-1]
+    clear = (np.diff(ordered) > GAP) & (ordered[1:] > TALL) & (above[:-1] < len(excess) / 2)
+    return float(ordered[:-1][clear][0]) if clear.any() else np.inf
 
 
 def _noise_limit(scores: Floats) -> float:

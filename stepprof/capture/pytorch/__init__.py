@@ -13,6 +13,7 @@ from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch import compiler, devices, syncs, training
 from stepprof.capture.pytorch.collectives import CollectiveWatch
+from stepprof.capture.pytorch.methods import QuietMethods
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.tracing import OpCollector
@@ -21,12 +22,14 @@ from stepprof.capture.tracing import OpCollector
 class TorchAdapter(Adapter):
     name = "torch"
 
-    def __init__(self, recorder: Recorder, patches: Patches) -> None:
+    def __init__(self, recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None:
+        self._quiet_methods = QuietMethods(patches, watcher)
         self._recorder, self._patches = recorder, patches
         self._compiles = compiler.CompileWatch(recorder.journal)
         self._device: devices.TorchDevice | None = None
         self._collectives = CollectiveWatch(recorder, patches)
         self.tracer = OpTracer(recorder)
+        self._syncs = syncs.SyncWrappers(recorder, self.tracer)
 
     def ranks(self) -> tuple[int, int] | None:
         distributed = torch.distributed
@@ -49,7 +52,7 @@ class TorchAdapter(Adapter):
             self.tracer.stop()  # in case the last trace could not be left where it ended
         self._device = devices.device_in_use(known, self._recorder.journal)
         if known is None and self._device is not None:
-            syncs.SyncWrappers(self._recorder, self.tracer).install(self._patches)
+            self._syncs.install(self._patches, self._quiet_methods)
         return self._device
 
     def settings(self) -> dict[str, Any]:
@@ -69,7 +72,7 @@ class TorchAdapter(Adapter):
 
     def synchronize(self) -> None:
         if self._device is not None:
-            self._device.synchronize()
+            self._syncs.untimed(self._device.synchronize)
 
     def start_trace(self, collector: OpCollector) -> bool:
         if self._compiles.count():
@@ -85,7 +88,7 @@ class TorchAdapter(Adapter):
 
 
 def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None:
-    adapter = recorder.adapters["torch"] = TorchAdapter(recorder, patches)
+    adapter = recorder.adapters["torch"] = TorchAdapter(recorder, patches, watcher)
     hooks = Hooks(recorder, adapter, torch.Tensor, torch.is_grad_enabled, compiler.is_compiling)
     compiler.keep_out_of_dynamo(
         module for name, module in list(sys.modules.items()) if name.startswith("stepprof.")
@@ -99,5 +102,6 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     on_call = functools.partial(recorder.note_compiled_call, adapter)
     wrap = functools.partial(compiler.wrap_frame_switch, on_call=on_call)
     watcher.watch(
-        "torch._dynamo.eval_frame", lambda module: patches.wrap(module, "_maybe_set_eval_frame", wrap)
+        "torch._dynamo.eval_frame",
+        lambda module: patches.wrap(module, "_maybe_set_eval_frame", wrap),
     )

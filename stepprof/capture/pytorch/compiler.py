@@ -29,9 +29,10 @@ def keep_out_of_dynamo(modules: Iterable[ModuleType]) -> None:
     for code in (code for module in modules for code in _code_objects(module)):
         if hasattr(frames, "set_code_exec_strategy"):
             action = frames._FrameAction
-            frames.set_code_exec_strategy(
-                code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT)
-            )
+            # What a wrapper forwards to is the program's, and must still be compiled.
+            forwards = "original" in code.co_varnames + code.co_freevars
+            below = action.DEFAULT if forwards else action.SKIP
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, below))
         else:
             frames.skip_code(code)
 

@@ -21,9 +21,6 @@ class TorchDevice:
         get_name = getattr(self._module, "get_device_name", None)
         self.name: str = get_name(index) if get_name is not None else kind
         self.chosen_when_current = index
-        # Taken before the sync wrappers are installed, so that they do not see our own calls.
-        synchronize = self._module.synchronize
-        self._synchronize = getattr(synchronize, "__wrapped__", synchronize)
         self._has_events = self._has_clocks = True
         self._capturing = False
         self._nvml: Any = None
@@ -81,7 +78,7 @@ class TorchDevice:
 
     def synchronize(self) -> None:
         if self.can_query() or not self._has_events:
-            self._synchronize(*([] if self.kind == "mps" else [self.index]))
+            self._module.synchronize(*([] if self.kind == "mps" else [self.index]))
 
     def _stream(self) -> Any:
         if self.kind != "cuda":

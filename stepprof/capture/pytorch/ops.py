@@ -19,7 +19,6 @@ from stepprof.capture.step_log import DATA
 from stepprof.capture.tracing import OpCollector
 
 
-
 class _Mode(TorchDispatchMode):
     supports_higher_order_operators = True  # else flex_attention and torch.cond raise
 
@@ -54,6 +53,8 @@ class OpTracer:
     def start(self, collector: OpCollector, device: TorchDevice | None) -> bool:
         self._leave_mode()
         if torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
+            return False
+        if torch.autograd._profiler_enabled():  # it would count each traced op twice
             return False
         if device is not None and not (device.kind == "cuda" and self._warnings.start()):
             self._recorder.journal.skip("hidden syncs", "sync debug mode is not available")

@@ -4,7 +4,6 @@ import functools
 import sys
 from collections.abc import Callable
 from time import perf_counter
-from types import MethodType
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ import torch
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.patches import Patches, hide_frame
 from stepprof.capture.pytorch.compiler import is_compiling
+from stepprof.capture.pytorch.methods import QuietMethods
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.timed_call import TimedCall
@@ -30,29 +30,15 @@ _SCALAR_READS = {
     "__index__": "index",
     "__repr__": "print",
 }
-
-
-class _Method:
-    """Equals the method that it replaces, which tensor subclasses keep in lookup tables."""
-
-    def __init__(self, original: Any, wrapper: Any) -> None:
-        self._original, self._wrapper = original, wrapper
-        functools.update_wrapper(self, original)
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else MethodType(self._wrapper, instance)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._original(*args, **kwargs)
-
-    def __eq__(self, other: object) -> bool:
-        return other is self or other is self._original
-
-    def __hash__(self) -> int:
-        return hash(self._original)
-
-    def __reduce__(self) -> Any:
-        return getattr, (torch.Tensor, self._original.__name__)
+_BINDINGS = {
+    "_cuda_synchronize": "cuda.synchronize",
+    "_accelerator_synchronizeDevice": "accelerator.synchronize",
+    "_xpu_synchronize": "xpu.synchronize",
+    "_mps_deviceSynchronize": "mps.synchronize",
+    "_cuda_emptyCache": "empty_cache",
+    "_xpu_emptyCache": "empty_cache",
+    "_accelerator_emptyCache": "empty_cache",
+}
 
 
 class SyncWrappers:
@@ -60,7 +46,7 @@ class SyncWrappers:
         self._recorder, self._tracer = recorder, tracer
         self._inside = False
 
-    def install(self, patches: Patches) -> None:
+    def install(self, patches: Patches, quiet: QuietMethods) -> None:
         methods: dict[str, tuple[str, Classifier]] = {
             **{name: (op, _scalar_read) for name, op in _SCALAR_READS.items()},
             "tolist": ("aten::tolist", _download),
@@ -71,20 +57,22 @@ class SyncWrappers:
             "copy_": ("aten::copy_", _copy),
         }
         for name, (op, classify) in methods.items():
-            original = getattr(torch.Tensor, name)
-            patches.set(torch.Tensor, name, _Method(original, self._wrap(original, op, classify)))
-        for owner, op in (
-            (torch.cuda, "cuda.synchronize"),
-            (torch.cuda.Stream, "Stream.synchronize"),
-            (torch.cuda.Event, "Event.synchronize"),
-            (getattr(torch, "accelerator", None), "accelerator.synchronize"),
-            (torch.xpu, "xpu.synchronize"),
-            (torch.mps, "mps.synchronize"),
-        ):
-            patches.wrap(owner, "synchronize", functools.partial(self._wrap, op=op, classify=_wait))
-        for owner in (torch.cuda, torch.cuda.memory, torch.xpu):
-            wrap = functools.partial(self._wrap, op="empty_cache", classify=_empty_cache)
-            patches.wrap(owner, "empty_cache", wrap)
+            quiet.wrap(torch.Tensor, name, functools.partial(self._wrap, op=op, classify=classify))
+        for owner in (torch.cuda.Stream, torch.cuda.Event):
+            wrap = functools.partial(self._wrap, op=f"{owner.__name__}.synchronize", classify=_wait)
+            quiet.wrap(owner, "synchronize", wrap)
+        # Under the public functions, which the compiler knows by identity.
+        for name, op in _BINDINGS.items():
+            classify = _empty_cache if op == "empty_cache" else _wait
+            patches.wrap(torch._C, name, functools.partial(self._wrap, op=op, classify=classify))
+
+    def untimed(self, action: Callable[[], None]) -> None:
+        """For stepprof's own syncs."""
+        self._inside = True
+        try:
+            action()
+        finally:
+            self._inside = False
 
     def _wrap(self, original: Any, op: str, classify: Classifier) -> Any:
         drains = op not in ("Stream.synchronize", "Event.synchronize", "empty_cache")

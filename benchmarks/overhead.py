@@ -1,0 +1,140 @@
+"""What stepprof adds to a training step, in alternating blocks within one process.
+
+python benchmarks/overhead.py            # a tiny step and a 10 ms step
+python benchmarks/overhead.py --long     # memory, file size and own stalls over a million steps
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import stepprof
+
+TINY_RATIO, LARGE_RATIO = 1.25, 1.01
+MAX_GROWTH_MB, MAX_STEP_BYTES, MAX_STALL_S = 30, 200, 0.002
+SETTLING_STEPS = 40  # they hold the one traced step
+
+
+def make_step(width: int, batch_size: int, device: str = "cpu") -> Callable[[], None]:
+    layers = [nn.Linear(width, width) for _ in range(3)]
+    model = nn.Sequential(*layers).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    batch = torch.randn(batch_size, width, device=device)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
+def time_steps(step: Callable[[], None], count: int) -> list[float]:
+    starts = []
+    for _ in range(count + 1):
+        starts.append(time.perf_counter())
+        step()
+    return [after - before for before, after in zip(starts, starts[1:], strict=False)]
+
+
+def alternate(
+    step: Callable[[], None], count: int, blocks: int, skip: int
+) -> tuple[float, list[float]]:
+    """The plain step's time, and each pair of blocks' ratio of mean step times."""
+    plain, ratios = [], []
+    time_steps(step, count)
+    with tempfile.TemporaryDirectory() as folder:
+        for block in range(blocks):
+            means = {}
+            for profiled in (False, True) if block % 2 else (True, False):
+                if profiled:
+                    with stepprof.profile(folder, quiet=True):
+                        times = time_steps(step, count + skip)
+                else:
+                    times = time_steps(step, count + skip)
+                means[profiled] = statistics.fmean(times[skip:])
+            plain.append(means[False])
+            ratios.append(means[True] / means[False])
+    return statistics.median(plain), ratios
+
+
+def report(name: str, plain: float, ratios: list[float], target: float) -> bool:
+    ratio = statistics.median(ratios)
+    low, _, high = statistics.quantiles(ratios, n=4)
+    print(
+        f"{name}: {plain * 1e6:,.0f} µs plain, {ratio:.3f} times with stepprof "
+        f"(quartiles {low:.3f} to {high:.3f}), {(ratio - 1) * plain * 1e6:+.0f} µs; target {target}"
+    )
+    return ratio <= target
+
+
+def ten_millisecond_step(device: str) -> Callable[[], None]:
+    batch_size = 256
+    for _ in range(3):
+        seconds = statistics.median(time_steps(make_step(256, batch_size, device), 30))
+        batch_size = min(round(batch_size * 0.01 / seconds), 200_000)
+    return make_step(256, batch_size, device)
+
+
+def resident_mb() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def count_stalls(step: Callable[[], None], count: int) -> tuple[int, float]:
+    stalls, longest, before = 0, 0.0, time.perf_counter()
+    for _ in range(count):
+        step()
+        now = time.perf_counter()
+        stalls += now - before > MAX_STALL_S
+        longest, before = max(longest, now - before), now
+    return stalls, longest
+
+
+def long_run(steps: int) -> bool:
+    step = make_step(16, 8)
+    plain_stalls, plain_longest = count_stalls(step, steps)
+    before, sizes, stalls = resident_mb(), [], []
+    with tempfile.TemporaryDirectory() as folder:
+        with stepprof.profile(folder, quiet=True):
+            count_stalls(step, SETTLING_STEPS)
+            for _ in range(10):
+                stalls.append(count_stalls(step, steps // 10))
+                sizes.append(resident_mb() - before)
+        written = sum(file.stat().st_size for file in Path(folder).rglob("*.stepprof")) / steps
+        began = time.perf_counter()
+        stepprof.analyze(folder)
+        print(f"reading and analysing {steps:,} steps: {time.perf_counter() - began:.1f} s")
+    print("memory added after each tenth, MB:", *(f"{size:.1f}" for size in sizes))
+    print(f"recording: {written:.0f} bytes a step")
+    print(f"steps over 2 ms, plain: {plain_stalls} (longest {plain_longest * 1e3:.1f} ms)")
+    counts, longest = zip(*stalls, strict=True)
+    print(f"steps over 2 ms, profiled: {sum(counts)} (longest {max(longest) * 1e3:.1f} ms)")
+    return max(sizes) < MAX_GROWTH_MB and written <= MAX_STEP_BYTES
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--long", nargs="?", type=int, const=1_000_000, metavar="STEPS")
+    parser.add_argument("--blocks", type=int, default=30)
+    parser.add_argument("--device", default="cpu")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    if args.long:
+        return 0 if long_run(args.long) else 1
+    tiny = alternate(make_step(16, 8, args.device), 1500, args.blocks, SETTLING_STEPS)
+    met = report("tiny step", *tiny, TINY_RATIO)
+    large = alternate(ten_millisecond_step(args.device), 100, args.blocks, skip=0)
+    met &= report("10 ms step, start-up and a traced step in every 100", *large, LARGE_RATIO)
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,122 @@
+"""Attribution on a fake clock."""
+
+import numpy as np
+import pytest
+
+import stepprof
+from tests.recording.writing import FakeRun
+
+SITE = "/env/site-packages/"
+
+
+@pytest.fixture
+def run(tmp_path):
+    run = FakeRun(tmp_path)
+    run.work = run.stack(("train.py", 10, "main"))
+    run.line = lambda line, *inner: run.stack(("train.py", line, "main"), *inner)
+    return run
+
+
+def summary(run):
+    findings = stepprof.analyze(run.finish()).findings
+    return [(f.cause, f.pattern, f.period, f.site and f.site.line) for f in findings]
+
+
+def test_a_healthy_run_is_all_clear(run):
+    for step in range(300):
+        run.step((run.work, 1.0 if step == 0 else 0.03), data=0.001)
+    report = stepprof.analyze(run.finish())
+    assert (report.findings, report.slow_steps, report.steps.warmup) == ([], [], 1)
+    assert "All clear" in repr(report)
+
+
+def test_two_causes_in_the_same_steps_are_two_findings(run):
+    save = run.line(20, (SITE + "torch/serialization.py", 900, "save"))
+    log = run.line(21, (SITE + "wandb/sdk/run.py", 50, "log"))
+    for step in range(100):
+        run.step((run.work, 0.03), *[(save, 1.0), (log, 0.2)] * (step % 10 == 9))
+    assert summary(run) == [("checkpoint", "periodic", 10, 20), ("logging", "periodic", 10, 21)]
+
+
+def test_one_period_at_two_offsets_is_not_half_the_period(run):
+    first, second = run.line(20), run.line(30)
+    for step in range(100):
+        stalls = [(first, 0.5)] * (step % 10 == 4) + [(second, 0.4)] * (step % 10 == 9)
+        run.step((run.work, 0.03), *stalls)
+    assert summary(run) == [("user_code", "periodic", 10, 20), ("user_code", "periodic", 10, 30)]
+
+
+def test_a_rarer_stall_on_the_same_beat_keeps_its_own_line(run):
+    often, seldom = run.line(20), run.line(30)
+    for step in range(250):
+        stalls = [(often, 0.5)] * (step % 10 == 9) + [(seldom, 1.0)] * (step % 50 == 49)
+        run.step((run.work, 0.03), *stalls)
+    assert summary(run) == [("user_code", "periodic", 10, 20), ("user_code", "periodic", 50, 30)]
+
+
+def test_the_lines_of_one_block_are_one_finding(run):
+    block = [(run.line(20 + offset), 0.3 if offset == 2 else 0.1) for offset in range(5)]
+    for step in range(100):
+        run.step((run.work, 0.03), *block * (step % 10 == 9))
+    assert summary(run) == [("user_code", "periodic", 10, 22)]
+
+
+def test_a_step_that_is_slow_all_over_blames_no_line(run):
+    lines = [run.line(line) for line in (11, 12, 13)]
+    for step in range(100):
+        run.step(*[(line, 0.3 if step % 10 == 9 else 0.01) for line in lines])
+    (finding,) = stepprof.analyze(run.finish()).findings
+    assert (finding.cause, finding.site, finding.period) == ("unknown", None, 10)
+    assert "train.py:11" in finding.evidence
+
+
+def test_a_machine_that_slows_a_little_raises_no_alarm(run):
+    for step in range(300):
+        run.step((run.work, 0.03 if step < 150 else 0.05))
+    assert summary(run) == []
+
+
+def test_a_library_that_only_wraps_the_loop_is_not_the_cause(run):
+    agent = (SITE + "wandb/agents/pyagent.py", 300, "_run_job")
+    stall = run.stack(agent, ("train.py", 20, "main"))
+    for step in range(60):
+        run.step((run.work, 0.03), *[(stall, 0.5)] * (step % 10 == 9))
+    assert summary(run) == [("user_code", "periodic", 10, 20)]
+
+
+def test_a_traced_step_is_no_spike(run):
+    for step in range(60):
+        run.step((run.work, 0.5 if step == 6 else 0.03), own=0.45 * (step == 6))
+    assert stepprof.analyze(run.finish()).slow_steps == []
+
+
+def test_a_large_input_does_not_excuse_a_stall_that_it_cannot_explain(run):
+    stall = run.line(20)
+    for step in range(100):
+        slow = step % 10 == 9
+        run.step((run.work, 0.03), *[(stall, 2.0)] * slow, size=140 if slow else 100)
+    assert summary(run)[0] == ("user_code", "periodic", 10, 20)
+
+
+def test_a_sequence_of_times():
+    times = 0.03 * np.random.default_rng(1).lognormal(0, 0.03, 500)
+    times[9::10] += 1
+    report = stepprof.analyze(iter(times.tolist())).to_dict()
+    (finding,) = report["findings"]
+    assert (finding["cause"], finding["period"], finding["site"]) == ("unknown", 10, None)
+    assert finding["lost_s"] == pytest.approx(50, rel=0.01)
+    assert report["slow_steps"] == finding["steps"] == list(range(9, 500, 10))
+    assert report["steps"]["total_s"] == pytest.approx(times.sum())
+
+
+@pytest.mark.parametrize("times", [[0.5], [0, 0, 0], [1, 1], [0.01] * 100, [5, 0.1, 0.1]])
+def test_trivial_sequences(times):
+    report = stepprof.analyze(times)
+    assert (report.steps.count, report.findings) == (len(times), [])
+    assert f"{len(times)} step" in repr(report)
+
+
+@pytest.mark.parametrize("times", [[], [0.1, float("nan")], [0.1, -1], ["a"], [[1, 2]], None, 3])
+def test_bad_sequences(times):
+    with pytest.raises(stepprof.StepprofError, match="step"):
+        stepprof.analyze(times)

@@ -1,0 +1,71 @@
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from tests.recording.writing import FakeRun
+from tests.support import STEPPROF, environment, stepprof
+
+HOSTILE = "x = a[red]|`b` <img src=x> \x1b[2J " + "long " * 40
+
+
+@pytest.fixture(scope="module")
+def recording(tmp_path_factory):
+    run = FakeRun(tmp_path_factory.mktemp("recording"))
+    work, stall = run.stack(("train.py", 10, "main")), run.stack(("train.py", 88, "log", HOSTILE))
+    for step in range(200):
+        run.step((work, 0.03), *[(stall, 1.0)] * (step % 10 == 9))
+    return run.finish()
+
+
+def test_in_a_pipe_the_verdict_is_first_and_fits_80_columns(recording):
+    text = stepprof("report", recording).stdout
+    lines = text.splitlines()
+    assert lines[0].startswith("200 steps in 2") and "20 took about 1.0 s" in lines[0]
+    assert lines[3].startswith("1. Every 10 steps: your code") and "could save 20" in lines[3]
+    assert "train.py:88 in log   x = a[red]|`b`" in text
+    assert max(map(len, lines)) <= 80 and len(lines) <= 24 and "\x1b" not in text
+
+
+@pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
+def test_a_terminal_gets_colour_unless_it_declines(recording, variables, coloured):
+    reader, terminal = pty.openpty()
+    env = environment(TERM="xterm")
+    env.pop("NO_COLOR", None)
+    subprocess.run(
+        [*STEPPROF, "report", recording], stdout=terminal, env=env | variables, check=True
+    )
+    text = os.read(reader, 1 << 16).decode()
+    assert ("\x1b[36m" in text) == coloured and "\x1b[2J" not in text
+
+
+def test_json_has_the_fixed_keys(recording):
+    report = json.loads(stepprof("report", recording, "--json").stdout)
+    assert report["schema"] == 1
+    for part, keys in (
+        (report, "steps phases slow_steps findings suspects device skipped_checks"),
+        (report["steps"], "count total_s median_s mean_s p99_s device_median_s"),
+        (report["device"], "kernels syncs allocations copies_to_host idle_fraction"),
+        (report["findings"][0], "pattern period period_s steps cause site rank lost_s waited_s"),
+    ):
+        assert set(keys.split()) <= set(part)
+    assert report["findings"][0]["site"] == {"file": "train.py", "line": 88, "function": "log"}
+
+
+def test_the_file_s_ending_picks_the_format(recording, tmp_path):
+    for name in ("a.json", "a.md", "a.txt"):
+        assert stepprof("report", recording, "-o", tmp_path / name).stdout == ""
+    assert json.loads((tmp_path / "a.json").read_text())["steps"]["count"] == 200
+    assert (tmp_path / "a.txt").read_text() == stepprof("report", recording).stdout
+    markdown = (tmp_path / "a.md").read_text()
+    assert "## 1. Every 10 steps: your code" in markdown
+    assert r"a\[red\]\|\`b\` &lt;img src=x&gt;" in markdown
+
+
+def test_the_input_is_never_overwritten(tmp_path):
+    times = tmp_path / "times.txt"
+    times.write_text("0.1\n" * 20)
+    assert stepprof("report", times, "-o", times).returncode == 2
+    assert times.read_text() == "0.1\n" * 20
