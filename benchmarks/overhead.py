@@ -5,6 +5,7 @@ python benchmarks/overhead.py --long     # memory, file size and own stalls over
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import sys
@@ -42,7 +43,7 @@ def time_steps(step: Callable[[], None], count: int) -> list[float]:
     for _ in range(count + 1):
         starts.append(time.perf_counter())
         step()
-    return [after - before for before, after in zip(starts, starts[1:], strict=False)]
+    return [after - before for before, after in itertools.pairwise(starts)]
 
 
 def alternate(

@@ -20,8 +20,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from peers.environment import BUILD, install
+
 HTA_REQUIREMENTS = ["HolisticTraceAnalysis==0.5.0", "pandas<3"]
-BUILD = Path(__file__).resolve().parent.parent / "build"
 MIN_SPEEDUP = 8
 MAX_MEMORY_GB = 2
 GB = 10**9
@@ -48,16 +49,6 @@ print(time.perf_counter() - start, breakdown["idle_time_pctg"].iloc[0])
 """
 
 
-def install_hta() -> str:
-    environment = BUILD / "hta"
-    python = str(environment / "bin" / "python")
-    if not (environment / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *HTA_REQUIREMENTS], check=True)
-        (environment / "installed").touch()
-    return python
-
-
 def run(python: str, program: str, trace: Path) -> tuple[list[float], float]:
     """What the program printed, and the whole process's seconds."""
     start = time.perf_counter()
@@ -70,7 +61,8 @@ def run(python: str, program: str, trace: Path) -> tuple[list[float], float]:
 
 
 def measure_speed(trace: Path, repeats: int) -> bool:
-    tools = {"stepprof": (sys.executable, STEPPROF), "HTA": (install_hta(), HTA)}
+    hta_python = str(install("hta", HTA_REQUIREMENTS))
+    tools = {"stepprof": (sys.executable, STEPPROF), "HTA": (hta_python, HTA)}
     runs: dict[str, list[tuple[list[float], float]]] = {name: [] for name in tools}
     with tempfile.TemporaryDirectory() as folder:  # HTA reads every trace in a folder
         copy = Path(shutil.copy(trace, folder))

@@ -45,7 +45,7 @@ def choose_setup(args: argparse.Namespace, framework: str | None = None) -> Setu
     if python is None:
         sys.exit(f"{framework} is not installed: pip install 'stepprof[{framework}]'")
     options = ["--framework", framework, "--size", args.size]
-    return Setup(python, framework, args.out.resolve(), options)
+    return Setup(python, framework, args.out, options)
 
 
 def stepprof(*arguments: str | Path, show: bool = True) -> str:

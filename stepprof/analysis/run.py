@@ -13,6 +13,7 @@ from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, OpTra
 DATA_PHASE = PHASES.index("data")
 OTHER_PHASE = PHASES.index("other")
 STUB_SHARE = 0.05
+TRACING_SLACK_S = 0.005
 
 
 class Place(NamedTuple):
@@ -38,6 +39,10 @@ class Run:
         self.left_out: Bools = self.traced | self.stub  # of baselines and medians
         self.series = self.series_of(self.duration)
         self.detection: Detection = detect(self.series)
+        slow = self.detection.slow
+        excess = self.duration[slow] - self.detection.baseline_s[slow]
+        # Tracing costs more than it can measure of itself, though not this much more.
+        self.detection.slow = slow[~self.traced[slow] | (excess > own[slow] / 2 + TRACING_SLACK_S)]
         self.settled: Bools = ~self.detection.warmup & ~self.left_out
         self.normal: Bools = self.settled.copy()
         self.normal[self.detection.slow] = False

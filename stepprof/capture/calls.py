@@ -16,7 +16,7 @@ class CallLedger:
         self._journal = journal
         self._numbers: dict[tuple[str, str, int, str | None], int] = {}
         self._of_step: dict[int, Row] = {}
-        self._waiting: deque[Row] = deque()
+        self.waiting: deque[Row] = deque()
 
     def row(self, call: LiveCallSite, now: float) -> Row:
         site: Site = call.site
@@ -29,13 +29,12 @@ class CallLedger:
         row = self._of_step.get(number)
         if row is None:
             row = self._of_step[number] = [now, number, 0, 0.0, 0.0, 0.0, 0.0]
-            self._waiting.append(row)
+            self.waiting.append(row)
         return row
 
     def start_step(self) -> None:
-        if self._of_step:
-            self._of_step = {}
+        self._of_step = {}
 
     def write(self, before: float) -> None:
-        while self._waiting and self._waiting[0][TIME] < before:
-            self._journal.writer.row("calls", *self._waiting.popleft())
+        while self.waiting and self.waiting[0][TIME] < before:
+            self._journal.writer.row("calls", *self.waiting.popleft())

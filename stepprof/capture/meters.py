@@ -65,10 +65,11 @@ class Meters:
         if at >= self._next_reading or index < 3:
             self._read_counters()
             clock = self.clock
-        self.calls.start_step()
-        if clock is None:
-            self.calls.write(before=at)
-        else:
+        if self.calls.waiting:
+            self.calls.start_step()
+            if clock is None:
+                self.calls.write(before=at)
+        if clock is not None:
             clock.cut(at)
             if self._capturing != (self._log.number in self._nsys_steps):
                 self._switch_capture(clock)

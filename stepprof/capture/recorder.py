@@ -55,11 +55,12 @@ class Recorder:
         self.on_module: Callable[[type], None] | None = None  # for --step-on
         self.on_update: Callable[[type], None] | None = None
         self._on_first_step = on_first_step
+        self._syncs_each_step = options.sync_each_step
         self._evaluation = EvaluationWatch(self.log, journal)
         self._since = perf_counter()
         self._user_phases: list[int] = []
         self._phase_numbers: dict[str, int] = {}
-        self._shapes: set[int] = set()
+        self._sizes: dict[int, int] = {}  # of the input shapes seen so far
         self._started = self._evaluating = self._updating = False
         self._fetch_site: Site | None = None
         self._fetch_began = 0.0
@@ -142,11 +143,12 @@ class Recorder:
             self._updating = False
             now = self._leave(token)
             if not self.off:
-                if not self.finder.training:
-                    self.journal.event("update", now, 0.0, self._update[0])
+                was_training = self.finder.training
                 self.finder.updated(*self._update, now)
-                self.edges.back_in_loop()
-                self.journal.describe_steps(self.finder.description)
+                self.edges.left_loop = None
+                if not was_training:
+                    self.journal.event("update", now, 0.0, self._update[0])
+                    self.journal.describe_steps(self.finder.description)
         except Exception as error:
             self._failed(error)
 
@@ -239,12 +241,13 @@ class Recorder:
             now = self._since = now if self.busy or exactly else perf_counter()
         at = self.edges.start_of_step(now)
         at = now if exactly else at
+        meters = self.meters
         self._book(at)
-        self.meters.end_step(at)
+        meters.end_step(at)
         self.log.cut(at)
         self._evaluation.start_step()
-        self.meters.start_step(at)
-        tracing = self.meters.tracing.collector
+        meters.start_step(at)
+        tracing = meters.tracing.collector
         self.watch_modules = bool(self.options.nvtx_modules or tracing or self.on_module)
         return now
 
@@ -261,17 +264,16 @@ class Recorder:
         """End the running step. What follows belongs to none, until the next cut."""
         if self.log.start is None:
             return
-        now, end = perf_counter(), self.last_step_end()
-        self.meters.pause(end[0] if end is not None else now, now)
-        if end is not None:
-            end[1][column.OWN] = self.log.sums[column.OWN]
-            self.log.write(self.journal.writer, *end)
+        self._end_last_step(self.meters.pause)
         self.log.start = None
 
     def finish(self) -> None:
-        now, end = perf_counter(), self.last_step_end()
         self.off = self.busy = True
-        self.meters.finish(end[0] if end is not None else now, now)
+        self._end_last_step(self.meters.finish)
+
+    def _end_last_step(self, stop_meters: Callable[[float, float], None]) -> None:
+        now, end = perf_counter(), self.last_step_end()
+        stop_meters(end[0] if end is not None else now, now)
         if end is not None:
             end[1][column.OWN] = self.log.sums[column.OWN]
             self.log.write(self.journal.writer, *end)
@@ -295,7 +297,7 @@ class Recorder:
         if adapter is not self.meters.adapter and not self.finder.training:
             self.off = self.busy = adapter.in_loader_worker()
             self.meters.use(adapter)
-        if self.options.sync_each_step and not self.off:
+        if self._syncs_each_step and not self.off:
             self.busy = True  # or the sampler takes this wait for a stall at the top of the loop
             try:
                 adapter.synchronize()
@@ -319,13 +321,14 @@ class Recorder:
         return self.log.start is None or (anchor is not None and site.compare(anchor) <= 0)
 
     def _note_shapes(self, module: int, shapes: Sequence[Sequence[int]]) -> None:
-        sums = self.log.sums
-        for shape in shapes:
-            sums[column.INPUT_SIZE] += prod(shape)
-        key = hash((module, *shapes))
-        if key not in self._shapes and len(self._shapes) < MAX_SHAPES:
-            self._shapes.add(key)
-            sums[column.NEW_SHAPES] += 1
+        sums, key = self.log.sums, hash((module, *shapes))
+        size = self._sizes.get(key)
+        if size is None:
+            size = sum(map(prod, shapes))
+            if len(self._sizes) < MAX_SHAPES:
+                self._sizes[key] = size
+                sums[column.NEW_SHAPES] += 1
+        sums[column.INPUT_SIZE] += size
 
     def _enter(self, phase: int, now: float) -> int:
         previous = self.phase
@@ -337,7 +340,7 @@ class Recorder:
     def _leave(self, previous: int) -> float:
         if self.off:
             return perf_counter()
-        if self.options.sync_each_step:
+        if self._syncs_each_step:
             self.meters.adapter.synchronize()
         now = self.edges.last_call_end = perf_counter()
         self.busy = False
@@ -347,7 +350,11 @@ class Recorder:
         return now
 
     def _switch(self, phase: int, now: float) -> None:
-        self._book(now)
+        if self._user_phases:
+            self._book(now)
+        else:  # the same, without the call: this runs six times a step
+            self.log.sums[self.phase] += now - self._since
+            self._since = now
         self.phase = phase
         if self.meters.clock is not None:
             self.meters.clock.mark(phase)

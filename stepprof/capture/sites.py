@@ -22,10 +22,11 @@ Loop = int  # identifies one `for` or `while` statement, as reached through one 
 class Site:
     """One stack, outermost line first."""
 
-    __slots__ = ("_loops", "_outer", "key", "lines", "number", "offset")
+    __slots__ = ("_loops", "_outer", "_relation", "key", "lines", "number", "offset")
 
     def __init__(self, lines: tuple[Line, ...], offset: int, outer: frozenset[Loop]) -> None:
         self._outer = outer
+        self._relation = 0, 0, False  # to the site last asked about, which seldom changes
         self.lines = lines
         self.key = hash(tuple((id(code), line) for code, line in lines))
         self.offset = offset  # tells apart calls on one line
@@ -50,16 +51,22 @@ class Site:
 
     def compare(self, other: "Site") -> int:
         """-1 if this comes earlier in the source, 1 if later, 0 if that cannot be told."""
-        for (code, line), (other_code, other_line) in zip(self.lines, other.lines, strict=False):
-            if code is not other_code:
-                return 0
-            if line != other_line:
-                return -1 if line < other_line else 1
-        return 0
+        relation = self._relation
+        return (relation if relation[0] == other.key else self._relate(other))[1]
 
     def shares_loop(self, other: "Site") -> bool:
+        relation = self._relation
+        return (relation if relation[0] == other.key else self._relate(other))[2]
+
+    def _relate(self, other: "Site") -> tuple[int, int, bool]:
+        order = 0
+        for (code, line), (other_code, other_line) in zip(self.lines, other.lines, strict=False):
+            if code is not other_code or line != other_line:
+                order = 0 if code is not other_code else -1 if line < other_line else 1
+                break
         mine, theirs = self.loops(), other.loops()
-        return bool(mine and theirs) and mine[0] == theirs[0]
+        self._relation = other.key, order, bool(mine and theirs) and mine[0] == theirs[0]
+        return self._relation
 
 
 class Sites:

@@ -21,7 +21,7 @@ class StepEdges:
         self.last_call_end = 0.0
         self._usual_gap = self._last_gap = 0.0
         self._tail_seen = self._head_seen = self._in_loop_seen = 0.0  # times of samples
-        self._left_loop: StepEnd | None = None
+        self.left_loop: StepEnd | None = None
         self._next_fetch_event = 0.0
 
     def note_sample(self, site: Site, anchor: Site, now: float) -> None:
@@ -36,24 +36,22 @@ class StepEdges:
 
     def note_call(self, site: Site, anchor: Site, now: float) -> None:
         if site.shares_loop(anchor):
-            self._left_loop, self._in_loop_seen = None, now
-        elif self._left_loop is None:
+            self.left_loop, self._in_loop_seen = None, now
+        elif self.left_loop is None:
             self.leave_loop(self._likely_end(now, self.last_call_end))
 
     def leave_loop(self, at: float) -> None:
         """The running step ends at `at`, unless another follows it."""
-        self._left_loop = at, list(self._log.sums), dict(self._log.user_sums)
-
-    def back_in_loop(self) -> None:
-        self._left_loop = None
+        self.left_loop = at, list(self._log.sums), dict(self._log.user_sums)
 
     def start_of_step(self, now: float) -> float:
         """A stall at the top of the loop comes before the step's first hook, yet is part of it."""
-        self._left_loop = None
+        self.left_loop = None
         since, usual = self.last_call_end, self._usual_gap
         gap = now - since
         self._usual_gap, self._last_gap = min(gap, self._last_gap), gap
-        if self._head_seen <= max(since, self._tail_seen) or self._log.start is None:
+        head = self._head_seen
+        if head <= since or head <= self._tail_seen or self._log.start is None:
             return now
         if self._tail_seen > since:
             at = max(self._tail_seen, since + usual)
@@ -64,8 +62,8 @@ class StepEdges:
         """When the last step ended. What follows the loop, such as a final save, is no step."""
         if self._log.start is None or not finder.complete:
             return None
-        if self._left_loop is not None:
-            return self._left_loop
+        if self.left_loop is not None:
+            return self.left_loop
         return self._likely_end(now, since), self._log.sums, self._log.user_sums
 
     def _likely_end(self, now: float, since: float) -> float:

@@ -88,6 +88,8 @@ class Tracing:
             self._corrections = self._log.corrections
             self._need_normal |= self._log.index <= FIRST_TRACED_STEP
             self._slow.clear()
+        if not self._need_normal and len(self._slow) < 2 and self._chosen is None:
+            return
         collector = self._plan(self._log.index)
         if collector is not None and adapter.start_trace(collector):
             self.collector = collector

@@ -50,25 +50,25 @@ def read_contents(path: Path) -> Contents:
     checked, rest = _take_steps(data, contents.header["tables"]["steps"])
     steps.append(checked)
     intact += len(data) - len(rest)
-    for kind, payload in _records(rest):
+    for kind, payload in intact_records(rest):
         intact += format.RECORD.size + len(payload)
         if kind == format.STEP:
             steps.append(payload)
         elif kind == format.BATCH:
-            _unpack_batch(payload, chunks, contents.notes)
+            unpack_batch(payload, chunks, contents.notes)
     contents.damaged_bytes = len(data) - intact
     for name, columns in contents.header["tables"].items():
-        contents.tables[name] = np.frombuffer(b"".join(chunks[name]), _row_type(columns))
+        contents.tables[name] = np.frombuffer(b"".join(chunks[name]), row_type(columns))
     return contents
 
 
-def _row_type(columns: str) -> np.dtype[Any]:
+def row_type(columns: str) -> np.dtype[Any]:
     return np.dtype([(column[:-2], "<" + column[-1]) for column in columns.split()])
 
 
 def _take_steps(data: bytes, columns: str) -> tuple[bytes, bytes]:
-    """All step rows at once, and the file without them. Any doubt leaves them to `_records`."""
-    size = _row_type(columns).itemsize
+    """All step rows at once, and the file without them. Any doubt leaves them to `intact_records`."""
+    size = row_type(columns).itemsize
     opening = format.RECORD.pack(format.SYNC, format.STEP, size, 0)[:-4]
     record = re.escape(opening) + b".{%d}" % (4 + size)
     parts = re.split(b"(%s(?:%s)*)" % (record, record), data, flags=re.DOTALL)
@@ -88,14 +88,14 @@ def _header(path: Path, data: bytes) -> dict[str, Any]:
                 f"{path} is in recording format {version}, newer than this stepprof reads "
                 f"({format.VERSION}): upgrade stepprof"
             )
-    for kind, payload in _records(data[:HEADER_BYTES]):
+    for kind, payload in intact_records(data[:HEADER_BYTES]):
         if kind == format.HEADER:
             header: dict[str, Any] = json.loads(payload)
             return header
     raise StepprofError(f"{path} is damaged: it has no readable header. Record the run again")
 
 
-def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
+def intact_records(data: bytes) -> Iterator[tuple[int, bytes]]:
     unpack, size = format.RECORD.unpack_from, format.RECORD.size
     at, last = format.PREAMBLE.size, len(data) - size
     while 0 <= at <= last:
@@ -110,7 +110,7 @@ def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
         at = data.find(format.SYNC, at + 1)
 
 
-def _unpack_batch(
+def unpack_batch(
     payload: bytes, chunks: dict[str, list[bytes]], notes: dict[str, list[list[Any]]]
 ) -> None:
     line, _, rows = zlib.decompressobj().decompress(payload, MAX_RECORD_BYTES).partition(b"\n")

@@ -31,10 +31,14 @@ def print_report(report: Report, file: IO[str]) -> None:
     with console.capture() as captured:
         _draw(report, console)
     text = "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
-    if not console.encoding.startswith("utf"):
-        text = text.translate(_ASCII).encode(console.encoding, "replace").decode(console.encoding)
-    file.write(text)
+    file.write(fit_encoding(text, console))
     file.flush()
+
+
+def fit_encoding(text: str, console: Console) -> str:
+    if console.encoding.startswith("utf"):
+        return text
+    return text.translate(_ASCII).encode(console.encoding, "replace").decode(console.encoding)
 
 
 def to_text(report: Report) -> str:

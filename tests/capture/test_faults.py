@@ -75,7 +75,9 @@ CHILDREN = """
         child.start()
         child.join()
         model, optimizer = small.make()
-        loader = torch.utils.data.DataLoader(Transformed(), num_workers=1, multiprocessing_context=context)
+        loader = torch.utils.data.DataLoader(
+            Transformed(), num_workers=1, multiprocessing_context=context
+        )
         for batch in loader:
             small.train(model, optimizer, batch)
 """

@@ -45,14 +45,17 @@ UNDONE = """
     small.train(model, optimizer, batch)
 
     def state():
-        owners = [torch, torch.Tensor, torch.nn.Module, torch.autograd, torch.cuda, torch.cuda.Event,
-                  torch.amp.GradScaler, dataloader.DataLoader, dataloader._BaseDataLoaderIter,
-                  torch._dynamo.eval_frame, torch.distributed, warnings]
+        owners = [
+            torch, torch._C, torch.Tensor, torch.nn.Module, torch.autograd, torch.cuda.Event,
+            torch.amp.GradScaler, dataloader.DataLoader, dataloader._BaseDataLoaderIter,
+            torch._dynamo.eval_frame, torch._dynamo.convert_frame, torch.distributed,
+        ]
         return [
-            [{name: id(value) for name, value in vars(each).items() if callable(value)} for each in owners],
-            list(gc.callbacks), list(sys.meta_path), threading.enumerate(), list(warnings.filters),
+            [{name: id(value) for name, value in vars(each).items()} for each in owners],
+            warnings._showwarnmsg, list(warnings.filters), list(gc.callbacks), list(sys.meta_path),
             dict(optim._global_optimizer_pre_hooks), dict(optim._global_optimizer_post_hooks),
-            signal.getsignal(signal.SIGTERM), sys.getprofile(), torch._C._len_torch_dispatch_stack(),
+            threading.enumerate(), signal.getsignal(signal.SIGTERM), sys.getprofile(),
+            torch._C._len_torch_dispatch_stack(),
         ]
 
     before = state()

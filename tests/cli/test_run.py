@@ -53,7 +53,8 @@ def test_the_program_s_own_handler_gets_the_signal_once(tmp_path, send):
     process = start(
         tmp_path,
         before="seen = []; signal.signal(signal.SIGINT, lambda *_: seen.append(1))",
-        hang="[time.sleep(0.01) for _ in iter(lambda: len(seen) > 0, True)]; time.sleep(1); sys.exit(len(seen) + 10)",
+        hang="[time.sleep(0.01) for _ in iter(lambda: len(seen) > 0, True)]; "
+        "time.sleep(1); sys.exit(len(seen) + 10)",
     )
     send(process.pid, signal.SIGINT)
     process.communicate(timeout=50)

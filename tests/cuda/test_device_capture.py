@@ -72,7 +72,8 @@ def test_a_side_stream_is_followed(tmp_path):
 def test_no_event_is_recorded_or_read_during_capture(tmp_path):
     # The simulator has no graphs, so there the program only says that it is capturing.
     capture = (
-        'mock.patch("torch.cuda.is_current_stream_capturing", lambda: True), torch.cuda.stream(torch.cuda.Stream())'
+        'mock.patch("torch.cuda.is_current_stream_capturing", lambda: True), '
+        "torch.cuda.stream(torch.cuda.Stream())"
         if os.environ.get("CUDASIM")
         else "torch.cuda.graph(torch.cuda.CUDAGraph())"
     )

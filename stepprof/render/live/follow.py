@@ -34,7 +34,7 @@ class Process:
         self._window = window
         self._contents = records.Contents(records.read_header(path))
         self._dtypes = {
-            name: records._row_type(columns)
+            name: records.row_type(columns)
             for name, columns in self._contents.header["tables"].items()
         }
         self._contents.tables = {name: np.zeros(0, each) for name, each in self._dtypes.items()}
@@ -90,11 +90,11 @@ class Process:
     def _add(self, data: bytes) -> None:
         chunks: dict[str, list[bytes]] = defaultdict(list)
         payload = None
-        for kind, payload in records._records(bytes(format.PREAMBLE.size) + data):
+        for kind, payload in records.intact_records(bytes(format.PREAMBLE.size) + data):
             if kind == format.STEP:
                 chunks["steps"].append(payload)
             elif kind == format.BATCH:
-                records._unpack_batch(payload, chunks, self._contents.notes)
+                records.unpack_batch(payload, chunks, self._contents.notes)
         self._unread = data if payload is None else data.rpartition(payload)[2]
         tables = self._contents.tables
         for name in chunks.keys() & tables.keys():

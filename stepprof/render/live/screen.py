@@ -14,7 +14,7 @@ from stepprof.recording.reader import holds_recording, newest_run
 from stepprof.render.live.follow import Follower
 from stepprof.render.live.view import draw_job, summarise_job
 from stepprof.render.phrases import plain
-from stepprof.render.terminal import _ASCII, make_console
+from stepprof.render.terminal import fit_encoding, make_console
 
 PIPE_INTERVAL_S = 30.0
 READING_SHARE = 0.2  # of the time: the job may need this machine's cores
@@ -95,6 +95,4 @@ def _render(folder: Path, follower: Follower | None, file: IO[str]) -> str:
     with console.capture() as captured:
         console.print(view)
     text = "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
-    if console.encoding.startswith("utf"):
-        return text
-    return text.translate(_ASCII).encode(console.encoding, "replace").decode(console.encoding)
+    return fit_encoding(text, console)
