@@ -151,3 +151,11 @@ def test_stalls_scattered_over_many_ranks_all_count(tmp_path):
     findings = diagnose(tmp_path, *stalls, ranks=30, steps=600).findings
     assert {(each.cause, each.rank) for each in findings} == {("data_wait", None)}
     assert sum(each.lost_s for each in findings) == pytest.approx(15, rel=0.03)
+
+
+def test_of_two_ranks_that_are_slow_in_every_step_only_the_slower_costs_time(tmp_path):
+    loading = Stall((0, 1), slice(None), 0.04, "data")
+    saving = Stall((2,), slice(None), 0.1, cause="checkpoint", line=21)
+    first, second = diagnose(tmp_path, loading, saving, ranks=4).findings
+    assert (first.rank, first.lost_s) == (2, pytest.approx(20, rel=0.05))
+    assert (second.cause, second.lost_s) == ("data_wait", 0)

@@ -1,10 +1,17 @@
 """Ranks that are missing, killed or restarted, and processes that are no ranks at all."""
 
+import json
+
+import numpy as np
 import pytest
 
 import stepprof
+from stepprof.analysis.analyze import analyze_recording
 from stepprof.analysis.ranks.words import name_ranks
-from tests.ranks.simulate import Stall, simulate
+from stepprof.api.sources import load
+from stepprof.recording.frames import Frame
+from stepprof.recording.model import OpenStep
+from tests.ranks.simulate import PARTS, Stall, simulate
 
 STALL = Stall((1,), slice(5, None, 10), 0.5)
 
@@ -74,3 +81,51 @@ def test_ranks_are_named_briefly():
     assert name_ranks([3]) == "rank 3"
     assert name_ranks([1, 0, 5, 6, 7]) == "ranks 0, 1 and 5-7"
     assert name_ranks(range(0, 256, 8)) == "32 ranks (0, 8, 16, 24, 32, 40, ...)"
+
+
+def test_a_hang_lists_the_odd_rank_out_first(tmp_path):
+    recording = load(simulate(tmp_path, ranks=4, steps=21, lengths=dict.fromkeys(range(4), 20)))
+    for each in recording.timelines:
+        line = 30 if each.rank == 2 else 12
+        each.open_step = OpenStep(60.0, (Frame("train.py", line, "train"),), 0.0)
+    assert analyze_recording(recording).notes == [
+        "Ranks 0-3 are still going, or were killed.",
+        "A last step did not end on rank 2: it had run for 60.0 s at train.py:30 in train.",
+        "A last step did not end on ranks 0, 1 and 3: it had run for 60.0 s at train.py:12 "
+        "in train.",
+    ]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(30))
+def test_any_ragged_job_gives_a_report_that_loses_no_more_than_it_ran(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    ranks, steps = int(random.integers(2, 9)), int(random.choice([1, 2, 3, 12, 150, 150, 150, 150]))
+    stalls = [
+        Stall(
+            tuple(np.unique(random.integers(ranks, size=random.integers(1, 4)))),
+            slice(int(random.integers(steps)), None, int(random.choice([1, 2, 7, 10, 200]))),
+            float(random.uniform(0.02, 1)),
+            str(random.choice(list(PARTS))),
+            str(random.choice(["user_code", "gc", "checkpoint", "unseen"])),
+            line,
+        )
+        for line in range(20, 23)
+    ]
+    lengths = {rank: int(random.integers(steps + 1)) for rank in range(1, ranks) if seed % 3 == 0}
+    options = {"timed": seed % 2, "sync_every": int(random.choice([0, 0, 2])), "lengths": lengths}
+    report = stepprof.analyze(simulate(tmp_path, stalls, ranks, steps, **options))
+    json.dumps(report.to_dict(), allow_nan=False)
+    assert report.steps.count == steps
+    if steps == 150 and not options["sync_every"] and not lengths:
+        longest = max(each.duration_s.sum() for each in report.recording.timelines)
+        assert sum(each.lost_s or 0 for each in report.findings) <= longest * 1.001
+        late = {rank for stall in stalls for rank in stall.ranks}
+        assert {each.rank for each in report.findings} <= {*late, None}
+
+
+def test_a_rank_whose_recording_ended_early_is_still_the_suspect(tmp_path):
+    simulate(tmp_path, [STALL], ranks=3, lengths={1: 100})
+    findings = stepprof.analyze(tmp_path).findings
+    assert {(each.rank, each.cause) for each in findings} == {(1, "user_code"), (1, "straggler")}
+    assert sum(each.lost_s for each in findings) == pytest.approx(10, rel=0.02)

@@ -51,22 +51,35 @@ def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool)
     for finding in findings:
         if finding.cause == "unknown" and finding.rank is not None and len(lineup.ranks) > 1:
             finding.cause = "straggler"
-    return [*findings, *_missing_rank_findings(waits, missing, find)]
+    findings += _missing_rank_findings(waits, missing, find)
+    _fit_into_run(findings, float(np.nansum(waits.span, axis=1).max()))
+    return findings
+
+
+def _fit_into_run(findings: list[Finding], total_s: float) -> None:
+    """A lasting cost and another rank's stalls can still overlap. The larger loss stands."""
+    for finding in sorted(findings, key=lambda each: -(each.lost_s or 0)):
+        if finding.lost_s:
+            finding.lost_s = min(finding.lost_s, total_s)
+            total_s -= finding.lost_s
 
 
 def _missing_rank_findings(waits: Waits, missing: list[int], find: Find) -> Iterator[Finding]:
-    if not missing:
+    """A rank may lack only some steps: its recording can end while it trains on."""
+    if not waits.for_missing.any():
         return
     lineup = waits.lineup
     timeline = Timeline.from_durations(waits.own_levels.max() + waits.for_missing)
     timeline.numbers = lineup.numbers
     for finding in find(Run(timeline, live=True)):
-        if finding.pattern in ("periodic", "sporadic"):
-            waited = float(waits.for_missing[lineup.columns(finding.steps)].mean())
-            finding.cause, finding.rank = "straggler", missing[0] if len(missing) == 1 else None
+        columns = lineup.columns(finding.steps)
+        if finding.pattern in ("periodic", "sporadic") and waits.for_missing[columns].any():
+            absent = [*missing, *lineup.ranks[np.isnan(waits.own[:, columns]).any(axis=1)].tolist()]
+            finding.cause, finding.rank = "straggler", absent[0] if len(absent) == 1 else None
             finding.evidence = (
-                f"Every recorded rank waited {duration(waited)} longer in a collective, so the "
-                f"time went to {name_ranks(missing)}, missing here, or to the network."
+                f"Every recorded rank waited {duration(waits.for_missing[columns].mean())} longer "
+                f"in a collective, so the time went to {name_ranks(absent)}, missing here, or to "
+                "the network."
             )
             finding.fix = "record every rank into one folder, and report on that folder."
             yield finding

@@ -6,7 +6,7 @@ import numpy as np
 
 from stepprof.analysis.labels import library_frame
 from stepprof.analysis.ranks.lineup import levels
-from stepprof.analysis.ranks.stalls import SHARED, same_line, say_who
+from stepprof.analysis.ranks.stalls import HIDDEN_SHARE, SHARED, same_line, say_who
 from stepprof.analysis.ranks.views import RANKS_ALONE
 from stepprof.analysis.ranks.waits import Waits, waiting_stacks
 from stepprof.analysis.ranks.words import name_ranks, upper_first
@@ -51,7 +51,7 @@ def straggler_findings(waits: Waits, known: list[Finding]) -> Iterator[Finding]:
     ranks = lineup.ranks[late].tolist()
     whose = ranks[0] if len(ranks) == 1 else None
     explained = sum(each.lost_s or 0 for each in known if each.rank in (*ranks, whose))
-    lost = lead * len(gaps) - explained
+    lost = lead * len(gaps) * _share_latest(late, slice(None), waits) - explained
     if (gaps > lead / 4).mean() < CONSISTENT_SHARE or lost < explained:
         return
     finding = Finding(
@@ -91,7 +91,7 @@ def _name_rank(finding: Finding, finders: list[int], waits: Waits) -> None:
         say_who(finding, np.array(finders), waits)
         return
     if finding.pattern == "every_step":
-        now = size = waits.own_levels
+        size, affected = waits.own_levels, slice(None)
         bar = size[finders].max() - SHARED * finding.lost_s / own.shape[1]
     else:
         (first,) = waits.lineup.columns(finding.steps)
@@ -101,17 +101,25 @@ def _name_rank(finding: Finding, finders: list[int], waits: Waits) -> None:
             before, after = own[:, :first][:, -SHIFT_WINDOW:], own[:, first:][:, :SHIFT_WINDOW]
         if finding.faster:
             before, after = after, before
-        now = levels(after)
-        size = np.nan_to_num(now - levels(before))
+        size = levels(after) - levels(before)
+        affected = slice(first) if finding.faster else slice(first, None)
         bar = min(SHARED * size[finders].max(), size[finders].max())
     alike = np.flatnonzero(size >= bar)
-    if len(own) <= RANKS_ALONE + 1 and finding.pattern == "every_step":
-        alike = np.array(finders)  # each rank was analysed alone
+    if len(own) <= RANKS_ALONE + 1:  # each rank was analysed alone
+        alike = np.intersect1d(alike, finders) if finding.steps else np.array(finders)
     say_who(finding, alike, waits)
-    slowest = int(np.nanargmax(now))
-    if len(alike) == 1 and slowest != alike[0]:
-        finding.lost_s = 0.0
-        finding.evidence += f" Rank {waits.lineup.ranks[slowest]} is slower still, which hides it."
+    share = _share_latest(alike, affected, waits)
+    finding.lost_s *= share
+    if share < 1 - HIDDEN_SHARE:
+        finding.evidence += " Another rank is slower still and hides it, until that is fixed."
+
+
+def _share_latest(lines: Ints, columns: slice, waits: Waits) -> float:
+    """A rank's time is the job's only in the steps in which it is the latest."""
+    own = np.nan_to_num(waits.own[:, columns])
+    theirs = own[lines].max(axis=0, initial=0)
+    latest = (theirs >= own.max(axis=0))[theirs > 0]
+    return float(latest.mean()) if len(latest) else 1.0
 
 
 def _add_difference(finding: Finding, waits: Waits, late: int, usual: int, lead: float) -> None:

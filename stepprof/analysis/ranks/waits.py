@@ -39,7 +39,7 @@ class Waits:
         # Where every rank that we have waited for longer than usual, one that we lack was late.
         shared = np.fmin.reduce(measured, axis=0)
         self.for_missing: Floats = np.maximum(shared - np.median(shared), 0).astype(float)
-        self.for_missing *= ranks_are_missing
+        self.for_missing *= ranks_are_missing | np.isnan(measured).any(axis=0)
         self.on_device: Matrix | None = None
         if all("device_span_s" in each.counters for each in lineup.timelines):
             self.on_host, self.on_device, self.span = self._on_device(measured)

@@ -13,7 +13,7 @@ import time
 import torch
 import torch.distributed as dist
 
-STALL_S = 0.15
+STALL_S = 0.2
 STEPS = 90
 
 

@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 from torch.utils.data import DataLoader, TensorDataset
 
-STALL_S = 0.15
+STALL_S = 0.2  # and more on two ranks, whose steps a busy machine makes far noisier
 
 
 class SlowToSave:
@@ -40,7 +40,7 @@ class Model(lightning.LightningModule):
     def training_step(self, batch, index):
         due = self.global_step % 11 == 4 and index % 2 and self.global_rank == self.late_rank
         if self.stalls and due:
-            time.sleep(STALL_S)  # <stall>
+            time.sleep(STALL_S * self.trainer.world_size**2)  # <stall>
         loss = (self.net(batch[0]) - torch.rand(1)).square().mean()
         self.log("loss", loss)
         return loss
