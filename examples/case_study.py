@@ -79,14 +79,14 @@ def say(text: str) -> None:
 def compare_variants(args: argparse.Namespace, model: str, needs_gpu: str) -> None:
     setup = choose_setup(args)
     options = ["--steps", str(args.steps)]
-    if setup.framework == "oneflow":  # else the mended loop would end with its work still queued
-        options.append("--sync-each-step")
+    sync = setup.framework == "oneflow"  # else the mended loop would end with its work queued
     runs: dict[str, list[Path]] = {"slow": [], "mended": []}
     say(f"== The slow variant: --slow {args.slow}")
     for repeat in range(max(args.repeats, 1)):
         # In turns, so that a change in the machine's speed touches both alike.
         for name, switches in (("slow", args.slow), ("mended", "none")):
-            run = record(setup, model, f"{name}-{repeat + 1}", *options, "--slow", switches)
+            label = f"{name}-{repeat + 1}"
+            run = record(setup, model, label, *options, "--slow", switches, sync=sync)
             runs[name].append(run)
             if name == "slow" and not repeat:
                 print(flush=True)

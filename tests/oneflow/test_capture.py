@@ -106,6 +106,15 @@ def test_a_block_leaves_oneflow_as_it_was_and_issues_no_barrier(runs):
     assert "oneflow.matmul" in [op["op"] for op in outcome["bare"]["costliest_ops"]]
 
 
+def test_with_a_device_in_use_cpu_ops_are_suspects_but_scalars_and_views_are_not(runs):
+    suspects = json.loads((runs / "plain-block.txt").read_text())["placed"]["suspects"]
+    made, used = (line_of("in_block.py", tag) for tag in ("made", "used"))
+    assert {
+        (each["op"], each["kind"], each["site"]["line"], each["origin"] and each["origin"]["line"])
+        for each in suspects
+    } == {("oneflow.linspace", "cpu_op", made, None), ("oneflow.exp", "cpu_op", used, made)}
+
+
 def test_it_runs_in_oneflows_own_environment_with_nvtx(tmp_path, oneflow_python, listener):  # noqa: F811
     command = [oneflow_python, "-m", "stepprof", "run", PROGRAMS / "train.py", "eager"]
     result = check(support.call(command, cwd=tmp_path, env=listener))

@@ -122,8 +122,8 @@ class ReadWrappers:
             if self._open is None:
                 tensors = tensors_in(args[:1])
                 device = device_type(tensors[0]) if tensors else "cpu"
-                device = "cuda" if effect.direction == "to_device" else device
                 tracer.note_device(device)
+                device = "cuda" if effect.direction == "to_device" else device
                 site = recorder.sites.at(sys._getframe(2))
                 if site.lines and site.lines[0][0].co_filename == flow.__file__:
                     return None  # OneFlow's own clean-up at exit

@@ -6,6 +6,7 @@ import sys
 import oneflow as flow
 
 import stepprof
+from stepprof.capture.session import active_session
 
 
 def attributes():
@@ -54,5 +55,14 @@ with stepprof.profile("runs", quiet=True) as bare:
     for _ in bare.steps(range(8)):
         flow.ones(2, 2).matmul(flow.ones(2, 2))
 
-reports = {"report": prof.report().to_dict(), "bare": bare.report().to_dict()}
+with stepprof.profile("runs", quiet=True) as placed:
+    # There is no GPU to test on, so tell the tracer that it has seen a tensor on one.
+    active_session().recorder.adapters["oneflow"].tracer._device_in_use = True
+    for _ in placed.steps(range(8)):
+        made = flow.linspace(0, 1, 8)  # <made>
+        made.reshape(2, 4).exp()  # <used>
+        flow.ones(1) + 1
+
+profiles = {"report": prof, "bare": bare, "placed": placed}
+reports = {name: each.report().to_dict() for name, each in profiles.items()}
 print(json.dumps({"changed": changed, "forbidden": len(forbidden), **reports}))

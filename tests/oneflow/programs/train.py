@@ -24,6 +24,12 @@ class Clipped(flow.optim.SGD):
         return super().step(closure)
 
 
+def ballast(inputs):
+    """OneFlow can crash when a graph finishes before its launch does, so give it some work."""
+    square = inputs.mean() * flow.ones(600, 600)
+    return 1e-9 * (square @ square).mean()
+
+
 class Training(nn.Graph):
     def __init__(self):
         super().__init__()
@@ -33,7 +39,7 @@ class Training(nn.Graph):
     def build(self, inputs, targets):
         loss = ((self.model(inputs) - targets) ** 2).mean()
         loss.backward()
-        return loss
+        return loss + ballast(inputs)
 
 
 class Inference(nn.Graph):
@@ -42,7 +48,7 @@ class Inference(nn.Graph):
         self.model = model
 
     def build(self, inputs):
-        return self.model(inputs).sum()
+        return self.model(inputs).sum() + ballast(inputs)
 
 
 @flow.enable_grad()
