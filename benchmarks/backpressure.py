@@ -7,6 +7,7 @@ are under ten times the median step, are not named, or give a cost that is over 
 """
 
 import argparse
+import json
 import statistics
 import subprocess
 import sys
@@ -26,11 +27,13 @@ def profile_neus(python: str, steps: int, *flags: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as out:
         run = [sys.executable, "-m", "stepprof", "run", "-q", "-o", out, *flags]
         done = subprocess.run(
-            [*run, "--", python, *model], cwd=ROOT, capture_output=True, text=True
+            [*run, "--", python, *model, "--json"], cwd=ROOT, capture_output=True, text=True
         )
         if done.returncode:
             sys.exit(done.stderr)
-        return stepprof.analyze(out).to_dict()
+        # The model's own clock runs until the queue is empty, so it knows this very run's cost.
+        own_cost_s = json.loads(done.stdout)["total_s"] / steps
+        return {**stepprof.analyze(out).to_dict(), "own_cost_s": own_cost_s}
 
 
 def main() -> int:
@@ -40,7 +43,7 @@ def main() -> int:
     parser.add_argument("--pairs", type=int, default=3)
     args = parser.parse_args()
 
-    print("median ms  stall ms  stall/median  period  true cost ms  synced ms  difference")
+    print("median ms  stall ms  stall/median  period  true cost ms  synced ms  vs synced  vs own")
     ratios, costs, synced_costs = [], [], []
     for _ in range(args.pairs):
         queued = profile_neus(args.python, args.steps)
@@ -55,7 +58,7 @@ def main() -> int:
         print(
             f"{median_s * 1e3:9.1f} {stall_s * 1e3:9.0f} {stall_s / median_s:13.0f} "
             f"{found[0]['period']:7.1f} {cost_s * 1e3:13.1f} {synced_s * 1e3:10.1f} "
-            f"{cost_s / synced_s - 1:+11.1%}",
+            f"{cost_s / synced_s - 1:+10.1%} {cost_s / queued['own_cost_s'] - 1:+7.1%}",
             flush=True,
         )
         ratios.append(stall_s / median_s)
