@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from stepprof import analyze
+
 ROOT = Path(__file__).parent.parent
 PROGRAMS = Path(__file__).parent / "programs"
 STEPPROF = [sys.executable, "-m", "stepprof"]
@@ -47,7 +49,7 @@ def diagnose(folder, program, *arguments, options=(), env=None):
     )
     assert result.returncode == 0, result.stderr
     assert "stepprof:" not in result.stderr, result.stderr
-    return {**report_of(out), "stdout": result.stdout, "text": result.stderr}
+    return {**analyze(out).to_dict(), "stdout": result.stdout, "text": result.stderr}
 
 
 def line_of(program, tag):

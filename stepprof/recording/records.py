@@ -67,7 +67,7 @@ def row_type(columns: str) -> np.dtype[Any]:
 
 
 def _take_steps(data: bytes, columns: str) -> tuple[bytes, bytes]:
-    """All step rows at once, and the file without them. Any doubt leaves them to `intact_records`."""
+    """All step rows at once, and the file without them. None if anything is in doubt."""
     size = row_type(columns).itemsize
     opening = format.RECORD.pack(format.SYNC, format.STEP, size, 0)[:-4]
     record = re.escape(opening) + b".{%d}" % (4 + size)

@@ -11,11 +11,13 @@ from rich.text import Text
 
 from stepprof.analysis.analyze import is_mere_wait
 from stepprof.analysis.report import Finding, Report
+from stepprof.analysis.units import counted
 from stepprof.render import phrases
 from stepprof.render.phrases import OpTable, plain
 
 WIDTH, MAX_WIDTH = 80, 100
 MAX_FINDINGS = 6
+MAX_NAME = 22
 MAX_OPS = {"Suspect ops": 8, "Only in the slow step": 3, "Costliest ops": 3}
 _ASCII = str.maketrans(dict(zip(phrases.BARS + "µ×…", "_.-:=+*#ux~", strict=True)))
 
@@ -58,7 +60,8 @@ def _draw(report: Report, console: Console) -> None:
         console.print()
         _draw_finding(number, finding, report, console)
     if len(report.findings) > MAX_FINDINGS:
-        console.print(f"\n{len(report.findings) - MAX_FINDINGS} smaller findings are in --json.")
+        more = counted(len(report.findings) - MAX_FINDINGS, "smaller finding")
+        console.print(f"\nLeft out: {more}. `stepprof report --json` lists all.")
     for table in phrases.op_tables(report):
         if table.ops is not report.costliest_ops or not report.suspects:
             console.print()
@@ -94,11 +97,15 @@ def _draw_finding(number: int, finding: Finding, report: Report, console: Consol
         console.print(Padding(line, (0, 0, 0, 3)))
 
 
+def _shorten(name: str) -> str:
+    return name if len(name) <= MAX_NAME else "…" + name[1 - MAX_NAME :]
+
+
 def _op_table(ops: OpTable) -> Table:
     shown = ops.ops[: MAX_OPS[ops.title]]
     rows = [phrases.op_cells(op) for op in shown]
     for row in rows:
-        row["site"] = row["site"] or row["module"]
+        row["site"] = row["site"] or _shorten(row["module"].strip("# "))
         row["site"] += f"\nfrom {row['made at']}" if row["made at"] else ""
         row["kind"] = "" if row["kind"] == "op" else row["kind"]
     names = ["op", "kind", "device", "calls", "ms", "bytes", "site"]
@@ -107,9 +114,9 @@ def _op_table(ops: OpTable) -> Table:
     for name in names:
         header = ops.title if name == "op" else name + ops.per * (name in ("calls", "ms"))
         numeric = name in ("calls", "ms", "bytes")
-        fixed = name != "op" and (name != "site" or all(op.site for op in shown))
+        fixed = name != "op"
         table.add_column(
-            header, justify="right" if numeric else "left", no_wrap=fixed, overflow="fold"
+            header, min_width=len(header), justify="right" if numeric else "left", no_wrap=fixed, overflow="fold"
         )
     for row in rows:
         table.add_row(

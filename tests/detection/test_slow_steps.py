@@ -119,3 +119,10 @@ def test_any_series_gives_a_consistent_result(values, gaps, size, seed):
     for rhythm in found.rhythms:
         assert rhythm.period > 1
         assert rhythm.faint or np.isin(rhythm.rows, found.slow).all()
+
+
+def test_stalls_far_above_steps_that_scatter_widely_are_slow():
+    times = np.array([0.32, 0.045, 0.014, 0.017] * 12)
+    times *= np.random.default_rng(0).lognormal(0, 0.15, len(times))
+    found = examine(times)
+    assert found.slow.tolist() == list(range(4, 48, 4))

@@ -24,7 +24,9 @@ def claim_gil(contrast: Contrast) -> Iterator[Claim]:
     holding = np.bincount(held["row"], held["seconds"], len(run.timeline)).astype(float)
     others = np.bincount(samples["row"], samples["seconds"], len(run.timeline)).astype(float)
     off_cpu = contrast.extra(run.duration - run.counter("thread_cpu_s"))
-    evident = contrast.extra(holding) >= MIN_GIL_SHARE * np.minimum(contrast.left, off_cpu)
+    # On a busy machine that thread gets only a part of a core, so go by the CPU that was used.
+    used = np.minimum(contrast.extra("process_cpu_s"), np.minimum(contrast.left, off_cpu))
+    evident = contrast.extra(holding) >= MIN_GIL_SHARE * used
     evident &= contrast.extra(holding) >= MIN_GIL_SHARE / 2 * contrast.left
     reach = np.minimum(off_cpu, contrast.extra(others)) if contrast.steady else contrast.left
     seconds = contrast.take(reach * evident)

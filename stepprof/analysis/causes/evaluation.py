@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepprof.analysis.contrast import Claim, Contrast, Explanation, total
-from stepprof.analysis.units import duration, number
+from stepprof.analysis.units import counted, duration
 from stepprof.recording.model import Floats, Ints
 
 FIX = "evaluate less often or on fewer batches, or from checkpoints in another process."
@@ -33,7 +33,7 @@ def _claim(contrast: Contrast, seconds: Floats, lost: Floats | None) -> Claim:
         passes = contrast.extra("evaluation_calls")[units].mean()
         evidence = f"Evaluation took {duration(seconds[units].mean())}"
         evidence += " a step" if contrast.steady else ""
-        evidence += f", in {number(round(passes, 1))} calls that train nothing." if passes else "."
+        evidence += f", in {counted(round(passes, 1), 'call')} without training." if passes else "."
         events = contrast.events(units, "evaluation")
         sampled = contrast.heaviest_stack(units, contrast.by_place("evaluation"))
         return Explanation(evidence, FIX, events[-1].stack if events else sampled)

@@ -10,6 +10,7 @@ from stepprof.recording.model import Bools, Floats, Ints
 HALF_WINDOW = 15
 LOW_QUANTILE = 0.35  # still a normal step where every second step is slow
 MIN_SLOWDOWN = float(np.log(1.2))  # less is never a slow step, however quiet the run
+MAX_REACH = float(np.log(4))  # more is never a normal step, however noisy the run
 MIN_JUMP = float(np.log(1.07))
 MIN_LEVEL_ROWS = 8
 LONGEST_BURST = 100  # rows; a stretch that is twice as slow for longer than this is a new level
@@ -37,7 +38,7 @@ def estimate_levels(logs: Floats) -> Levels:
     baseline = floor + centre
     for _ in range(2):
         sigmas = _local_sigma(logs - baseline, sigma)
-        normal = np.abs(logs - baseline) <= np.maximum(3.5 * sigmas, MIN_SLOWDOWN)
+        normal = np.abs(logs - baseline) <= np.clip(3.5 * sigmas, MIN_SLOWDOWN, MAX_REACH)
         baseline = _local_mean(logs, normal, edges, baseline)
         _, sigma = _fit_normal_steps(logs - baseline)
     return Levels(baseline, _local_sigma(logs - baseline, sigma), normal, jumps)
@@ -78,7 +79,7 @@ def _fit_normal_steps(residuals: Floats) -> tuple[float, float]:
     centre = 0.0
     sigma = 1.5 * float(np.sort(np.abs(ordered))[int(LOW_QUANTILE * len(ordered))])
     for _ in range(4):
-        reach = max(3 * sigma, MIN_SLOWDOWN)
+        reach = min(max(3 * sigma, MIN_SLOWDOWN), MAX_REACH)
         first, end = np.searchsorted(ordered, [centre - reach, centre + reach])
         cluster = ordered[first:end]
         centre = float(cluster[(len(cluster) - 1) // 2])
