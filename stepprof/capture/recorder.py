@@ -324,7 +324,8 @@ class Recorder:
         sums, key = self.log.sums, hash((module, *shapes))
         size = self._sizes.get(key)
         if size is None:
-            size = sum(map(prod, shapes))
+            # The ragged dimension of a nested tensor is a symbol.
+            size = sum(prod(n for n in shape if type(n) is int) for shape in shapes)
             if len(self._sizes) < MAX_SHAPES:
                 self._sizes[key] = size
                 sums[column.NEW_SHAPES] += 1

@@ -98,10 +98,11 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     patches.wrap(loader.DataLoader, "__iter__", lambda f: hooks.wrap_fetch(f, starting=True))
     patches.wrap(loader._BaseDataLoaderIter, "__next__", lambda f: hooks.wrap_fetch(f, False))
     training.TrainingHooks(hooks, adapter.tracer).install(patches)
-    patches.on_undo(adapter.tracer.abandon)
+    patches.on_undo(adapter.tracer.stop)
     on_call = functools.partial(recorder.note_compiled_call, adapter)
-    wrap = functools.partial(compiler.wrap_frame_switch, on_call=on_call)
+    mend_keys = adapter.tracer.mend_keys
     watcher.watch(
         "torch._dynamo.eval_frame",
-        lambda module: patches.wrap(module, "_maybe_set_eval_frame", wrap),
+        lambda module: compiler.watch_compiled_calls(module, patches, on_call, mend_keys),
     )
+    patches.wrap(torch.inference_mode, "__exit__", adapter.tracer.wrap_block_end)

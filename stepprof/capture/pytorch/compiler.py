@@ -11,6 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepprof.capture.journal import Journal
+from stepprof.capture.patches import Patches
 
 is_compiling = torch.compiler.is_dynamo_compiling
 MAX_REASON_CHARACTERS = 200
@@ -54,15 +55,24 @@ def _code_objects(module: ModuleType) -> Iterator[CodeType]:
         yield code
 
 
-def wrap_frame_switch(original: Any, on_call: Callable[[], None]) -> Any:
-    """Dynamo calls `original` with a callback just before each compiled function."""
+def watch_compiled_calls(
+    frames: ModuleType, patches: Patches, before: Callable[[], None], after: Callable[[], None]
+) -> None:
+    """A compiled call saves the dispatch keys and restores them. Both hooks run outside of that."""
 
-    def switch(callback: Any) -> Any:
-        if callback is not None and sys._getframe(1).f_code.co_name == "compile_wrapper":
-            on_call()
-        return original(callback)
+    def notifying(notify: Callable[[], None]) -> Callable[[Any], Any]:
+        def wrap(original: Any) -> Any:
+            def call(*args: Any) -> Any:
+                if sys._getframe(1).f_code.co_name == "compile_wrapper":
+                    notify()
+                return original(*args)
 
-    return switch
+            return call
+
+        return wrap
+
+    patches.wrap(frames, "_is_skip_guard_eval_unsafe_stance", notifying(before))
+    patches.wrap(frames, "_maybe_set_eval_frame", notifying(after))
 
 
 class CompileWatch:

@@ -9,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepprof.capture.journal import LiveCallSite
+from stepprof.capture.pytorch.compiler import is_compiling
 from stepprof.capture.pytorch.devices import TorchDevice
 from stepprof.capture.pytorch.op_rows import OpRows
 from stepprof.capture.pytorch.placement import describe_shapes
@@ -17,6 +18,8 @@ from stepprof.capture.recorder import Recorder
 from stepprof.capture.sites import Site
 from stepprof.capture.step_log import DATA
 from stepprof.capture.tracing import OpCollector
+
+_MODE_KEYS = (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot)
 
 
 class _Mode(TorchDispatchMode):
@@ -43,7 +46,7 @@ class OpTracer:
         self._recorder = recorder
         self._rows: OpRows | None = None
         self._mode: _Mode | None = None
-        self._guards = 0
+        self._has_traced = False
         self._warnings = SyncWarnings(self._count_sync)
         self._in_op = False
         self._blocks = 0  # backward passes and explicit calls, which take the syncs inside them
@@ -61,7 +64,7 @@ class OpTracer:
         self._rows = OpRows(collector, device)
         self._blocks = self._syncs = 0
         self._op_ended = perf_counter()
-        self._mode, self._guards = _Mode(self), _key_guards()
+        self._mode, self._has_traced = _Mode(self), True
         self._mode.__enter__()  # type: ignore[no-untyped-call]
         return True
 
@@ -72,9 +75,25 @@ class OpTracer:
         if rows is not None:
             rows.flush()
 
-    def abandon(self) -> None:
-        self._guards = sys.maxsize
-        self.stop()
+    def mend_keys(self) -> None:
+        """Call it after a block that restores the dispatch keys: a trace may start or end in one.
+
+        The keys without a mode make some ops raise. A mode without them silences later modes.
+        """
+        if not self._has_traced:
+            return
+        wanted = torch._C._len_torch_dispatch_stack() > 0
+        if torch._C._dispatch_tls_is_dispatch_key_included(_MODE_KEYS[0]) != wanted:
+            for key in _MODE_KEYS:
+                torch._C._dispatch_tls_set_dispatch_key_included(key, wanted)
+
+    def wrap_block_end(self, original: Any) -> Any:
+        def end_block(*args: Any) -> None:
+            original(*args)
+            if not is_compiling():
+                self.mend_keys()
+
+        return end_block
 
     def pause(self) -> bool:
         if self._mode is None or not self._recorder.on_thread() or not self._is_on_top():
@@ -156,20 +175,7 @@ class OpTracer:
         return depth > 0 and torch._C._get_dispatch_stack_at(depth - 1) is self._mode
 
     def _leave_mode(self) -> None:
-        """If it cannot be left safely here, it only forwards ops until the next try."""
-        if self._mode is not None and self._is_on_top() and _key_guards() <= self._guards:
+        """Under one of the program's own modes it only forwards ops, until the next try."""
+        if self._mode is not None and self._is_on_top():
             mode, self._mode = self._mode, None
             mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
-
-
-def _key_guards() -> int:
-    """How many enclosing blocks will restore the dispatch keys when they end.
-
-    Leaving the mode inside one that it was not entered in would bring back its key without it.
-    """
-    count = int(torch.is_inference_mode_enabled())
-    frame: Any = sys._getframe()
-    while frame is not None:
-        count += frame.f_code.co_name == "compile_wrapper"
-        frame = frame.f_back
-    return count
