@@ -6,6 +6,7 @@ import threading
 import time
 
 from stepprof.capture.journal import Journal
+from stepprof.recording.descriptors import open_apart
 
 try:
     import resource
@@ -18,7 +19,7 @@ _CGROUP_STATS = ("/sys/fs/cgroup/cpu.stat", "/sys/fs/cgroup/cpu/cpu.stat")
 def _open(*paths: str) -> int | None:
     for path in paths:
         try:
-            return os.open(path, os.O_RDONLY)
+            return open_apart(path, os.O_RDONLY)
         except OSError:
             continue
     return None

@@ -8,6 +8,7 @@ from collections import deque
 from typing import Any
 
 from stepprof.recording import format
+from stepprof.recording.descriptors import open_apart
 
 SLOW_WRITE_S = 0.001
 SLOW_WRITES_TOLERATED = 3
@@ -33,7 +34,7 @@ class Writer:
         self._notes: deque[list[Any]] = deque()
 
     def open(self, path: str, header: dict[str, Any]) -> None:
-        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+        self._fd = open_apart(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND)
         record = _record(format.HEADER, json.dumps({**header, "tables": format.TABLES}).encode())
         # Twice, because nothing else can be read without it.
         self._write(format.PREAMBLE.pack(format.MAGIC, format.VERSION) + record + record)

@@ -1,0 +1,25 @@
+"""Opens files that stay open inside someone else's process."""
+
+import os
+import sys
+
+FIRST_NUMBER = 512
+
+
+def open_apart(path: str, flags: int) -> int:
+    """A descriptor far above the program's own.
+
+    A program may close every descriptor and then open files, which get the lowest numbers. With
+    one of those we would write into its file, and close it.
+    """
+    low = os.open(path, flags, 0o666)
+    if sys.platform == "win32":
+        return low
+    import fcntl
+
+    try:
+        high = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, FIRST_NUMBER)
+    except OSError:  # the limit on open files is lower
+        return low
+    os.close(low)
+    return high
