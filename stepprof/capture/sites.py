@@ -14,6 +14,7 @@ PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 MAX_SITES = 8192
 HANDLERS_ARE_MOVED = sys.version_info >= (3, 12)
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_HANDLER_STARTS = ("PUSH_EXC_INFO", "CLEANUP_THROW", "END_ASYNC_FOR")
 
 Line = tuple[CodeType, int]
 Loop = int  # identifies one `for` or `while` statement, as reached through one stack
@@ -111,18 +112,24 @@ def _loop_lines(code: CodeType, _file: str) -> list[tuple[int, int]]:
     }
     # Since 3.12 exception handlers stand at the end and jump back, which looks like a loop.
     cold = min(
-        (each.offset for each in instructions if each.opname == "PUSH_EXC_INFO"),
+        (each.offset for each in instructions if each.opname in _HANDLER_STARTS),
         default=len(code.co_code),
     )
     loops: dict[int, int] = {}
+    spans: list[tuple[int, range]] = []
     for jump in instructions:
         if jump.opcode not in _JUMPS or jump.argval > jump.offset:
             continue
         if HANDLERS_ARE_MOVED and jump.argval < cold <= jump.offset:
+            for first, span in spans:  # a handler that leads back into a loop is part of it
+                if jump.argval in span:
+                    loops[first] = max(loops[first], lines.get(jump.offset) or 0)
             continue
         if jump.opname == "JUMP_BACKWARD_NO_INTERRUPT":  # yield from, await
             continue
-        body = [line for at in range(jump.argval, jump.offset + 2, 2) if (line := lines.get(at))]
+        span = range(jump.argval, jump.offset + 2, 2)
+        body = [line for at in span if (line := lines.get(at))]
         if body:
+            spans.append((min(body), span))
             loops[min(body)] = max(*body, loops.get(min(body), 0))
     return sorted(loops.items())
