@@ -18,6 +18,7 @@ MAX_REMEMBERED = 4096
 @dataclass(eq=False)
 class _LoopState:
     turn_start: float
+    first_call: float | None  # until its first turn has ended
     seen: set[int] = field(default_factory=set)  # the calls of this turn
     turns: list[tuple[float, float]] = field(default_factory=list)
     claimed: bool = False  # its inner loops are parts of its steps
@@ -35,6 +36,7 @@ class TurnFinder(Finder):
     def __init__(self, log: StepLog) -> None:
         super().__init__(log)
         self._loops: dict[Loop, _LoopState] = {}
+        self._first_calls: dict[Loop, float] = {}  # those of its inner loops included
         self._previous: tuple[Loop, ...] = ()
         self._in_loop_yet = False
         self._saw_model = False
@@ -58,16 +60,19 @@ class TurnFinder(Finder):
         return opens
 
     def _advance(self, loops: tuple[Loop, ...], call: int, fetch: bool, now: float) -> bool:
-        if len(self._loops) > MAX_REMEMBERED:
+        if len(self._first_calls) > MAX_REMEMBERED:
             self._loops.clear()
+            self._first_calls.clear()
         outer = [self._loops[loop] for loop in loops[:-1] if loop in self._loops]
-        state = self._loops.get(loops[-1]) or self._loops.setdefault(loops[-1], _LoopState(now))
+        state = self._loops.get(loops[-1]) or self._add_loop(loops, now)
         if fetch and loops != (NO_LOOP,) and not state.reads_loader:
             state.reads_loader = state.claimed = True
         if not state.reads_loader and any(each.claimed for each in outer):
             return False
         if call in state.seen:
             return self._turn(state, outer, call, now)
+        if not state.seen:  # entered anew, so its last turn ended with the enclosing loop's
+            state.turn_start = now
         if len(state.seen) < MAX_REMEMBERED:
             state.seen.add(call)
         if loops == (NO_LOOP,):
@@ -78,8 +83,15 @@ class TurnFinder(Finder):
             return True
         return loops[-1] not in self._previous and self._previous[-1] not in loops
 
+    def _add_loop(self, loops: tuple[Loop, ...], now: float) -> _LoopState:
+        for loop in loops:
+            self._first_calls.setdefault(loop, now)
+        state = self._loops[loops[-1]] = _LoopState(now, self._first_calls[loops[-1]])
+        return state
+
     def _turn(self, state: _LoopState, outer: list[_LoopState], call: int, now: float) -> bool:
         began, state.turn_start, state.seen = state.turn_start, now, {call}
+        whole_since, state.first_call = state.first_call or began, None
         for each in outer[-1:]:
             each.inner_turns += 1 if not state.reads_loader else LONG_INNER_TURNS
             each.inner_s += now - max(began, each.turn_start)
@@ -95,7 +107,7 @@ class TurnFinder(Finder):
             for other in self._loops.values():
                 if other is not state and other not in outer:
                     other.seen.clear()
-        state.turns.append((began, now))
+        state.turns.append((whole_since, now))
         if len(state.turns) >= TURNS_TO_CLAIM:
             state.claimed = True
             for since, until in state.turns:
