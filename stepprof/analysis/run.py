@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.detection import Detection, Series, detect
+from stepprof.analysis.detection import Detection, Series, detect, find_rhythms
 from stepprof.analysis.labels import label_stacks
 from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, OpTrace, Table, Timeline
 
 DATA_PHASE = PHASES.index("data")
 OTHER_PHASE = PHASES.index("other")
+MIN_MEASURED_STALL_S = 0.05
 STUB_SHARE = 0.05
 TRACING_SLACK_S = 0.005
 
@@ -39,6 +40,8 @@ class Run:
         self.left_out: Bools = self.traced | self.stub  # of baselines and medians
         self.series = self.series_of(self.duration)
         self.detection: Detection = detect(self.series)
+        if live:
+            self._add_measured_stalls()
         slow = self.detection.slow
         excess = self.duration[slow] - self.detection.baseline_s[slow]
         # Tracing costs more than it can measure of itself, though not this much more.
@@ -49,6 +52,26 @@ class Run:
         if not self.normal.any():
             self.normal[:] = True
         self.on_device = self.has("device_span_s")
+
+    def _add_measured_stalls(self) -> None:
+        """An evaluation or a save that doubles a step is a stall, however noisy the run is."""
+        found, samples = self.detection, self.samples
+        saves = np.array([place.label == "checkpoint" for place in self.places], bool)
+        saving = samples["seconds"] * saves[self.sample_places]
+        saving_s = np.bincount(samples["row"], saving, len(self.timeline))
+        longer = ~found.warmup & (self.duration > 1.5 * found.baseline_s)
+        slow = found.slow
+        for seconds in self.counter("evaluation_s"), saving_s:
+            stalled = longer & (seconds > np.maximum(self.duration / 2, MIN_MEASURED_STALL_S))
+            if np.mean(seconds > 0) < 0.5:
+                slow = np.union1d(slow, np.flatnonzero(stalled))
+        if len(slow) > len(found.slow):
+            excess = self.duration[slow] - found.baseline_s[slow]
+            faint = [each for each in found.rhythms if each.faint]
+            found.slow = slow
+            found.rhythms = find_rhythms(self.series, slow, excess) + [
+                each for each in faint if np.isin(each.rows, slow).mean() < 0.5
+            ]
 
     def series_of(self, durations: Floats) -> Series:
         timeline = self.timeline

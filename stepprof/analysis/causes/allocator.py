@@ -11,6 +11,7 @@ from stepprof.recording.frames import Stack
 from stepprof.recording.model import Floats, Ints
 
 MAX_ALLOCATION_S = 0.3
+MIN_FORK_S = 0.005
 MIN_KERNEL_SHARE = 0.35
 MIN_FAULTS_PER_S = 1000  # huge pages fault 512 times less often
 EMPTY_CACHE_FIX = "remove the empty_cache() call: PyTorch reuses the memory it has cached."
@@ -79,6 +80,9 @@ def claim_host(contrast: Contrast) -> Iterator[Claim]:
     # Kernel time is counted in ticks, so one step can read low; its like vouch for it.
     if evident.sum() > 1:
         evident |= faults >= 0.7 * np.median(faults[evident])
+    if run.timeline.settings.get("loader_workers"):
+        # After workers are forked, every page faults when it is next written to.
+        evident &= contrast.extra("loader_start_s") < MIN_FORK_S
     seconds = contrast.take(np.where(evident, 2 * cpu, 0))
 
     def explain(units: Ints) -> Explanation:
