@@ -6,6 +6,7 @@ It exits 1 if a median misses its target.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -44,7 +45,7 @@ def time_help() -> float:
 
 
 def time_program(*command: str | Path) -> tuple[float, float]:
-    """Seconds until the program's first line, and what its `import torch` takes beyond torch's own."""
+    """Seconds until the program's first line, and in `import torch` outside torch itself."""
     began = time.monotonic()
     done = subprocess.run(command, check=True, capture_output=True, text=True)
     first_line, import_s = map(float, done.stdout.split())
@@ -71,7 +72,10 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=15, help="2 or more")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        measure(Path(folder), True)  # fills the file and bytecode caches
+        # An installed package has its bytecode, whatever this shell says about writing it.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(folder, "bytecode"))
+        measure(Path(folder), True)  # fills the caches
         rounds = [measure(Path(folder), turn % 2 == 0) for turn in range(args.repeats)]
     met = True
     for name in rounds[0]:
