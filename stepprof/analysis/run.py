@@ -1,5 +1,6 @@
 """One timeline with what every cause needs: its detection, and its samples by place."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, OpTra
 DATA_PHASE = PHASES.index("data")
 OTHER_PHASE = PHASES.index("other")
 MIN_MEASURED_STALL_S = 0.05
+BUSY_MACHINE_SHARE, MIN_CALM_S = 0.05, 0.002
 STUB_SHARE = 0.05
 TRACING_SLACK_S = 0.005
 
@@ -42,6 +44,7 @@ class Run:
         self.detection: Detection = detect(self.series)
         if live:
             self._add_measured_stalls()
+            self._look_past_the_machine()
         slow = self.detection.slow
         excess = self.duration[slow] - self.detection.baseline_s[slow]
         # Tracing costs more than it can measure of itself, though not this much more.
@@ -72,6 +75,27 @@ class Run:
             found.rhythms = find_rhythms(self.series, slow, excess) + [
                 each for each in faint if np.isin(each.rows, slow).mean() < 0.5
             ]
+
+    def _look_past_the_machine(self) -> None:
+        """Waits for a core can drown a short stall. Without them, its rhythm shows."""
+        queued, found = self.counter("runqueue_s"), self.detection
+        if (
+            queued.sum() < BUSY_MACHINE_SHARE * self.total_s
+            or np.median(self.duration) < MIN_CALM_S
+        ):
+            return
+        own_time = np.maximum(self.duration - queued, 0.1 * self.duration)
+        calm = detect(self.series_of(own_time))
+        for rhythm in calm.rhythms:
+            rows = rhythm.rows[~found.warmup[rhythm.rows]]
+            missed = np.setdiff1d(rows, found.slow)
+            if rhythm.faint or len(missed) < 0.2 * len(rows):
+                continue
+            excess = own_time[missed] - calm.baseline_s[missed]
+            found.baseline_s[missed] = self.duration[missed] - excess
+            found.slow = np.union1d(found.slow, missed)
+            others = [each for each in found.rhythms if np.isin(each.rows, rows).mean() < 0.5]
+            found.rhythms = [*others, replace(rhythm, rows=rows)]
 
     def series_of(self, durations: Floats) -> Series:
         timeline = self.timeline

@@ -20,11 +20,7 @@ NOISE_S, VAGUE_NOISE_S, PERIODIC_NOISE_S = 0.05, 0.25, 0.002
 
 
 def spike_findings(run: Run) -> list[Finding]:
-    findings = list(_findings(run, run.series, run.detection, causes.OF_HOST_TIME))
-    for rhythm in run.detection.rhythms:
-        if rhythm.faint:
-            findings += _faint_findings(run, rhythm)
-    return findings
+    return _findings(run, run.series, run.detection, causes.OF_HOST_TIME)
 
 
 def device_spike_findings(run: Run, series: Series, detection: Detection) -> list[Finding]:
@@ -32,7 +28,7 @@ def device_spike_findings(run: Run, series: Series, detection: Detection) -> lis
     rows = detection.slow
     contrast = Contrast(run, rows, series.duration_s[rows] - detection.baseline_s[rows])
     worked = contrast.extra("device_sure_s") >= 0.5 * contrast.excess
-    return list(_findings(run, series, detection, causes.OF_DEVICE_TIME, rows[worked]))
+    return _findings(run, series, detection, causes.OF_DEVICE_TIME, rows[worked])
 
 
 def _findings(
@@ -41,19 +37,20 @@ def _findings(
     detection: Detection,
     candidates: Sequence[causes.Cause],
     rows: Ints | None = None,
-) -> Iterator[Finding]:
+) -> list[Finding]:
     rows = detection.slow if rows is None else rows
-    if not len(rows):
-        return
     contrast = Contrast(run, rows, series.duration_s[rows] - detection.baseline_s[rows])
-    claims = gather_claims(contrast, candidates)
+    claims = gather_claims(contrast, candidates) if len(rows) else []
     baseline = detection.baseline_s[rows]
     members = [_is_major(claim.seconds, contrast.excess, baseline) for claim in claims]
     unexplained = ~np.any(members, axis=0) if members else np.ones(len(rows), bool)
     _adopt_unsampled(contrast, detection, claims, members, unexplained)
     claims.append(unknown_claim(contrast, contrast.excess))
+    findings: list[Finding] = []
+    on_a_beat = np.zeros(len(run.timeline), bool)
     for claim, member in zip(claims, [*members, unexplained], strict=True):
         units = np.flatnonzero(member)
+        on_a_beat[rows[units]] |= claim.silent
         if claim.silent or not len(units):
             continue
         if claim.period is not None:
@@ -62,7 +59,13 @@ def _findings(
             rhythms = [rhythm for rhythm in detection.rhythms if not rhythm.faint]
         else:
             rhythms = find_rhythms(series, rows[units], claim.seconds[units])
-        yield from _split_by_rhythm(contrast, claim, units, rhythms, baseline)
+        for rhythm in rhythms:
+            on_a_beat[rhythm.rows] = True
+        findings += _split_by_rhythm(contrast, claim, units, rhythms, baseline)
+    for rhythm in detection.rhythms if candidates is causes.OF_HOST_TIME else ():
+        if rhythm.faint or on_a_beat[rhythm.rows].mean() < 0.5:
+            findings = _add_pooled(run, rhythm, findings)
+    return _fold_strays(findings)
 
 
 def _is_major(seconds: Floats, excess: Floats, baseline: Floats) -> Bools:
@@ -134,20 +137,50 @@ def _matters(run: Run, seconds: Floats, periodic: bool) -> bool:
     return bool(seconds.sum() > max(0.01 * run.total_s, 2 * NOISE_S) or seconds.max() > 1)
 
 
-def _faint_findings(run: Run, rhythm: Rhythm) -> Iterator[Finding]:
-    beats = rhythm.rows[run.normal[rhythm.rows]]
+def _add_pooled(run: Run, rhythm: Rhythm, findings: list[Finding]) -> list[Finding]:
+    """A rhythm whose single steps hold too little evidence may show its cause in their sum."""
+    beats = rhythm.rows[(run.normal if rhythm.faint else run.settled)[rhythm.rows]]
     others = np.setdiff1d(np.flatnonzero(run.normal), rhythm.rows)
     if not len(beats) or not len(others):
-        return
+        return findings
     contrast = Contrast.of_means(run, beats, others)
     claims = gather_claims(contrast, causes.OF_HOST_TIME)
     claim = max(claims, key=lambda each: float(each.seconds[0]), default=None)
     if claim is None or claim.seconds[0] < contrast.excess[0] / 2:
         claim = unknown_claim(contrast, contrast.excess)
-    if _matters(run, np.repeat(claim.seconds, len(beats)), periodic=True):
-        finding = make_finding(contrast, claim, np.array([0]), "periodic", run.weights[beats].sum())
-        finding.evidence += " It is too faint to see in any one step."
-        yield _with_period(finding, rhythm)
+    steps = set(run.timeline.numbers[beats].tolist())
+    strays = [each for each in findings if each.pattern == "sporadic"]
+    inside = [each for each in strays if len(steps & set(each.steps)) > 0.7 * len(each.steps)]
+    named = sum(len(each.steps) for each in inside if each.cause not in VAGUE_CAUSES)
+    if claim.cause == "unknown" and named > len(steps) / 2:
+        return findings
+    if not _matters(run, np.repeat(claim.seconds, len(beats)), periodic=True):
+        return findings
+    finding = make_finding(contrast, claim, np.array([0]), "periodic", run.weights[beats].sum())
+    finding.evidence += " It is too faint to see in any one step." * rhythm.faint
+    return [*(each for each in findings if each not in inside), _with_period(finding, rhythm)]
+
+
+def _fold_strays(findings: list[Finding]) -> list[Finding]:
+    """What now and then happens on a periodic stall's own line, on its beat, is part of it."""
+    kept = [each for each in findings if each.pattern == "periodic"]
+    for stray in (each for each in findings if each.pattern != "periodic"):
+        for host in kept:
+            same_line = stray.site is not None and stray.site == host.site
+            if same_line and _is_on_beat(stray.steps, host):
+                host.steps = sorted({*host.steps, *stray.steps})
+                host.lost_s = (host.lost_s or 0) + (stray.lost_s or 0)
+                break
+        else:
+            kept.append(stray)
+    return kept
+
+
+def _is_on_beat(steps: list[int], finding: Finding) -> bool:
+    if finding.period is None:
+        return False
+    beats = np.array(finding.steps)[:, None] + round(finding.period) * np.array([-1, 0, 1])
+    return bool(np.isin(steps, beats).all())
 
 
 def _with_period(finding: Finding, rhythm: Rhythm) -> Finding:

@@ -28,7 +28,7 @@ def size(count: float) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3):.3g}"
 
 
 def counted(count: float, noun: str) -> str:

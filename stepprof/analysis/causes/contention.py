@@ -11,7 +11,7 @@ from stepprof.recording.model import Ints
 HELD_GIL = 2
 MIN_GIL_SHARE = 0.3
 # While a pool's other threads wait for a core the training thread spins, and that goes unseen.
-MIN_QUEUE_SHARE = 0.3
+MIN_QUEUE_SHARE, MIN_LONE_QUEUE_SHARE = 0.3, 0.6
 
 
 def claim_gil(contrast: Contrast) -> Iterator[Claim]:
@@ -28,11 +28,17 @@ def claim_gil(contrast: Contrast) -> Iterator[Claim]:
     used = np.minimum(contrast.extra("process_cpu_s"), np.minimum(contrast.left, off_cpu))
     evident = contrast.extra(holding) >= MIN_GIL_SHARE * used
     evident &= contrast.extra(holding) >= MIN_GIL_SHARE / 2 * contrast.left
+    if not contrast.steady:
+        # Samples are too sparse for a short step; the counters of the steps beside one are not.
+        beside = np.convolve(holding, np.ones(3))[1:-1] > 0
+        elsewhere = contrast.extra(run.counter("process_cpu_s") - run.counter("thread_cpu_s"))
+        seen = contrast.value(beside.astype(float)) - beside[contrast.reference].mean() > 0.5
+        evident |= seen & (np.minimum(elsewhere, off_cpu) >= MIN_GIL_SHARE * contrast.left)
     reach = np.minimum(off_cpu, contrast.extra(others)) if contrast.steady else contrast.left
     seconds = contrast.take(reach * evident)
 
     def explain(units: Ints) -> Explanation:
-        inside = held[np.isin(held["row"], contrast.rows_of(units))]
+        inside = held[np.isin(held["row"], contrast.rows_of(units)[:, None] + (-1, 0, 1))]
         stack = run.timeline.stacks[int(np.bincount(inside["stack"], inside["seconds"]).argmax())]
         return Explanation(
             f"Another Python thread ran this line and held the GIL, using "
@@ -50,7 +56,13 @@ def claim_cpu(contrast: Contrast) -> Iterator[Claim]:
         contrast.extra(n) for n in ("runqueue_s", "throttled_s", "steal_s")
     )
     kept_off = np.maximum(queued, throttled) + stolen
-    evident = kept_off >= MIN_QUEUE_SHARE * contrast.left
+    has_pool = run.timeline.settings.get("threads", 2) > 1
+    evident = kept_off >= (MIN_QUEUE_SHARE if has_pool else MIN_LONE_QUEUE_SHARE) * contrast.left
+    if not contrast.steady:  # on a machine that is always busy, more work means more waiting too
+        usual_share = contrast.usual(run.counter("runqueue_s")) / (
+            contrast.usual(run.duration) + 1e-9
+        )
+        evident &= kept_off >= np.minimum(1.5 * usual_share, 0.8) * contrast.left
     seconds = contrast.take(kept_off if contrast.steady else contrast.left * evident)
 
     def explain(units: Ints) -> Explanation:

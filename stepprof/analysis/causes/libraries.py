@@ -34,8 +34,7 @@ def _claim(contrast: Contrast, cause: str, places: dict[Place, Floats], seconds:
             return Explanation(
                 f"Saving took {took}"
                 + (f" and wrote {size(written)}." if written > MIN_WRITTEN_BYTES else "."),
-                "save less often, or copy the state and write it in the background "
-                "(torch.distributed.checkpoint.async_save).",
+                "save less often, or copy the state and write it on another thread.",
                 stack,
             )
         evidence = f"torch.compile took {took}"

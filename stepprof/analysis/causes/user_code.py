@@ -11,18 +11,24 @@ from stepprof.analysis.units import duration, place, size
 from stepprof.recording.model import Floats, Ints
 
 RARE_SHARE = 0.02  # of a normal step
+WELL_SAMPLED_S = 1.0
 DOMINANT_SHARE = 0.6
 LONG_STALL_S = 0.2
 MIN_GROWTH_BYTES = 20e6
 
 
 def claim_rare_lines(contrast: Contrast) -> Iterator[Claim]:
-    """Lines outside the model that normal steps do not run."""
+    """Lines that normal steps do not run."""
     step_s = contrast.run.duration[contrast.reference].mean()
+    # Every step runs the model, so it takes many samples to show that it skips one of its lines.
+    in_model = sum(seconds for each, seconds in contrast.usual_by_place.items() if each.in_model)
+    well_sampled = in_model * len(contrast.reference) > WELL_SAMPLED_S
     places = {
         each: seconds
         for each, seconds in contrast.by_place("user_code").items()
-        if each.frame and not each.in_model and contrast.usual_by_place[each] <= RARE_SHARE * step_s
+        if each.frame
+        and contrast.usual_by_place[each] <= RARE_SHARE * step_s
+        and (not each.in_model or (well_sampled and not contrast.usual_by_place[each]))
     }
     for group in group_places(contrast, places):
         seconds = total(group, contrast.left)
