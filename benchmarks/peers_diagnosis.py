@@ -34,8 +34,7 @@ def record(tool: str, program: str, folder: Path) -> None:
             status = subprocess.call(
                 command, cwd=folder, env=os.environ | variables, stdout=log, stderr=log
             )
-        # py-spy can lose the race to reap its child, and then fails with its file complete.
-        if status and not (folder / "speedscope.json").exists():
+        if status:
             sys.exit(f"{tool} failed on {program}: see {log.name}")
 
     shutil.rmtree(folder, ignore_errors=True)
