@@ -48,6 +48,7 @@ class Contrast:
         self.reference = np.flatnonzero(run.normal) if reference is None else reference
         self.left: Floats = excess.copy()  # not claimed yet
         self.explained_wait: Floats = np.zeros_like(excess)  # in timed calls, for known work
+        self._extras: dict[str, Floats] = {}
         self._explained: dict[Frame | None, Floats] = {}
 
     @classmethod
@@ -67,13 +68,18 @@ class Contrast:
     def usual(self, column: Floats) -> Floats:
         if self.pooled:
             return np.array([0.0 if self.steady else column[self.reference].mean()])
-        return np.median(column[self._neighbours], axis=1)
+        if not column.any():
+            return np.zeros(len(self.rows))
+        middle = len(NEIGHBOURS) // 2
+        return np.sort(column[self._neighbours], axis=1)[:, middle - 1 : middle + 1].mean(axis=1)
 
     def extra(self, column: Floats | str) -> Floats:
         if isinstance(column, str):
             if column not in self.run.timeline.counters:
                 return np.zeros(len(self.excess))
-            column = self.run.counter(column)
+            if column not in self._extras:
+                self._extras[column] = self.extra(self.run.counter(column))
+            return self._extras[column].copy()
         return np.maximum(self.value(column) - self.usual(column), 0)
 
     def extra_by_key(self, rows: Ints, keys: Ints, amounts: Any) -> dict[int, Floats]:

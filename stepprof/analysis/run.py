@@ -29,6 +29,7 @@ class Run:
     def __init__(self, timeline: Timeline, live: bool) -> None:
         self.timeline = timeline
         self.live = live  # a recording sees every hiccup of the machine; a log seldom does
+        self._counters: dict[str, Floats] = {}
         own = self.counter("own_s")
         self.traced: Bools = own > 0
         self.duration: Floats = np.maximum(timeline.duration_s - own, 0)
@@ -110,7 +111,10 @@ class Run:
         column = self.timeline.counters.get(name)
         if column is None:
             return np.zeros(len(self.timeline))
-        return np.where(np.isfinite(column), column, 0.0)
+        if name not in self._counters:
+            known = np.isfinite(column)
+            self._counters[name] = column if known.all() else np.where(known, column, 0.0)
+        return self._counters[name]
 
     def phase(self, name: str) -> Floats:
         return self.timeline.phases.get(name, np.zeros(len(self.timeline)))

@@ -1,11 +1,11 @@
 """`stepprof.profile()` and `stepprof.phase()`."""
 
-import contextlib
+import functools
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from stepprof.capture.launch import new_run_folder, wait_for_ranks
 from stepprof.capture.options import Options
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stepprof.render.printable import PrintableReport
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 
 class Profile:
@@ -122,7 +123,7 @@ def profile(
     return Profile(options, quiet, own_folder=out is not None)
 
 
-class phase(contextlib.ContextDecorator):
+class phase:
     """Give the time inside a block or a function its own name in the report.
 
     It does nothing while nothing is being recorded.
@@ -146,8 +147,15 @@ class phase(contextlib.ContextDecorator):
         if session is not None:
             session.recorder.leave_phase()
 
-    def _recreate_cm(self) -> "phase":
-        return phase(self._name)  # a decorated function may run on several threads
+    def __call__(self, original: Callable[P, T]) -> Callable[P, T]:
+        name = self._name
+
+        @functools.wraps(original)  # not contextlib's, which PyTorch 2.4 cannot compile
+        def in_phase(*args: P.args, **kwargs: P.kwargs) -> T:
+            with phase(name):  # a new one, for it may run on several threads
+                return original(*args, **kwargs)
+
+        return in_phase
 
 
 def _is_compiling() -> bool:

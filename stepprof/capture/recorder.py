@@ -55,6 +55,8 @@ class Recorder:
         self.on_module: Callable[[type], None] | None = None  # for --step-on
         self.on_update: Callable[[type], None] | None = None
         self._on_first_step = on_first_step
+        self._starting = threading.Lock()
+        self._first_forward = threading.Lock()  # taken for good by the first other thread
         self._syncs_each_step = options.sync_each_step
         self._evaluation = EvaluationWatch(self.log, journal)
         self._since = perf_counter()
@@ -232,12 +234,7 @@ class Recorder:
     def cut(self, now: float, exactly: bool = False) -> float:
         """Start a step at `now`, or earlier if the sampler saw the loop come round before."""
         if not self._started:
-            self._started = True
-            if not self.meters.adapter.name and "oneflow" in self.adapters:  # a loop of bare ops
-                self.meters.use(self.adapters["oneflow"])
-            self._on_first_step(self.meters.adapter)
-            self.journal.describe_steps(self.finder.description)
-            self.meters.start()
+            self._start()
             now = self._since = now if self.busy or exactly else perf_counter()
         at = self.edges.start_of_step(now)
         at = now if exactly else at
@@ -284,12 +281,25 @@ class Recorder:
     def on_thread(self) -> bool:
         return get_ident() == self.thread
 
+    def _start(self) -> None:
+        with self._starting:  # two threads may make their first calls at once
+            if self._started:
+                return
+            if not self.meters.adapter.name and "oneflow" in self.adapters:  # a loop of bare ops
+                self.meters.use(self.adapters["oneflow"])
+            self._on_first_step(self.meters.adapter)
+            self.journal.describe_steps(self.finder.description)
+            self.meters.start()
+            self._started = True
+
     def _admit(self, adapter: Adapter, kind: int) -> bool:
-        if self.busy or self.off:
+        if self.off or (self.busy and not self._outranks_running_call(kind)):
             return False
         if get_ident() != self.thread:
             # Training may run on any thread; a loader or a preview on another is not training.
-            takes_over = kind >= BACKWARD or (kind == FORWARD and not self._started)
+            takes_over = kind >= BACKWARD or (
+                kind == FORWARD and not self._started and self._first_forward.acquire(False)
+            )
             if self.finder.training or not takes_over:
                 return False
             self.thread = get_ident()
@@ -304,6 +314,11 @@ class Recorder:
             finally:
                 self.busy = self.off
         return not self.off
+
+    def _outranks_running_call(self, kind: int) -> bool:
+        """The first update shows which thread trains, even while another is in a forward pass."""
+        is_first_update = kind == OPTIMIZER and not self.finder.training
+        return is_first_update and self.phase == FORWARD and get_ident() != self.thread
 
     def _arrive(self, kind: int, site: Site, who: int, now: float) -> float:
         finder = self.finder

@@ -52,17 +52,18 @@ def assemble_timeline(contents: Contents) -> Timeline:
 def _steps(contents: Contents) -> Timeline:
     """Apply the corrections that capture made once it understood the loop."""
     rows = contents.tables["steps"]
-    rows = rows[np.argsort(rows["time"], kind="stable")]
-    rows = rows[rows["time"] >= max((at for (at,) in contents.notes["drop"]), default=-np.inf)]
+    if (np.diff(rows["time"]) < 0).any():
+        rows = rows[np.argsort(rows["time"], kind="stable")]
+    dropped_until = max((at for (at,) in contents.notes["drop"]), default=-np.inf)
+    rows = rows[np.searchsorted(rows["time"], dropped_until) :]
     opens = np.ones(len(rows), bool)
     for since, until in contents.notes["join"]:
         first = np.searchsorted(rows["time"], since, "right")
         opens[max(first, 1) : np.searchsorted(rows["time"], until, "left")] = False
     firsts = np.flatnonzero(opens)
-    columns = {
-        name: np.add.reduceat(rows[name].astype(float), firsts) if len(rows) else np.zeros(0)
-        for name in (rows.dtype.names or ())[1:]
-    }
+    columns = {name: rows[name].astype(float) for name in (rows.dtype.names or ())[1:]}
+    if len(firsts) < len(rows):
+        columns = {name: np.add.reduceat(column, firsts) for name, column in columns.items()}
     return Timeline(
         numbers=np.arange(len(firsts), dtype=np.int64),
         start_s=rows["time"][firsts],
@@ -101,24 +102,24 @@ def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
     starts, ends = timeline.start_s, timeline.start_s + timeline.duration_s
     for table in (tables[name] for name in _RUNNING_TOTAL_TABLES):
         for name in (table.dtype.names or ())[1:]:
-            known = np.isfinite(table[name])
-            times, values = table["time"][known], table[name][known]
+            times, values = table["time"], table[name].astype(float)
+            if not (known := np.isfinite(values)).all():
+                times, values = times[known], values[known]
             if len(times) < 2:
                 continue
-            if name not in _LEVELS:  # the user may have reset it
+            if name in _LEVELS:
+                timeline.counters[name] = np.interp(ends, times, values)
+            elif values.min() == values.max():
+                timeline.counters[name] = np.zeros(len(timeline))
+            else:  # it never falls, unless the user reset it
                 values = np.concatenate([[0], np.cumsum(np.maximum(np.diff(values), 0))])
-            at_end = np.interp(ends, times, values)
-            level = name in _LEVELS
-            timeline.counters[name] = at_end if level else at_end - np.interp(starts, times, values)
+                at_start, at_end = np.interp([starts, ends], times, values)
+                timeline.counters[name] = at_end - at_start
 
-    frozen = tables["frozen"]
-    rows = _rows_at(timeline, frozen["time"])
-    timeline.counters["frozen_s"] = _sum_by_row(timeline, rows, frozen["frozen_s"])
-
-    held = tables.get("held")
-    if held is not None and len(held):
-        rows = _rows_at(timeline, held["time"])
-        timeline.counters["held_s"] = _sum_by_row(timeline, rows, held["held_s"])
+    for name, table in (("frozen_s", tables["frozen"]), ("held_s", tables["held"])):
+        if len(table):
+            rows = _rows_at(timeline, table["time"])
+            timeline.counters[name] = _sum_by_row(timeline, rows, table[name])
 
     clocks = tables["clocks"]
     if len(clocks):

@@ -116,7 +116,11 @@ def _op_table(ops: OpTable) -> Table:
         numeric = name in ("calls", "ms", "bytes")
         fixed = name != "op"
         table.add_column(
-            header, min_width=len(header), justify="right" if numeric else "left", no_wrap=fixed, overflow="fold"
+            header,
+            min_width=len(header),
+            justify="right" if numeric else "left",
+            no_wrap=fixed,
+            overflow="fold",
         )
     for row in rows:
         table.add_row(

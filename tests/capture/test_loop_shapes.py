@@ -1,4 +1,4 @@
-"""Every loop runs in one process, under its own profile(): starting torch is the slow part."""
+"""The rarer loops share one process, each under its own profile(): torch is slow to start."""
 
 import json
 import sys
@@ -7,8 +7,30 @@ import pytest
 
 from tests.support import call, diagnose, finding_for, line_of
 
-SHAPES = ["ordinary", "stall_at_top", "accumulation", "inner_accumulation", "gan", "gan_with_critic_loop", "optimizers_in_a_list", "ensemble", "closure", "scaler_skips", "validation", "no_module", "manual_updates", "forward_only", "forward_only_with_loader", "layers_in_a_list", "sampling", "compiled_model", "compiled_step", "compiled_function"]
-THROUGH_THE_CLI = ["ordinary", "accumulation", "gan", "closure", "scaler_skips", "validation", "forward_only", "sampling"]
+THROUGH_THE_CLI = [
+    "ordinary",
+    "accumulation",
+    "gan",
+    "closure",
+    "scaler_skips",
+    "validation",
+    "forward_only",
+    "sampling",
+]
+IN_PROCESS = [
+    "stall_at_top",
+    "inner_accumulation",
+    "gan_with_critic_loop",
+    "optimizers_in_a_list",
+    "ensemble",
+    "no_module",
+    "manual_updates",
+    "forward_only_with_loader",
+    "layers_in_a_list",
+    "compiled_model",
+    "compiled_step",
+    "compiled_function",
+]
 DRIVER = """
 import json, sys, loops, stepprof
 reports = {}
@@ -21,7 +43,6 @@ for name in sys.argv[1:]:
         reports[name] = str(error)
 print(json.dumps(reports))
 """
-IN_PROCESS = [shape for shape in SHAPES if shape not in THROUGH_THE_CLI]
 
 
 def check(report):

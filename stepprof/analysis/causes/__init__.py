@@ -38,9 +38,9 @@ OF_HOST_TIME: tuple[Cause, ...] = (
     allocator.claim_device,
     allocator.claim_host,
     traced_ops.claim_drained_queue,
+    contention.claim_gil,
     user_code.claim_rare_lines,
     backpressure.claim,
-    contention.claim_gil,
     contention.claim_cpu,
     user_code.claim_usual_lines,
 )

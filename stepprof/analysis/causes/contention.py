@@ -1,14 +1,17 @@
 """`gil_contention` and `cpu_contention`."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from stepprof.analysis.contrast import Claim, Contrast, Explanation
 from stepprof.analysis.units import counted, duration
+from stepprof.recording.frames import Stack, user_frame
 from stepprof.recording.model import Ints
 
 HELD_GIL = 2
+_WAITS = re.compile(r"\.(acquire|wait|get|join)\((timeout.*)?\)|\bsleep\(")
 MIN_GIL_SHARE = 0.3
 # While a pool's other threads wait for a core the training thread spins, and that goes unseen.
 MIN_QUEUE_SHARE, MIN_LONE_QUEUE_SHARE = 0.3, 0.6
@@ -34,20 +37,34 @@ def claim_gil(contrast: Contrast) -> Iterator[Claim]:
         elsewhere = contrast.extra(run.counter("process_cpu_s") - run.counter("thread_cpu_s"))
         seen = contrast.value(beside.astype(float)) - beside[contrast.reference].mean() > 0.5
         evident |= seen & (np.minimum(elsewhere, off_cpu) >= MIN_GIL_SHARE * contrast.left)
+        # A thread that is always busy also runs through a stall that it did not cause.
+        evident &= (
+            holding[contrast.reference].sum()
+            < MIN_GIL_SHARE * run.duration[contrast.reference].sum()
+        )
     reach = np.minimum(off_cpu, contrast.extra(others)) if contrast.steady else contrast.left
     seconds = contrast.take(reach * evident)
 
     def explain(units: Ints) -> Explanation:
         inside = held[np.isin(held["row"], contrast.rows_of(units)[:, None] + (-1, 0, 1))]
-        stack = run.timeline.stacks[int(np.bincount(inside["stack"], inside["seconds"]).argmax())]
+        weights = np.bincount(inside["stack"], inside["seconds"])
+        stacks = [run.timeline.stacks[n] for n in np.argsort(-weights)[: np.count_nonzero(weights)]]
+        # By the time that the sampler has the GIL, the thread may have gone back to waiting.
+        stack = next((each for each in stacks if not _is_waiting(each)), ())
+        frame = user_frame(stacks[0])
+        where = "ran this line and " if stack else f"in {frame.function}() " if frame else ""
         return Explanation(
-            f"Another Python thread ran this line and held the GIL, using "
+            f"Another Python thread {where}held the GIL, using "
             f"{contrast.against(others, units, duration)} of CPU.",
             "move that work to another process, or into code that releases the GIL.",
             stack,
         )
 
     yield Claim("gil_contention", seconds, explain)
+
+
+def _is_waiting(stack: Stack) -> bool:
+    return not stack or bool(_WAITS.search(stack[-1].source or f".{stack[-1].function}()"))
 
 
 def claim_cpu(contrast: Contrast) -> Iterator[Claim]:

@@ -28,7 +28,9 @@ def count_warmup(logs: Floats) -> int:
         sigma = 2 * np.sort(np.abs(settled - level))[int(LOW_QUANTILE * len(settled))]
         if logs[0] - level <= np.clip(4 * sigma, MIN_SLOWDOWN, TALL):
             continue
-        calm = np.flatnonzero(logs[: limit + 1] - level <= np.clip(2.5 * sigma, MIN_SLOWDOWN / 2, TALL))
+        calm = np.flatnonzero(
+            logs[: limit + 1] - level <= np.clip(2.5 * sigma, MIN_SLOWDOWN / 2, TALL)
+        )
         if len(calm):
             return int(calm[0])
     return 0

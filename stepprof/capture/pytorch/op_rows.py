@@ -37,7 +37,7 @@ class _Op:
 
 
 class OpRows:
-    """PyTorch reports a sync when the Python call returns, so that call's ops are held until then."""
+    """PyTorch reports a sync when the Python call returns, so its ops are held until then."""
 
     def __init__(self, collector: OpCollector, device: TorchDevice | None) -> None:
         self.collector, self.placement = collector, Placement()
@@ -47,7 +47,12 @@ class OpRows:
         self.allocated_from_driver()
 
     def add_op(
-        self, func: Any, values: tuple[Any, Any], site: Site, times: tuple[float, float], loading: bool
+        self,
+        func: Any,
+        values: tuple[Any, Any],
+        site: Site,
+        times: tuple[float, float],
+        loading: bool,
     ) -> None:
         """`values` are its arguments and its result; `times` the gap before it and its own."""
         inputs, outputs = tensors_in(values[0]), tensors_in(values[1:])
