@@ -1,5 +1,6 @@
 """`stepprof.profile()` and `stepprof.phase()`."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -123,12 +124,17 @@ def profile(
     return Profile(options, quiet, own_folder=out is not None)
 
 
-class phase:
+def phase(name: str) -> "Phase":
     """Give the time inside a block or a function its own name in the report.
 
-    It does nothing while nothing is being recorded.
+    It does nothing while nothing is being recorded, or inside compiled code.
     """
+    if _is_compiling():  # a graph break in a block that it does not know turns the compiler off
+        return contextlib.nullcontext()  # type: ignore[return-value]
+    return Phase(name)
 
+
+class Phase:
     def __init__(self, name: str) -> None:
         self._name = str(name)
         self._sessions: list[Session | None] = []

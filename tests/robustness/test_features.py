@@ -36,3 +36,7 @@ def test_the_program_sees_no_difference(outcomes, feature):
         pytest.skip(outcome["plain"]["error"])
     assert outcome.get("profiled") == outcome["plain"]
     assert outcome["steps"] == 10
+
+
+def test_a_graph_break_inside_a_phase_leaves_both_halves_compiled(outcomes):
+    assert outcomes["compiled_phase_with_a_break"]["profiled"]["seen"].count("called") == 20
