@@ -71,7 +71,8 @@ class Contrast:
         if not column.any():
             return np.zeros(len(self.rows))
         middle = len(NEIGHBOURS) // 2
-        return np.sort(column[self._neighbours], axis=1)[:, middle - 1 : middle + 1].mean(axis=1)
+        ordered = np.sort(column[self._neighbours], axis=1)
+        return np.asarray(ordered[:, middle - 1] + ordered[:, middle]) / 2
 
     def extra(self, column: Floats | str) -> Floats:
         if isinstance(column, str):

@@ -57,7 +57,7 @@ class OpTracer:
         self._leave_mode()
         if torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
             return False
-        if torch.autograd._profiler_enabled():  # it would count each traced op twice
+        if torch._C._autograd._profiler_enabled():  # it would count each traced op twice
             return False
         if device is not None and not (device.kind == "cuda" and self._warnings.start()):
             self._recorder.journal.skip("hidden syncs", "sync debug mode is not available")
