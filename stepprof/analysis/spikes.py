@@ -1,6 +1,7 @@
 """Findings for slow steps: each cause's steps, split into its rhythms and the rest."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -64,7 +65,8 @@ def _findings(
         findings += _split_by_rhythm(contrast, claim, units, rhythms, baseline)
     for rhythm in detection.rhythms if candidates is causes.OF_HOST_TIME else ():
         if rhythm.faint or on_a_beat[rhythm.rows].mean() < 0.5:
-            findings = _add_pooled(run, rhythm, findings)
+            untold = rhythm.rows[~on_a_beat[rhythm.rows]]  # or their stalls would count twice
+            findings = _add_pooled(run, replace(rhythm, rows=untold), findings)
     return _fold_strays(findings)
 
 

@@ -40,3 +40,13 @@ def test_page_faults_after_workers_are_forked_are_not_an_allocation(tmp_path):
         )
     causes = [finding.cause for finding in stepprof.analyze(run.finish()).findings]
     assert causes[0] == "worker_start" and "allocator" not in causes
+
+
+def test_a_stall_is_not_counted_again_in_the_jitter_that_shares_its_beat(tmp_path):
+    run = FakeRun(tmp_path)
+    work, stall = (run.stack(("train.py", line, "main")) for line in (10, 20))
+    for step in range(30):
+        jitter = [(0, 0.004)] * (step in (1, 2, 8, 12, 14, 20, 24, 26))  # with no stack
+        run.step((work, 0.012), *jitter, *[(stall, 0.2)] * (step % 6 == 4))
+    findings = stepprof.analyze(run.finish()).findings
+    assert [each.period for each in findings if (each.lost_s or 0) > 0.5] == [6]
