@@ -105,4 +105,4 @@ class UpdateFinder(Finder):
 
 def _in_other_loop(site: Site, anchor: Site) -> bool:
     mine, theirs = site.loops(), anchor.loops()
-    return not theirs or (bool(mine) and mine[-1] not in theirs and theirs[-1] not in mine)
+    return not site.shares_loop(anchor) or (mine[-1] not in theirs and theirs[-1] not in mine)
