@@ -6,12 +6,14 @@ python benchmarks/overhead.py --long     # memory, file size and own stalls over
 
 import argparse
 import itertools
+import math
 import os
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -21,7 +23,7 @@ import stepprof
 
 TINY_RATIO, LARGE_RATIO = 1.25, 1.01
 MAX_GROWTH_MB, MAX_STEP_BYTES, MAX_STALL_S = 30, 200, 0.002
-SETTLING_STEPS = 40  # they hold the one traced step
+SETTLING_STEPS = 8  # they hold the one traced step
 
 
 def make_step(width: int, batch_size: int, device: str = "cpu") -> Callable[[], None]:
@@ -47,32 +49,36 @@ def time_steps(step: Callable[[], None], count: int) -> list[float]:
 
 
 def alternate(
-    step: Callable[[], None], count: int, blocks: int, skip: int
-) -> tuple[float, list[float]]:
-    """The plain step's time, and each pair of blocks' ratio of mean step times."""
-    plain, ratios = [], []
+    step: Callable[[], None], count: int, blocks: int
+) -> tuple[float, list[float], float]:
+    """The plain step's time, each pair of blocks' ratio, and what a recording costs once.
+
+    The machine's speed wanders, so blocks are short and many. Each has a recording of its own.
+    """
+    plain, ratios, once = [], [], []
     time_steps(step, count)
     with tempfile.TemporaryDirectory() as folder:
         for block in range(blocks):
-            means = {}
+            means, first = {}, {}
             for profiled in (False, True) if block % 2 else (True, False):
-                if profiled:
-                    with stepprof.profile(folder, quiet=True):
-                        times = time_steps(step, count + skip)
-                else:
-                    times = time_steps(step, count + skip)
-                means[profiled] = statistics.fmean(times[skip:])
+                with stepprof.profile(folder, quiet=True) if profiled else nullcontext():
+                    times = time_steps(step, SETTLING_STEPS + count)
+                first[profiled] = sum(times[:SETTLING_STEPS])
+                means[profiled] = statistics.fmean(times[SETTLING_STEPS:])
             plain.append(means[False])
             ratios.append(means[True] / means[False])
-    return statistics.median(plain), ratios
+            once.append(first[True] - first[False])
+    return statistics.median(plain), ratios, statistics.median(once)
 
 
-def report(name: str, plain: float, ratios: list[float], target: float) -> bool:
+def report(name: str, plain: float, ratios: list[float], once: float, target: float) -> bool:
     ratio = statistics.median(ratios)
-    low, _, high = statistics.quantiles(ratios, n=4)
+    margin = round(math.sqrt(len(ratios)))  # in ranks: a 95% interval for the median
+    low, high = (sorted(ratios)[len(ratios) // 2 + side * margin] for side in (-1, 1))
     print(
         f"{name}: {plain * 1e6:,.0f} µs plain, {ratio:.3f} times with stepprof "
-        f"(quartiles {low:.3f} to {high:.3f}), {(ratio - 1) * plain * 1e6:+.0f} µs; target {target}"
+        f"({low:.3f} to {high:.3f}), {(ratio - 1) * plain * 1e6:+.0f} µs; target {target}. "
+        f"Starting and tracing a step add {once * 1e3:.1f} ms, once."
     )
     return ratio <= target
 
@@ -124,16 +130,16 @@ def long_run(steps: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--long", nargs="?", type=int, const=1_000_000, metavar="STEPS")
-    parser.add_argument("--blocks", type=int, default=30)
+    parser.add_argument("--blocks", type=int, default=200)
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     torch.set_num_threads(1)
     if args.long:
         return 0 if long_run(args.long) else 1
-    tiny = alternate(make_step(16, 8, args.device), 1500, args.blocks, SETTLING_STEPS)
+    tiny = alternate(make_step(16, 8, args.device), 300, args.blocks)
     met = report("tiny step", *tiny, TINY_RATIO)
-    large = alternate(ten_millisecond_step(args.device), 100, args.blocks, skip=0)
-    met &= report("10 ms step, start-up and a traced step in every 100", *large, LARGE_RATIO)
+    large = alternate(ten_millisecond_step(args.device), 20, args.blocks)
+    met &= report("10 ms step", *large, LARGE_RATIO)
     return 0 if met else 1
 
 

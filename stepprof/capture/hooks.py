@@ -33,12 +33,13 @@ class Hooks:
         self._callers: list[Any] = []
 
     def wrap_module_call(self, original: Any) -> Any:
-        recorder, is_compiling, call_watched = self.recorder, self._is_compiling, self._call_watched
+        recorder, is_compiling = self.recorder, self._is_compiling
+        enter_forward, call_watched = self._enter_forward, self._call_watched
 
         def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(module, *args, **kwargs)
-            token = NOT_ENTERED if recorder.busy else self._enter_forward(module, args, kwargs)
+            token = NOT_ENTERED if recorder.busy else enter_forward(module, args, kwargs)
             try:
                 if recorder.watch_modules:
                     return call_watched(original, module, token, args, kwargs)

@@ -53,11 +53,6 @@ class Meters:
             self.host.close()
             self.host = HostCounters(self._journal)
 
-    def end_step(self, at: float) -> None:
-        start = self._log.start
-        if start is not None:
-            self.tracing.end_step(self.adapter, at - start)
-
     def start_step(self, at: float) -> None:
         index, clock = self._log.index, self.clock
         if clock is not None:
@@ -75,11 +70,12 @@ class Meters:
                 self._switch_capture(clock)
         if self.ranges is not None and not self._accumulating():
             self.ranges.step(self._log.number)
-        self.tracing.start_step(self.adapter)
+        if self.tracing.has_plans:
+            self.tracing.start_step(self.adapter)
 
     def pause(self, end: float, now: float) -> None:
         """The running step ended at `end`, and no other follows it yet."""
-        self.end_step(now)
+        self.tracing.end_step(self.adapter, now)
         self._read_counters()
         if self.clock is not None:
             self.clock.mark(OTHER, always=True)
@@ -88,9 +84,9 @@ class Meters:
             self.ranges.end_step()
 
     def finish(self, end: float, now: float) -> None:
-        self.end_step(now)
+        self.tracing.end_step(self.adapter, now)
         if self.host is not None:
-            self._next_settings = 0.0
+            self._next_settings = self.host.next_slow_reading = 0.0
             self._read_counters()
         if self.clock is not None:
             self.clock.finish(end)
@@ -125,7 +121,7 @@ class Meters:
         now, writer = perf_counter(), self._journal.writer
         self._next_reading = now + READING_INTERVAL_S
         totals = self.adapter.compile_count(), self.adapter.queue_busy_s()
-        writer.row("host", now, *self.host.read(), *totals)
+        writer.row("host", now, *self.host.read(now), *totals)
         device = self.adapter.find_device()
         if device is not None:
             if self.clock is None or self.clock.device is not device:

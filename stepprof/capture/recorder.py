@@ -58,6 +58,7 @@ class Recorder:
         self._starting = threading.Lock()
         self._first_forward = threading.Lock()  # taken for good by the first other thread
         self._syncs_each_step = options.sync_each_step
+        self._plain = False  # the hooks have nothing to do but read the clock, and take a short cut
         self._evaluation = EvaluationWatch(self.log, journal)
         self._since = perf_counter()
         self._user_phases: list[int] = []
@@ -134,7 +135,8 @@ class Recorder:
                 return NOT_ENTERED
             now = perf_counter()
             self._update = site, _ = self.sites.at(caller), optimizer
-            now = self._arrive(OPTIMIZER, site, optimizer, now)
+            if self.finder.listening or self.finder.anchor is not None:
+                now = self._arrive(OPTIMIZER, site, optimizer, now)
             self._updating = True
             return self._enter(OPTIMIZER, now)
         except Exception as error:
@@ -217,6 +219,7 @@ class Recorder:
                 self._phase_numbers[name] = len(self._phase_numbers)
                 self.journal.writer.note("phase", self._phase_numbers[name], name)
             self._switch(self.phase, now)
+            self._plain = False
             self._user_phases.append(self._phase_numbers[name])
             if self.meters.ranges is not None:
                 self.meters.ranges.push(name)
@@ -237,20 +240,23 @@ class Recorder:
             self._start()
             now = self._since = now if self.busy or exactly else perf_counter()
         at = self.edges.start_of_step(now)
-        at = now if exactly else at
+        if exactly:
+            at = now
         meters = self.meters
         self._book(at)
-        meters.end_step(at)
+        meters.tracing.end_step(meters.adapter, at)
         self.log.cut(at)
         self._evaluation.start_step()
         meters.start_step(at)
-        tracing = meters.tracing.collector
-        self.watch_modules = bool(self.options.nvtx_modules or tracing or self.on_module)
+        watching = meters.tracing.collector or self.on_module or self.options.nvtx_modules
+        self.watch_modules = bool(watching)
+        extras = meters.clock or meters.ranges or self._user_phases or self._syncs_each_step
+        self._plain = self.finder.training and not extras
         return now
 
     def take_over(self, finder: Finder) -> None:
         """From now on `finder` tells where steps start, on the calling thread."""
-        self.finder = finder
+        self.finder, self._plain = finder, False
         self.log.provisional = False
         self.journal.describe_steps(finder.description)
         if self.thread != get_ident():
@@ -261,6 +267,7 @@ class Recorder:
         """End the running step. What follows belongs to none, until the next cut."""
         if self.log.start is None:
             return
+        self._plain = False
         self._end_last_step(self.meters.pause)
         self.log.start = None
 
@@ -293,6 +300,8 @@ class Recorder:
             self._started = True
 
     def _admit(self, adapter: Adapter, kind: int) -> bool:
+        if self._plain and not self.busy and get_ident() == self.thread:
+            return True
         if self.off or (self.busy and not self._outranks_running_call(kind)):
             return False
         if get_ident() != self.thread:
@@ -348,6 +357,10 @@ class Recorder:
 
     def _enter(self, phase: int, now: float) -> int:
         previous = self.phase
+        if self._plain:
+            self.log.sums[previous] += now - self._since
+            self._since, self.phase = now, phase
+            return previous
         self._switch(phase, now)
         if self.meters.ranges is not None:
             self.meters.ranges.push(column.PHASE_NAMES[phase] if phase != OTHER else "evaluation")
@@ -356,6 +369,11 @@ class Recorder:
     def _leave(self, previous: int) -> float:
         if self.off:
             return perf_counter()
+        if self._plain:
+            now = self.edges.last_call_end = perf_counter()
+            self.log.sums[self.phase] += now - self._since
+            self._since, self.phase, self.busy = now, previous, False
+            return now
         if self._syncs_each_step:
             self.meters.adapter.synchronize()
         now = self.edges.last_call_end = perf_counter()
@@ -366,11 +384,7 @@ class Recorder:
         return now
 
     def _switch(self, phase: int, now: float) -> None:
-        if self._user_phases:
-            self._book(now)
-        else:  # the same, without the call: this runs six times a step
-            self.log.sums[self.phase] += now - self._since
-            self._since = now
+        self._book(now)
         self.phase = phase
         if self.meters.clock is not None:
             self.meters.clock.mark(phase)

@@ -77,12 +77,10 @@ class Sites:
 
     def at(self, frame: FrameType | None) -> Site:
         # Line numbers are slow to work out, so the lookup goes by bytecode offsets.
-        path = []
-        walker = frame
+        key, walker = 0, frame
         while walker is not None:
-            path.append(id(walker.f_code) + (walker.f_lasti << 44))
+            key = hash((key, id(walker.f_code), walker.f_lasti))
             walker = walker.f_back
-        key = hash(tuple(path))
         site = self._known.get(key)
         if site is None:
             if len(self._known) >= MAX_SITES:

@@ -61,7 +61,8 @@ class Tracing:
         self._chosen = None if chosen is None else frozenset(chosen)
         self.collector: OpCollector | None = None
         self._began = time.perf_counter()
-        self._typical = float("inf")
+        self.has_plans = True  # else `start_step` has nothing to do
+        self._slow_s = float("inf")
         self._slow: deque[int] = deque(maxlen=3)
         self._corrections = 0
         self._need_normal = True
@@ -69,28 +70,34 @@ class Tracing:
         self._slow_traces = 0
         self._traced_gaps: set[int] = set()
 
-    def end_step(self, adapter: Adapter, seconds: float) -> None:
-        collector = self.collector
+    def end_step(self, adapter: Adapter, end: float) -> None:
+        log, collector = self._log, self.collector
+        if log.start is None:
+            return
+        seconds = end - log.start
         if collector is not None:
             adapter.stop_trace()
-            self._log.sums[OWN] = min(collector.own_s + collector.waited_s, seconds)
-            seconds -= self._log.sums[OWN]
-        if self._log.index < 64 or not self._log.index % 16:
-            self._typical = self._log.typical() or float("inf")
-        slow = seconds > SLOW_RATIO * self._typical + SLOW_EXCESS_S
-        if slow and self._log.index:
-            self._slow.append(self._log.index)
+            log.sums[OWN] = min(collector.own_s + collector.waited_s, seconds)
+            seconds -= log.sums[OWN]
+        if log.index < 64 or not log.index % 64:
+            self._slow_s = SLOW_RATIO * (log.typical() or float("inf")) + SLOW_EXCESS_S
+            self.has_plans = True
+        slow = seconds > self._slow_s
+        if slow and log.index:
+            self._slow.append(log.index)
+            self.has_plans = True
         if collector is not None:
             self._write(collector, slow)
 
     def start_step(self, adapter: Adapter) -> None:
+        index = self._log.index
         if self._corrections != self._log.corrections:  # step numbers meant something else
             self._corrections = self._log.corrections
-            self._need_normal |= self._log.index <= FIRST_TRACED_STEP
+            self._need_normal |= index <= FIRST_TRACED_STEP
             self._slow.clear()
-        if not self._need_normal and len(self._slow) < 2 and self._chosen is None:
-            return
-        collector = self._plan(self._log.index)
+        awaits_beat = len(self._slow) > 1 and index < 2 * self._slow[-1] - self._slow[-2]
+        self.has_plans = awaits_beat or self._chosen is not None
+        collector = self._plan(index)
         if collector is not None and adapter.start_trace(collector):
             self.collector = collector
 

@@ -14,6 +14,7 @@ SLOW_WRITE_S = 0.001
 SLOW_WRITES_TOLERATED = 3
 _ROWS = {table: format.row_struct(table) for table in format.TABLES}
 _PACK_STEP = _ROWS["steps"].pack
+_STEP_OPENING = format.RECORD.pack(format.SYNC, format.STEP, _ROWS["steps"].size, 0)[:-4]
 
 
 def _record(kind: int, payload: bytes) -> bytes:
@@ -48,7 +49,7 @@ class Writer:
             self._rows["steps"].append(row)
             return
         began = time.perf_counter()
-        self._write(_record(format.STEP, row))
+        self._write(_STEP_OPENING + zlib.crc32(row, format.STEP).to_bytes(4, "little") + row)
         if time.perf_counter() - began > SLOW_WRITE_S:
             self._slow_writes += 1
 

@@ -71,8 +71,15 @@ def watch_compiled_calls(
 
         return wrap
 
-    patches.wrap(frames, "_is_skip_guard_eval_unsafe_stance", notifying(before))
-    patches.wrap(frames, "_maybe_set_eval_frame", notifying(after))
+    def before_each() -> None:
+        nonlocal is_first
+        if is_first:  # not sooner: every optimizer step passes through there too
+            is_first = False
+            patches.wrap(frames, "_maybe_set_eval_frame", notifying(after))
+        before()
+
+    is_first = True
+    patches.wrap(frames, "_is_skip_guard_eval_unsafe_stance", notifying(before_each))
 
 
 class CompileWatch:

@@ -44,7 +44,8 @@ class TrainingHooks:
         def run_backward(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(*args, **kwargs)
-            self._forget_failed_update()
+            if self._update is not None:
+                self._forget_failed_update()
             token = recorder.enter_backward(self._adapter, kwargs.get("accumulate_grad", False))
             if token != NOT_ENTERED and torch.is_anomaly_enabled():
                 self._note_anomaly_detection()
@@ -100,7 +101,8 @@ class TrainingHooks:
         def before(optimizer: Any, args: Any, kwargs: Any) -> None:
             if is_compiling():
                 return
-            self._forget_failed_update()
+            if self._update is not None:
+                self._forget_failed_update()
             frame = sys._getframe(1)
             caller = frame.f_back or frame  # not PyTorch's loop over its hooks
             token = self._recorder.enter_update(self._adapter, _identity(optimizer), caller)
