@@ -21,12 +21,13 @@ def gather_claims(contrast: Contrast, causes: Sequence[Cause]) -> list[Claim]:
     return [claim for cause in causes for claim in cause(contrast) if claim.seconds.any()]
 
 
-def unknown_claim(contrast: Contrast, seconds: Floats) -> Claim:
+def unknown_claim(contrast: Contrast, seconds: Floats, restate_time: bool = True) -> Claim:
     run = contrast.run
 
     def explain(units: Ints) -> Explanation:
         extra = contrast.excess[units].mean()
-        evidence = f"Such a step took {contrast.against(run.duration, units, duration)}."
+        took = contrast.against(run.duration, units, duration)
+        evidence = f"Such a step took {took}." if restate_time else ""
         phases = {
             name: contrast.extra(run.phase(name))[units].mean() for name in run.timeline.phases
         }
@@ -42,7 +43,7 @@ def unknown_claim(contrast: Contrast, seconds: Floats) -> Claim:
         if not run.live:
             evidence += " The source does not show why."
             fix = "record the job with `stepprof run` to get the cause and the line."
-        return Explanation(evidence, fix)
+        return Explanation(evidence.strip(), fix)
 
     return Claim("unknown", seconds, explain)
 

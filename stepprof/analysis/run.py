@@ -1,22 +1,19 @@
 """One timeline with what every cause needs: its detection, and its samples by place."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.detection import Detection, Series, detect, find_rhythms
+from stepprof.analysis import live_stalls
+from stepprof.analysis.detection import Detection, Series, detect
 from stepprof.analysis.labels import label_stacks
 from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, OpTrace, Table, Timeline
 
 DATA_PHASE = PHASES.index("data")
 OTHER_PHASE = PHASES.index("other")
-MIN_MEASURED_STALL_S = 0.05
-BUSY_MACHINE_SHARE, MIN_CALM_S = 0.05, 0.002
 STUB_SHARE = 0.05
-TRACING_SLACK_S = 0.005
 
 
 class Place(NamedTuple):
@@ -44,12 +41,11 @@ class Run:
         self.series = self.series_of(self.duration)
         self.detection: Detection = detect(self.series)
         if live:
-            self._add_measured_stalls()
-            self._look_past_the_machine()
-        slow = self.detection.slow
-        excess = self.duration[slow] - self.detection.baseline_s[slow]
-        # Tracing costs more than it can measure of itself, though not this much more.
-        self.detection.slow = slow[~self.traced[slow] | (excess > own[slow] / 2 + TRACING_SLACK_S)]
+            found, series = self.detection, self.series
+            measured = self.counter("evaluation_s"), self._sampled("checkpoint")
+            live_stalls.add_measured_stalls(found, series, *measured)
+            live_stalls.add_drowned_rhythms(found, series, self.counter("runqueue_s"))
+            live_stalls.drop_tracing_spikes(found, series, own)
         self.settled: Bools = ~self.detection.warmup & ~self.left_out
         self.normal: Bools = self.settled.copy()
         self.normal[self.detection.slow] = False
@@ -57,46 +53,10 @@ class Run:
             self.normal[:] = True
         self.on_device = self.has("device_span_s")
 
-    def _add_measured_stalls(self) -> None:
-        """An evaluation or a save that doubles a step is a stall, however noisy the run is."""
-        found, samples = self.detection, self.samples
-        saves = np.array([place.label == "checkpoint" for place in self.places], bool)
-        saving = samples["seconds"] * saves[self.sample_places]
-        saving_s = np.bincount(samples["row"], saving, len(self.timeline))
-        longer = ~found.warmup & (self.duration > 1.5 * found.baseline_s)
-        slow = found.slow
-        for seconds in self.counter("evaluation_s"), saving_s:
-            stalled = longer & (seconds > np.maximum(self.duration / 2, MIN_MEASURED_STALL_S))
-            if np.mean(seconds > 0) < 0.5:
-                slow = np.union1d(slow, np.flatnonzero(stalled))
-        if len(slow) > len(found.slow):
-            excess = self.duration[slow] - found.baseline_s[slow]
-            faint = [each for each in found.rhythms if each.faint]
-            found.slow = slow
-            found.rhythms = find_rhythms(self.series, slow, excess) + [
-                each for each in faint if np.isin(each.rows, slow).mean() < 0.5
-            ]
-
-    def _look_past_the_machine(self) -> None:
-        """Waits for a core can drown a short stall. Without them, its rhythm shows."""
-        queued, found = self.counter("runqueue_s"), self.detection
-        if (
-            queued.sum() < BUSY_MACHINE_SHARE * self.total_s
-            or np.median(self.duration) < MIN_CALM_S
-        ):
-            return
-        own_time = np.maximum(self.duration - queued, 0.1 * self.duration)
-        calm = detect(self.series_of(own_time))
-        for rhythm in calm.rhythms:
-            rows = rhythm.rows[~found.warmup[rhythm.rows]]
-            missed = np.setdiff1d(rows, found.slow)
-            if rhythm.faint or len(missed) < 0.2 * len(rows):
-                continue
-            excess = own_time[missed] - calm.baseline_s[missed]
-            found.baseline_s[missed] = self.duration[missed] - excess
-            found.slow = np.union1d(found.slow, missed)
-            others = [each for each in found.rhythms if np.isin(each.rows, rows).mean() < 0.5]
-            found.rhythms = [*others, replace(rhythm, rows=rows)]
+    def _sampled(self, label: str) -> Floats:
+        wanted = np.array([place.label == label for place in self.places], bool)
+        seconds = self.samples["seconds"] * wanted[self.sample_places]
+        return np.bincount(self.samples["row"], seconds, len(self.timeline)).astype(float)
 
     def series_of(self, durations: Floats) -> Series:
         timeline = self.timeline

@@ -103,15 +103,13 @@ def _split_by_rhythm(
     on_beat = [units[np.isin(rows[units], rhythm.rows)] for rhythm in rhythms]
     sharers = np.bincount(np.concatenate([units[:0], *on_beat]), minlength=len(rows))
     for rhythm, beats in zip(rhythms, on_beat, strict=True):
-        if len(beats) and _matters(run, claim.seconds[beats], periodic=True):
+        if len(beats) and _rhythm_matters(run, claim, claim.seconds[beats]):
             weights = run.weights[rows[beats]] / sharers[beats]
             yield _with_period(make_finding(contrast, claim, beats, "periodic", weights), rhythm)
     strays = units[sharers[units] == 0]
     if run.live:
         strays = _clear_of_noise(claim, strays, baseline, run.total_s)
-    if len(strays) and _matters(
-        run, claim.seconds[strays] * run.weights[rows[strays]], periodic=False
-    ):
+    if len(strays) and _strays_matter(run, claim.seconds[strays] * run.weights[rows[strays]]):
         yield make_finding(contrast, claim, strays, "sporadic", run.weights[rows[strays]])
 
 
@@ -128,15 +126,18 @@ def _clear_of_noise(claim: Claim, strays: Ints, baseline: Floats, total_s: float
     return strays[seconds > floor]
 
 
-def _matters(run: Run, seconds: Floats, periodic: bool) -> bool:
-    if not run.live:
-        typical = float(np.median(run.detection.baseline_s))
-        return periodic or bool(seconds.sum() > 0.005 * run.total_s or seconds.max() > 2 * typical)
-    if periodic:
-        return bool(
-            seconds.mean() > PERIODIC_NOISE_S and seconds.sum() > 0.005 * run.total_s
-        ) or bool(seconds.mean() > NOISE_S)
-    return bool(seconds.sum() > max(0.01 * run.total_s, 2 * NOISE_S) or seconds.max() > 1)
+def _rhythm_matters(run: Run, claim: Claim, seconds: Floats) -> bool:
+    if not run.live or seconds.mean() > NOISE_S:
+        return True
+    share = 0.1 if claim.cause == "cpu_contention" else 0.005  # other jobs have rhythms too
+    return bool(seconds.mean() > PERIODIC_NOISE_S and seconds.sum() > share * run.total_s)
+
+
+def _strays_matter(run: Run, seconds: Floats) -> bool:
+    if run.live:
+        return bool(seconds.sum() > max(0.01 * run.total_s, 2 * NOISE_S) or seconds.max() > 1)
+    typical = float(np.median(run.detection.baseline_s))
+    return bool(seconds.sum() > 0.005 * run.total_s or seconds.max() > 2 * typical)
 
 
 def _add_pooled(run: Run, rhythm: Rhythm, findings: list[Finding]) -> list[Finding]:
@@ -156,7 +157,7 @@ def _add_pooled(run: Run, rhythm: Rhythm, findings: list[Finding]) -> list[Findi
     named = sum(len(each.steps) for each in inside if each.cause not in VAGUE_CAUSES)
     if claim.cause == "unknown" and named > len(steps) / 2:
         return findings
-    if not _matters(run, np.repeat(claim.seconds, len(beats)), periodic=True):
+    if not _rhythm_matters(run, claim, np.repeat(claim.seconds, len(beats))):
         return findings
     finding = make_finding(contrast, claim, np.array([0]), "periodic", run.weights[beats].sum())
     finding.evidence += " It is too faint to see in any one step." * rhythm.faint

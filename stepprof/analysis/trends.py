@@ -70,27 +70,18 @@ def _explain(
     if not excess:
         return
     if pattern == "drift":
-        steps *= (
-            max(
-                float(times[change.row : change.end][run.normal[change.row : change.end]].mean())
-                - change.before_s,
-                0,
-            )
-            / excess
-        )
+        rows = normal[(normal >= change.row) & (normal < change.end)]
+        steps *= max(float(times[rows].mean()) - change.before_s, 0) / excess
     on_device = run.on_device and contrast.extra("device_sure_s")[0] > excess / 2
     claims = gather_claims(contrast, causes.OF_DEVICE_TIME if on_device else causes.OF_HOST_TIME)
     claims = [claim for claim in claims if claim.seconds[0] > 0.4 * excess]
-    for claim in claims or [unknown_claim(contrast, contrast.excess)]:
+    for claim in claims or [unknown_claim(contrast, contrast.excess, restate_time=False)]:
         if run.live and _may_be_the_machine(contrast, claim, change, steps):
             continue
         finding = make_finding(contrast, claim, _POOL, pattern, steps)
         finding.steps = [int(run.timeline.numbers[change.row])]
         went = f"A step went from {duration(change.before_s)} to {duration(change.after_s)}."
-        vague = claim.cause == "unknown"
-        finding.evidence = (
-            f"{went} {finding.evidence.partition('). ')[2] if vague else finding.evidence}".strip()
-        )
+        finding.evidence = f"{went} {finding.evidence}".strip()
         yield finding
 
 

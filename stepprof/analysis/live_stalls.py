@@ -1,0 +1,52 @@
+"""Corrects the detection of slow steps with what only a live recording has measured."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stepprof.analysis.detection import Detection, Series, detect, find_rhythms
+from stepprof.recording.model import Floats
+
+MIN_MEASURED_STALL_S = 0.05
+BUSY_MACHINE_SHARE = 0.05
+MIN_STEP_S = 0.002  # counters are not read for each step below this
+TRACING_SLACK_S = 0.005
+
+
+def add_measured_stalls(found: Detection, series: Series, *measured: Floats) -> None:
+    """An evaluation or a save that doubles a step is a stall, however noisy the run is."""
+    times, slow = series.duration_s, found.slow
+    longer = ~found.warmup & (times > 1.5 * found.baseline_s)
+    for seconds in measured:
+        stalled = longer & (seconds > np.maximum(times / 2, MIN_MEASURED_STALL_S))
+        if np.mean(seconds > 0) < 0.5:
+            slow = np.union1d(slow, np.flatnonzero(stalled))
+    if len(slow) > len(found.slow):
+        faint = [r for r in found.rhythms if r.faint and np.isin(r.rows, slow).mean() < 0.5]
+        found.slow = slow
+        found.rhythms = find_rhythms(series, slow, times[slow] - found.baseline_s[slow]) + faint
+
+
+def add_drowned_rhythms(found: Detection, series: Series, queued_s: Floats) -> None:
+    """Waits for a core can drown a short stall. Without them, its rhythm shows."""
+    times = series.duration_s
+    if queued_s.sum() < BUSY_MACHINE_SHARE * times.sum() or np.median(times) < MIN_STEP_S:
+        return
+    own_time = np.maximum(times - queued_s, 0.1 * times)
+    calm = detect(replace(series, duration_s=own_time))
+    for rhythm in calm.rhythms:
+        rows = rhythm.rows[~found.warmup[rhythm.rows]]
+        missed = np.setdiff1d(rows, found.slow)
+        if rhythm.faint or len(missed) < 0.2 * len(rows):
+            continue
+        found.baseline_s[missed] = times[missed] - (own_time[missed] - calm.baseline_s[missed])
+        found.slow = np.union1d(found.slow, missed)
+        others = [each for each in found.rhythms if np.isin(each.rows, rows).mean() < 0.5]
+        found.rhythms = [*others, replace(rhythm, rows=rows)]
+
+
+def drop_tracing_spikes(found: Detection, series: Series, own_s: Floats) -> None:
+    """Tracing costs more than it can measure of itself, though not this much more."""
+    slow = found.slow
+    excess = series.duration_s[slow] - found.baseline_s[slow]
+    found.slow = slow[(own_s[slow] == 0) | (excess > own_s[slow] / 2 + TRACING_SLACK_S)]
