@@ -71,6 +71,8 @@ def watch_compiled_calls(
 
         return wrap
 
+    is_first = True
+
     def before_each() -> None:
         nonlocal is_first
         if is_first:  # not sooner: every optimizer step passes through there too
@@ -78,7 +80,6 @@ def watch_compiled_calls(
             patches.wrap(frames, "_maybe_set_eval_frame", notifying(after))
         before()
 
-    is_first = True
     patches.wrap(frames, "_is_skip_guard_eval_unsafe_stance", notifying(before_each))
 
 
