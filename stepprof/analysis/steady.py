@@ -32,7 +32,7 @@ def steady_findings(run: Run) -> Iterator[Finding]:
     rows = np.flatnonzero(run.normal)
     contrast = Contrast.of_means(run, rows, rows[:0])
     step_s = max(contrast.excess[0], contrast.value(run.counter("device_span_s"))[0])
-    steps = float(run.weights[~run.detection.warmup].sum())
+    steps = float(run.weights[~run.stub].sum())
     for claim in gather_claims(contrast, causes.OF_EVERY_STEP):
         share, seconds = FLOORS.get(claim.cause, DEFAULT_FLOOR)
         lost = float(lost_seconds(contrast, claim)[0])

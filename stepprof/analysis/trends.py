@@ -109,7 +109,7 @@ def leak_findings(run: Run) -> Iterator[Finding]:
     if len(rows) < 4 * LEAK_PARTS:
         return
     live = run.counter("device_allocated_bytes")[rows]
-    rises = np.diff([part.min() for part in np.array_split(live, LEAK_PARTS)])
+    rises = np.diff([np.median(part) for part in np.array_split(live, LEAK_PARTS)])
     if rises.sum() < MIN_LEAK_BYTES or rises.min() < 0.25 * rises.mean():
         return
     per_step = rises.mean() * LEAK_PARTS / len(rows)
@@ -121,7 +121,7 @@ def leak_findings(run: Run) -> Iterator[Finding]:
         steps=[int(run.timeline.numbers[rows[0]])],
         lost_s=None,
         evidence=f"Live device memory grows by {size(per_step)} a step, and has reached "
-        f"{size(live[-1])}. At this rate it will run out."
+        f"{size(live.max())}. At this rate it will run out."
         + (" This line needed new memory in a traced step." if stack else ""),
         fix=GROWTH_FIX,
         site=user_frame(stack),

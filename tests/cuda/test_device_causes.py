@@ -57,7 +57,6 @@ def test_a_sync_in_a_device_bound_loop_is_a_wait_and_no_loss(tmp_path, scenario)
         ("item_then_host_work", "host_sync"),
         ("periodic_item", "host_sync"),
         ("download", "device_copy"),
-        ("cpu_op", "cpu_op"),
         ("empty_cache", "allocator"),
     ],
 )
@@ -74,6 +73,7 @@ def test_the_fix_saves_what_was_promised(tmp_path, scenario, cause):
 
 def test_a_cpu_op_is_listed_with_its_upload(tmp_path):
     report = diagnose(tmp_path, PROGRAM, "cpu_op")
+    assert finding_for(report, "cpu_op", "every_step")["site"]["line"] == line_of(PROGRAM, "cpu_op")
     made, uploaded = report["suspects"][:2]
     assert (made["op"], made["kind"], made["device"]) == ("aten::randn", "cpu_op", "cpu")
     assert made["site"]["line"] == uploaded["origin"]["line"] == line_of(PROGRAM, "cpu_op")

@@ -82,7 +82,7 @@ def download():
 def cpu_op():
     for _ in range(40):
         train(0.001)
-        noise = torch.randn(4_000_000, device="cuda" if FIXED else "cpu")  # <cpu_op>
+        noise = torch.randn(4_000_000)  # <cpu_op>
         noise[:16].to("cuda")  # <upload>
         time.sleep(0.01)
 
