@@ -9,6 +9,7 @@ demo: $(VENV)/.demo
 	$(VENV)/bin/stepprof run examples/periodic_stall.py
 
 test: env oneflow-env
+	@$(VENV)/bin/python -m compileall -q stepprof  # the tests start it hundreds of times
 	$(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal -ra $(PYTEST_ARGS)
 
 lint: env

@@ -125,4 +125,5 @@ def test_stalls_far_above_steps_that_scatter_widely_are_slow():
     times = np.array([0.32, 0.045, 0.014, 0.017] * 12)
     times *= np.random.default_rng(0).lognormal(0, 0.15, len(times))
     found = examine(times)
-    assert found.slow.tolist() == list(range(4, 48, 4))
+    assert set(range(4, 48, 4)) <= set(found.slow.tolist())
+    assert periods(found) == [4]

@@ -104,7 +104,7 @@ def evaluation():
 def logging():
     from torch.utils.tensorboard import SummaryWriter
 
-    writer, values = SummaryWriter("events"), torch.randn(4_000_000)
+    writer, values = SummaryWriter("events"), torch.randn(12_000_000)
     for step in range(56):
         train(model, optimizer)
         if step % 8 == 7:
@@ -124,7 +124,7 @@ def recompile():
 
 def larger_input():
     for step in range(63):
-        batch = torch.ones(2_000_000 if step % 9 == 8 else 1000, 16)
+        batch = torch.ones(1_000_000 if step % 9 == 8 else 1000, 16)
         train(model, optimizer, batch)
 
 
@@ -138,9 +138,10 @@ def gil_contention():
 
     threading.Thread(target=parse, daemon=True).start()
     for step in range(75):
+        train(model, optimizer)
         if step % 15 == 14:
             wake.set()
-        train(model, optimizer)
+        time.sleep(0.01)
 
 
 def cpu_contention():

@@ -36,7 +36,10 @@ class Inference(nn.Graph):
         self.model = model
 
     def build(self, x):
-        return self.model(x)
+        small = x[0, :4]
+        for _ in range(200):  # makes it slow to compile
+            small = small.sin()
+        return self.model(x), small
 
 
 class Batches(flow.utils.data.Dataset):
@@ -49,7 +52,7 @@ class Batches(flow.utils.data.Dataset):
         return index
 
 
-model, inputs, large = Net(), flow.randn(384, 384), flow.randn(1000, 1000)
+model, inputs, large = Net(), flow.randn(384, 384), flow.randn(1400, 1400)
 optimizer = flow.optim.SGD(model.parameters(), lr=0.0)
 heap = [[number] for number in range(1_500_000 * (kind == "gc"))]
 taken = threading.Lock()
