@@ -100,8 +100,8 @@ def _claim_extra_ops(work: Contrast, trace: OpTrace) -> Iterator[Claim]:
         return
     is_timed = trace.reason != "slow"
     top = max(ops, key=lambda op: op.seconds if is_timed else op.bytes)
-    if is_timed and top.seconds < MIN_OP_SHARE * np.median(work.left[on_beat]):
-        return
+    if is_timed:  # it speaks only for steps whose extra time it could account for
+        on_beat &= top.seconds >= MIN_OP_SHARE * work.left
     seconds = work.take(work.left * on_beat)
 
     def explain(units: Ints) -> Explanation:
