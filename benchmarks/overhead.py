@@ -106,7 +106,11 @@ def count_stalls(step: Callable[[], None], count: int) -> tuple[int, float]:
 
 
 def long_run(steps: int) -> bool:
-    step = make_step(16, 8)
+    model, batch = nn.Linear(16, 16), torch.randn(8, 16)
+
+    def step() -> None:  # forward only: the more steps a second, the more there is to flush
+        model(batch)
+
     plain_stalls, plain_longest = count_stalls(step, steps)
     before, sizes, stalls = resident_mb(), [], []
     with tempfile.TemporaryDirectory() as folder:
