@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from stepprof.recording.format import TABLES
 from stepprof.recording.frames import Frame, Stack
 from stepprof.recording.model import (
     CALL,
@@ -21,7 +22,7 @@ from stepprof.recording.model import (
     Timeline,
     TracedOp,
 )
-from stepprof.recording.records import Contents
+from stepprof.recording.records import Contents, row_type
 
 _LEVELS = {"rss_bytes", "device_reserved_bytes", "device_allocated_bytes"}
 _RUNNING_TOTAL_TABLES = ("host", "machine", "allocator")
@@ -29,6 +30,8 @@ _INFO = ("framework", "device", "step_source", "rank", "world_size")
 
 
 def assemble_timeline(contents: Contents) -> Timeline:
+    for name in TABLES.keys() - contents.tables.keys():  # added after this file was written
+        contents.tables[name] = np.zeros(0, row_type(TABLES[name]))
     timeline = _steps(contents)
     timeline.rank = contents.header["rank"]
     timeline.world_size = contents.header["world_size"]

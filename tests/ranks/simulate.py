@@ -168,7 +168,7 @@ def _phase(part):
 
 def _stack(writer, line, doing):
     """A stack's number is its line."""
-    writer.note("frame", line, "/work/train.py", line, "train", True, "")
+    writer.note("frame", line, "/project/train.py", line, "train", True, "")
     frames = [line]
     if doing in INSIDE:
         file, function = INSIDE[doing]

@@ -62,6 +62,13 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
         stepprof.analyze(tmp_path)
 
 
+def test_a_file_from_before_a_table_was_added_opens(tmp_path, monkeypatch):
+    with monkeypatch.context() as older:
+        older.delitem(format.TABLES, "clocks")
+        write(tmp_path)
+    assert stepprof.analyze(tmp_path).steps.count == STEPS
+
+
 def test_a_file_that_is_no_recording_is_refused_or_left_out(tmp_path):
     (tmp_path / "junk.stepprof").write_bytes(b"\xf5\x9c" * 500)
     with pytest.raises(StepprofError, match="damaged"):
