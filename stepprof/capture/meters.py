@@ -3,6 +3,7 @@
 import gc
 import math
 import sys
+from collections.abc import Callable
 from time import perf_counter
 
 from stepprof.capture.adapter import Adapter
@@ -31,6 +32,7 @@ class Meters:
         self.calls = CallLedger(journal)
         self.tracing = Tracing(log, journal, options.trace_steps)
         self.ranges: Ranges | None = None
+        self.on_collection: Callable[[float, float], None] = lambda began, seconds: None
         self._gc_sites = Sites()
         self._gc_began, self._gc_called = 0.0, False
         self._next_reading = self._next_settings = 0.0
@@ -149,3 +151,4 @@ class Meters:
             how = "called" if self._gc_called else f"generation {info['generation']}"
             site = self._gc_sites.at(sys._getframe())
             self._journal.event("gc", self._gc_began, seconds, site, how)
+            self.on_collection(self._gc_began, seconds)

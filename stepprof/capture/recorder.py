@@ -46,6 +46,7 @@ class Recorder:
         self.meters = Meters(self.log, journal, options)
         self.adapters: dict[str, Adapter] = {}  # by name, for a trainer that starts the first step
         self.edges = StepEdges(self.log)
+        self.meters.on_collection = self._note_collection
         self.sites = Sites(frozenset(Sites().at(sys._getframe()).loops()))
         self.thread = get_ident()
         self.phase = OTHER
@@ -245,7 +246,7 @@ class Recorder:
         meters = self.meters
         self._book(at)
         meters.tracing.end_step(meters.adapter, at)
-        self.log.cut(at)
+        self.log.cut(at, self.edges.collected_since(at) if at < now else 0.0)
         self._evaluation.start_step()
         meters.start_step(at)
         watching = meters.tracing.collector or self.on_module or self.options.nvtx_modules
@@ -336,6 +337,13 @@ class Recorder:
         if finder.anchor is not None:
             self.edges.note_call(site, finder.anchor, now)
         return self.cut(now) if finder.opens(kind, site, who, now) else now
+
+    def _note_collection(self, began: float, seconds: float) -> None:
+        """The collector holds the GIL, so the sampler may not see where in the loop it ran."""
+        self.edges.collections.append((began, seconds))
+        anchor = self.finder.anchor
+        if anchor is not None and self.phase == OTHER and not self.busy and self.on_thread():
+            self.edges.note_sample(self.sites.at(sys._getframe()), anchor, began + seconds)
 
     def _likely_opens(self, site: Site | None) -> bool:
         """A range must begin before the fetch does, when it is not yet known to succeed."""

@@ -1,6 +1,7 @@
 """Places the start and end of a step where no hook marks them, from what the sampler sees."""
 
 import sys
+from collections import deque
 
 from stepprof.capture.finders.base import Finder
 from stepprof.capture.journal import Journal
@@ -23,9 +24,10 @@ class StepEdges:
         self._tail_seen = self._head_seen = self._in_loop_seen = 0.0  # times of samples
         self.left_loop: StepEnd | None = None
         self._next_fetch_event = 0.0
+        self.collections: deque[tuple[float, float]] = deque(maxlen=16)  # starts and lengths
 
     def note_sample(self, site: Site, anchor: Site, now: float) -> None:
-        """Called on the sampler's thread, between hooks."""
+        """Called between hooks, mostly on the sampler's thread."""
         if not site.shares_loop(anchor):
             return
         self._in_loop_seen = now
@@ -57,6 +59,11 @@ class StepEdges:
             at = max(self._tail_seen, since + usual)
             return at if now - at > usual + SAMPLING_SLACK_S else now
         return since + usual if gap > 2 * usual + MIN_MOVE_S else now
+
+    def collected_since(self, time: float) -> float:
+        return sum(
+            seconds for began, seconds in list(self.collections) if began + seconds / 2 > time
+        )
 
     def end_of_run(self, now: float, finder: Finder, since: float) -> StepEnd | None:
         """When the last step ended. What follows the loop, such as a final save, is no step."""

@@ -31,12 +31,14 @@ class StepLog:
     def number(self) -> int:
         return self.index + self.offset
 
-    def cut(self, at: float) -> None:
-        """End the running step and start the next."""
+    def cut(self, at: float, later_gc_s: float = 0.0) -> None:
+        """End the running step and start the next, which takes the collections made since `at`."""
+        self.sums[GC] -= later_gc_s
         if self.start is not None:
             self.write(self._journal.writer, at, self.sums, self.user_sums)
             self.recent.append(at - self.start - self.sums[OWN])
         self.sums, self.user_sums = [0.0] * (OWN + 1), {}
+        self.sums[GC] = later_gc_s
         self.start = at
         self.index += 1
         self._starts.append(at)

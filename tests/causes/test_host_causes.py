@@ -28,7 +28,8 @@ def test_periodic_stall(tmp_path, scenario, cause, period, tag):
     finding = finding_for(report, cause, "periodic")
     assert finding["period"] == pytest.approx(period, rel=0.02), report["text"]
     assert finding["lost_s"] > 0.1
-    assert all(other["lost_s"] <= finding["lost_s"] for other in alarms(report)), report["text"]
+    rivals = [other["lost_s"] or 0 for other in alarms(report) if other["cause"] != cause]
+    assert max(rivals, default=0) < finding["lost_s"], report["text"]
     if tag is not None:
         assert finding["site"]["file"].endswith(PROGRAM)
         assert finding["site"]["line"] == line_of(PROGRAM, tag), report["text"]

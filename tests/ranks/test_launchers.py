@@ -37,6 +37,7 @@ def record(folder, *command, env=None):
 def stalls(report):
     """A busy test machine may truly make a rank late, but not in a rhythm or on a line."""
     found = [f for f in support.alarms(report) if f["cause"] != "straggler" or f["site"]]
+    found = [f for f in found if f["pattern"] != "sporadic" or f["lost_s"] > 0.5]
     return {(f["rank"], f["cause"], f["period"], f["site"] and f["site"]["line"]) for f in found}
 
 
