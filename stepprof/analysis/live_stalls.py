@@ -45,6 +45,17 @@ def add_drowned_rhythms(found: Detection, series: Series, queued_s: Floats) -> N
         found.rhythms = [*others, replace(rhythm, rows=rows)]
 
 
+def add_tall_rhythms(found: Detection, series: Series) -> None:
+    """A machine's many small hiccups can hide the rhythm of a few stalls that dwarf them."""
+    excess = series.duration_s[found.slow] - found.baseline_s[found.slow]
+    if len(excess) < 4:
+        return
+    tall = excess > 0.2 * np.sort(excess)[-3]
+    rows = found.slow[tall]
+    if not tall.all() and not any(np.isin(rows, r.rows).mean() > 0.3 for r in found.rhythms):
+        found.rhythms += find_rhythms(series, rows, excess[tall])
+
+
 def drop_tracing_spikes(found: Detection, series: Series, own_s: Floats) -> None:
     """Tracing costs more than it can measure of itself, though not this much more."""
     slow = found.slow

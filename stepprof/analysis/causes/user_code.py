@@ -48,6 +48,8 @@ def claim_usual_lines(contrast: Contrast) -> Iterator[Claim]:
         inside = seconds >= DOMINANT_SHARE * contrast.left
         if top[inside].sum() < DOMINANT_SHARE * contrast.left[inside].sum():
             continue
+        if contrast.pooled and _grew_like_the_rest(contrast, group):
+            continue
         if contrast.pooled or inside.sum() > 2 or (seconds[inside] > LONG_STALL_S).any():
             yield _claim(contrast, group, contrast.take(seconds * inside))
 
@@ -62,6 +64,13 @@ def heaviest_lines(contrast: Contrast, units: Ints, places: dict[Place, Floats])
     floor = 0.1 * contrast.excess[units].mean()
     ranked = sorted(by_line.items(), key=lambda item: -item[1])[:3]
     return [f"{name} ({duration(seconds)})" for name, seconds in ranked if seconds > floor]
+
+
+def _grew_like_the_rest(contrast: Contrast, places: dict[Place, Floats]) -> bool:
+    """A machine that slows down adds the most to the line that was already the longest."""
+    top = max(places, key=lambda each: float(places[each][0]))
+    usual = contrast.usual_by_place[top] / contrast.usual(contrast.run.duration)[0]
+    return bool(places[top][0] / contrast.excess[0] < min(usual + 0.2, 0.85))
 
 
 def _was_running(contrast: Contrast) -> Floats:
