@@ -52,8 +52,17 @@ def add_tall_rhythms(found: Detection, series: Series) -> None:
         return
     tall = excess > 0.2 * np.sort(excess)[-3]
     rows = found.slow[tall]
-    if not tall.all() and not any(np.isin(rows, r.rows).mean() > 0.3 for r in found.rhythms):
+    if tall.all():
+        return
+    covering = [each for each in found.rhythms if np.isin(rows, each.rows).mean() > 0.3]
+    if not covering:
         found.rhythms += find_rhythms(series, rows, excess[tall])
+    for rhythm in covering:  # hiccups beside its beats blur its period
+        if rhythm.faint or np.isin(rhythm.rows, rows).all():
+            continue
+        for sharp in find_rhythms(series, rows, excess[tall]):
+            if abs(sharp.period / rhythm.period - 1) < 0.05:
+                found.rhythms = [sharp if each is rhythm else each for each in found.rhythms]
 
 
 def drop_tracing_spikes(found: Detection, series: Series, own_s: Floats) -> None:
