@@ -11,8 +11,6 @@ from stepprof.analysis.units import duration, place
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import PHASES, Recording, Timeline
 
-WAIT_LOSS_SHARE = 0.1
-
 
 def analyze_recording(recording: Recording) -> Report:
     if not all(map(len, recording.timelines)):  # a source that marks no steps
@@ -21,8 +19,9 @@ def analyze_recording(recording: Recording) -> Report:
     if not job.is_distributed:
         return analyze_timeline(job.recording, 0)
     findings = sorted(ranks.job_findings(job, find_findings), key=importance)
-    for finding in filter(is_mere_wait, findings):
-        finding.rank = None  # nobody is at fault
+    for finding in findings:
+        if finding.is_mere_wait:
+            finding.rank = None  # nobody is at fault
     return analyze_timeline(job.recording, job.rank_to_show(findings), findings)
 
 
@@ -88,13 +87,9 @@ def importance(finding: Finding) -> tuple[int, float]:
     """Real losses first, largest first; then mere waits."""
     if finding.pattern == "warmup":
         return 2, 0.0
-    if is_mere_wait(finding):
+    if finding.is_mere_wait:
         return 1, -(finding.waited_s or 0)
     return 0, -(finding.lost_s or 0)
-
-
-def is_mere_wait(finding: Finding) -> bool:
-    return (finding.lost_s or 0) < WAIT_LOSS_SHARE * (finding.waited_s or 0)
 
 
 def _merge(of_host: list[Finding], of_device: list[Finding]) -> list[Finding]:

@@ -8,7 +8,7 @@ from stepprof.analysis.causes import Cause
 from stepprof.analysis.causes.user_code import heaviest_lines
 from stepprof.analysis.contrast import Claim, Contrast, Explanation
 from stepprof.analysis.labels import library_frame
-from stepprof.analysis.queueing import is_asynchronous, queue_idle_s
+from stepprof.analysis.queueing import queue_idle_s
 from stepprof.analysis.report import Finding
 from stepprof.analysis.units import duration
 from stepprof.recording.frames import user_frame
@@ -53,11 +53,11 @@ def lost_seconds(contrast: Contrast, claim: Claim) -> Floats:
     if claim.lost is not None:
         return claim.lost
     run = contrast.run
-    if not run.on_device and not is_asynchronous(run):
+    if not run.on_device and not run.timeline.runs_ahead:
         return claim.seconds
     idle = run.idle_s if run.on_device else queue_idle_s(run)
     if contrast.steady:  # the idling that a sync caused is that sync's
-        idle = idle - np.bincount(run.calls["row"], run.calls["idle_s"], len(idle))
+        idle = idle - run.timeline.sum_by_row(run.calls["row"], run.calls["idle_s"])
     return np.minimum(claim.seconds, contrast.extra(idle))
 
 

@@ -165,7 +165,7 @@ class Contrast:
         rows, seconds = run.samples["row"], run.samples["seconds"]
         if not self.pooled and len(rows):
             # A step's first sample also stands for the end of the steps before it.
-            sampled = np.bincount(rows, seconds, len(run.timeline))
+            sampled = run.timeline.sum_by_row(rows, seconds)
             seconds = seconds * np.minimum(
                 run.timeline.duration_s[rows] / (sampled[rows] + 1e-12), 1
             )

@@ -1,6 +1,6 @@
 """Groups lines that are slow in the same steps: they are one stall, and make one finding."""
 
-from stepprof.analysis.contrast import Contrast
+from stepprof.analysis.contrast import Contrast, total
 from stepprof.analysis.run import Place
 from stepprof.recording.model import Floats
 
@@ -17,7 +17,7 @@ def group_places(contrast: Contrast, places: dict[Place, Floats]) -> list[dict[P
         if not seconds.any():
             continue
         for group in groups:
-            if _goes_with(contrast, seconds, sum(group.values())):  # type: ignore[arg-type]
+            if _goes_with(contrast, seconds, total(group, seconds)):
                 group[place] = seconds
                 break
         else:

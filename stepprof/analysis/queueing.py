@@ -7,7 +7,7 @@ import numpy as np
 
 from stepprof.analysis.run import Run
 from stepprof.recording.frames import Stack, user_frame
-from stepprof.recording.model import Floats, TracedOp
+from stepprof.recording.model import Floats, Timeline, TracedOp
 
 STALL_SHARE = 0.5  # of a slow step's extra time
 MAX_CHANCE_SHARE = 0.25  # of the stalls, on one line that normal steps are not known to run
@@ -22,20 +22,14 @@ class Stall(NamedTuple):
     beside_s: float  # a second stall in the same step, which has a cause of its own
 
 
-def is_asynchronous(run: Run) -> bool:
-    """Whether the host could run ahead of the framework's own threads."""
-    settings = run.timeline.settings
-    return bool(settings.get("asynchronous") and not settings.get("sync_each_step"))
-
-
 def queue_idle_s(run: Run) -> Floats:
     others = run.counter("process_cpu_s") - run.counter("thread_cpu_s")
     busy = run.counter("queue_busy_s") if run.has("queue_busy_s") else others
     return np.maximum(run.timeline.duration_s - busy, 0)
 
 
-def waited_in_reads(run: Run) -> Floats:
-    return np.bincount(run.calls["row"], run.calls["waited_s"], len(run.timeline)).astype(float)
+def waited_in_calls(timeline: Timeline) -> Floats:
+    return timeline.sum_by_row(timeline.calls["row"], timeline.calls["waited_s"])
 
 
 def timed_ops(run: Run) -> list[TracedOp]:
@@ -52,7 +46,7 @@ def full_queue_stalls(run: Run) -> list[Stall]:
     A sleep, a lock or the loader can also stop the host while the queue has work. They are told
     apart by how the thread waited (`held_s`) and by where.
     """
-    if not is_asynchronous(run):
+    if not run.timeline.runs_ahead:
         return []
     rows = run.detection.slow
     excess = (run.duration - run.detection.baseline_s)[rows]
@@ -76,12 +70,12 @@ def full_queue_stalls(run: Run) -> list[Stall]:
 
 def true_step_cost(run: Run) -> float | None:
     """The mean step between moments when the queue was equally long. None if no step ran ahead."""
-    if not is_asynchronous(run):
+    if not run.timeline.runs_ahead:
         return None
     stalls, slow = full_queue_stalls(run), run.detection.slow
     ends = np.array([stall.row for stall in stalls])
     if len(ends) < 2:  # a read leaves the queue empty
-        waited = waited_in_reads(run)
+        waited = waited_in_calls(run.timeline)
         drained = slow[waited[slow] > STALL_SHARE * run.duration[slow]]
         if len(drained) > 1 and np.median(waited[run.normal]) == 0:
             ends = drained
@@ -101,7 +95,7 @@ def true_step_cost(run: Run) -> float | None:
 
 def ends_with_backlog(run: Run) -> bool:
     """The host ran ahead, and the run was too short for the queue to fill."""
-    if not is_asynchronous(run) or np.median(waited_in_reads(run)[run.normal]) > 0:
+    if not run.timeline.runs_ahead or np.median(waited_in_calls(run.timeline)[run.normal]) > 0:
         return False
     work_s = sum(op.seconds for op in timed_ops(run))
     if work_s:

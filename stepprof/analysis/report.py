@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from stepprof.recording.frames import Frame
-from stepprof.recording.model import DeviceTotals, Recording, SkippedCheck
+from stepprof.recording.model import DeviceTotals, Recording, SkippedCheck, Timeline
 
 SCHEMA = 1
+WAIT_LOSS_SHARE = 0.1
 
 
 @dataclass
@@ -24,6 +25,14 @@ class Finding:
     rank: int | None = None
     waited_s: float | None = None
     faster: bool = False  # a shift after which steps are faster: the slow ones are those before it
+
+    @property
+    def is_spike(self) -> bool:
+        return self.pattern in ("periodic", "sporadic")
+
+    @property
+    def is_mere_wait(self) -> bool:
+        return (self.lost_s or 0) < WAIT_LOSS_SHARE * (self.waited_s or 0)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -95,15 +104,18 @@ class Report:
     notes: list[str] = field(default_factory=list)
     shown: int = 0  # index of the timeline that `steps`, `phases` and `slow_steps` describe
 
+    @property
+    def timeline(self) -> Timeline:
+        return self.recording.timelines[self.shown]
+
     def to_dict(self) -> dict[str, Any]:
-        timeline = self.recording.timelines[self.shown]
         return {
             "schema": SCHEMA,
             "source": {
                 "path": self.recording.source or None,
                 "kind": self.recording.kind,
-                "framework": timeline.framework,
-                "device": timeline.device,
+                "framework": self.timeline.framework,
+                "device": self.timeline.device,
                 "ranks": sorted({each.rank for each in self.recording.timelines}),
             },
             "steps": asdict(self.steps),

@@ -13,7 +13,6 @@ from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, OpTra
 
 DATA_PHASE = PHASES.index("data")
 OTHER_PHASE = PHASES.index("other")
-STUB_SHARE = 0.05
 
 
 class Place(NamedTuple):
@@ -35,8 +34,7 @@ class Run:
         )
         self.total_s = float(timeline.duration_s @ self.weights)
         self.stub = np.zeros(len(timeline), bool)  # a trace's last step, cut short by its profiler
-        if not live and timeline.phases and len(timeline) > 1:
-            self.stub[-1] = self.duration[-1] < STUB_SHARE * np.median(self.duration[:-1])
+        self.stub[-1] = not live and bool(timeline.phases) and timeline.ends_in_stub
         self.left_out: Bools = self.traced | self.stub  # of baselines and medians
         self.series = self.series_of(self.duration)
         self.detection: Detection = detect(self.series)
@@ -57,7 +55,7 @@ class Run:
     def _sampled(self, label: str) -> Floats:
         wanted = np.array([place.label == label for place in self.places], bool)
         seconds = self.samples["seconds"] * wanted[self.sample_places]
-        return np.bincount(self.samples["row"], seconds, len(self.timeline)).astype(float)
+        return self.timeline.sum_by_row(self.samples["row"], seconds)
 
     def series_of(self, durations: Floats) -> Series:
         timeline = self.timeline

@@ -17,9 +17,7 @@ class ProfileCallback:
         self, out: str | os.PathLike[str] | None = None, quiet: bool = False, **options: Any
     ) -> None:
         """The arguments are those of `stepprof.profile`."""
-        profile(
-            out, quiet, **options
-        )  # a wrong argument should fail here, not when training starts
+        profile(out, quiet, **options)  # a wrong argument fails here, not when training starts
         self._arguments = {"out": out, "quiet": quiet, **options}
         self._profile: Profile | None = None
         self._is_open = False

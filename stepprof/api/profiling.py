@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-from stepprof.capture.launch import new_run_folder, wait_for_ranks
+from stepprof.api.closing import print_closing_report
+from stepprof.capture.launch import new_run_folder
 from stepprof.capture.options import Options
 from stepprof.capture.session import Session, active_session
 from stepprof.errors import StepprofError
@@ -49,7 +50,7 @@ class Profile:
             return
         session.stop()
         if not self._quiet and not session.failed and session.rank == 0 and session.is_own_process:
-            self._print_report()
+            print_closing_report(self.path or "")
 
     @property
     def path(self) -> str | None:
@@ -76,15 +77,6 @@ class Profile:
         if self._session is active_session():
             self._session.flush()
         return analyze(self.path)
-
-    def _print_report(self) -> None:
-        try:
-            wait_for_ranks(self.path or "")
-            self.report().print(sys.stderr)
-        except StepprofError as error:
-            print(f"stepprof: {error}", file=sys.stderr)
-        except Exception as error:
-            print(f"stepprof: the report failed ({error!r}); see {self.path}", file=sys.stderr)
 
     def _keep_own_copy(self, session: Session) -> None:
         """One process has one recording. An inner block that names a folder gets a copy there."""

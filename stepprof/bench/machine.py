@@ -1,4 +1,4 @@
-"""The cores that a benchmark has, and whether it had them to itself."""
+"""Whether a benchmark had its cores to itself."""
 
 import contextlib
 import os
@@ -6,12 +6,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from stepprof.capture.counters import core_count
+
 BUSY_SHARE = 0.1  # of the cores' time, taken by other programs
 _IDLE_COLUMNS = (3, 4)  # of /proc/stat: idle and iowait
-
-
-def count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager
@@ -21,7 +19,7 @@ def note_other_load(notes: list[str]) -> Iterator[None]:
     yield
     after = _other_cpu_s()
     if before is not None and after is not None:
-        share = (after - before) / (time.monotonic() - start) / count_cores()
+        share = (after - before) / (time.monotonic() - start) / core_count()
         if share > BUSY_SHARE:
             notes.append(
                 f"Other programs took {share:.0%} of the CPU meanwhile, so these times are "

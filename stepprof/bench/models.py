@@ -13,8 +13,8 @@ from scipy import stats
 
 from stepprof.bench.frameworks import Framework
 from stepprof.bench.loading import describe_error
-from stepprof.bench.machine import count_cores
 from stepprof.bench.process import Worker, WorkerError
+from stepprof.capture.counters import core_count
 from stepprof.errors import StepprofError
 
 WARM_UP_STEPS = 2
@@ -84,7 +84,7 @@ def measure_models(
     """`report` is told what is being measured, and what share of the work that is."""
     rows = []
     for ranks in plan.ranks:
-        threads = max(1, count_cores() // ranks)
+        threads = max(1, core_count() // ranks)
         workers = [Worker(f.name, f.python, plan.device, threads, ranks) for f in frameworks]
         with contextlib.ExitStack() as stack:
             for worker in workers:

@@ -10,8 +10,8 @@ import numpy as np
 
 from stepprof.bench.cases import Case
 from stepprof.bench.frameworks import NAMES, Framework
-from stepprof.bench.machine import count_cores
 from stepprof.bench.process import Worker, WorkerError
+from stepprof.capture.counters import core_count
 
 BUDGET_S, QUICK_BUDGET_S = 0.5, 0.04  # the timed part of one cell
 PROFILED_CALLS = (3, 30)  # the least and the most
@@ -56,7 +56,7 @@ def list_targets(
 ) -> list[Target]:
     has_gpu = any(framework.gpus for framework in frameworks)
     on_gpu: list[Target] = [("cuda", None)] if has_gpu and device != "cpu" else []
-    counts = () if device == "cuda" else dict.fromkeys(threads or (1, count_cores()))
+    counts = () if device == "cuda" else dict.fromkeys(threads or (1, core_count()))
     return [*on_gpu, *(("cpu", count) for count in counts)]
 
 

@@ -2,10 +2,11 @@
 
 import argparse
 import contextlib
+import gzip
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from stepprof.errors import StepprofError
@@ -32,17 +33,23 @@ def load_source(source: str, args: argparse.Namespace) -> "Recording":
         return load(source, args.column, args.unit, args.pattern, progress)
 
 
-def write_output(path: str, text: str, inputs: Sequence[str] = ()) -> None:
+def check_output(path: str, inputs: Sequence[str]) -> None:
     existing = [each for each in inputs if os.path.exists(each) and os.path.exists(path)]
     if any(os.path.samefile(each, path) for each in existing):
-        raise StepprofError(f"{path} is the input: choose another name for the output")
+        raise StepprofError(f"{path} is the input: choose another name with -o")
+
+
+def write_output(path: str, pieces: Iterable[str], advice: str = "") -> int:
+    """Returns how many characters it wrote."""
+    opener = gzip.open if path.lower().endswith(".gz") else open
     try:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
+        with opener(path, "wt", encoding="utf-8", errors="backslashreplace") as file:
+            written = sum(map(file.write, pieces))
     except OSError as error:
         raise StepprofError(f"cannot write {path}: {error.strerror}") from error
-    print(f"Wrote {path}", file=sys.stderr)
+    print(f"Wrote {path}{advice}", file=sys.stderr)
+    return written
 
 
 @contextlib.contextmanager

@@ -8,13 +8,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stepprof.cli.common import add_reading_arguments, load_source, write_output
+from stepprof.cli.common import add_reading_arguments, check_output, load_source, write_output
 from stepprof.errors import StepprofError
 
 if TYPE_CHECKING:
     from stepprof.analysis.comparison import Comparison
-
-ENDINGS = (".json", ".md", ".html", ".txt")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help_text = f"repeats of the run {side} the change"
         add(f"--{side}", nargs="+", action="extend", default=[], metavar="SOURCE", help=help_text)
     add("--json", action="store_true", help="print JSON")
-    add("-o", "--output", metavar="FILE", help=f"write {', '.join(ENDINGS)}")
+    add("-o", "--output", metavar="FILE", help="write .json, .md, .html or .txt")
     add(
         "--fail-if-slower",
         metavar="PERCENT",
@@ -39,23 +37,20 @@ def run(args: argparse.Namespace) -> int:
     from stepprof.analysis.analyze import analyze_recording
     from stepprof.analysis.comparison import compare_reports
     from stepprof.render.comparison import render_terminal
+    from stepprof.render.printable import format_of
 
     sides = _read_sides(args)
     percent = _read_percent(args.fail_if_slower)
-    ending = Path(args.output).suffix.lower() if args.output else None
-    if ending not in (None, *ENDINGS):
-        raise StepprofError(
-            f"cannot tell the format of {args.output}: end it in {', '.join(ENDINGS)}"
-        )
+    ending = format_of(args.output) if args.output else None
+    check_output(args.output or "", sides[0] + sides[1])
     before, after = ([analyze_recording(load_source(s, args)) for s in side] for side in sides)
     comparison = compare_reports(before, after)
     if ending == ".html":
         from stepprof.render.html import comparison_to_html
 
-        page = comparison_to_html(comparison, before, after)
-        write_output(args.output, page, inputs=sides[0] + sides[1])
+        write_output(args.output, [comparison_to_html(comparison, before, after)])
     elif ending:
-        write_output(args.output, _format(comparison, ending), inputs=sides[0] + sides[1])
+        write_output(args.output, [_format(comparison, ending)])
     if args.json:
         sys.stdout.write(_format(comparison, ".json"))
     elif not ending:

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from stepprof.cli.common import add_reading_arguments, load_source, write_output
+from stepprof.cli.common import add_reading_arguments, check_output, load_source, write_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,14 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from stepprof.analysis.analyze import analyze_recording
-    from stepprof.render import printable
+    from stepprof.render.printable import RENDERERS, format_of, to_json
+    from stepprof.render.terminal import print_report
 
-    render = printable.renderer_for(args.output) if args.output else None
+    render = RENDERERS[format_of(args.output)] if args.output else None
+    check_output(args.output or "", [args.source])
     report = analyze_recording(load_source(args.source, args))
     if render is not None:
-        write_output(args.output, render(report), inputs=[args.source])
+        write_output(args.output, [render(report)])
     if args.json:
-        sys.stdout.write(printable.to_json(report))
+        sys.stdout.write(to_json(report))
     elif render is None:
-        printable.print_report(report, sys.stdout)
+        print_report(report, sys.stdout)
     return 0

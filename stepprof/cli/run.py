@@ -1,9 +1,11 @@
 """`stepprof run`."""
 
 import argparse
+import contextlib
 import os
 import sys
 
+from stepprof.api.closing import print_closing_report
 from stepprof.capture import launch
 from stepprof.capture.options import OPTIONS_VARIABLE, Options, parse_steps
 from stepprof.cli.child import exit_like, run_child
@@ -45,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
         environment["PYTHONPATH"] = os.pathsep.join(paths)
     status = run_child(command, environment)
     if folder is not None and rank == 0 and not args.quiet:
-        _print_report(folder)
+        with contextlib.suppress(KeyboardInterrupt):
+            print_closing_report(folder)
     return exit_like(status)
 
 
@@ -77,21 +80,3 @@ def _is_executable_script(path: str) -> bool:
     return first_line.startswith(b"\x7fELF") or (
         first_line[:2] == b"#!" and b"python" not in first_line
     )
-
-
-def _print_report(folder: str) -> None:
-    """The program's exit status stands, whatever happens here."""
-    try:
-        from stepprof.api.sources import analyze
-
-        launch.wait_for_ranks(folder)
-        print(file=sys.stderr)
-        analyze(folder).print(sys.stderr)
-    except StepprofError as error:
-        print(f"stepprof: {error}", file=sys.stderr)
-    except (KeyboardInterrupt, BrokenPipeError):
-        pass
-    except Exception as error:
-        print(
-            f"stepprof: the report failed ({error!r}); the recording is {folder}", file=sys.stderr
-        )

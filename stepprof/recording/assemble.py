@@ -1,19 +1,19 @@
 """Builds a `Timeline` from a file's time-stamped tables and notes."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
-from stepprof.recording.format import TABLES
 from stepprof.recording.frames import Frame, Stack
 from stepprof.recording.model import (
     CALL,
+    MEMORY_LEVELS,
     OUTSIDE,
     PHASES,
     SAMPLE,
     CallSite,
     Event,
-    Floats,
     Ints,
     OpenStep,
     OpTrace,
@@ -22,16 +22,13 @@ from stepprof.recording.model import (
     Timeline,
     TracedOp,
 )
-from stepprof.recording.records import Contents, row_type
+from stepprof.recording.records import Contents
 
-_LEVELS = {"rss_bytes", "device_reserved_bytes", "device_allocated_bytes"}
 _RUNNING_TOTAL_TABLES = ("host", "machine", "allocator")
 _INFO = ("framework", "device", "step_source", "rank", "world_size")
 
 
 def assemble_timeline(contents: Contents) -> Timeline:
-    for name in TABLES.keys() - contents.tables.keys():  # added after this file was written
-        contents.tables[name] = np.zeros(0, row_type(TABLES[name]))
     timeline = _steps(contents)
     timeline.rank = contents.header["rank"]
     timeline.world_size = contents.header["world_size"]
@@ -83,16 +80,11 @@ def _rows_at(timeline: Timeline, times: Any) -> Ints:
     return np.where(times <= timeline.start_s[rows] + timeline.duration_s[rows], rows, OUTSIDE)
 
 
-def _sum_by_row(timeline: Timeline, rows: Ints, values: Any) -> Floats:
-    inside = rows != OUTSIDE
-    return np.bincount(rows[inside], values[inside], len(timeline)).astype(float)
-
-
 def _add_phases(timeline: Timeline, contents: Contents) -> None:
     table = contents.tables["phases"]
     rows = _rows_at(timeline, table["time"])
     own = {
-        name: _sum_by_row(timeline, rows, table["seconds"] * (table["phase"] == number))
+        name: timeline.sum_by_row(rows, table["seconds"] * (table["phase"] == number))
         for number, name in contents.notes["phase"]
     }
     timeline.phases["other"] = np.zeros(len(timeline))
@@ -110,7 +102,7 @@ def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
                 times, values = times[known], values[known]
             if len(times) < 2:
                 continue
-            if name in _LEVELS:
+            if name in MEMORY_LEVELS:
                 timeline.counters[name] = np.interp(ends, times, values)
             elif values.min() == values.max():
                 timeline.counters[name] = np.zeros(len(timeline))
@@ -122,7 +114,7 @@ def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
     for name, table in (("frozen_s", tables["frozen"]), ("held_s", tables["held"])):
         if len(table):
             rows = _rows_at(timeline, table["time"])
-            timeline.counters[name] = _sum_by_row(timeline, rows, table[name])
+            timeline.counters[name] = timeline.sum_by_row(rows, table[name])
 
     clocks = tables["clocks"]
     if len(clocks):
@@ -133,9 +125,9 @@ def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
     device = tables["device"]
     if len(device):
         rows = _rows_at(timeline, device["time"])
-        measured = _sum_by_row(timeline, rows, np.ones(len(rows))) > 0
+        measured = timeline.sum_by_row(rows, np.ones(len(rows))) > 0
         for name in (device.dtype.names or ())[1:]:
-            sums = _sum_by_row(timeline, rows, device[name])
+            sums = timeline.sum_by_row(rows, device[name])
             timeline.counters[name] = np.where(measured, sums, np.nan)
 
 
@@ -160,9 +152,6 @@ def _add_stack_data(timeline: Timeline, contents: Contents) -> None:
         site = CallSite(*fields)
         return site._replace(stack=stacks.get(fields[3], ()), origin=stacks.get(fields[7], ()))
 
-    def row_at(time: float) -> int:
-        return int(_rows_at(timeline, np.array([time]))[0])
-
     timeline.stacks = list(stacks.values())
     timeline.samples = _link(timeline, contents.tables["samples"], SAMPLE, "stack", list(stacks))
     sites = {number: call_site(fields) for number, *fields in notes["call_site"]}
@@ -174,10 +163,15 @@ def _add_stack_data(timeline: Timeline, contents: Contents) -> None:
         Event(int(row), kind, at, seconds, stacks.get(stack, ()), detail)
         for row, (at, kind, seconds, stack, detail) in zip(rows, notes["event"], strict=True)
     ]
-    for at, reason, truncated in notes["trace"]:
-        ops = [TracedOp(call_site(site), *rest) for t, site, *rest in notes["op"] if t == at]
-        if row_at(at) != OUTSIDE:
-            timeline.traces.append(OpTrace(row_at(at), reason, ops, truncated))
+    ops = defaultdict(list)
+    for at, site, *sums in notes["op"]:
+        ops[at].append(TracedOp(call_site(site), *sums))
+    rows = _rows_at(timeline, np.array([at for at, *_ in notes["trace"]]))
+    timeline.traces = [
+        OpTrace(int(row), reason, ops[at], truncated)
+        for row, (at, reason, truncated) in zip(rows, notes["trace"], strict=True)
+        if row != OUTSIDE
+    ]
     if notes["open_step"]:
         began, seconds, stack, unix_time = notes["open_step"][-1]
         if not len(timeline) or began > timeline.start_s[-1]:

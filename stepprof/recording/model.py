@@ -59,6 +59,8 @@ COUNTERS = {
     "device_clock_mhz": "level: the SM clock",
     "device_throttle": "level: NVML's throttle reasons, as a bit mask",
 }
+MEMORY_LEVELS = ("rss_bytes", "device_reserved_bytes", "device_allocated_bytes")
+STUB_SHARE = 0.05  # a last step under this share of the usual one was cut short
 
 # `seconds` of a thread's time seen at `stack` (an index into `Timeline.stacks`). `phase` indexes
 # PHASES. `thread` is 0 for the training thread; for any other thread it is 1, or 2 if the GIL
@@ -194,6 +196,21 @@ class Timeline:
 
     def __len__(self) -> int:
         return len(self.duration_s)
+
+    @property
+    def runs_ahead(self) -> bool:
+        """Whether the host could run ahead of the framework's own threads."""
+        return bool(self.settings.get("asynchronous") and not self.settings.get("sync_each_step"))
+
+    @property
+    def ends_in_stub(self) -> bool:
+        """As a trace does whose profiler stopped just after a step had begun."""
+        times = self.duration_s
+        return len(times) > 1 and bool(times[-1] < STUB_SHARE * np.median(times[:-1]))
+
+    def sum_by_row(self, rows: Ints, amounts: NDArray[Any]) -> Floats:
+        """What is OUTSIDE is left out."""
+        return np.bincount(rows - OUTSIDE, amounts, len(self) + 1)[1:].astype(float, copy=False)
 
     @classmethod
     def from_durations(cls, durations: Floats, **fields: Any) -> "Timeline":

@@ -1,6 +1,5 @@
 """Finds the files of the newest run under a path and reads them into a `Recording`."""
 
-import zlib
 from pathlib import Path
 
 from stepprof.errors import NoStepsError, StepprofError
@@ -8,7 +7,12 @@ from stepprof.recording.assemble import assemble_timeline
 from stepprof.recording.folders import RUN_MARKER
 from stepprof.recording.format import SUFFIX
 from stepprof.recording.model import Recording, Timeline
-from stepprof.recording.records import is_recording_file, read_contents, read_header
+from stepprof.recording.records import (
+    explaining_failure,
+    is_recording_file,
+    read_contents,
+    read_header,
+)
 
 NO_STEPS_ADVICE = (
     "name the model or function that starts a step with --step-on NAME, or call prof.step()"
@@ -54,15 +58,11 @@ def read_recording(path: Path) -> Recording:
 
 
 def _read_process(file: Path, notes: list[str]) -> tuple[float, Timeline]:
-    try:
+    with explaining_failure(file):
         contents = read_contents(file)
         timeline = assemble_timeline(contents)
         timeline.file = file.name
         started = float(contents.header["started"])
-    except OSError as error:
-        raise StepprofError(f"cannot read {file}: {error.strerror}") from error
-    except (ValueError, LookupError, TypeError, zlib.error) as error:
-        raise StepprofError(f"{file} is damaged ({error}). Record the run again") from error
     if contents.damaged_bytes:
         notes.append(
             f"{contents.damaged_bytes:,} bytes of {file.name} are damaged or cut off; "

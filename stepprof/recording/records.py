@@ -5,7 +5,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import repeat
 from pathlib import Path
@@ -21,12 +21,53 @@ MAX_RECORD_BYTES = 256 << 20  # packed or unpacked
 HEADER_BYTES = 1 << 16
 
 
-@dataclass
 class Contents:
-    header: dict[str, Any]
-    tables: dict[str, Table] = field(default_factory=dict)
-    notes: dict[str, list[list[Any]]] = field(default_factory=lambda: defaultdict(list))
-    damaged_bytes: int = 0
+    def __init__(self, header: dict[str, Any]) -> None:
+        self.header = header
+        self.tables: dict[str, Table] = {
+            name: np.zeros(0, _row_type(columns))
+            for name, columns in (format.TABLES | header["tables"]).items()
+        }
+        self.notes: dict[str, list[list[Any]]] = defaultdict(list)
+        self.intact_bytes = format.PREAMBLE.size
+        self.damaged_bytes = 0
+
+    def add(self, data: bytes) -> int:
+        """Take in the whole records of `data`. Returns where the last of them ends."""
+        chunks: dict[str, list[bytes]] = defaultdict(list)
+        end = 0
+        for kind, payload, end in _intact_records(data):  # noqa: B007
+            self.intact_bytes += format.RECORD.size + len(payload)
+            if kind == format.STEP:
+                chunks["steps"].append(payload)
+            elif kind == format.BATCH:
+                _unpack_batch(payload, chunks, self.notes)
+        for name in chunks.keys() & self.tables.keys():
+            self._add_rows(name, b"".join(chunks[name]))
+        return end
+
+    def add_whole_file(self, data: bytes) -> None:
+        """As `add`, but much faster over many steps."""
+        rows, rest = _take_steps(data, self.tables["steps"].itemsize)
+        self._add_rows("steps", rows)
+        self.intact_bytes += len(data) - len(rest)
+        self.add(rest)
+        self.damaged_bytes = len(data) - self.intact_bytes
+
+    def _add_rows(self, name: str, data: bytes) -> None:
+        earlier = self.tables[name]
+        rows = np.frombuffer(data, earlier.dtype)
+        self.tables[name] = np.concatenate([earlier, rows]) if len(earlier) else rows
+
+
+@contextmanager
+def explaining_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StepprofError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, LookupError, TypeError, zlib.error) as error:
+        raise StepprofError(f"{path} is damaged ({error}). Record the run again") from error
 
 
 def is_recording_file(path: Path) -> bool:
@@ -44,31 +85,16 @@ def read_header(path: Path) -> dict[str, Any]:
 def read_contents(path: Path) -> Contents:
     data = path.read_bytes()
     contents = Contents(_header(path, data))
-    chunks: dict[str, list[bytes]] = defaultdict(list)
-    steps = chunks["steps"]
-    intact = format.PREAMBLE.size
-    checked, rest = _take_steps(data, contents.header["tables"]["steps"])
-    steps.append(checked)
-    intact += len(data) - len(rest)
-    for kind, payload in intact_records(rest):
-        intact += format.RECORD.size + len(payload)
-        if kind == format.STEP:
-            steps.append(payload)
-        elif kind == format.BATCH:
-            unpack_batch(payload, chunks, contents.notes)
-    contents.damaged_bytes = len(data) - intact
-    for name, columns in contents.header["tables"].items():
-        contents.tables[name] = np.frombuffer(b"".join(chunks[name]), row_type(columns))
+    contents.add_whole_file(data)
     return contents
 
 
-def row_type(columns: str) -> np.dtype[Any]:
+def _row_type(columns: str) -> np.dtype[Any]:
     return np.dtype([(column[:-2], "<" + column[-1]) for column in columns.split()])
 
 
-def _take_steps(data: bytes, columns: str) -> tuple[bytes, bytes]:
+def _take_steps(data: bytes, size: int) -> tuple[bytes, bytes]:
     """All step rows at once, and the file without them. None if anything is in doubt."""
-    size = row_type(columns).itemsize
     opening = format.RECORD.pack(format.SYNC, format.STEP, size, 0)[:-4]
     record = re.escape(opening) + b".{%d}" % (4 + size)
     parts = re.split(b"(%s(?:%s)*)" % (record, record), data, flags=re.DOTALL)
@@ -88,29 +114,30 @@ def _header(path: Path, data: bytes) -> dict[str, Any]:
                 f"{path} is in recording format {version}, newer than this stepprof reads "
                 f"({format.VERSION}): upgrade stepprof"
             )
-    for kind, payload in intact_records(data[:HEADER_BYTES]):
+    for kind, payload, _ in _intact_records(data[:HEADER_BYTES]):
         if kind == format.HEADER:
             header: dict[str, Any] = json.loads(payload)
             return header
     raise StepprofError(f"{path} is damaged: it has no readable header. Record the run again")
 
 
-def intact_records(data: bytes) -> Iterator[tuple[int, bytes]]:
+def _intact_records(data: bytes) -> Iterator[tuple[int, bytes, int]]:
+    """The kind, the payload and the end of each."""
     unpack, size = format.RECORD.unpack_from, format.RECORD.size
-    at, last = format.PREAMBLE.size, len(data) - size
+    at, last = 0, len(data) - size
     while 0 <= at <= last:
         sync, kind, length, checksum = unpack(data, at)
         end = at + size + length
         if sync == format.SYNC and length <= MAX_RECORD_BYTES and end <= len(data):
             payload = data[at + size : end]
             if zlib.crc32(payload, kind) == checksum:
-                yield kind, payload
+                yield kind, payload, end
                 at = end
                 continue
         at = data.find(format.SYNC, at + 1)
 
 
-def unpack_batch(
+def _unpack_batch(
     payload: bytes, chunks: dict[str, list[bytes]], notes: dict[str, list[list[Any]]]
 ) -> None:
     line, _, rows = zlib.decompressobj().decompress(payload, MAX_RECORD_BYTES).partition(b"\n")

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.analyze import is_mere_wait
 from stepprof.analysis.report import Finding, Report, Suspect
 from stepprof.analysis.units import counted, duration, number, place, size
 from stepprof.recording.frames import Frame
@@ -54,7 +53,7 @@ def headline(report: Report) -> str:
     steps = report.steps
     if not steps.count or steps.total_s is None or steps.normal_s is None:
         return "This source marks no steps, so its figures are totals."
-    spans = report.recording.timelines[report.shown].spans
+    spans = report.timeline.spans
     count = counted(steps.count if spans is None else int(spans.sum()), "step")
     text = f"{count} in {duration(steps.total_s)}. A normal step takes {duration(steps.normal_s)}"
     slow = _stalled_times(report)
@@ -75,9 +74,9 @@ def headline(report: Report) -> str:
 
 def _stalled_times(report: Report) -> Floats:
     """Of the slow steps that a finding tells of."""
-    timeline = report.recording.timelines[report.shown]
-    spikes = [each for each in report.findings if each.pattern in ("periodic", "sporadic")]
-    told = np.intersect1d([step for each in spikes for step in each.steps], report.slow_steps)
+    timeline = report.timeline
+    told = [step for each in report.findings if each.is_spike for step in each.steps]
+    told = np.intersect1d(told, report.slow_steps).tolist()
     times = timeline.duration_s[np.isin(timeline.numbers, told)]
     return times[times > (report.steps.normal_s or 0)]
 
@@ -120,12 +119,12 @@ def title(finding: Finding, report: Report) -> str:
 
 
 def saving(finding: Finding, report: Report) -> str:
-    if is_mere_wait(finding):
+    if finding.is_mere_wait:
         return "a wait, not a loss"
     if finding.lost_s is None:
         return ""
     # A host that only queues work is done long before the device.
-    on_device = report.recording.timelines[report.shown].counters.get("device_span_s", [0])
+    on_device = report.timeline.counters.get("device_span_s", [0])
     share = finding.lost_s / (max(report.steps.total_s or 0, np.nansum(on_device)) or np.inf)
     verb = "cost" if finding.cause in ("unknown", "larger_input") else "could save"
     return f"{verb} {duration(finding.lost_s)} ({f'{share:.0%}' if share >= 0.01 else '<1%'})"
@@ -145,7 +144,7 @@ def location(frame: Frame) -> str:
 
 def sparkline(report: Report, width: int) -> str:
     """The slowest step of each stretch. A short period is shown step by step."""
-    times = report.recording.timelines[report.shown].duration_s
+    times = report.timeline.duration_s
     times = times[report.steps.warmup :] if len(times) > report.steps.warmup else times
     first = report.findings[0] if report.findings else None
     if first is not None and first.period is not None and len(times) / width > first.period / 2:
@@ -166,7 +165,7 @@ def facts(report: Report) -> list[str]:
     if set(shares) - {"other"}:
         parts = [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005]
         lines.append(f"Time: {', '.join(parts)}.")
-    name = report.recording.timelines[report.shown].device
+    name = report.timeline.device
     parts = [f"works {duration(steps.device_median_s)} a step"] if steps.device_median_s else []
     parts += (
         [f"idle {device.idle_fraction:.0%} overall"] if device.idle_fraction is not None else []
@@ -180,10 +179,8 @@ def facts(report: Report) -> list[str]:
     if steps.count and steps.found_by:
         warmup = f" Warm-up: {counted(steps.warmup, 'step')}." if steps.warmup else ""
         lines.append(f"Steps: {steps.found_by.rstrip('.')}.{warmup}")
-    timelines = report.recording.timelines
-    if len(timelines) > 1:
-        shown = timelines[report.shown].rank
-        lines.append(f"Ranks: {len(timelines)}. The figures are rank {shown}'s.")
+    if (ranks := len(report.recording.timelines)) > 1:
+        lines.append(f"Ranks: {ranks}. The figures are rank {report.timeline.rank}'s.")
     repeated = f"Step times: {steps.found_by.rstrip('.')}."
     return lines + [note for note in report.notes if note != repeated]
 

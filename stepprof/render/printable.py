@@ -11,8 +11,6 @@ from stepprof.errors import StepprofError
 from stepprof.render.markdown import to_markdown
 from stepprof.render.terminal import print_report, to_text
 
-__all__ = ["PrintableReport", "print_report", "renderer_for", "to_json"]
-
 
 def to_json(report: Report) -> str:
     return json.dumps(report.to_dict(), indent=2) + "\n"
@@ -32,11 +30,11 @@ RENDERERS: dict[str, Callable[[Report], str]] = {
 }
 
 
-def renderer_for(path: str | os.PathLike[str]) -> Callable[[Report], str]:
+def format_of(path: str | os.PathLike[str]) -> str:
     ending = os.path.splitext(path)[1].lower()
     if ending not in RENDERERS:
         raise StepprofError(f"cannot tell the format of {path}: end it in {', '.join(RENDERERS)}")
-    return RENDERERS[ending]
+    return ending
 
 
 class PrintableReport(Report):
@@ -45,7 +43,7 @@ class PrintableReport(Report):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """The file's ending picks the format."""
-        text = renderer_for(path)(self)
+        text = RENDERERS[format_of(path)](self)
         with open(path, "w", encoding="utf-8") as file:
             file.write(text)
 

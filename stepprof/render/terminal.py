@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Callable
 from typing import IO
 
 from rich.console import Console
@@ -9,7 +10,6 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepprof.analysis.analyze import is_mere_wait
 from stepprof.analysis.report import Finding, Report
 from stepprof.analysis.units import counted
 from stepprof.render import phrases
@@ -29,15 +29,16 @@ def make_console(file: IO[str]) -> Console:
 
 
 def print_report(report: Report, file: IO[str]) -> None:
-    console = make_console(file)
-    with console.capture() as captured:
-        _draw(report, console)
-    text = "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
-    file.write(fit_encoding(text, console))
+    file.write(render_for(file, lambda console: _draw(report, console)))
     file.flush()
 
 
-def fit_encoding(text: str, console: Console) -> str:
+def render_for(file: IO[str], draw: Callable[[Console], None]) -> str:
+    """What `draw` prints, without trailing spaces and in characters that the file can take."""
+    console = make_console(file)
+    with console.capture() as captured:
+        draw(console)
+    text = "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
     if console.encoding.startswith("utf"):
         return text
     return text.translate(_ASCII).encode(console.encoding, "replace").decode(console.encoding)
@@ -82,7 +83,7 @@ def _draw_finding(number: int, finding: Finding, report: Report, console: Consol
     heading.add_row(
         Text(f"{number}. {phrases.title(finding, report)}", style="bold"),
         Text(
-            phrases.saving(finding, report), style="green" if is_mere_wait(finding) else "bold red"
+            phrases.saving(finding, report), style="green" if finding.is_mere_wait else "bold red"
         ),
     )
     console.print(heading)

@@ -52,7 +52,7 @@ def test_the_late_rank_is_named_with_its_cause(tmp_path, kind, ranks, part, plan
     assert (finding.period, finding.steps) == (10, list(range(5, 200, 10)))
     assert finding.lost_s == pytest.approx(10, rel=0.2 if "sync_every" in kind else 0.02)
     assert {each.rank for each in report.findings} <= {1, None}
-    assert report.recording.timelines[report.shown].rank == 1
+    assert report.timeline.rank == 1
 
 
 def test_a_stall_inside_backward_is_told_from_waiting_there(tmp_path):

@@ -7,9 +7,10 @@ import time
 import pytest
 
 from stepprof.cli import main
+from stepprof.recording import following
+from stepprof.recording.following import Process
 from stepprof.recording.reader import read_recording
-from stepprof.render.live import follow
-from stepprof.render.live.follow import Follower, Process
+from stepprof.render.live.follow import Follower
 from tests.views.samples import HOSTILE, GrowingFile
 
 HANGING = """
@@ -25,7 +26,7 @@ with stepprof.profile(sys.argv[1], quiet=True) as prof:
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     """A busy machine must not make a file seem silent."""
-    monkeypatch.setattr(follow, "SILENT_S", 600.0)
+    monkeypatch.setattr(following, "SILENT_S", 600.0)
 
 
 def view(capsys, folder):
@@ -92,7 +93,7 @@ def test_the_rank_that_stands_elsewhere_comes_first(tmp_path, capsys):
         file.hang(*((45.0, 12, HOSTILE) if rank == 13 else (45.0, 30, "loss.backward()")))
     text = view(capsys, tmp_path)
     assert text.index("Rank 13: step 50 has been running for 45.0 s") < text.index(
-        "Ranks 0-12, 14-19: step 50"
+        "Ranks 0-12 and 14-19: step 50"
     )
     assert "Rank 20: nothing recorded yet" in text
     assert "</script>" in text

@@ -1,6 +1,6 @@
 """`queue_backpressure`: the host ran ahead until the framework's queue was full."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -85,19 +85,20 @@ def _period(rows: Ints) -> float | None:
 
 
 def _where_time_goes(run: Run) -> str:
-    ops: Counter[str] = Counter()
-    modules: Counter[str] = Counter()
+    ops: dict[str, float] = defaultdict(float)
+    modules: dict[str, float] = defaultdict(float)
     for op in timed_ops(run):
-        ops[op.site.op.removeprefix("oneflow.")] += op.seconds  # type: ignore[assignment]
-        modules[".".join(op.site.module.split(".")[:2])] += op.seconds  # type: ignore[assignment]
+        ops[op.site.op.removeprefix("oneflow.")] += op.seconds
+        modules[".".join(op.site.module.split(".")[:2])] += op.seconds
     total = sum(ops.values())
-    children = Counter({name: seconds for name, seconds in modules.items() if "." in name})
+    children = {name: seconds for name, seconds in modules.items() if "." in name}
     by_op, by_module = _largest(ops, total), _largest(children, total)
     if not by_op:
         return ""
     return f" The time goes to {by_op}" + (f"; by module, {by_module}." if by_module else ".")
 
 
-def _largest(seconds: Counter[str], total: float) -> str:
-    shares = [(name, each / total) for name, each in seconds.most_common(MAX_NAMED) if total]
+def _largest(seconds: dict[str, float], total: float) -> str:
+    names = sorted(seconds, key=lambda name: -seconds[name])[:MAX_NAMED]
+    shares = [(name, seconds[name] / total) for name in names if total]
     return ", ".join(f"{name} ({share:.0%})" for name, share in shares if share >= MIN_SHARE)

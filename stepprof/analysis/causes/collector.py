@@ -1,6 +1,6 @@
 """`gc`: Python's garbage collector."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,12 +19,12 @@ def claim(contrast: Contrast) -> Iterator[Claim]:
 
     def explain(units: Ints) -> Explanation:
         events = contrast.events(units, "gc")
-        by_line: Counter[object] = Counter()
+        by_line: dict[object, float] = defaultdict(float)
         stacks: dict[object, Stack] = {}
         for event in events:
-            by_line[user_frame(event.stack)] += event.seconds  # type: ignore[assignment]
+            by_line[user_frame(event.stack)] += event.seconds
             stacks[user_frame(event.stack)] = event.stack
-        line, on_line = by_line.most_common(1)[0] if events else (None, 0)
+        line, on_line = max(by_line.items(), key=lambda item: item[1], default=(None, 0.0))
         in_all = sum(by_line.values())
         took = contrast.against(contrast.run.counter("gc_s"), units, duration)
         if sum(event.seconds for event in events if event.detail == "called") > in_all / 2:

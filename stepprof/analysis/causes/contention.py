@@ -24,8 +24,8 @@ def claim_gil(contrast: Contrast) -> Iterator[Claim]:
     held = samples[samples["thread"] == HELD_GIL]
     if not len(held):
         return
-    holding = np.bincount(held["row"], held["seconds"], len(run.timeline)).astype(float)
-    others = np.bincount(samples["row"], samples["seconds"], len(run.timeline)).astype(float)
+    holding = run.timeline.sum_by_row(held["row"], held["seconds"])
+    others = run.timeline.sum_by_row(samples["row"], samples["seconds"])
     off_cpu = contrast.extra(run.duration - run.counter("thread_cpu_s"))
     # On a busy machine that thread gets only a part of a core, so go by the CPU that was used.
     used = np.minimum(contrast.extra("process_cpu_s"), np.minimum(contrast.left, off_cpu))

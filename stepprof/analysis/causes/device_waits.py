@@ -39,7 +39,7 @@ def claim(contrast: Contrast) -> Iterator[Claim]:
     for group in dict.fromkeys([*costly, *np.intersect1d(emptying, groups).tolist()]):
         mine = calls[groups == group]
         columns = {
-            name: np.bincount(mine["row"], mine[name], len(run.timeline)).astype(float)
+            name: run.timeline.sum_by_row(mine["row"], mine[name])
             for name in ("count", "seconds", "bytes", "waited_s", "idle_s")
         }
         inside = mine if group in emptying else mine[np.isin(mine["row"], contrast.rows)]

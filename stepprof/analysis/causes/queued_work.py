@@ -7,7 +7,7 @@ import numpy as np
 from stepprof.analysis.causes import evaluation, inputs
 from stepprof.analysis.contrast import Claim, Contrast, Explanation, total
 from stepprof.analysis.detection import Rhythm
-from stepprof.analysis.queueing import is_asynchronous, waited_in_reads
+from stepprof.analysis.queueing import waited_in_calls
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration
 from stepprof.recording.frames import Stack
@@ -66,11 +66,11 @@ def _longer_waits(contrast: Contrast) -> tuple[Floats, Floats]:
     normal = calls[np.isin(calls["row"], contrast.reference)]
     steps = np.bincount(normal["site"], minlength=len(run.timeline.call_sites))
     routine = calls[(steps > len(contrast.reference) / 2)[calls["site"]]]
-    syncs = run.counter("held_s") * (not is_asynchronous(run))
-    waits = np.bincount(routine["row"], routine["waited_s"], len(run.timeline)) + syncs
+    syncs = run.counter("held_s") * (not run.timeline.runs_ahead)
+    waits = run.timeline.sum_by_row(routine["row"], routine["waited_s"]) + syncs
     # Evaluation's first read also waits for the training steps that were still queued.
     backlog, evaluated = _seconds_by_row(run, "backlog"), run.counter("evaluation_calls") > 0
-    waits = np.where(evaluated, waited_in_reads(run) + syncs - backlog, waits)
+    waits = np.where(evaluated, waited_in_calls(run.timeline) + syncs - backlog, waits)
     sampled = total(contrast.by_place("evaluation"), contrast.left)
     evaluating = np.maximum(contrast.extra("evaluation_s"), sampled) - contrast.extra(backlog)
     return contrast.extra(waits), evaluating * (contrast.extra("evaluation_calls") >= 1)

@@ -21,7 +21,7 @@ _DEVICE_COUNTS = {
 }
 
 
-class Run(NamedTuple):
+class Source(NamedTuple):
     timeline: Timeline
     kept: Bools | None  # the rows to average over; None for sums over the whole source
 
@@ -33,7 +33,7 @@ class _Amount(NamedTuple):
     seconds: float | None
 
 
-def find_changes(before: list[Run], after: list[Run]) -> list[Change]:
+def find_changes(before: list[Source], after: list[Source]) -> list[Change]:
     """A table that some source lacks is left out: not measured is not zero."""
     sides = [[_tabulate(run) for run in side] for side in (before, after)]
     changes = []
@@ -53,7 +53,7 @@ def line_key(frame: Frame | None) -> Hashable:
     return PurePath(frame.file).name, frame.line
 
 
-def _tabulate(run: Run) -> dict[tuple[str, str], list[_Amount]]:
+def _tabulate(run: Source) -> dict[tuple[str, str], list[_Amount]]:
     """Amounts under their kind and how they were measured."""
     timeline = run.timeline
     steps = 1 if run.kept is None else len(timeline)
@@ -76,7 +76,7 @@ def _tabulate(run: Run) -> dict[tuple[str, str], list[_Amount]]:
     return tables
 
 
-def _phases(run: Run) -> list[_Amount]:
+def _phases(run: Source) -> list[_Amount]:
     rows = _untraced(run)
     return [
         _Amount(name, name, None, float(seconds.sum() if rows is None else seconds[rows].mean()))
@@ -84,7 +84,7 @@ def _phases(run: Run) -> list[_Amount]:
     ]
 
 
-def _untraced(run: Run) -> Bools | None:
+def _untraced(run: Source) -> Bools | None:
     """Tracing slows every phase and line of its step."""
     if run.kept is None:
         return None
@@ -93,7 +93,7 @@ def _untraced(run: Run) -> Bools | None:
     return rows if rows.any() else run.kept
 
 
-def _sum_by(run: Run, table: Table, key: str, column: str) -> dict[int, float]:
+def _sum_by(run: Source, table: Table, key: str, column: str) -> dict[int, float]:
     rows = _untraced(run)
     if rows is not None:
         table = table[(table["row"] != OUTSIDE) & rows[table["row"]]]
@@ -103,7 +103,7 @@ def _sum_by(run: Run, table: Table, key: str, column: str) -> dict[int, float]:
     return {int(at): float(sums[at]) for at in np.unique(table[key])}
 
 
-def _lines(run: Run) -> Iterator[_Amount]:
+def _lines(run: Source) -> Iterator[_Amount]:
     samples = run.timeline.samples
     for stack, seconds in _sum_by(run, samples[samples["thread"] == 0], "stack", "seconds").items():
         if frame := user_frame(run.timeline.stacks[stack]):
@@ -111,7 +111,7 @@ def _lines(run: Run) -> Iterator[_Amount]:
             yield _Amount(line_key(frame), name, None, seconds)
 
 
-def _calls(run: Run) -> Iterator[_Amount]:
+def _calls(run: Source) -> Iterator[_Amount]:
     seconds = _sum_by(run, run.timeline.calls, "site", "seconds")
     for index, count in _sum_by(run, run.timeline.calls, "site", "count").items():
         site = run.timeline.call_sites[index]

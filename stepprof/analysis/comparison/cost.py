@@ -6,9 +6,8 @@ import numpy as np
 
 from stepprof.analysis.detection import Detection, Series, detect
 from stepprof.analysis.report import Report
-from stepprof.recording.model import Bools, Floats, Ints, Timeline
+from stepprof.recording.model import STUB_SHARE, Bools, Floats, Ints, Timeline
 
-STUB_SHARE = 0.05  # a last step under this share of the usual one was cut short
 QUEUED_SHARE = 0.02  # the host's and the device's clocks must differ by this for it to matter
 
 HOST, DEVICE, CYCLES = "host", "device", "cycles"
@@ -32,7 +31,7 @@ class Cost:
 
 def measure_cost(report: Report) -> Cost | None:
     """None for a source without steps."""
-    timeline = report.recording.timelines[report.shown]
+    timeline = report.timeline
     if not len(timeline):
         return None
     seconds, basis = timeline.duration_s, HOST
@@ -59,7 +58,7 @@ def measure_cost(report: Report) -> Cost | None:
 
 def ends_with_profiler(report: Report) -> bool:
     """A trace's last step runs until the profiler has stopped, which can take long."""
-    seconds = report.recording.timelines[report.shown].duration_s
+    seconds = report.timeline.duration_s
     if report.recording.kind != "kineto" or len(seconds) < 4:
         return False
     return bool(seconds[-1] > 1.2 * seconds[1:-1].max())

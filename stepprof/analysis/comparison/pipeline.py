@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepprof.analysis.comparison.breakdown import Run, find_changes
+from stepprof.analysis.comparison.breakdown import Source, find_changes
 from stepprof.analysis.comparison.cost import (
     CYCLES,
     DEVICE,
@@ -16,7 +16,6 @@ from stepprof.analysis.comparison.interval import ASSUMED_SPREAD, estimate_ratio
 from stepprof.analysis.comparison.model import Comparison, Side
 from stepprof.analysis.report import Report
 from stepprof.errors import StepprofError
-from stepprof.recording.model import Timeline
 
 _BASES = {
     DEVICE: "The host queued work ahead, so steps are timed on the device's clock.",
@@ -34,7 +33,7 @@ def compare_reports(before: list[Report], after: list[Report]) -> Comparison:
         ratio, interval = estimate_ratio(list(filter(None, old)), list(filter(None, new)))
     runs = [
         [
-            Run(_timeline(report), cost.kept if cost and per_step else None)
+            Source(report.timeline, cost.kept if cost and per_step else None)
             for report, cost in zip(reports, costs, strict=True)
         ]
         for reports, costs in ((before, old), (after, new))
@@ -51,10 +50,6 @@ def compare_reports(before: list[Report], after: list[Report]) -> Comparison:
         changes=find_changes(*runs),
         notes=[*notes, *_note_method(before, after, per_step, interval is not None)],
     )
-
-
-def _timeline(report: Report) -> Timeline:
-    return report.recording.timelines[report.shown]
 
 
 def _judge(interval: tuple[float, float] | None) -> str:
@@ -82,14 +77,11 @@ def _label_notes(before: list[str], after: list[str]) -> list[str]:
 
 def _note_side(reports: list[Report], costs: list[Cost | None]) -> Iterator[str]:
     for report, cost in zip(reports, costs, strict=True):
-        timeline = _timeline(report)
+        timeline = report.timeline
         if cost and cost.basis in _BASES:
             yield _BASES[cost.basis]
-        queues = timeline.settings.get("asynchronous") and not timeline.settings.get(
-            "sync_each_step"
-        )
         waits = len(timeline.calls) or "device_span_s" in timeline.counters
-        if cost and cost.basis == HOST and queues and not waits:
+        if cost and cost.basis == HOST and timeline.runs_ahead and not waits:
             yield "No sync was seen, so work still queued at the end is not counted."
         if not timeline.finished:
             yield "A run was killed or is still going."
@@ -110,7 +102,7 @@ def _note_method(
             f"One run a side: runs are assumed to differ by {ASSUMED_SPREAD:.0%} by chance. On a "
             "shared machine they differ by more, so give repeats with --before and --after."
         )
-    sizes = sorted({_timeline(report).world_size for report in before + after})
+    sizes = sorted({report.timeline.world_size for report in before + after})
     if len(sizes) > 1:
         counts = " and ".join(map(str, sizes))
         yield f"The runs have {counts} ranks, so a step may not be the same amount of work."

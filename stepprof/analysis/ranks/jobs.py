@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stepprof.analysis.ranks.splice import concatenate
 from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.report import Finding
 from stepprof.analysis.units import counted, duration, place
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Recording, Timeline
+from stepprof.recording.splice import concatenate
 
 MAX_LISTED = 3
 Attempt = list[Timeline]  # the ranks that ran together, until they ended or were restarted
@@ -44,7 +44,7 @@ def choose_job(recording: Recording) -> Job:
     by_rank: dict[int, list[Timeline]] = defaultdict(list)
     for timeline in (each for attempt in attempts for each in attempt):
         by_rank[timeline.rank].append(timeline)
-    timelines = [concatenate(by_rank[rank]) for rank in sorted(by_rank)]
+    timelines = [_join_attempts(by_rank[rank]) for rank in sorted(by_rank)]
     job = Job(attempts, replace(recording, timelines=timelines, notes=list(recording.notes)))
     job.recording.notes += _note_other_jobs(attempts, [j for j in jobs if j is not attempts])
     job.recording.notes += _note_restarts(attempts)
@@ -56,6 +56,18 @@ def choose_job(recording: Recording) -> Job:
 def missing_ranks(attempt: Attempt) -> list[int]:
     present = {each.rank for each in attempt}
     return [rank for rank in range(attempt[0].world_size) if rank not in present]
+
+
+def _join_attempts(timelines: list[Timeline]) -> Timeline:
+    """One rank's, end to end."""
+    if len(timelines) == 1:
+        return timelines[0]
+    shifts_s, clock = [], float(timelines[0].start_s[0])
+    for each in timelines:
+        shifts_s.append(clock - float(each.start_s[0]))
+        clock = float(each.start_s[-1] + each.duration_s[-1]) + shifts_s[-1]
+    joined, last = concatenate(timelines, shifts_s), timelines[-1]
+    return replace(joined, restart=last.restart, finished=last.finished, open_step=last.open_step)
 
 
 def _sort_into_jobs(recording: Recording) -> list[list[Attempt]]:

@@ -18,7 +18,6 @@ from stepprof.analysis.units import duration
 from stepprof.recording.model import Timeline
 
 Find = Callable[[Run], list[Finding]]  # the analysis of one process
-_STALL_PATTERNS = ("periodic", "sporadic", "warmup")
 
 
 def job_findings(job: Job, find: Find) -> list[Finding]:
@@ -37,7 +36,7 @@ def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool)
     for view in make_views(waits):
         run = Run(view.timeline, live)
         for finding in find(run):
-            if finding.pattern in _STALL_PATTERNS:
+            if finding.is_spike or finding.pattern == "warmup":
                 stalls.append(Stall.of(finding, run, view.owners, waits))
             else:
                 lasting.append((finding, np.unique(view.owners)))
@@ -73,7 +72,7 @@ def _missing_rank_findings(waits: Waits, missing: list[int], find: Find) -> Iter
     timeline.numbers = lineup.numbers
     for finding in find(Run(timeline, live=True)):
         columns = lineup.columns(finding.steps)
-        if finding.pattern in ("periodic", "sporadic") and waits.for_missing[columns].any():
+        if finding.is_spike and waits.for_missing[columns].any():
             absent = [*missing, *lineup.ranks[np.isnan(waits.own[:, columns]).any(axis=1)].tolist()]
             finding.cause, finding.rank = "straggler", absent[0] if len(absent) == 1 else None
             finding.evidence = (

@@ -10,12 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.analysis.ranks.lineup import ahead, most_of_others
-from stepprof.analysis.ranks.splice import Piece, splice
 from stepprof.analysis.ranks.waits import Waits, waiting_stacks
-from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, Table, Timeline
+from stepprof.recording.model import (
+    MEMORY_LEVELS,
+    OUTSIDE,
+    PHASES,
+    Bools,
+    Floats,
+    Ints,
+    Table,
+    Timeline,
+)
+from stepprof.recording.splice import Piece, splice
 
 RANKS_ALONE = 3
-_LEVELS = ("rss_bytes", "device_reserved_bytes", "device_allocated_bytes")
 _BUSY_COUNTERS = ("device_span_s", "device_s", "device_sure_s", "device_backward_s")
 _BACKWARD = PHASES.index("backward")
 
@@ -60,10 +68,10 @@ def _borrow_clock_and_levels(timeline: Timeline, lender: Timeline) -> None:
     """These mean something only within one process."""
     if np.array_equal(timeline.numbers, lender.numbers):
         timeline.start_s = lender.start_s
-        timeline.counters |= {n: lender.counters[n] for n in _LEVELS if n in lender.counters}
+        timeline.counters |= {n: lender.counters[n] for n in MEMORY_LEVELS if n in lender.counters}
     else:
         timeline.start_s = np.cumsum(timeline.duration_s) - timeline.duration_s
-        timeline.counters = {n: c for n, c in timeline.counters.items() if n not in _LEVELS}
+        timeline.counters = {n: c for n, c in timeline.counters.items() if n not in MEMORY_LEVELS}
 
 
 def _remove_host_waits(timeline: Timeline, waited: Floats) -> None:

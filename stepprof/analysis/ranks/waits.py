@@ -9,6 +9,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from stepprof.analysis.queueing import waited_in_calls
 from stepprof.analysis.ranks.lineup import (
     Lineup,
     Matrix,
@@ -18,7 +19,7 @@ from stepprof.analysis.ranks.lineup import (
     most_of_others,
 )
 from stepprof.recording.frames import Stack
-from stepprof.recording.model import OUTSIDE, Bools, Floats, Timeline
+from stepprof.recording.model import Bools, Floats, Timeline
 
 MAX_RUN_AHEAD = 64  # steps between a device's wait and the sync at which its host notices
 # Matched against "file:function" of the library frames that the user's innermost line called.
@@ -75,7 +76,7 @@ class Waits:
         forward = self.duration - outside - backward
         if all(np.any(each.counters.get("collective_s", 0)) for each in lineup.timelines):
             return self._infer([outside + forward, backward], measured)
-        synced = np.minimum(lineup.matrix(_sync_waits), np.maximum(outside, 0))
+        synced = np.minimum(lineup.matrix(waited_in_calls), np.maximum(outside, 0))
         return self._infer([outside - synced, forward, backward + synced], measured)
 
     def _on_device(self, measured: Matrix) -> tuple[Matrix, Matrix, Matrix]:
@@ -91,7 +92,9 @@ class Waits:
 
         # The host meets that wait in a later sync, or in any op once the launch queue is full.
         outside = lineup.phase("data") + lineup.phase("other")
-        blocked = np.minimum(self.duration - outside + lineup.matrix(_sync_waits), self.duration)
+        blocked = np.minimum(
+            self.duration - outside + lineup.matrix(waited_in_calls), self.duration
+        )
         unpaid = np.maximum(above_level(blocked) - above_level(span - on_device), 0)
         recent = np.nancumsum(on_device, axis=1, dtype=np.float32)
         recent[:, MAX_RUN_AHEAD:] -= recent[:, :-MAX_RUN_AHEAD].copy()
@@ -144,14 +147,9 @@ def _sampled_waits(timeline: Timeline) -> Floats | None:
     """For the waits that nothing times. A sample is coarse, so only a step's extra time counts."""
     samples = timeline.samples
     waiting = waiting_stacks(timeline.stacks)[samples["stack"]]
-    samples = samples[waiting & (samples["thread"] == 0) & (samples["row"] != OUTSIDE)]
+    samples = samples[waiting & (samples["thread"] == 0)]
     if not len(samples):
         return None
-    seconds = np.bincount(samples["row"], samples["seconds"], len(timeline))
+    seconds = timeline.sum_by_row(samples["row"], samples["seconds"])
     extra = timeline.duration_s - np.median(timeline.duration_s)
     return np.asarray(np.clip(extra, 0, seconds))
-
-
-def _sync_waits(timeline: Timeline) -> Floats:
-    calls = timeline.calls[timeline.calls["row"] != OUTSIDE]
-    return np.bincount(calls["row"], calls["waited_s"], len(timeline)).astype(float)

@@ -1,6 +1,5 @@
 """A worker's script: it makes stepprof importable without the packages installed beside it."""
 
-import contextlib
 import importlib.util
 import sys
 from pathlib import Path
@@ -10,8 +9,7 @@ def import_stepprof(folder: Path) -> None:
     spec = importlib.util.spec_from_file_location("stepprof", folder / "__init__.py")
     assert spec is not None and spec.loader is not None
     sys.modules["stepprof"] = package = importlib.util.module_from_spec(spec)
-    with contextlib.suppress(ImportError):  # the profiler's dependencies are not needed here
-        spec.loader.exec_module(package)
+    spec.loader.exec_module(package)
 
 
 if __name__ == "__main__":

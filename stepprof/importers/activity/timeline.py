@@ -16,8 +16,6 @@ from stepprof.importers.activity.steps import Steps, find_steps
 from stepprof.importers.activity.totals import Totals, add_total, count_device_totals
 from stepprof.recording.model import OUTSIDE, Event, Floats, SkippedCheck, Table, Timeline
 
-STUB_SHARE = 0.05  # a last step under this share of the others holds no training
-
 
 class Advice(NamedTuple):
     """How to record what a source lacks, in its own tool's terms."""
@@ -171,8 +169,7 @@ def _list_skipped(
 
 def _list_notes(activity: Activity, timeline: Timeline) -> list[str]:
     notes = []
-    durations = timeline.duration_s
-    if len(durations) > 1 and durations[-1] < STUB_SHARE * np.median(durations[:-1]):
+    if timeline.ends_in_stub:
         notes.append(f"Step {timeline.numbers[-1]} is a stub: the profiler stopped as it began.")
     if len(activity.functions):
         notes.append(

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from stepprof.errors import StepprofError
-from stepprof.importers.activity.model import NS, Numbering
+from stepprof.importers.activity.model import NS
 from stepprof.importers.activity.totals import add_total
 from stepprof.importers.kineto.window import Window
-from stepprof.recording.frames import Stack
-from stepprof.recording.model import OUTSIDE, CallSite, DeviceTotals, Floats, Timeline
+from stepprof.recording.model import DeviceTotals, Timeline
+from stepprof.recording.splice import concatenate
 
 _RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,6})(?!\d)", re.IGNORECASE)
 
@@ -72,57 +72,27 @@ def _in_order(windows: list[Window], notes: list[str]) -> list[Window]:
 
 def _join(windows: list[Window], origin: int) -> Timeline:
     parts = [window.timeline for window in windows]
-    shifts = [(window.start_ns - origin) * NS for window in windows]
+    # A window has no counter for what never happened in it, but may fail to see the device.
+    counted = {n for p in parts for n in p.counters if not n.startswith(("device_", "collective_"))}
+    has_phases = any(part.phases for part in parts)
+    for part in parts:
+        part.counters = {name: np.zeros(len(part)) for name in sorted(counted)} | part.counters
+        if has_phases and not part.phases:
+            part.phases = {"other": part.duration_s}
     stepped = [part for part in parts if len(part)] or parts
     joined = replace(
-        stepped[0],
-        numbers=np.concatenate([part.numbers for part in parts]),
-        start_s=np.concatenate([p.start_s + shift for p, shift in zip(parts, shifts, strict=True)]),
-        duration_s=np.concatenate([part.duration_s for part in parts]),
-        phases=_join_phases(stepped),
-        counters=_join_columns(stepped, [part.counters for part in stepped]),
-        events=[],
+        concatenate(parts, [(window.start_ns - origin) * NS for window in windows]),
+        step_source=stepped[0].step_source,
+        device=stepped[0].device,
         totals={},
         device_totals=_join_device_totals(windows),
         skipped=list(dict.fromkeys(check for part in stepped for check in part.skipped)),
     )
     if all(np.array_equal(part.numbers, np.arange(len(part))) for part in parts):
         joined.numbers = np.arange(len(joined))
-    stacks, sites = Numbering[Stack](), Numbering[CallSite]()
-    first_row = 0
-    for part, shift in zip(parts, shifts, strict=True):
-        samples, calls = part.samples, part.calls
-        samples["row"] += first_row
-        samples["stack"] = np.array([stacks[each] for each in part.stacks])[samples["stack"]]
-        calls["row"][calls["row"] != OUTSIDE] += first_row
-        calls["site"] = np.array([sites[each] for each in part.call_sites])[calls["site"]]
-        calls["start_s"] += shift
-        joined.events += [
-            event._replace(row=event.row + first_row, start_s=event.start_s + shift)
-            for event in part.events
-        ]
-        for group, sums in part.totals.items():
-            for name, total in sums.items():
-                add_total(joined.totals, group, name, *total)
-        first_row += len(part)
-    joined.stacks, joined.samples = list(stacks), np.concatenate([p.samples for p in parts])
-    joined.call_sites, joined.calls = list(sites), np.concatenate([p.calls for p in parts])
-    return joined
-
-
-def _join_phases(parts: list[Timeline]) -> dict[str, Floats]:
-    if not any(part.phases for part in parts):
-        return {}
-    return _join_columns(parts, [part.phases or {"other": part.duration_s} for part in parts])
-
-
-def _join_columns(parts: list[Timeline], columns: list[dict[str, Floats]]) -> dict[str, Floats]:
-    joined = {}
-    for name in dict.fromkeys(name for own in columns for name in own):
-        # A window has no counter for what never happened in it, but may fail to see the device.
-        missing = np.nan if name.startswith(("device_", "collective_")) else 0.0
-        pairs = zip(parts, columns, strict=True)
-        joined[name] = np.concatenate([own.get(name, np.full(len(p), missing)) for p, own in pairs])
+    for group, sums in (item for part in parts for item in part.totals.items()):
+        for name, total in sums.items():
+            add_total(joined.totals, group, name, *total)
     return joined
 
 

@@ -36,7 +36,7 @@ def comparison_to_html(
 
 
 def _plot_run(side: str, report: Report, most: int) -> dict[str, Any]:
-    steps = Steps(report, report.recording.timelines[report.shown])
+    steps = Steps(report, report.timeline)
     rows = thin_rows(steps, most)
     rows = rows[steps.marks[rows] != WARMUP]
     x = steps.positions[rows] - steps.positions[0]

@@ -12,7 +12,7 @@ from stepprof.analysis.units import counted, place
 from stepprof.recording.frames import Frame, Stack
 from stepprof.recording.model import OUTSIDE, Bools, Floats
 from stepprof.render import phrases
-from stepprof.render.html.steps import SPIKY, Ranks, Steps
+from stepprof.render.html.steps import Ranks, Steps
 
 MIN_SHARE = 0.002  # a narrower box would not be two pixels wide
 MAX_DEPTH = 40
@@ -50,7 +50,7 @@ def _list_contrasts(ranks: Ranks) -> Iterator[tuple[str, Steps, Bools, Bools]]:
         steps = ranks.at_fault(finding)
         rows, slow = steps.find_rows(finding.steps), np.zeros(len(steps.seconds), bool)
         normal = steps.normal.copy()
-        if finding.pattern in SPIKY:
+        if finding.is_spike:
             slow[rows] = True
         elif finding.pattern in ("shift", "drift") and len(rows):
             # A drift's last quarter stands against its first.

@@ -4,7 +4,6 @@ import html
 import os
 from typing import Any
 
-from stepprof.analysis.analyze import is_mere_wait
 from stepprof.analysis.report import Report, Suspect
 from stepprof.recording.model import Timeline
 from stepprof.render import phrases
@@ -12,7 +11,7 @@ from stepprof.render.html import series
 from stepprof.render.html.evidence import describe_steps
 from stepprof.render.html.flame import flame_graphs
 from stepprof.render.html.page import render_page
-from stepprof.render.html.steps import SPIKY, Ranks
+from stepprof.render.html.steps import Ranks
 
 COLOURS = 8  # --c0 to --c7 in page.css
 MAX_OPS = 300
@@ -22,7 +21,7 @@ TOTALS = {"kernel": "Kernels", "cuda_call": "CUDA calls", "copy": "Copies", "op"
 
 
 def to_html(report: Report) -> str:
-    timeline = report.recording.timelines[report.shown]
+    timeline = report.timeline
     colours = _choose_colours(report)
     data = _gather_data(report, colours) if len(timeline) else {}
     return render_page(
@@ -34,7 +33,6 @@ def to_html(report: Report) -> str:
         name=name_source(report.recording.source),
         drawn=data,
         colours=colours,
-        is_mere_wait=is_mere_wait,
         op_tables=[_tabulate_ops(table) for table in phrases.op_tables(report)],
         totals=_list_totals(timeline),
     )
@@ -72,7 +70,7 @@ def _gather_data(report: Report, colours: list[str]) -> dict[str, Any]:
                 "title": phrases.title(finding, report),
                 "cause": phrases.CAUSE_NAMES.get(finding.cause, finding.cause),
                 "colour": colour,
-                "spiky": finding.pattern in SPIKY,
+                "spiky": finding.is_spike,
                 "begins": int(steps.positions[begins[0]]) if len(begins) else None,
                 "site": phrases.plain(phrases.location(finding.site)) if finding.site else None,
                 "evidence": phrases.plain(finding.evidence),

@@ -11,7 +11,6 @@ from stepprof.recording.model import Bools, Floats, Ints, Timeline
 
 # A step's mark is one of these, or the number of its finding, from 1.
 NORMAL, UNEXPLAINED, WARMUP = 0, -1, -2
-SPIKY = ("periodic", "sporadic")
 
 
 class Steps:
@@ -53,7 +52,7 @@ class Steps:
             marks[: self.report.steps.warmup] = WARMUP
         marks[self.find_rows(self.report.slow_steps)] = UNEXPLAINED
         for number, finding in reversed(list(enumerate(self.report.findings, 1))):
-            if finding.pattern in SPIKY:
+            if finding.is_spike:
                 marks[self.find_rows(finding.steps)] = number
         return marks
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from rich.console import RenderableType
 from rich.live import Live
 from rich.text import Text
 
@@ -14,7 +13,7 @@ from stepprof.recording.reader import holds_recording, newest_run
 from stepprof.render.live.follow import Follower
 from stepprof.render.live.view import draw_job, summarise_job
 from stepprof.render.phrases import plain
-from stepprof.render.terminal import fit_encoding, make_console
+from stepprof.render.terminal import make_console, render_for
 
 PIPE_INTERVAL_S = 30.0
 READING_SHARE = 0.2  # of the time: the job may need this machine's cores
@@ -87,12 +86,8 @@ def _log_news(folder: Path, file: IO[str]) -> Callable[[Follower | None], None]:
 
 
 def _render(folder: Path, follower: Follower | None, file: IO[str]) -> str:
-    console = make_console(file)
-    view: RenderableType = Text(plain(f"Waiting for a run in {folder}"), style="dim")
-    if follower is not None:
-        follower.analyse()
-        view = draw_job(follower, console.width)
-    with console.capture() as captured:
-        console.print(view)
-    text = "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
-    return fit_encoding(text, console)
+    if follower is None:
+        waiting = Text(plain(f"Waiting for a run in {folder}"), style="dim")
+        return render_for(file, lambda console: console.print(waiting))
+    follower.analyse()
+    return render_for(file, lambda console: console.print(draw_job(follower, console.width)))

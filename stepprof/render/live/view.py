@@ -9,14 +9,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepprof.analysis.analyze import is_mere_wait
 from stepprof.analysis.labels import library_frame
+from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.report import Report
 from stepprof.analysis.units import counted, duration
+from stepprof.recording.following import Process
 from stepprof.recording.frames import Stack
 from stepprof.recording.model import Floats
 from stepprof.render import phrases
-from stepprof.render.live.follow import Follower, Process
+from stepprof.render.live.follow import Follower
 from stepprof.render.phrases import plain
 
 MAX_RANKS, MAX_PLACES, MAX_CALLERS, MAX_FINDINGS = 8, 3, 2, 3
@@ -130,7 +131,7 @@ def _draw_trouble(processes: list[Process]) -> Iterator[RenderableType]:
         first = members[0]
         who = f"{_name_ranks([each.timeline.rank for each in members])}: "
         text = _describe_trouble(first, state)
-        heading = who + text if len(processes) > 1 else text[0].upper() + text[1:]
+        heading = who + text if len(processes) > 1 else upper_first(text)
         lines = [Text(why.format(pid=first.pid))] if why else []
         step = first.timeline.open_step
         if state != "overdue" and step is not None and stack:
@@ -174,14 +175,11 @@ def _draw_findings(report: Report) -> Iterator[RenderableType]:
         return
     yield Text(f"In {steps}:", style="dim")
     for number, finding in enumerate(report.findings[:MAX_FINDINGS], 1):
-        saving = (phrases.saving(finding, report), "green" if is_mere_wait(finding) else "red")
+        saving = (phrases.saving(finding, report), "green" if finding.is_mere_wait else "red")
         yield Text.assemble((f"{number}. {phrases.title(finding, report)}", "bold"), "   ", saving)
         if finding.site is not None:
             yield Padding(next(_draw_stack((finding.site._replace(user=True),))), (0, 0, 0, 3))
 
 
 def _name_ranks(ranks: list[int]) -> str:
-    """Such as `Ranks 0-6, 8`."""
-    runs = np.split(np.array(ranks), np.flatnonzero(np.diff(ranks) != 1) + 1)
-    names = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
-    return f"Rank{'s' * (len(ranks) > 1)} {', '.join(names)}"
+    return upper_first(name_ranks(ranks))

@@ -1,17 +1,20 @@
 """Makes one timeline out of rows of several."""
 
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from stepprof.recording.frames import Stack
-from stepprof.recording.model import OUTSIDE, CallSite, Floats, Ints, Table, Timeline
+from stepprof.recording.model import OUTSIDE, Bools, CallSite, Floats, Ints, Table, Timeline
 
 Key = TypeVar("Key", Stack, CallSite)
 
 
 class Piece(NamedTuple):
+    """One that has all of a timeline's rows also brings what happened outside them."""
+
     timeline: Timeline
     rows: Ints
     targets: Ints  # where those rows go
@@ -51,18 +54,13 @@ def splice(pieces: list[Piece]) -> Timeline:
     return spliced
 
 
-def concatenate(timelines: list[Timeline]) -> Timeline:
-    """One rank's attempts, end to end."""
-    if len(timelines) == 1:
-        return timelines[0]
-    pieces, row, clock = [], 0, float(timelines[0].start_s[0])
-    for each in timelines:
-        rows, shift = np.arange(len(each)), clock - float(each.start_s[0])
-        pieces.append(Piece(each, rows, rows + row, shift))
-        row, clock = row + len(each), float(each.start_s[-1] + each.duration_s[-1]) + shift
-    last = timelines[-1]
-    return replace(
-        splice(pieces), restart=last.restart, finished=last.finished, open_step=last.open_step
+def concatenate(timelines: list[Timeline], shifts_s: list[float]) -> Timeline:
+    firsts = accumulate(map(len, timelines), initial=0)
+    return splice(
+        [
+            Piece(each, np.arange(len(each)), first + np.arange(len(each)), shift_s)
+            for each, first, shift_s in zip(timelines, firsts, shifts_s, strict=False)
+        ]
     )
 
 
@@ -73,25 +71,26 @@ def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
     for source, rows, targets, shift_s in pieces:
         moved = np.full(len(source) + 1, OUTSIDE)  # the extra entry is where OUTSIDE goes
         moved[rows] = targets
-        samples.append(_move(source.samples, moved, "stack", source.stacks, stacks))
-        calls.append(_move(source.calls, moved, "site", source.call_sites, sites))
+        kept = np.append(moved[:-1] != OUTSIDE, len(rows) == len(source))
+        samples.append(_move(source.samples, kept, moved, "stack", source.stacks, stacks))
+        calls.append(_move(source.calls, kept, moved, "site", source.call_sites, sites))
         calls[-1]["start_s"] += shift_s
         spliced.events += [
             event._replace(row=int(moved[event.row]), start_s=event.start_s + shift_s)
             for event in source.events
-            if moved[event.row] != OUTSIDE
+            if kept[event.row]
         ]
         spliced.traces += [
-            replace(trace, row=int(moved[trace.row]))
-            for trace in source.traces
-            if moved[trace.row] != OUTSIDE
+            replace(trace, row=int(moved[trace.row])) for trace in source.traces if kept[trace.row]
         ]
     spliced.stacks, spliced.samples = list(stacks), np.concatenate(samples)
     spliced.call_sites, spliced.calls = list(sites), np.concatenate(calls)
 
 
-def _move(table: Table, moved: Ints, key: str, known: list[Key], shared: dict[Key, int]) -> Table:
-    table = table.compress(moved[table["row"]] != OUTSIDE)
+def _move(
+    table: Table, kept: Bools, moved: Ints, key: str, known: list[Key], shared: dict[Key, int]
+) -> Table:
+    table = table.compress(kept[table["row"]])
     table["row"] = moved[table["row"]]
     used, inverse = np.unique(table[key], return_inverse=True)
     numbers = [shared.setdefault(known[each], len(shared)) for each in used]
