@@ -1,10 +1,9 @@
 """What the recorder needs from a framework. An adapter also calls the recorder's hooks."""
 
 import math
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from stepprof.capture.tracing import OpCollector
+from stepprof.capture.op_collector import OpCollector
 
 
 class Device(Protocol):
@@ -61,7 +60,7 @@ class Adapter:
     def synchronize(self) -> None:
         """Wait for this process's queued work. Only the sync-each-step mode calls it."""
 
-    def start_trace(self, collector: "OpCollector") -> bool:
+    def start_trace(self, collector: OpCollector) -> bool:
         """False if ops cannot be traced now."""
         return False
 

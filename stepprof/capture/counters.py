@@ -13,7 +13,6 @@ try:
 except ImportError:  # Windows
     resource = None  # type: ignore[assignment]
 
-SLOW_READING_INTERVAL_S = 0.025  # memory and bytes written tell only of stalls longer than this
 _CGROUP_STATS = ("/sys/fs/cgroup/cpu.stat", "/sys/fs/cgroup/cpu/cpu.stat")
 
 
@@ -49,32 +48,24 @@ class HostCounters:
         self._stat = _open("/proc/stat")
         self._cgroup = _open(*_CGROUP_STATS)
         self._page_bytes = os.sysconf("SC_PAGE_SIZE") if self._statm is not None else 0
-        self.next_slow_reading = 0.0
         self._cores = os.cpu_count() or 1
         if self._schedstat is None:
             journal.skip("cpu_contention", "this system does not report run-queue wait")
         if self._statm is None:
             journal.skip("host memory", "this system does not report resident memory")
 
-    def read(self, now: float) -> tuple[float, ...]:
-        """The `host` table's columns from thread_cpu_s to written_bytes."""
-        cpu = system = faults = resident = written = math.nan
-        if now >= self.next_slow_reading:
-            self.next_slow_reading = now + SLOW_READING_INTERVAL_S
-            resident, written = _field(self._statm, 1) * self._page_bytes, _field(self._io, 3)
-        if resource is not None:
-            usage = resource.getrusage(resource.RUSAGE_SELF)
-            cpu, system = usage.ru_utime + usage.ru_stime, usage.ru_stime
-            faults = usage.ru_minflt + usage.ru_majflt
-        return (
-            time.thread_time(),
-            cpu,
-            system,
-            faults,
-            _field(self._schedstat, 1) * 1e-9,
-            resident,
-            written,
-        )
+    def read_cpu(self) -> tuple[float, ...]:
+        """The `host` table's columns from thread_cpu_s to runqueue_s."""
+        queued_s = _field(self._schedstat, 1) * 1e-9
+        if resource is None:
+            return time.thread_time(), math.nan, math.nan, math.nan, queued_s
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        faults, system_s = usage.ru_minflt + usage.ru_majflt, usage.ru_stime
+        return time.thread_time(), usage.ru_utime + system_s, system_s, faults, queued_s
+
+    def read_memory(self) -> tuple[float, float]:
+        """Bytes resident, and bytes written."""
+        return _field(self._statm, 1) * self._page_bytes, _field(self._io, 3)
 
     def read_machine(self) -> tuple[float, float]:
         """Seconds throttled by the cgroup's quota, and seconds stolen from each core."""

@@ -15,6 +15,7 @@ class EvaluationWatch:
 
     def __init__(self, log: StepLog, journal: Journal) -> None:
         self._log, self._journal = log, journal
+        self.active = False  # else `start_step` and `learned` have nothing to do
         self._calls: set[int] = set()
         self._routine: set[int] = set()
         self._until = 0.0  # the end of the last evaluation pass
@@ -23,12 +24,12 @@ class EvaluationWatch:
         self._fetch_s = self._start_s = 0.0  # of self._loader, since the last pass
 
     def start_step(self) -> None:
-        if self._calls or self._routine:
-            self._routine, self._calls = self._calls, set()
+        self.active = bool(self._calls)
+        self._routine, self._calls = self._calls, set()
         self._until = self._fetch_s = self._start_s = 0.0
 
     def is_routine(self, site: Site, module: int) -> bool:
-        call = hash((site.key, module))
+        call, self.active = hash((site.key, module)), True
         if len(self._calls) < MAX_CALLS:
             self._calls.add(call)
         return call in self._routine
@@ -36,6 +37,7 @@ class EvaluationWatch:
     def fetched(self, loader: int, seconds: float, starting: bool) -> None:
         if loader != self._loader:
             self._loader, self._fetch_s, self._start_s = loader, 0.0, 0.0
+        self.active = True
         self._fetch_s += seconds
         self._start_s += seconds * starting
 

@@ -1,12 +1,14 @@
 """Wrappers for the calls that PyTorch and OneFlow share: modules and loaders."""
 
 from collections.abc import Callable
-from threading import get_ident
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.evaluation import INFERENCE, LEARNING, NO_PARAMETERS, VALIDATION
-from stepprof.capture.patches import hide_frame
+from stepprof.capture.fetches import Fetches
+from stepprof.capture.patches import Patches, hide_frame
 from stepprof.capture.recorder import NOT_ENTERED, Recorder
 
 MAX_MODULES = 4096
@@ -26,24 +28,30 @@ class Hooks:
     ) -> None:
         self.recorder, self.adapter = recorder, adapter
         self.before_pass: Callable[[], None] | None = None
+        self._fetches = Fetches(recorder)
         self._tensor_type = tensor_type
         self._is_grad_enabled, self._is_compiling = is_grad_enabled, is_compiling
         self._roles: dict[tuple[int, type], int] = {}
-        self._trained: set[tuple[int, type]] = set()
+        self._trained: dict[tuple[int, type], int] = {}  # of those seen training
         self._callers: list[Any] = []
 
-    def wrap_module_call(self, original: Any) -> Any:
+    def install(self, patches: Patches, module_class: type, loaders: ModuleType) -> None:
+        patches.wrap(module_class, "__call__", self._wrap_module_call)
+        patches.wrap(loaders.DataLoader, "__iter__", partial(self._wrap_fetch, starting=True))
+        patches.wrap(loaders._BaseDataLoaderIter, "__next__", self._wrap_fetch)
+
+    def _wrap_module_call(self, original: Any) -> Any:
         recorder, is_compiling = self.recorder, self._is_compiling
         enter_forward, call_watched = self._enter_forward, self._call_watched
 
-        def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def call_module(*args: Any, **kwargs: Any) -> Any:  # args[0] is the module
             if is_compiling():
-                return original(module, *args, **kwargs)
-            token = NOT_ENTERED if recorder.busy else enter_forward(module, args, kwargs)
+                return original(*args, **kwargs)
+            token = NOT_ENTERED if recorder.busy else enter_forward(args, kwargs)
             try:
                 if recorder.watch_modules:
-                    return call_watched(original, module, token, args, kwargs)
-                return original(module, *args, **kwargs)
+                    return call_watched(original, token, args, kwargs)
+                return original(*args, **kwargs)
             except BaseException as error:
                 hide_frame(error)
                 raise
@@ -53,9 +61,10 @@ class Hooks:
 
         return call_module
 
-    def wrap_fetch(self, original: Any, starting: bool) -> Any:
+    def _wrap_fetch(self, original: Any, starting: bool = False) -> Any:
         """For a loader's `__iter__` (starting) or its iterator's `__next__`."""
         recorder, adapter, is_compiling = self.recorder, self.adapter, self._is_compiling
+        fetches = self._fetches
 
         def fetch(source: Any) -> Any:
             if is_compiling():
@@ -63,7 +72,7 @@ class Hooks:
             # A loader and its iterators share this object, and nothing else does.
             loader = id(getattr(source, "_index_sampler", source))
             is_last = recorder.meters.ranges is not None and not starting and _is_spent(source)
-            token = recorder.enter_fetch(adapter, loader, is_last)
+            entered = fetches.enter(adapter, loader, is_last)
             workers = getattr(source, "num_workers", 0) if starting else 0
             if workers:
                 recorder.journal.facts(loader_workers=workers)
@@ -75,21 +84,23 @@ class Hooks:
                 hide_frame(error)
                 raise
             finally:
-                if token != NOT_ENTERED:
-                    recorder.leave_fetch(token, loader, starting, returned)
+                if entered:
+                    fetches.leave(loader, starting, returned)
             return result
 
         return fetch
 
-    def _enter_forward(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-        recorder = self.recorder
+    def _enter_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+        recorder, module = self.recorder, args[0]
         if self.before_pass is not None:
             self.before_pass()
-        if recorder.on_module is not None and get_ident() == recorder.thread:
+        if recorder.on_module is not None and recorder.on_thread():
             recorder.on_module(type(module))
         try:
-            role = self._role(module)
-            shapes = self._shapes((*args, *kwargs.values()) if kwargs else args, 2)
+            role = self._trained.get((id(module), type(module)))
+            if role is None or not module.training or not self._is_grad_enabled():
+                role = self._role(module)
+            shapes = self._shapes((*args[1:], *kwargs.values()) if kwargs else args[1:], 2)
         except Exception:  # a half-built module, or a tensor with no plain shape
             role, shapes = LEARNING, []
         return recorder.enter_forward(self.adapter, id(module), role, shapes)
@@ -112,7 +123,7 @@ class Hooks:
         if not self._is_grad_enabled():
             return INFERENCE
         if module.training:
-            self._trained.add(key)
+            self._trained[key] = role
         return role
 
     def _shapes(self, values: Any, depth: int) -> list[tuple[int, ...]]:
@@ -129,12 +140,12 @@ class Hooks:
         return shapes
 
     def _call_watched(
-        self, original: Any, module: Any, token: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, original: Any, token: int, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         inner = token == NOT_ENTERED
-        leave = self._name_module(module, inner) if self._is_watched() else None
+        leave = self._name_module(args[0], inner) if self._is_watched() else None
         try:
-            return original(module, *args, **kwargs)
+            return original(*args, **kwargs)
         except BaseException as error:
             hide_frame(error)
             raise

@@ -1,11 +1,13 @@
-"""Writes stacks, events and facts to the file. Stacks are spelled out off the training thread."""
+"""Writes stacks, events and facts to the file. What takes long is done off the training thread."""
 
 import itertools
 import linecache
 import os
 import sys
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from stepprof.capture.sites import Site
@@ -14,6 +16,8 @@ from stepprof.recording.writer import Writer
 
 MAX_SOURCE_CHARACTERS = 200
 MAX_FRAMES = 50_000
+NOTES_IN_BATCH = 100
+LONGEST_HOLD_S = 0.0003  # of the GIL
 
 
 class LiveCallSite(NamedTuple):
@@ -34,6 +38,8 @@ class Journal:
         self.writer = writer
         self._numbers = itertools.count(1)
         self._unwritten: deque[Site] = deque()
+        self._later: deque[Iterator[list[Any]]] = deque()
+        self._flushing = threading.RLock()
         self._frames: dict[tuple[str, int, str], int] = {}
         self._facts: dict[str, Any] = {}
         self._skipped: set[str] = set()
@@ -66,23 +72,34 @@ class Journal:
             self._facts.update(changed)
             self.writer.note("info", changed)
 
-    def describe_steps(self, description: str) -> None:
-        if self._facts.get("step_source") != description:
-            self.facts(step_source=description)
-
     def skip(self, check: str, reason: str) -> None:
         if check not in self._skipped:
             self._skipped.add(check)
             self.writer.note("skipped", check, reason)
 
+    def note_later(self, notes: Iterator[list[Any]]) -> None:
+        self._later.append(notes)
+
     def flush(self, pause: Callable[[], None] = lambda: None) -> None:
-        """`pause` is called between stacks, to let the training thread have the GIL."""
+        """`pause` is called between short pieces of work, to let the training thread run."""
+        with self._flushing:
+            resumed = perf_counter()
+            for count, note in enumerate(self._waiting_notes(), 1):
+                self.writer.note(*note)
+                if not count % NOTES_IN_BATCH:
+                    self.writer.flush()
+                if perf_counter() - resumed > LONGEST_HOLD_S:
+                    pause()
+                    resumed = perf_counter()
+            self.writer.flush()
+
+    def _waiting_notes(self) -> Iterator[list[Any]]:
+        while self._later:
+            yield from self._later.popleft()
         while self._unwritten:
             site = self._unwritten.popleft()
             frames = [self._frame_number(c.co_filename, line, c.co_name) for c, line in site.lines]
-            self.writer.note("stack", site.number, frames)
-            pause()
-        self.writer.flush()
+            yield ["stack", site.number, frames]
 
     def _frame_number(self, file: str, line: int, function: str) -> int:
         key = (file, line, function)

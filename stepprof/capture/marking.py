@@ -6,6 +6,7 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, TypeVar
 
+from stepprof.capture.fetches import Fetches
 from stepprof.capture.finders.marks import (
     CALLED_MODEL,
     IDLE,
@@ -15,7 +16,7 @@ from stepprof.capture.finders.marks import (
     StepCallFinder,
 )
 from stepprof.capture.patches import Patches, hide_frame
-from stepprof.capture.recorder import NOT_ENTERED, Recorder
+from stepprof.capture.recorder import Recorder
 from stepprof.capture.step_log import PHASE_NAMES
 
 T = TypeVar("T")
@@ -25,7 +26,9 @@ class Marker:
     def __init__(self, recorder: Recorder, patches: Patches) -> None:
         self._recorder, self._patches = recorder, patches
         self.entered = perf_counter()  # where a first step that calls no model began
+        self._fetches = Fetches(recorder, marked=True)
         self._iterating = False
+        self._watch: object = None
 
     def step(self, description: str = "calls of prof.step()") -> None:
         recorder, log = self._recorder, self._recorder.log
@@ -56,7 +59,7 @@ class Marker:
         try:
             while True:
                 starting, returned = iterator is None, False
-                token = recorder.enter_fetch(recorder.meters.adapter, 0, marked=True)
+                entered = self._fetches.enter(recorder.meters.adapter, 0)
                 try:
                     iterator = iter(iterable) if iterator is None else iterator
                     item = next(iterator)
@@ -64,8 +67,8 @@ class Marker:
                 except StopIteration:
                     return
                 finally:
-                    if token != NOT_ENTERED:
-                        recorder.leave_fetch(token, 0, starting, returned)
+                    if entered:
+                        self._fetches.leave(0, starting, returned)
                 yield item
         finally:
             self._iterating = False
@@ -154,7 +157,7 @@ class Marker:
         self._patches.on_undo(self._stop_profiling)
 
     def _stop_profiling(self) -> None:
-        if sys.getprofile() is getattr(self, "_watch", self):
+        if self._watch and sys.getprofile() is self._watch:
             sys.setprofile(None)
 
     def _now(self) -> float:

@@ -13,39 +13,50 @@ from stepprof.capture.device_clock import DeviceClock
 from stepprof.capture.journal import Journal
 from stepprof.capture.options import Options
 from stepprof.capture.ranges import Ranges, attached_ranges
-from stepprof.capture.sites import Sites
+from stepprof.capture.sites import Site, Sites
 from stepprof.capture.step_log import GC, OTHER, StepLog
 from stepprof.capture.tracing import Tracing
 
 # Counters are read at most this often. A slow step still gets a reading at each end.
 READING_INTERVAL_S = 0.004
-SETTINGS_INTERVAL_S = 2.0
+SLOW_READING_INTERVAL_S = 0.025  # memory, writes and compilations tell only of longer stalls
+REVIEW_INTERVAL_S = 0.25  # of the device in use and of the settings
+EARLY_STEPS = 3  # read in full, since a program is still setting itself up
 GC_EVENT_S = 0.001
+_NOT_READ = (math.nan,) * 3
 
 
 class Meters:
-    def __init__(self, log: StepLog, journal: Journal, options: Options) -> None:
+    def __init__(
+        self,
+        log: StepLog,
+        journal: Journal,
+        options: Options,
+        sites: Sites,
+        on_collection: Callable[[float, float, Site], None],
+    ) -> None:
         self._log, self._journal, self._options = log, journal, options
+        self._sites, self._on_collection = sites, on_collection
         self.adapter = Adapter()
         self.host: HostCounters | None = None
         self.clock: DeviceClock | None = None
+        self.ranges: Ranges | None = None
+        self.follows_phases = False  # there is a clock, or there are ranges
         self.calls = CallLedger(journal)
         self.tracing = Tracing(log, journal, options.trace_steps)
-        self.ranges: Ranges | None = None
-        self.on_collection: Callable[[float, float], None] = lambda began, seconds: None
-        self._gc_sites = Sites()
+        self.next_reading = 0.0
+        self._next_slow_reading = self._next_review = 0.0
         self._gc_began, self._gc_called = 0.0, False
-        self._next_reading = self._next_settings = 0.0
         self._capturing = False
         self._nsys_steps = frozenset(options.nsys_steps)
 
     def use(self, adapter: Adapter) -> None:
         self.adapter = adapter
-        self.ranges = self.ranges or attached_ranges()
+        self._attach_ranges()
         self._journal.facts(framework=adapter.name)
 
     def start(self) -> None:
-        self.ranges = self.ranges or attached_ranges()
+        self._attach_ranges()
         self.host = HostCounters(self._journal)
         self._journal.facts(cores=core_count(), sync_each_step=self._options.sync_each_step)
         gc.callbacks.append(self._time_collection)
@@ -56,10 +67,10 @@ class Meters:
             self.host = HostCounters(self._journal)
 
     def start_step(self, at: float) -> None:
-        index, clock = self._log.index, self.clock
+        clock = self.clock
         if clock is not None:
             clock.mark(OTHER, always=True)
-        if at >= self._next_reading or index < 3:
+        if at >= self.next_reading:
             self._read_counters()
             clock = self.clock
         if self.calls.waiting:
@@ -72,8 +83,6 @@ class Meters:
                 self._switch_capture(clock)
         if self.ranges is not None and not self._accumulating():
             self.ranges.step(self._log.number)
-        if self.tracing.has_plans:
-            self.tracing.start_step(self.adapter)
 
     def pause(self, end: float, now: float) -> None:
         """The running step ended at `end`, and no other follows it yet."""
@@ -88,7 +97,7 @@ class Meters:
     def finish(self, end: float, now: float) -> None:
         self.tracing.end_step(self.adapter, now)
         if self.host is not None:
-            self._next_settings = self.host.next_slow_reading = 0.0
+            self._next_review = self._next_slow_reading = 0.0
             self._read_counters()
         if self.clock is not None:
             self.clock.finish(end)
@@ -108,6 +117,10 @@ class Meters:
             self.host.close()
         self.clock = self.ranges = None
 
+    def _attach_ranges(self) -> None:
+        self.ranges = self.ranges or attached_ranges()
+        self.follows_phases |= self.ranges is not None
+
     def _accumulating(self) -> bool:
         """Micro-batches before the first update will be joined, but a range cannot be."""
         return self._log.index > 0 and self._log.provisional and self.adapter.has_optimizer()
@@ -120,22 +133,28 @@ class Meters:
 
     def _read_counters(self) -> None:
         assert self.host is not None
-        now, writer = perf_counter(), self._journal.writer
-        self._next_reading = now + READING_INTERVAL_S
-        totals = self.adapter.compile_count(), self.adapter.queue_busy_s()
-        writer.row("host", now, *self.host.read(now), *totals)
+        now, adapter, writer = perf_counter(), self.adapter, self._journal.writer
+        is_early = self._log.index <= EARLY_STEPS
+        if not is_early:
+            self.next_reading = now + READING_INTERVAL_S
+        slow = _NOT_READ
+        if is_early or now >= self._next_slow_reading:
+            self._next_slow_reading = now + SLOW_READING_INTERVAL_S
+            slow = *self.host.read_memory(), adapter.compile_count()
+            if is_early or now >= self._next_review:
+                self._next_review = now + REVIEW_INTERVAL_S
+                self._follow_device()
+                self._journal.facts(**adapter.settings())
+        writer.row("host", now, *self.host.read_cpu(), *slow, adapter.queue_busy_s())
+        if self.clock is not None and (counters := self.clock.device.allocator_counters()):
+            writer.row("allocator", now, *counters)
+
+    def _follow_device(self) -> None:
         device = self.adapter.find_device()
-        if device is not None:
-            if self.clock is None or self.clock.device is not device:
-                self.clock = DeviceClock(device, self._journal, self.calls)
-                self.clock.mark(OTHER)
-                self._journal.facts(device=device.name)
-            counters = device.allocator_counters()
-            if counters is not None:
-                writer.row("allocator", now, *counters)
-        if now >= self._next_settings or self._log.index == 3:
-            self._next_settings = now + SETTINGS_INTERVAL_S
-            self._journal.facts(**self.adapter.settings())
+        if device is not None and (self.clock is None or self.clock.device is not device):
+            self.clock, self.follows_phases = DeviceClock(device, self._journal, self.calls), True
+            self.clock.mark(OTHER)
+            self._journal.facts(device=device.name)
 
     def _time_collection(self, stage: str, info: dict[str, int]) -> None:
         if stage == "start":
@@ -149,6 +168,6 @@ class Meters:
         self._log.sums[GC] += seconds
         if seconds > GC_EVENT_S:
             how = "called" if self._gc_called else f"generation {info['generation']}"
-            site = self._gc_sites.at(sys._getframe())
+            site = self._sites.at(sys._getframe())
             self._journal.event("gc", self._gc_began, seconds, site, how)
-            self.on_collection(self._gc_began, seconds)
+            self._on_collection(self._gc_began, seconds, site)

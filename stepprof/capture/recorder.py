@@ -1,33 +1,29 @@
-"""The hooks that adapters call: they time phases and cut steps. None of them raises."""
+"""The hooks that adapters call: they time phases and cut steps. None of them raises.
+
+They run with cold caches between a program's ops, where each Python call costs a microsecond or
+more. So what an ordinary step does not need is behind one test.
+"""
 
 import sys
-import threading
 from collections.abc import Callable, Sequence
-from math import prod
+from threading import Lock, get_ident
 from time import perf_counter
 from types import FrameType
 
-from stepprof.capture import step_log as column
 from stepprof.capture.adapter import Adapter
-from stepprof.capture.evaluation import (
-    INFERENCE,
-    LEARNING,
-    NO_PARAMETERS,
-    VALIDATION,
-    EvaluationWatch,
-)
+from stepprof.capture.evaluation import LEARNING, NO_PARAMETERS, VALIDATION, EvaluationWatch
 from stepprof.capture.finders.base import Finder
 from stepprof.capture.finders.updates import UpdateFinder
 from stepprof.capture.journal import Journal
 from stepprof.capture.meters import Meters
 from stepprof.capture.options import Options
+from stepprof.capture.phase_clock import CLOSE, OPEN, SAME, PhaseClock
+from stepprof.capture.shapes import InputSizes
 from stepprof.capture.sites import Site, Sites
 from stepprof.capture.step_edges import StepEdges, StepEnd
-from stepprof.capture.step_log import BACKWARD, DATA, FORWARD, OPTIMIZER, OTHER, StepLog
+from stepprof.capture.step_log import BACKWARD, FORWARD, OPTIMIZER, OTHER, OWN, StepLog
 
 NOT_ENTERED = -1
-MAX_SHAPES = 20_000
-get_ident = threading.get_ident
 
 
 class Recorder:
@@ -43,277 +39,167 @@ class Recorder:
         self.journal, self.options, self.fail = journal, options, on_failure
         self.log = StepLog(journal)
         self.finder: Finder = UpdateFinder(self.log)
-        self.meters = Meters(self.log, journal, options)
-        self.adapters: dict[str, Adapter] = {}  # by name, for a trainer that starts the first step
-        self.edges = StepEdges(self.log)
-        self.meters.on_collection = self._note_collection
         self.sites = Sites(frozenset(Sites().at(sys._getframe()).loops()))
+        self.meters = Meters(self.log, journal, options, self.sites, self._note_collection)
+        self.phases = PhaseClock(self.log, self.meters, journal)
+        self.edges = StepEdges(self.log)
+        self.evaluation = EvaluationWatch(self.log, journal)
+        self.adapters: dict[str, Adapter] = {}  # by name, in the order of their imports
         self.thread = get_ident()
-        self.phase = OTHER
         self.busy = False  # inside a hooked call, whose inner calls are part of it
         self.off = False
         self.watch_modules = options.nvtx_modules  # adapters report inner modules too
         self.on_module: Callable[[type], None] | None = None  # for --step-on
         self.on_update: Callable[[type], None] | None = None
         self._on_first_step = on_first_step
-        self._starting = threading.Lock()
-        self._first_forward = threading.Lock()  # taken for good by the first other thread
+        self._starting = Lock()
+        self._first_forward = Lock()  # taken for good by the first other thread
         self._syncs_each_step = options.sync_each_step
-        self._plain = False  # the hooks have nothing to do but read the clock, and take a short cut
-        self._evaluation = EvaluationWatch(self.log, journal)
-        self._since = perf_counter()
-        self._user_phases: list[int] = []
-        self._phase_numbers: dict[str, int] = {}
-        self._sizes: dict[int, int] = {}  # of the input shapes seen so far
-        self._started = self._evaluating = self._updating = False
-        self._fetch_site: Site | None = None
-        self._fetch_began = 0.0
-        self._fetch_marked = False
-        self._fresh_loader: int | None = None  # whose iter() has not had its first next()
+        self._settled_thread = 0  # once known, unless each call needs more than `admit`'s yes
+        self._sizes = InputSizes()
+        self._started = self._evaluating = False
+        self._update: tuple[Site, int] | None = None  # the running one's place and optimizer
 
     def enter_forward(
         self, adapter: Adapter, module: int, role: int, shapes: Sequence[Sequence[int]]
     ) -> int:
         try:
-            if not self._admit(adapter, FORWARD):
+            if not self.admit(adapter, FORWARD):
                 return NOT_ENTERED
             now, finder = perf_counter(), self.finder
-            evaluating = False
-            if finder.listening or role >= INFERENCE:
+            counts = role != NO_PARAMETERS or not finder.training
+            if finder.listening or role > NO_PARAMETERS:
                 site = self.sites.at(sys._getframe(2))
-                if role != NO_PARAMETERS or not finder.training:
-                    now = self._arrive(FORWARD, site, module, now)
-                if role >= INFERENCE or (role == LEARNING and finder.anchor is not None):
-                    routine = self._evaluation.is_routine(site, module)
-                    evaluating = finder.training and (role == VALIDATION or not routine)
-                if role == NO_PARAMETERS:
-                    evaluating = self._evaluation.evaluating
-            if evaluating:
-                self._evaluation.begin_pass(site, now)
-            elif role != NO_PARAMETERS or not finder.training:
-                self._note_shapes(module, shapes)
-            self._evaluating, self.busy = evaluating, True
-            return self._enter(OTHER if evaluating else FORWARD, now)
+                if counts:
+                    now = self.arrive(FORWARD, site, module, now)
+                if (role != LEARNING or finder.anchor) and self._is_evaluation(role, site, module):
+                    self.evaluation.begin_pass(site, now)
+                    self._evaluating = self.busy = True
+                    return self.phases.switch(OTHER, now, OPEN)
+            if counts:
+                self._sizes.add(self.log.sums, module, shapes)
+            self.busy = True
+            return self.phases.switch(FORWARD, now, OPEN)
         except Exception as error:
             return self._failed(error)
 
     def note_compiled_call(self, adapter: Adapter) -> None:
         """A compiled function hides the modules that it calls, so it stands in for them."""
         try:
-            if self.finder.listening and self._admit(adapter, FORWARD):
-                now = self._arrive(FORWARD, self.sites.at(sys._getframe(2)), 0, perf_counter())
-                self._book(now)
+            if self.finder.listening and self.admit(adapter, FORWARD):
+                now = self.arrive(FORWARD, self.sites.at(sys._getframe(2)), 0, perf_counter())
+                self.phases.switch(self.phases.current, now, SAME)
                 self.edges.last_call_end = now
         except Exception as error:
-            self._failed(error)
+            self.fail(error)
 
     def enter_backward(self, adapter: Adapter, accumulates: bool) -> int:
         try:
-            if not self._admit(adapter, BACKWARD):
+            if not self.admit(adapter, BACKWARD):
                 return NOT_ENTERED
             now = perf_counter()
             if self.finder.listening:
-                now = self._arrive(BACKWARD, self.sites.at(sys._getframe(2)), accumulates, now)
-            self._evaluation.learned()
+                now = self.arrive(BACKWARD, self.sites.at(sys._getframe(2)), accumulates, now)
+            if self.evaluation.active:
+                self.evaluation.learned()
             self.busy = True
-            return self._enter(BACKWARD, now)
+            return self.phases.switch(BACKWARD, now, OPEN)
         except Exception as error:
             return self._failed(error)
 
-    def leave(self, token: int) -> None:
-        """Ends a forward or backward pass."""
+    def leave(self, token: int) -> float:
+        """Ends a hooked call, and returns the time."""
         try:
-            now = self._leave(token)
-            if self._evaluating:
-                self._evaluating = False
-                self._evaluation.end_pass(now)
+            if not self.off:
+                if self._syncs_each_step:
+                    self.meters.adapter.synchronize()
+                now = self.edges.last_call_end = perf_counter()
+                self.busy = False
+                self.phases.switch(token, now, CLOSE)
+                if self._evaluating:
+                    self._evaluating = False
+                    self.evaluation.end_pass(now)
+                return now
         except Exception as error:
-            self._failed(error)
+            self.fail(error)
+        return perf_counter()
 
     def enter_update(self, adapter: Adapter, optimizer: int, caller: FrameType) -> int:
         try:
-            if self._updating or not self._admit(adapter, OPTIMIZER):
+            if self._update or not self.admit(adapter, OPTIMIZER):
                 return NOT_ENTERED
-            now = perf_counter()
-            self._update = site, _ = self.sites.at(caller), optimizer
-            if self.finder.listening or self.finder.anchor is not None:
-                now = self._arrive(OPTIMIZER, site, optimizer, now)
-            self._updating = True
-            return self._enter(OPTIMIZER, now)
+            now, site = perf_counter(), self.sites.at(caller)
+            if self.finder.listening or self.finder.anchor:
+                now = self.arrive(OPTIMIZER, site, optimizer, now)
+            self._update = site, optimizer
+            return self.phases.switch(OPTIMIZER, now, OPEN)
         except Exception as error:
             return self._failed(error)
 
-    def leave_update(self, token: int) -> None:
+    def leave_update(self, token: int, kind: type | None = None) -> None:
+        """`kind` is the class of an optimizer that has made its update."""
         try:
-            self._updating = False
-            now = self._leave(token)
-            if not self.off:
-                was_training = self.finder.training
-                self.finder.updated(*self._update, now)
-                self.edges.left_loop = None
-                if not was_training:
-                    self.journal.event("update", now, 0.0, self._update[0])
-                    self.journal.describe_steps(self.finder.description)
+            update, self._update = self._update, None
+            now = self.leave(token)
+            if self.off or update is None:
+                return
+            is_first = not self.finder.training
+            self.finder.updated(update[0], update[1], now)
+            self.edges.left_loop = None
+            if is_first:
+                self.journal.event("update", now, 0.0, update[0])
+                self._note_finder()
+            if self.on_update and kind:
+                self.on_update(kind)
         except Exception as error:
-            self._failed(error)
+            self.fail(error)
 
     def interrupt_update(self, interrupted: bool) -> None:
         """An optimizer's closure starts or ends."""
         try:
-            if self.off:
-                return
-            self._switch(OTHER if interrupted else OPTIMIZER, perf_counter())
-            ranges = self.meters.ranges
-            if ranges is not None:
-                ranges.pop() if interrupted else ranges.push("optimizer")
+            if not self.off:
+                phase, change = (OTHER, CLOSE) if interrupted else (OPTIMIZER, OPEN)
+                self.phases.switch(phase, perf_counter(), change)
         except Exception as error:
-            self._failed(error)
-
-    def enter_fetch(
-        self, adapter: Adapter, loader: int, is_last: bool = False, marked: bool = False
-    ) -> int:
-        """`iter()` or `next()` on a loader. Only one that returns can start a step."""
-        try:
-            if not self._admit(adapter, DATA):
-                return NOT_ENTERED
-            self._fetch_began = now = perf_counter()
-            finder, ranges = self.finder, self.meters.ranges
-            asked = finder.listening and loader != self._fresh_loader
-            self._fetch_site = site = self.sites.at(sys._getframe(2)) if asked else None
-            self._fetch_marked = marked
-            if ranges is not None and not is_last and (marked or self._likely_opens(site)):
-                ranges.step(self.log.number + 1)
-            self.busy = True
-            return self._enter(DATA, now)
-        except Exception as error:
-            return self._failed(error)
-
-    def leave_fetch(self, token: int, loader: int, starting: bool, returned: bool) -> None:
-        try:
-            began, site = self._fetch_began, self._fetch_site
-            if self._fetch_marked and returned:
-                self.cut(began, exactly=True)
-            elif site is not None and returned:
-                self._arrive(DATA, site, loader, began)
-            seconds = self._leave(token) - began
-            if self._evaluation.evaluating and not returned:
-                self.log.sums[DATA] = max(self.log.sums[DATA] - seconds, 0.0)
-                return
-            first = starting or loader == self._fresh_loader
-            self._fresh_loader = loader if starting and not self._fetch_marked else None
-            if first or not returned:
-                self.log.sums[column.LOADER_START] += seconds
-            self._evaluation.fetched(loader, seconds, first)
-            self.edges.note_fetch(self.journal, self.sites, began, seconds, first)
-        except Exception as error:
-            self._failed(error)
+            self.fail(error)
 
     def enter_phase(self, name: str) -> bool:
-        """A phase of the user's own takes the time of everything inside it."""
+        """One of the user's own. True if `leave_phase` must follow."""
         try:
-            if self.off or get_ident() != self.thread:
+            if self.off or not self.on_thread():
                 return False
             now = perf_counter()
             if self.finder.listening and not self.busy:
-                now = self._arrive(OTHER, self.sites.at(sys._getframe(2)), 0, now)
-            if name not in self._phase_numbers:
-                self._phase_numbers[name] = len(self._phase_numbers)
-                self.journal.writer.note("phase", self._phase_numbers[name], name)
-            self._switch(self.phase, now)
-            self._plain = False
-            self._user_phases.append(self._phase_numbers[name])
-            if self.meters.ranges is not None:
-                self.meters.ranges.push(name)
-            return True
+                now = self.arrive(OTHER, self.sites.at(sys._getframe(2)), 0, now)
+            self.phases.open_own(name, now)
         except Exception as error:
-            self._failed(error)
-            return False
+            self.fail(error)
+        return not self.off
 
     def leave_phase(self) -> None:
-        busy = self.busy
-        self.leave(self.phase)
-        self.busy = busy
-        self._user_phases.pop()
+        try:
+            if not self.off:
+                if self._syncs_each_step:
+                    self.meters.adapter.synchronize()
+                self.edges.last_call_end = perf_counter()
+                self.phases.close_own(self.edges.last_call_end)
+        except Exception as error:
+            self.fail(error)
 
-    def cut(self, now: float, exactly: bool = False) -> float:
-        """Start a step at `now`, or earlier if the sampler saw the loop come round before."""
-        if not self._started:
-            self._start()
-            now = self._since = now if self.busy or exactly else perf_counter()
-        at = self.edges.start_of_step(now)
-        if exactly:
-            at = now
-        meters = self.meters
-        self._book(at)
-        meters.tracing.end_step(meters.adapter, at)
-        self.log.cut(at, self.edges.collected_since(at) if at < now else 0.0)
-        self._evaluation.start_step()
-        meters.start_step(at)
-        watching = meters.tracing.collector or self.on_module or self.options.nvtx_modules
-        self.watch_modules = bool(watching)
-        extras = meters.clock or meters.ranges or self._user_phases or self._syncs_each_step
-        self._plain = self.finder.training and not extras
-        return now
-
-    def take_over(self, finder: Finder) -> None:
-        """From now on `finder` tells where steps start, on the calling thread."""
-        self.finder, self._plain = finder, False
-        self.log.provisional = False
-        self.journal.describe_steps(finder.description)
-        if self.thread != get_ident():
-            self.thread = get_ident()
-            self.meters.follow_thread()
-
-    def pause(self) -> None:
-        """End the running step. What follows belongs to none, until the next cut."""
-        if self.log.start is None:
-            return
-        self._plain = False
-        self._end_last_step(self.meters.pause)
-        self.log.start = None
-
-    def finish(self) -> None:
-        self.off = self.busy = True
-        self._end_last_step(self.meters.finish)
-
-    def _end_last_step(self, stop_meters: Callable[[float, float], None]) -> None:
-        now, end = perf_counter(), self.last_step_end()
-        stop_meters(end[0] if end is not None else now, now)
-        if end is not None:
-            end[1][column.OWN] = self.log.sums[column.OWN]
-            self.log.write(self.journal.writer, *end)
-
-    def last_step_end(self) -> StepEnd | None:
-        return self.edges.end_of_run(perf_counter(), self.finder, self._since)
-
-    def on_thread(self) -> bool:
-        return get_ident() == self.thread
-
-    def _start(self) -> None:
-        with self._starting:  # two threads may make their first calls at once
-            if self._started:
-                return
-            if not self.meters.adapter.name and "oneflow" in self.adapters:  # a loop of bare ops
-                self.meters.use(self.adapters["oneflow"])
-            self._on_first_step(self.meters.adapter)
-            self.journal.describe_steps(self.finder.description)
-            self.meters.start()
-            self._started = True
-
-    def _admit(self, adapter: Adapter, kind: int) -> bool:
-        if self._plain and not self.busy and get_ident() == self.thread:
-            return True
+    def admit(self, adapter: Adapter, kind: int) -> bool:
+        """Whether a call is one of the training loop's own, and no part of another."""
+        if get_ident() == self._settled_thread:
+            return not self.busy
         if self.off or (self.busy and not self._outranks_running_call(kind)):
             return False
-        if get_ident() != self.thread:
+        if not self.on_thread():
             # Training may run on any thread; a loader or a preview on another is not training.
             takes_over = kind >= BACKWARD or (
                 kind == FORWARD and not self._started and self._first_forward.acquire(False)
             )
             if self.finder.training or not takes_over:
                 return False
-            self.thread = get_ident()
-            self.meters.follow_thread()
+            self._follow_thread()
         if adapter is not self.meters.adapter and not self.finder.training:
             self.off = self.busy = adapter.in_loader_worker()
             self.meters.use(adapter)
@@ -325,85 +211,109 @@ class Recorder:
                 self.busy = self.off
         return not self.off
 
-    def _outranks_running_call(self, kind: int) -> bool:
-        """The first update shows which thread trains, even while another is in a forward pass."""
-        is_first_update = kind == OPTIMIZER and not self.finder.training
-        return is_first_update and self.phase == FORWARD and get_ident() != self.thread
-
-    def _arrive(self, kind: int, site: Site, who: int, now: float) -> float:
+    def arrive(self, kind: int, site: Site, who: int, now: float) -> float:
+        """Tell the finder of a call, and start a step if it says so."""
         finder = self.finder
-        if self._updating:
+        if self._update:
             return now
-        if finder.anchor is not None:
+        if finder.anchor:
             self.edges.note_call(site, finder.anchor, now)
         return self.cut(now) if finder.opens(kind, site, who, now) else now
 
-    def _note_collection(self, began: float, seconds: float) -> None:
+    def cut(self, now: float, exactly: bool = False) -> float:
+        """Start a step at `now`, or earlier if the sampler saw the loop come round before."""
+        phases, meters = self.phases, self.meters
+        if not self._started:
+            self._start()
+            now = phases.since = now if self.busy or exactly else perf_counter()
+        at = self.edges.start_of_step(now)
+        if exactly:
+            at = now
+        phases.switch(phases.current, at, SAME)
+        tracing = meters.tracing
+        tracing.end_step(meters.adapter, at)
+        self.log.cut(at, self.edges.collected_since(at) if at < now else 0.0)
+        if self.evaluation.active:
+            self.evaluation.start_step()
+        if at >= meters.next_reading or meters.follows_phases or meters.calls.waiting:
+            meters.start_step(at)
+        if tracing.has_plans:
+            tracing.start_step(meters.adapter)
+            watching = tracing.collector or self.on_module or self.options.nvtx_modules
+            self.watch_modules = bool(watching)
+        return now
+
+    def take_over(self, finder: Finder) -> None:
+        """From now on `finder` tells where steps start, on the calling thread."""
+        self.finder, self.log.provisional = finder, False
+        if not self.on_thread():
+            self._follow_thread()
+        self._note_finder()
+
+    def pause(self) -> None:
+        """End the running step. What follows belongs to none, until the next cut."""
+        if self.log.start is not None:
+            self._end_last_step(self.meters.pause)
+            self.log.start = None
+
+    def finish(self) -> None:
+        self.turn_off()
+        self._end_last_step(self.meters.finish)
+
+    def turn_off(self) -> None:
+        self.off = self.busy = True
+        self._settled_thread = 0
+
+    def last_step_end(self) -> StepEnd | None:
+        return self.edges.end_of_run(perf_counter(), self.finder, self.phases.since)
+
+    def on_thread(self) -> bool:
+        return get_ident() == self.thread
+
+    def _start(self) -> None:
+        with self._starting:  # two threads may make their first calls at once
+            if self._started:
+                return
+            if self.adapters and not self.meters.adapter.name:  # a marked loop of bare ops
+                self.meters.use(list(self.adapters.values())[-1])
+            self._on_first_step(self.meters.adapter)
+            self._note_finder()
+            self.meters.start()
+            self._started = True
+
+    def _end_last_step(self, stop_meters: Callable[[float, float], None]) -> None:
+        now, end = perf_counter(), self.last_step_end()
+        stop_meters(end[0] if end is not None else now, now)
+        if end is not None:
+            end[1][OWN] = self.log.sums[OWN]
+            self.log.write(self.journal.writer, *end)
+
+    def _note_finder(self) -> None:
+        self.journal.facts(step_source=self.finder.description)
+        settled = self.finder.training and not self._syncs_each_step and not self.off
+        self._settled_thread = self.thread if settled else 0
+
+    def _follow_thread(self) -> None:
+        self.thread = get_ident()
+        self.meters.follow_thread()
+
+    def _outranks_running_call(self, kind: int) -> bool:
+        """The first update shows which thread trains, even while another is in a forward pass."""
+        is_first_update = kind == OPTIMIZER and not self.finder.training
+        return is_first_update and self.phases.current == FORWARD and not self.on_thread()
+
+    def _is_evaluation(self, role: int, site: Site, module: int) -> bool:
+        if role == NO_PARAMETERS:  # such as a loss: it goes with the pass before it
+            return self.evaluation.evaluating
+        routine = self.evaluation.is_routine(site, module)
+        return self.finder.training and (role == VALIDATION or not routine)
+
+    def _note_collection(self, began: float, seconds: float, site: Site) -> None:
         """The collector holds the GIL, so the sampler may not see where in the loop it ran."""
         self.edges.collections.append((began, seconds))
         anchor = self.finder.anchor
-        if anchor is not None and self.phase == OTHER and not self.busy and self.on_thread():
-            self.edges.note_sample(self.sites.at(sys._getframe()), anchor, began + seconds)
-
-    def _likely_opens(self, site: Site | None) -> bool:
-        """A range must begin before the fetch does, when it is not yet known to succeed."""
-        anchor = self.finder.anchor
-        if site is None or self.log.provisional:
-            return False
-        return self.log.start is None or (anchor is not None and site.compare(anchor) <= 0)
-
-    def _note_shapes(self, module: int, shapes: Sequence[Sequence[int]]) -> None:
-        sums, key = self.log.sums, hash((module, *shapes))
-        size = self._sizes.get(key)
-        if size is None:
-            # The ragged dimension of a nested tensor is a symbol.
-            size = sum(prod(n for n in shape if type(n) is int) for shape in shapes)
-            if len(self._sizes) < MAX_SHAPES:
-                self._sizes[key] = size
-                sums[column.NEW_SHAPES] += 1
-        sums[column.INPUT_SIZE] += size
-
-    def _enter(self, phase: int, now: float) -> int:
-        previous = self.phase
-        if self._plain:
-            self.log.sums[previous] += now - self._since
-            self._since, self.phase = now, phase
-            return previous
-        self._switch(phase, now)
-        if self.meters.ranges is not None:
-            self.meters.ranges.push(column.PHASE_NAMES[phase] if phase != OTHER else "evaluation")
-        return previous
-
-    def _leave(self, previous: int) -> float:
-        if self.off:
-            return perf_counter()
-        if self._plain:
-            now = self.edges.last_call_end = perf_counter()
-            self.log.sums[self.phase] += now - self._since
-            self._since, self.phase, self.busy = now, previous, False
-            return now
-        if self._syncs_each_step:
-            self.meters.adapter.synchronize()
-        now = self.edges.last_call_end = perf_counter()
-        self.busy = False
-        self._switch(previous, now)
-        if self.meters.ranges is not None:
-            self.meters.ranges.pop()
-        return now
-
-    def _switch(self, phase: int, now: float) -> None:
-        self._book(now)
-        self.phase = phase
-        if self.meters.clock is not None:
-            self.meters.clock.mark(phase)
-
-    def _book(self, until: float) -> None:
-        seconds, self._since = until - self._since, until
-        if self._user_phases:
-            own, number = self.log.user_sums, self._user_phases[-1]
-            own[number] = own.get(number, 0.0) + seconds
-        else:
-            self.log.sums[self.phase] += seconds
+        if anchor and self.phases.current == OTHER and not self.busy and self.on_thread():
+            self.edges.note_sample(site, anchor, began + seconds)
 
     def _failed(self, error: Exception) -> int:
         self.fail(error)

@@ -15,6 +15,7 @@ INTERVAL_S = 0.025
 MAX_INTERVAL_S = 0.1
 STALL_INTERVAL_S = 0.004  # while a step is overdue
 FLUSH_INTERVAL_S = 0.5
+PAUSE_S = 0.0002  # any less, and this thread has the GIL again before another has woken
 OPEN_STEP_S = 1.0
 FROZEN_S = 0.04
 BUSY_SHARE = 0.1
@@ -78,12 +79,8 @@ class Sampler:
     def _sample(self, now: float, seconds: float, late: float) -> None:
         recorder = self._recorder
         frames = _current_frames()
-        phase, step, anchor, busy = (
-            recorder.phase,
-            recorder.log.start,
-            recorder.finder.anchor,
-            recorder.busy,
-        )
+        phase, step = recorder.phases.current, recorder.log.start
+        anchor, busy = recorder.finder.anchor, recorder.busy
         site = self._site = self._sites.at(frames.pop(recorder.thread, None))
         if len(frames) > 1:
             self._sample_other_threads(frames, now, seconds, late)
@@ -132,7 +129,7 @@ class Sampler:
         clocks = clock.device.clocks() if clock is not None else None
         if clocks is not None:
             journal.writer.row("clocks", now, *clocks)
-        journal.flush(pause=lambda: time.sleep(0))
+        journal.flush(pause=lambda: time.sleep(PAUSE_S))
 
     def _note_open_step(self, now: float) -> None:
         journal, start = self._recorder.journal, self._recorder.log.start

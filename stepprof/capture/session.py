@@ -5,7 +5,6 @@ import contextlib
 import importlib
 import os
 import sys
-import threading
 import time
 from types import ModuleType
 
@@ -103,13 +102,14 @@ class Session:
         """Warn once and stop recording. The hooks stay, and only forward their calls."""
         if self.failed:
             return
-        self.failed = self.recorder.off = self.recorder.busy = True
+        self.failed = True
+        self.recorder.turn_off()
         if os.environ.get("STEPPROF_DEBUG"):
             sys.excepthook(type(error), error, error.__traceback__)
         with contextlib.suppress(Exception):
             reason = f"{type(error).__name__}: {error}"
             print(f"stepprof: recording stopped, training goes on ({reason})", file=sys.stderr)
-        if threading.get_ident() == self.recorder.thread:
+        if self.recorder.on_thread():
             with contextlib.suppress(Exception):
                 self.recorder.meters.release()
         with contextlib.suppress(Exception):
@@ -150,7 +150,8 @@ class Session:
 
     def _release(self) -> None:
         global _active
-        self._stopped = self.recorder.off = self.recorder.busy = True
+        self._stopped = True
+        self.recorder.turn_off()
         if _active is self:
             _active = None
         atexit.unregister(self.stop)
@@ -161,7 +162,7 @@ class Session:
 
     def leave_to_parent(self) -> None:
         """After a fork the file is the parent's. A child that trains gets one of its own."""
-        loader_worker = self.recorder.phase == DATA
+        loader_worker = self.recorder.phases.current == DATA
         self.recorder.meters.ranges = None
         self.is_own_process = False
         self._release()

@@ -3,18 +3,14 @@
 No frame is ever kept: a frame keeps the user's tensors alive.
 """
 
-import dis
-import functools
 import inspect
 import os
-import sys
 from types import CodeType, FrameType
+
+from stepprof.capture.loops import loop_lines
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 MAX_SITES = 8192
-HANDLERS_ARE_MOVED = sys.version_info >= (3, 12)
-_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
-_HANDLER_STARTS = ("PUSH_EXC_INFO", "CLEANUP_THROW", "END_ASYNC_FOR")
 
 Line = tuple[CodeType, int]
 Loop = int  # identifies one `for` or `while` statement, as reached through one stack
@@ -43,7 +39,7 @@ class Site:
                 if in_generators or not code.co_flags & inspect.CO_GENERATOR:
                     found += [
                         hash((path, id(code), first))
-                        for first, last in _loop_lines(code, code.co_filename)
+                        for first, last in loop_lines(code, code.co_filename)
                         if first <= line <= last
                     ]
                 path = hash((path, id(code), line))
@@ -99,35 +95,3 @@ def _copy_stack(frame: FrameType | None) -> tuple[tuple[Line, ...], int]:
             lines.append((code, frame.f_lineno or code.co_firstlineno))
         frame = frame.f_back
     return tuple(reversed(lines)), offset
-
-
-@functools.lru_cache(maxsize=1024)
-def _loop_lines(code: CodeType, _file: str) -> list[tuple[int, int]]:
-    """First and last line of each loop, outermost first. Equal code from two files differs."""
-    instructions = list(dis.get_instructions(code))
-    lines = {
-        offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)
-    }
-    # Since 3.12 exception handlers stand at the end and jump back, which looks like a loop.
-    cold = min(
-        (each.offset for each in instructions if each.opname in _HANDLER_STARTS),
-        default=len(code.co_code),
-    )
-    loops: dict[int, int] = {}
-    spans: list[tuple[int, range]] = []
-    for jump in instructions:
-        if jump.opcode not in _JUMPS or jump.argval > jump.offset:
-            continue
-        if HANDLERS_ARE_MOVED and jump.argval < cold <= jump.offset:
-            for first, span in spans:  # a handler that leads back into a loop is part of it
-                if jump.argval in span:
-                    loops[first] = max(loops[first], lines.get(jump.offset) or 0)
-            continue
-        if jump.opname == "JUMP_BACKWARD_NO_INTERRUPT":  # yield from, await
-            continue
-        span = range(jump.argval, jump.offset + 2, 2)
-        body = [line for at in span if (line := lines.get(at))]
-        if body:
-            spans.append((min(body), span))
-            loops[min(body)] = max(*body, loops.get(min(body), 0))
-    return sorted(loops.items())

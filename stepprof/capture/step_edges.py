@@ -1,17 +1,13 @@
 """Places the start and end of a step where no hook marks them, from what the sampler sees."""
 
-import sys
 from collections import deque
 
 from stepprof.capture.finders.base import Finder
-from stepprof.capture.journal import Journal
-from stepprof.capture.sites import Site, Sites
+from stepprof.capture.sites import Site
 from stepprof.capture.step_log import StepLog
 
 MIN_MOVE_S = 0.01
 SAMPLING_SLACK_S = 0.03
-FETCH_EVENT_S = 0.002
-FETCH_EVENT_SPACING_S = 0.25
 
 StepEnd = tuple[float, list[float], dict[int, float]]  # the time, and the step's sums until then
 
@@ -23,7 +19,6 @@ class StepEdges:
         self._usual_gap = self._last_gap = 0.0
         self._tail_seen = self._head_seen = self._in_loop_seen = 0.0  # times of samples
         self.left_loop: StepEnd | None = None
-        self._next_fetch_event = 0.0
         self.collections: deque[tuple[float, float]] = deque(maxlen=16)  # starts and lengths
 
     def note_sample(self, site: Site, anchor: Site, now: float) -> None:
@@ -51,7 +46,7 @@ class StepEdges:
         self.left_loop = None
         since, usual = self.last_call_end, self._usual_gap
         gap = now - since
-        self._usual_gap, self._last_gap = min(gap, self._last_gap), gap
+        self._usual_gap, self._last_gap = gap if gap < self._last_gap else self._last_gap, gap
         head = self._head_seen
         if head <= since or head <= self._tail_seen or self._log.start is None:
             return now
@@ -76,11 +71,3 @@ class StepEdges:
     def _likely_end(self, now: float, since: float) -> float:
         # The sampler may have missed a short tail, so take it to be as long as usual.
         return min(now, max(since + self._usual_gap, self._in_loop_seen, self._log.start or 0))
-
-    def note_fetch(
-        self, journal: Journal, sites: Sites, began: float, seconds: float, starting: bool
-    ) -> None:
-        """Name the loop's line now and then, for waits too short for the sampler."""
-        if seconds > FETCH_EVENT_S and (starting or began > self._next_fetch_event):
-            self._next_fetch_event = began + max(FETCH_EVENT_SPACING_S, 20 * seconds)
-            journal.event("loader", began, seconds, sites.at(sys._getframe()))

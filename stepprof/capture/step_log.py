@@ -1,15 +1,15 @@
 """The running step's sums, and the record of the steps before it."""
 
 from collections import deque
+from itertools import islice, pairwise
 
 from stepprof.capture.journal import Journal
 from stepprof.recording.writer import Writer
 
 # Positions in `StepLog.sums`. The first five are the phases; all but OTHER are `steps` columns.
 DATA, FORWARD, BACKWARD, OPTIMIZER, OTHER = range(5)
-GC, EVALUATION, EVALUATION_CALLS, LOADER_START, INPUT_SIZE, NEW_SHAPES, COLLECTIVE, OWN = range(
-    5, 13
-)
+GC, EVALUATION, EVALUATION_CALLS, LOADER_START = range(5, 9)
+INPUT_SIZE, NEW_SHAPES, COLLECTIVE, OWN, COLUMNS = range(9, 14)
 PHASE_NAMES = ("data", "forward", "backward", "optimizer")
 RECENT_STEPS = 15
 
@@ -20,11 +20,10 @@ class StepLog:
         self.start: float | None = None  # of the running step
         self.index = -1
         self.offset = 0  # from the index to a trainer's own number
-        self.sums = [0.0] * (OWN + 1)
+        self.sums = [0.0] * COLUMNS
         self.user_sums: dict[int, float] = {}
         self.corrections = 0
         self.provisional = False  # the first optimizer update will join the latest steps
-        self.recent: deque[float] = deque(maxlen=RECENT_STEPS)
         self._starts: deque[float] = deque(maxlen=4096)
 
     @property
@@ -33,12 +32,13 @@ class StepLog:
 
     def cut(self, at: float, later_gc_s: float = 0.0) -> None:
         """End the running step and start the next, which takes the collections made since `at`."""
-        self.sums[GC] -= later_gc_s
+        ended, self.sums = self.sums, [0.0] * COLUMNS
+        if later_gc_s:
+            ended[GC] -= later_gc_s
+            self.sums[GC] = later_gc_s
         if self.start is not None:
-            self.write(self._journal.writer, at, self.sums, self.user_sums)
-            self.recent.append(at - self.start - self.sums[OWN])
-        self.sums, self.user_sums = [0.0] * (OWN + 1), {}
-        self.sums[GC] = later_gc_s
+            self.write(self._journal.writer, at, ended, self.user_sums)
+        self.user_sums = {}
         self.start = at
         self.index += 1
         self._starts.append(at)
@@ -46,11 +46,12 @@ class StepLog:
     def write(self, writer: Writer, end: float, sums: list[float], user: dict[int, float]) -> None:
         assert self.start is not None
         writer.step(self.start, end - self.start, *sums[:OTHER], *sums[GC:])
-        for number, seconds in user.items():
+        for number, seconds in user.items() if user else ():
             writer.row("phases", self.start, number, seconds)
 
     def typical(self) -> float:
-        recent = sorted(self.recent)
+        starts = list(islice(reversed(self._starts), RECENT_STEPS + 1))
+        recent = sorted(later - earlier for later, earlier in pairwise(starts))
         return recent[len(recent) // 2] if recent else 0.0
 
     def first_start(self) -> float:
@@ -81,5 +82,4 @@ class StepLog:
             self._starts = deque(starts, self._starts.maxlen)
         self.index = index
         self.corrections += 1
-        self.recent.clear()
         self._journal.writer.note(kind, *times)

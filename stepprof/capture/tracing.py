@@ -1,56 +1,22 @@
-"""Chooses the few steps whose ops are traced, and collects those ops."""
+"""Chooses the few steps whose ops are traced."""
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from stepprof.capture.adapter import Adapter
-from stepprof.capture.journal import Journal, LiveCallSite
+from stepprof.capture.journal import Journal
+from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.step_log import OWN, StepLog
 
 FIRST_TRACED_STEP = 6
 LAST_TRY_STEP = 29
-MAX_OPS = 20_000
-MAX_DISTINCT_OPS = 2_000
 BUDGET_SHARE = 0.01
 MIN_BUDGET_S = 0.02
 MAX_SLOW_TRACES = 3
 SLOW_RATIO, SLOW_EXCESS_S = 2.0, 0.005
-UNSEEN_COST_S = 5e-6  # of each op's trip into Python, which no clock of ours covers
-
-
-class OpCollector:
-    """The ops of one step, summed by op and line. An adapter fills it."""
-
-    def __init__(self, reason: str, budget_s: float = float("inf")) -> None:
-        self.reason = reason
-        self.full = False
-        self.own_s = 0.0
-        self.waited_s = 0.0  # for queued work, to time it: no cost, but no part of a normal step
-        self.modules: list[str] = []  # the path of the module that is running
-        self.ops: dict[tuple[object, ...], tuple[LiveCallSite, list[float]]] = {}
-        self._budget_s = budget_s
-        self._count = 0
-
-    def add(
-        self,
-        call: LiveCallSite,
-        seconds: float,
-        size: int = 0,
-        syncs: int = 0,
-        explicit: bool = False,
-    ) -> None:
-        key = (call.op, call.kind, call.device, call.site.key, explicit)
-        sums = self.ops.setdefault(key, (call, [0, 0.0, 0, 0]))[1]
-        for column, amount in enumerate((1, seconds, size, syncs)):
-            sums[column] += amount
-        self._count += 1
-        self.own_s += UNSEEN_COST_S
-        self.full = (
-            self._count >= MAX_OPS
-            or len(self.ops) >= MAX_DISTINCT_OPS
-            or self.own_s > self._budget_s
-        )
+REVIEW_STEPS = 64  # what counts as slow is set in each of so many first steps, and then this often
 
 
 class Tracing:
@@ -75,17 +41,19 @@ class Tracing:
         if log.start is None:
             return
         seconds = end - log.start
+        review = log.index < REVIEW_STEPS or not log.index % REVIEW_STEPS
+        if not (review or collector or seconds > self._slow_s):
+            return
+        self.has_plans = True
         if collector is not None:
             adapter.stop_trace()
             log.sums[OWN] = min(collector.own_s + collector.waited_s, seconds)
             seconds -= log.sums[OWN]
-        if log.index < 64 or not log.index % 64:
+        if review:
             self._slow_s = SLOW_RATIO * (log.typical() or float("inf")) + SLOW_EXCESS_S
-            self.has_plans = True
         slow = seconds > self._slow_s
         if slow and log.index:
             self._slow.append(log.index)
-            self.has_plans = True
         if collector is not None:
             self._write(collector, slow)
 
@@ -126,7 +94,6 @@ class Tracing:
 
     def _write(self, collector: OpCollector, slow: bool) -> None:
         self.collector = None
-        start, writer = self._log.start, self._journal.writer
         if collector.reason == "normal":
             self._normal_cost_s = collector.own_s
             # Tracing costs more than we can measure, so only a clear stall counts as one here.
@@ -136,6 +103,9 @@ class Tracing:
             self._spent_s += collector.own_s
             if not slow:
                 self._traced_gaps.clear()
+        self._journal.note_later(self._notes(self._log.start, collector))
+
+    def _notes(self, start: float | None, collector: OpCollector) -> Iterator[list[Any]]:
         for key, (call, sums) in collector.ops.items():
-            writer.note("op", start, self._journal.call_site_fields(call), *sums, key[-1])
-        writer.note("trace", start, collector.reason, collector.full)
+            yield ["op", start, self._journal.call_site_fields(call), *sums, key[-1]]
+        yield ["trace", start, collector.reason, collector.full]

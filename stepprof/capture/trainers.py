@@ -3,17 +3,17 @@
 The wrappers stand on the functions that call callbacks, so a trainer's own list is left as it is.
 """
 
-import functools
 from collections.abc import Callable
 from time import perf_counter
 from types import ModuleType
 from typing import Any
 
+from stepprof.capture.fetches import Fetches
 from stepprof.capture.finders.marks import MarkFinder
 from stepprof.capture.finders.updates import UpdateFinder
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.patches import Patches, hide_frame
-from stepprof.capture.recorder import NOT_ENTERED, Recorder
+from stepprof.capture.recorder import Recorder
 from stepprof.capture.sites import Site
 from stepprof.capture.step_log import BACKWARD, OPTIMIZER
 
@@ -106,10 +106,10 @@ class _Hooks:
 
     def _around(self, name: str, make_wrapper: Any) -> Callable[[ModuleType], None]:
         """A release that lacks `name` is left alone."""
-        *owners, attribute = name.split(".")
+        class_name, _, attribute = name.rpartition(".")
 
         def install(module: ModuleType) -> None:
-            owner = functools.reduce(lambda found, part: getattr(found, part, None), owners, module)  # type: ignore[arg-type,return-value]
+            owner = getattr(module, class_name, None) if class_name else module
             self._patches.wrap(owner, attribute, make_wrapper)
 
         return install
@@ -150,20 +150,19 @@ class LightningHooks(_Hooks):
 
     def _wrap_fetch(self, original: Any) -> Any:
         """Lightning takes any iterable for a loader."""
-        recorder = self._recorder
+        meters, fetches = self._recorder.meters, Fetches(self._recorder)
 
         def fetch(fetcher: Any) -> Any:
-            token, returned = NOT_ENTERED, False
-            if id(fetcher) == self._untimed_fetcher:
-                token = recorder.enter_fetch(recorder.meters.adapter, id(fetcher))
+            returned, loader = False, id(fetcher)
+            entered = loader == self._untimed_fetcher and fetches.enter(meters.adapter, loader)
             try:
                 batch, returned = original(fetcher), True
             except BaseException as error:
                 hide_frame(error)
                 raise
             finally:
-                if token != NOT_ENTERED:
-                    recorder.leave_fetch(token, id(fetcher), False, returned)
+                if entered:
+                    fetches.leave(loader, False, returned)
             return batch
 
         return fetch
@@ -173,7 +172,7 @@ class LightningHooks(_Hooks):
         recorder = self._recorder
 
         def closure(*args: Any, **kwargs: Any) -> Any:
-            in_update = recorder.phase == OPTIMIZER and recorder.on_thread()
+            in_update = recorder.phases.current == OPTIMIZER and recorder.on_thread()
             if in_update:
                 recorder.interrupt_update(True)
             try:

@@ -12,6 +12,7 @@ from stepprof.recording.descriptors import open_apart
 
 SLOW_WRITE_S = 0.001
 SLOW_WRITES_TOLERATED = 3
+FORGIVEN_AFTER_S = 60.0
 _ROWS = {table: format.row_struct(table) for table in format.TABLES}
 _PACK_STEP = _ROWS["steps"].pack
 _STEP_OPENING = format.RECORD.pack(format.SYNC, format.STEP, _ROWS["steps"].size, 0)[:-4]
@@ -25,12 +26,13 @@ class Writer:
     """Steps go to the file at once; everything else waits for `flush`, on another thread.
 
     A step that hangs while it holds the GIL stops that thread too, so only a step written at
-    once is sure to survive a kill. Where writes prove slow, steps wait for `flush` as well.
+    once is sure to survive a kill. While writes prove slow, steps wait for `flush` as well.
     """
 
     def __init__(self) -> None:
         self._fd: int | None = None
         self._slow_writes = 0
+        self._last_slow_write = 0.0
         self._rows: dict[str, deque[bytes]] = {table: deque() for table in format.TABLES}
         self._notes: deque[list[Any]] = deque()
 
@@ -52,6 +54,7 @@ class Writer:
         self._write(_STEP_OPENING + zlib.crc32(row, format.STEP).to_bytes(4, "little") + row)
         if time.perf_counter() - began > SLOW_WRITE_S:
             self._slow_writes += 1
+            self._last_slow_write = began
 
     def row(self, table: str, *values: float) -> None:
         self._rows[table].append(_ROWS[table].pack(*values))
@@ -69,7 +72,12 @@ class Writer:
             sizes = {name: len(data) for name, data in tables.items()}
             index = json.dumps({"notes": notes, "sizes": sizes}, separators=(",", ":"))
             payload = b"".join([index.encode(), b"\n", *tables.values()])
-            self._write(_record(format.BATCH, zlib.compress(payload, 3)))
+            record = _record(format.BATCH, zlib.compress(payload, 3))
+            began = time.perf_counter()
+            self._write(record)
+            is_quick = time.perf_counter() - began < SLOW_WRITE_S
+            if is_quick and began - self._last_slow_write > FORGIVEN_AFTER_S:
+                self._slow_writes = 0
 
     def close(self) -> None:
         fd, self._fd = self._fd, None

@@ -219,3 +219,11 @@ def test_ops_are_traced_where_asked_and_never_make_a_spike(profile, trainer):
     assert (linear.module, linear.calls_per_step) == ("Sequential.0", 2)
     assert linear.site.function == "train" and "[4, 16]" in linear.shapes
     assert traced[None].suspects == []
+
+
+def test_a_marked_loop_of_bare_ops_is_traced(profile):
+    matrix = torch.ones(64, 64)
+    with profile(trace_steps=[5]) as prof:
+        for _ in prof.steps(range(12)):
+            matrix @ matrix
+    assert any("mm" in op["op"] for op in prof.report().to_dict()["costliest_ops"])

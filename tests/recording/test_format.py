@@ -100,6 +100,18 @@ def test_on_a_slow_disk_steps_wait_for_the_flush(tmp_path, monkeypatch):
     assert len(steps_in(run.finish())) == 10
 
 
+def test_steps_are_written_at_once_again_when_the_disk_has_recovered(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "SLOW_WRITE_S", -1)
+    monkeypatch.setattr(writer, "FORGIVEN_AFTER_S", -1)
+    run = FakeRun(tmp_path)
+    for _ in range(5):
+        run.step((0, 0.01))
+    monkeypatch.setattr(writer, "SLOW_WRITE_S", 60)
+    run.writer.flush()
+    run.step((0, 0.01))
+    assert len(steps_in(run.path)) == 6
+
+
 def test_version_1_opens_whole():
     """Never rewrite this file: it stands for the recordings that users keep."""
     report = stepprof.analyze(Path(__file__).with_name("version-1"))

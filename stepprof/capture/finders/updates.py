@@ -53,7 +53,7 @@ class UpdateFinder(Finder):
         if last is not None and site.key != last.key:
             self._notice_inner_loop(site, last, optimizer, now)
             self._run_length = 0
-        if last is not None and self._continues_cycle(site, last, optimizer):
+        if last and optimizer not in self._previous_cycle and self._continues_cycle(site, last):
             self.log.join(self._previous_start, now)
             self._optimizers |= self._previous_cycle
         if not self._run_length:
@@ -61,11 +61,12 @@ class UpdateFinder(Finder):
         self._run_length += 1
         self._optimizers.add(optimizer)
         self._last_update, self.complete = site, True
-        self._inner_updates += site.key == self._inner_site
-        if self._inner_updates > MAX_INNER_UPDATES:
+        if site.key == self._inner_site:
+            self._inner_updates += 1
+            if self._inner_updates <= MAX_INNER_UPDATES:
+                return
             self._inner_site = 0
-        if site.key != self._inner_site:
-            self.anchor, self.listening = site, True
+        self.anchor, self.listening = site, True
 
     def _opens_turn(self, kind: int, site: Site, who: int, now: float) -> bool:
         opens = self._turns.opens(kind, site, who, now)
@@ -83,14 +84,9 @@ class UpdateFinder(Finder):
         self.log.provisional = False
         self.training, self.description = True, "cycles of optimizer updates"
 
-    def _continues_cycle(self, site: Site, last: Site, optimizer: int) -> bool:
+    def _continues_cycle(self, site: Site, last: Site) -> bool:
         """One loop over several models, each with its own optimizer, is one step."""
-        return (
-            not self._optimizers
-            and not self._fetched
-            and optimizer not in self._previous_cycle
-            and site.compare(last) == 0
-        )
+        return not self._optimizers and not self._fetched and site.compare(last) == 0
 
     def _notice_inner_loop(self, site: Site, last: Site, optimizer: int, now: float) -> None:
         """A few updates in an inner loop and then another optimizer's make one cycle."""

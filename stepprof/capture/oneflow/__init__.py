@@ -11,9 +11,9 @@ from stepprof.capture.oneflow.ops import OpTracer
 from stepprof.capture.oneflow.reads import ReadWrappers
 from stepprof.capture.oneflow.training import TrainingHooks
 from stepprof.capture.oneflow.work_queue import WorkQueue
+from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
-from stepprof.capture.tracing import OpCollector
 
 
 class OneFlowAdapter(Adapter):
@@ -72,10 +72,7 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     adapter = recorder.adapters["oneflow"] = OneFlowAdapter(recorder)
     is_building_graph = flow._oneflow_internal.lazy_mode.is_enabled
     hooks = Hooks(recorder, adapter, flow.Tensor, flow.is_grad_enabled, is_building_graph)
-    patches.wrap(flow.nn.Module, "__call__", hooks.wrap_module_call)
-    loader = flow.utils.data.dataloader
-    patches.wrap(loader.DataLoader, "__iter__", lambda f: hooks.wrap_fetch(f, starting=True))
-    patches.wrap(loader._BaseDataLoaderIter, "__next__", lambda f: hooks.wrap_fetch(f, False))
+    hooks.install(patches, flow.nn.Module, flow.utils.data.dataloader)
     adapter.training.install(patches)
     adapter.reads.install(patches)
     patches.on_undo(adapter.queue.close)

@@ -15,14 +15,15 @@ from typing import Any, NamedTuple
 import oneflow as flow
 
 from stepprof.capture.journal import LiveCallSite
-from stepprof.capture.oneflow.tensors import describe_shapes, device_type, size_in_bytes, tensors_in
+from stepprof.capture.oneflow.tensors import device_type, tensors_in
 from stepprof.capture.oneflow.work_queue import WorkQueue
+from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.patches import hide_frame
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sampler import thread_cpu_s
+from stepprof.capture.shapes import describe_shapes, size_in_bytes
 from stepprof.capture.sites import Site
 from stepprof.capture.step_log import DATA
-from stepprof.capture.tracing import OpCollector
 
 UNTRACED = "untraced ops"  # such as a function that was imported by name
 UNTRACED_S = 0.001
@@ -204,7 +205,7 @@ class OpTracer:
         self.note_device(device)
         site = self._recorder.sites.at(sys._getframe(3))
         call = self.describe(LiveCallSite(op, "op", device, site), inputs or outputs)
-        on_host = self._device_in_use and device == "cpu" and self._recorder.phase != DATA
+        on_host = self._device_in_use and device == "cpu" and self._recorder.phases.current != DATA
         # Scalars belong on the CPU, and a view does no work there.
         misplaced = on_host and not _VIEWS.match(op) and any(each.numel() > 1 for each in tensors)
         origin = (call.origin if inputs else None) if on_host else None
@@ -214,7 +215,7 @@ class OpTracer:
             else:
                 self._origins.pop(id(tensor), None)
         call = call._replace(kind="cpu_op" if misplaced else "op", origin=origin)
-        collector.add(self._split_by_module(call), seconds, sum(map(size_in_bytes, outputs)))
+        collector.add(self._split_by_module(call), seconds, size_in_bytes(outputs))
 
     def _split_by_module(self, call: LiveCallSite) -> LiveCallSite:
         """Ops are summed by site, and the layers of a Sequential all share theirs."""

@@ -10,10 +10,11 @@ import oneflow as flow
 from stepprof.capture.calls import BYTES, COUNT, SECONDS, WAITED, Row
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.oneflow.ops import OpTracer, op_name
-from stepprof.capture.oneflow.tensors import device_type, size_in_bytes, tensors_in
+from stepprof.capture.oneflow.tensors import device_type, tensors_in
 from stepprof.capture.oneflow.work_queue import WorkQueue
 from stepprof.capture.patches import Patches, hide_frame
 from stepprof.capture.recorder import Recorder
+from stepprof.capture.shapes import size_in_bytes
 
 ROUND_TRIP_S = 50e-6  # what a read costs when the queue is empty
 
@@ -129,7 +130,7 @@ class ReadWrappers:
                     return None  # OneFlow's own clean-up at exit
                 call = LiveCallSite(op, effect.kind, device, site, effect.direction)
                 call = tracer.describe(call, tensors) if tracer.collector is not None else call
-                size = sum(map(size_in_bytes, tensors)) * effect.moves
+                size = size_in_bytes(tensors) * effect.moves
                 self._open = recorder.meters.calls.row(call, perf_counter())
             elif not effect.blocks:
                 return None

@@ -81,15 +81,10 @@ class TrainingHooks:
             result = original(guard, *exception)
             token, kind = getattr(guard, "stepprof_update", (NOT_ENTERED, None))
             if token != NOT_ENTERED:
-                self._end_update(token, kind)
+                self._recorder.leave_update(token, kind)
             return result
 
         return leave
-
-    def _end_update(self, token: int, kind: Any) -> None:
-        self._recorder.leave_update(token)
-        if self._recorder.on_update is not None:
-            self._recorder.on_update(kind)
 
     def _wrap_graph_call(self, original: Any) -> Any:
         recorder = self._recorder

@@ -10,13 +10,13 @@ import torch
 from stepprof.capture.adapter import Adapter, Device
 from stepprof.capture.hooks import Hooks
 from stepprof.capture.imports import ImportWatcher
+from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch import compiler, devices, syncs, training
 from stepprof.capture.pytorch.collectives import CollectiveWatch
 from stepprof.capture.pytorch.methods import QuietMethods
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
-from stepprof.capture.tracing import OpCollector
 
 
 class TorchAdapter(Adapter):
@@ -93,10 +93,7 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     compiler.keep_out_of_dynamo(
         module for name, module in list(sys.modules.items()) if name.startswith("stepprof.")
     )
-    patches.wrap(torch.nn.Module, "__call__", hooks.wrap_module_call)
-    loader = torch.utils.data.dataloader
-    patches.wrap(loader.DataLoader, "__iter__", lambda f: hooks.wrap_fetch(f, starting=True))
-    patches.wrap(loader._BaseDataLoaderIter, "__next__", lambda f: hooks.wrap_fetch(f, False))
+    hooks.install(patches, torch.nn.Module, torch.utils.data.dataloader)
     training.TrainingHooks(hooks, adapter.tracer).install(patches)
     patches.on_undo(adapter.tracer.stop)
     on_call = functools.partial(recorder.note_compiled_call, adapter)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepprof.capture.journal import LiveCallSite
+from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.pytorch.devices import TorchDevice
-from stepprof.capture.pytorch.placement import WRAPS_DATA, Placement, describe_shapes, tensors_in
+from stepprof.capture.pytorch.placement import WRAPS_DATA, Placement, tensors_in
+from stepprof.capture.shapes import describe_shapes, size_in_bytes
 from stepprof.capture.sites import Site
-from stepprof.capture.tracing import OpCollector
 
 DRIVER_CALL_S = 50e-6  # no cudaMalloc is quicker
 MAX_HELD = 256
@@ -67,14 +68,14 @@ class OpRows:
             op.call = op.call._replace(origin=self.placement.first_origin(inputs))
             if device == "cpu":
                 if not loading and self.placement.is_misplaced(func, site, inputs, outputs):
-                    op.call, op.size = op.call._replace(kind="cpu_op"), _bytes(outputs)
+                    op.call, op.size = op.call._replace(kind="cpu_op"), size_in_bytes(outputs)
             elif name in _COPIES and len(devices) > 1:
                 direction = "to_device" if inputs[-1].is_cpu else "to_host"
-                op.call, op.size = op.call._replace(direction=direction), _bytes(inputs[-1:])
+                op.call, op.size = op.call._replace(direction=direction), size_in_bytes(inputs[-1:])
             elif name == WRAPS_DATA:
-                op.upload_s, op.size = times[0], _bytes(outputs)
+                op.upload_s, op.size = times[0], size_in_bytes(outputs)
             elif op.seconds > DRIVER_CALL_S and self.allocated_from_driver():
-                op.call, op.size = op.call._replace(kind="allocator"), _bytes(outputs)
+                op.call, op.size = op.call._replace(kind="allocator"), size_in_bytes(outputs)
         self._hold(op)
 
     def add_block(self, name: str, site: Site, seconds: float, syncs: int) -> None:
@@ -109,7 +110,3 @@ class OpRows:
         ):
             self.flush()
         self._held.append(op)
-
-
-def _bytes(tensors: list[Any]) -> int:
-    return sum(int(tensor.numel() * tensor.element_size()) for tensor in tensors)

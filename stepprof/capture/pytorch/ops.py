@@ -9,15 +9,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepprof.capture.journal import LiveCallSite
+from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.pytorch.compiler import is_compiling
 from stepprof.capture.pytorch.devices import TorchDevice
 from stepprof.capture.pytorch.op_rows import OpRows
-from stepprof.capture.pytorch.placement import describe_shapes
 from stepprof.capture.pytorch.sync_warnings import SyncWarnings
 from stepprof.capture.recorder import Recorder
+from stepprof.capture.shapes import describe_shapes
 from stepprof.capture.sites import Site
 from stepprof.capture.step_log import DATA
-from stepprof.capture.tracing import OpCollector
 
 _MODE_KEYS = (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot)
 
@@ -45,7 +45,7 @@ class OpTracer:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._rows: OpRows | None = None
-        self._mode: _Mode | None = None
+        self.mode: _Mode | None = None
         self._has_traced = False
         self._warnings = SyncWarnings(self._count_sync)
         self._in_op = False
@@ -64,8 +64,8 @@ class OpTracer:
         self._rows = OpRows(collector, device)
         self._blocks = self._syncs = 0
         self._op_ended = perf_counter()
-        self._mode, self._has_traced = _Mode(self), True
-        self._mode.__enter__()  # type: ignore[no-untyped-call]
+        self.mode, self._has_traced = _Mode(self), True
+        self.mode.__enter__()  # type: ignore[no-untyped-call]
         return True
 
     def stop(self) -> None:
@@ -96,9 +96,9 @@ class OpTracer:
         return end_block
 
     def pause(self) -> bool:
-        if self._mode is None or not self._recorder.on_thread() or not self._is_on_top():
+        if self.mode is None or not self._recorder.on_thread() or not self._is_on_top():
             return False
-        self._mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+        self.mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
         self._warnings.keep_first()
         self._blocks += 1
         self._paused_at = perf_counter()
@@ -106,8 +106,8 @@ class OpTracer:
 
     def resume(self, name: str) -> None:
         """What ran during the pause counts as one op."""
-        if self._mode is not None:
-            self._mode.__enter__()  # type: ignore[no-untyped-call]
+        if self.mode is not None:
+            self.mode.__enter__()  # type: ignore[no-untyped-call]
         rows, syncs = self._rows, self._end_block()
         if rows is not None and not rows.collector.full:
             rows.allocated_from_driver()
@@ -145,7 +145,7 @@ class OpTracer:
         with contextlib.suppress(Exception), torch._C.DisableTorchFunction():
             site, times = self._site(), (entered - self._op_ended, seconds)
             values = (*args, *kwargs.values()), result
-            rows.add_op(func, values, site, times, loading=recorder.phase == DATA)
+            rows.add_op(func, values, site, times, loading=recorder.phases.current == DATA)
             for _ in range(syncs):
                 rows.add_sync(site, seconds)
         self._op_ended = perf_counter()
@@ -172,10 +172,10 @@ class OpTracer:
 
     def _is_on_top(self) -> bool:
         depth = torch._C._len_torch_dispatch_stack()
-        return depth > 0 and torch._C._get_dispatch_stack_at(depth - 1) is self._mode
+        return depth > 0 and torch._C._get_dispatch_stack_at(depth - 1) is self.mode
 
     def _leave_mode(self) -> None:
         """Under one of the program's own modes it only forwards ops, until the next try."""
-        if self._mode is not None and self._is_on_top():
-            mode, self._mode = self._mode, None
+        if self.mode is not None and self._is_on_top():
+            mode, self.mode = self.mode, None
             mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]

@@ -7,7 +7,6 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from stepprof.capture.sites import Site
 
-MAX_SHAPES_SHOWN = 3
 WRAPS_DATA = "aten::lift_fresh"  # torch.tensor and from_numpy
 _NO_WORK = ("aten::detach", "aten::_pin_memory", "aten::is_pinned", "aten::set_", "aten::empty")
 
@@ -44,8 +43,3 @@ def tensors_in(values: Any) -> list[Any]:
         elif isinstance(value, list | tuple):
             found += [each for each in value if isinstance(each, torch.Tensor)]
     return found
-
-
-def describe_shapes(tensors: list[Any]) -> str:
-    shown = [str(list(tensor.shape)) for tensor in tensors[:MAX_SHAPES_SHOWN]]
-    return ", ".join(shown + ["..."] * (len(tensors) > MAX_SHAPES_SHOWN))

@@ -112,7 +112,7 @@ class SyncWrappers:
             call = self._tracer.begin_explicit(call, tensor)
             self._note_call(call)
             self._inside = True
-            return TimedCall(recorder.meters, call, recorder.phase, drains), call, size
+            return TimedCall(recorder.meters, call, recorder.phases.current, drains), call, size
         except Exception as error:
             recorder.fail(error)
             return None

@@ -49,7 +49,8 @@ class TrainingHooks:
             token = recorder.enter_backward(self._adapter, kwargs.get("accumulate_grad", False))
             if token != NOT_ENTERED and torch.is_anomaly_enabled():
                 self._note_anomaly_detection()
-            paused = tracer.pause()  # under a dispatch mode some gradients come out differently
+            # Under a dispatch mode some gradients come out differently.
+            paused = tracer.mode is not None and tracer.pause()
             try:
                 return original(*args, **kwargs)
             except BaseException as error:
@@ -93,7 +94,7 @@ class TrainingHooks:
                 raise
             finally:
                 if token != NOT_ENTERED:
-                    self._end_update(token, optimizer)
+                    recorder.leave_update(token, type(optimizer))
 
         return step
 
@@ -116,14 +117,9 @@ class TrainingHooks:
             update = self._update
             if update is not None and update[1] == id(sys._getframe(1)):
                 self._update = self._hooks.before_pass = None
-                self._end_update(update[0], optimizer)
+                self._recorder.leave_update(update[0], type(optimizer))
 
         return before, after
-
-    def _end_update(self, token: int, optimizer: Any) -> None:
-        self._recorder.leave_update(token)
-        if self._recorder.on_update is not None:
-            self._recorder.on_update(type(optimizer))
 
     def _forget_failed_update(self) -> None:
         """PyTorch calls no hook when step() raises, so look for its frame."""

@@ -1,0 +1,41 @@
+"""The ops of one traced step."""
+
+from stepprof.capture.journal import LiveCallSite
+
+MAX_OPS = 20_000
+MAX_DISTINCT_OPS = 2_000
+UNSEEN_COST_S = 5e-6  # of each op's trip into Python, which no clock of ours covers
+
+
+class OpCollector:
+    """They are summed by op and line. An adapter fills it."""
+
+    def __init__(self, reason: str, budget_s: float = float("inf")) -> None:
+        self.reason = reason
+        self.full = False
+        self.own_s = 0.0
+        self.waited_s = 0.0  # for queued work, to time it: no cost, but no part of a normal step
+        self.modules: list[str] = []  # the path of the module that is running
+        self.ops: dict[tuple[object, ...], tuple[LiveCallSite, list[float]]] = {}
+        self._budget_s = budget_s
+        self._count = 0
+
+    def add(
+        self,
+        call: LiveCallSite,
+        seconds: float,
+        size: int = 0,
+        syncs: int = 0,
+        explicit: bool = False,
+    ) -> None:
+        key = (call.op, call.kind, call.device, call.site.key, explicit)
+        sums = self.ops.setdefault(key, (call, [0, 0.0, 0, 0]))[1]
+        for column, amount in enumerate((1, seconds, size, syncs)):
+            sums[column] += amount
+        self._count += 1
+        self.own_s += UNSEEN_COST_S
+        self.full = (
+            self._count >= MAX_OPS
+            or len(self.ops) >= MAX_DISTINCT_OPS
+            or self.own_s > self._budget_s
+        )
