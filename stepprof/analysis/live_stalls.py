@@ -45,26 +45,6 @@ def add_drowned_rhythms(found: Detection, series: Series, queued_s: Floats) -> N
         found.rhythms = [*others, replace(rhythm, rows=rows)]
 
 
-def add_tall_rhythms(found: Detection, series: Series) -> None:
-    """A machine's many small hiccups can hide the rhythm of a few stalls that dwarf them."""
-    excess = series.duration_s[found.slow] - found.baseline_s[found.slow]
-    if len(excess) < 4:
-        return
-    tall = excess > 0.2 * np.sort(excess)[-3]
-    rows = found.slow[tall]
-    if tall.all():
-        return
-    covering = [each for each in found.rhythms if np.isin(rows, each.rows).mean() > 0.3]
-    if not covering:
-        found.rhythms += find_rhythms(series, rows, excess[tall])
-    for rhythm in covering:  # hiccups beside its beats blur its period
-        if rhythm.faint or np.isin(rhythm.rows, rows).all():
-            continue
-        for sharp in find_rhythms(series, rows, excess[tall]):
-            if abs(sharp.period / rhythm.period - 1) < 0.05:
-                found.rhythms = [sharp if each is rhythm else each for each in found.rhythms]
-
-
 def drop_tracing_spikes(found: Detection, series: Series, own_s: Floats) -> None:
     """Tracing costs more than it can measure of itself, though not this much more."""
     slow = found.slow

@@ -70,6 +70,15 @@ def test_a_step_that_is_slow_all_over_blames_no_line(run):
     assert "train.py:11" in finding.evidence
 
 
+@pytest.mark.parametrize(("others_slow_too", "line"), [(True, None), (False, 11)])
+def test_a_shift_blames_the_longest_line_only_if_it_alone_grew(run, others_slow_too, line):
+    longest, other = run.line(11), run.line(12)
+    for step in range(400):
+        factor = 1 if step < 200 else 4
+        run.step((longest, 0.035 * factor), (other, 0.015 * (factor if others_slow_too else 1)))
+    assert [each[1:] for each in summary(run)] == [("shift", None, line)]
+
+
 def test_a_machine_that_slows_a_little_raises_no_alarm(run):
     for step in range(300):
         run.step((run.work, 0.03 if step < 150 else 0.05))

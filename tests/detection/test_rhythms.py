@@ -19,6 +19,18 @@ def test_three_tall_stalls_among_stray_slow_steps():
     assert (rhythm.period, rhythm.rows.tolist()) == (25, [25, 50, 75])
 
 
+def test_one_stall_a_step_off_the_beat_leaves_the_period_whole():
+    assert periods(examine(stalled(steady(75), [15, 30, 45, 60, 74]))) == [15]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_tall_stalls_keep_their_period_among_many_hiccups(seed):
+    hiccups = np.flatnonzero(np.random.default_rng(seed).random(62) < 0.35)
+    beats = list(range(9, 62, 10))
+    found = examine(stalled(stalled(steady(62), hiccups, NORMAL_S), beats, 2.0))
+    assert [(each.period, each.rows.tolist()) for each in found.rhythms] == [(10, beats)]
+
+
 def test_three_even_stalls_in_one_corner_are_no_period():
     assert not examine(stalled(steady(1000), [20, 40, 60])).rhythms
 

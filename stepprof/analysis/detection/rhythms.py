@@ -18,6 +18,8 @@ SIGNIFICANCE = 0.01
 CLOCK_COST = log(20)  # for searching a second axis
 LATER_COST = log(4)  # for searching what a first rhythm left over
 MOST_RHYTHMS = 8
+HICCUP = 0.2  # of the third tallest stall
+ON_THE_BEAT = 0.75  # this share of stalls on a whole period's grid makes the others strays
 TALLER = 1.5  # the ratio of excess times that sets one group of stalls apart from the rest
 
 
@@ -44,7 +46,8 @@ def find_rhythms(series: Series, rows: Ints, excess_s: Floats) -> list[Rhythm]:
     for run in series.runs():
         first, end = np.searchsorted(rows, [run.start, run.stop])
         if end - first >= MIN_HITS and run.stop - run.start >= 2 * MIN_HITS + 1:
-            within = _search_run(series.cut(run), rows[first:end] - run.start, excess_s[first:end])
+            chosen = rows[first:end] - run.start
+            within = _search_past_hiccups(series.cut(run), chosen, excess_s[first:end])
             found += [replace(rhythm, rows=rhythm.rows + run.start) for rhythm in within]
     return merge_equal(found)
 
@@ -65,6 +68,25 @@ def merge_equal(rhythms: list[Rhythm]) -> list[Rhythm]:
 
 def same_period(one: float, other: float) -> bool:
     return one == other if one % 1 == other % 1 == 0 else abs(one / other - 1) < 0.01
+
+
+def _search_past_hiccups(run: Series, rows: Ints, excess_s: Floats) -> list[Rhythm]:
+    """A machine's many small hiccups can hide or blur the rhythm of stalls that dwarf them."""
+    rhythms = _search_run(run, rows, excess_s)
+    is_tall = excess_s > HICCUP * np.sort(excess_s)[-MIN_HITS]
+    tall = rows[is_tall]
+    covering = [each for each in rhythms if np.isin(tall, each.rows).mean() > 0.3]
+    blurred = [each for each in covering if not np.isin(each.rows, tall).all()]
+    if is_tall.all() or len(tall) < MIN_HITS or (covering and not blurred):
+        return rhythms
+    sharp = _search_run(run, tall, excess_s[is_tall])
+    if not covering:
+        return rhythms + sharp
+
+    def sharpened(rhythm: Rhythm) -> Rhythm:
+        return next((each for each in sharp if abs(each.period / rhythm.period - 1) < 0.05), rhythm)
+
+    return [sharpened(r) if any(r is each for each in blurred) else r for r in rhythms]
 
 
 def _search_run(run: Series, rows: Ints, excess_s: Floats) -> list[Rhythm]:
@@ -228,6 +250,9 @@ def _measure_period(numbers: Ints, turns: Floats, on_grid: bool) -> float:
     """From beats that are `turns` periods apart. It is whole if the data allow that."""
     beats = np.concatenate([[0], np.cumsum(turns)])
     period, phase = fit_line(beats, numbers)
+    _, in_phase = np.unique(numbers - round(period) * beats, return_counts=True)
+    if in_phase.max() >= ON_THE_BEAT * len(numbers):
+        return round(period)
     jitter = np.std(numbers - period * beats - phase)
     error = 2 * jitter / np.sqrt(len(beats)) / beats.std()
     near = turns <= 2
