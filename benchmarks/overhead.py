@@ -95,14 +95,22 @@ def resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-def count_stalls(step: Callable[[], None], count: int) -> tuple[int, float]:
-    stalls, longest, before = 0, 0.0, time.perf_counter()
+def find_stalls(step: Callable[[], None], count: int) -> list[tuple[float, float]]:
+    """For each long step, its time and how much of it any thread of this process computed."""
+    stalls, before, cpu_before = [], time.perf_counter(), time.process_time()
     for _ in range(count):
         step()
-        now = time.perf_counter()
-        stalls += now - before > MAX_STALL_S
-        longest, before = max(longest, now - before), now
-    return stalls, longest
+        now, cpu = time.perf_counter(), time.process_time()
+        if now - before > MAX_STALL_S:
+            stalls.append((now - before, cpu - cpu_before))
+        before, cpu_before = now, cpu
+    return stalls
+
+
+def describe_stalls(stalls: list[tuple[float, float]]) -> str:
+    longest = max((seconds for seconds, _ in stalls), default=0)
+    busy = sum(cpu_s > MAX_STALL_S for _, cpu_s in stalls)
+    return f"{len(stalls)} (longest {longest * 1e3:.1f} ms), {busy} of them with 2 ms of CPU time"
 
 
 def long_run(steps: int) -> bool:
@@ -111,13 +119,14 @@ def long_run(steps: int) -> bool:
     def step() -> None:  # forward only: the more steps a second, the more there is to flush
         model(batch)
 
-    plain_stalls, plain_longest = count_stalls(step, steps)
+    find_stalls(step, SETTLING_STEPS)
+    plain_stalls = find_stalls(step, steps)
     before, sizes, stalls = resident_mb(), [], []
     with tempfile.TemporaryDirectory() as folder:
         with stepprof.profile(folder, quiet=True):
-            count_stalls(step, SETTLING_STEPS)
+            find_stalls(step, SETTLING_STEPS)
             for _ in range(10):
-                stalls.append(count_stalls(step, steps // 10))
+                stalls += find_stalls(step, steps // 10)
                 sizes.append(resident_mb() - before)
         written = sum(file.stat().st_size for file in Path(folder).rglob("*.stepprof")) / steps
         began = time.perf_counter()
@@ -125,9 +134,8 @@ def long_run(steps: int) -> bool:
         print(f"reading and analysing {steps:,} steps: {time.perf_counter() - began:.1f} s")
     print("memory added after each tenth, MB:", *(f"{size:.1f}" for size in sizes))
     print(f"recording: {written:.0f} bytes a step")
-    print(f"steps over 2 ms, plain: {plain_stalls} (longest {plain_longest * 1e3:.1f} ms)")
-    counts, longest = zip(*stalls, strict=True)
-    print(f"steps over 2 ms, profiled: {sum(counts)} (longest {max(longest) * 1e3:.1f} ms)")
+    print(f"steps over 2 ms, plain: {describe_stalls(plain_stalls)}")
+    print(f"steps over 2 ms, profiled: {describe_stalls(stalls)}")
     return max(sizes) < MAX_GROWTH_MB and written <= MAX_STEP_BYTES
 
 

@@ -96,8 +96,9 @@ def _add_phases(timeline: Timeline, contents: Contents) -> None:
 def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
     starts, ends = timeline.start_s, timeline.start_s + timeline.duration_s
     for table in (tables[name] for name in _RUNNING_TOTAL_TABLES):
+        all_times = np.ascontiguousarray(table["time"])
         for name in (table.dtype.names or ())[1:]:
-            times, values = table["time"], table[name].astype(float)
+            times, values = all_times, table[name].astype(float)
             if not (known := np.isfinite(values)).all():
                 times, values = times[known], values[known]
             if len(times) < 2:
@@ -106,10 +107,11 @@ def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
                 timeline.counters[name] = np.interp(ends, times, values)
             elif values.min() == values.max():
                 timeline.counters[name] = np.zeros(len(timeline))
-            else:  # it never falls, unless the user reset it
-                values = np.concatenate([[0], np.cumsum(np.maximum(np.diff(values), 0))])
-                at_start, at_end = np.interp([starts, ends], times, values)
-                timeline.counters[name] = at_end - at_start
+            else:
+                if (values[1:] < values[:-1]).any():  # the user reset it
+                    values = np.append(0, np.cumsum(np.maximum(np.diff(values), 0)))
+                timeline.counters[name] = np.interp(ends, times, values)
+                timeline.counters[name] -= np.interp(starts, times, values)
 
     for name, table in (("frozen_s", tables["frozen"]), ("held_s", tables["held"])):
         if len(table):

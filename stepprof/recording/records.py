@@ -19,6 +19,7 @@ from stepprof.recording.model import Table
 
 MAX_RECORD_BYTES = 256 << 20  # packed or unpacked
 HEADER_BYTES = 1 << 16
+ROWS_AT_ONCE = 4096  # few enough to stay in the cache
 
 
 class Contents:
@@ -100,9 +101,11 @@ def _take_steps(data: bytes, size: int) -> tuple[bytes, bytes]:
     parts = re.split(b"(%s(?:%s)*)" % (record, record), data, flags=re.DOTALL)
     layout = [("opening", f"V{len(opening)}"), ("checksum", "<u4"), ("row", f"V{size}")]
     records = np.frombuffer(b"".join(parts[1::2]), layout)
-    checksums = map(zlib.crc32, records["row"].tolist(), repeat(format.STEP))
-    if list(checksums) != records["checksum"].tolist():
-        return b"", data
+    for first in range(0, len(records), ROWS_AT_ONCE):
+        some = records[first : first + ROWS_AT_ONCE]
+        checksums = map(zlib.crc32, some["row"].tolist(), repeat(format.STEP))
+        if list(checksums) != some["checksum"].tolist():
+            return b"", data
     return records["row"].tobytes(), b"".join(parts[::2])
 
 
