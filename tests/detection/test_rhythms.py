@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from stepprof.analysis.detection import find_rhythms
+from stepprof.analysis.detection.faint import find_faint
 from tests.detection.runs import NORMAL_S, examine, periods, series, stalled, steady
 
 
@@ -139,3 +140,9 @@ def test_random_rows_rarely_have_a_period():
     counts = rng.integers(3, 60, 200)
     claims = [find_rhythms(run, rng.choice(300, n, replace=False), np.ones(n)) for n in counts]
     assert sum(map(bool, claims)) <= 3
+
+
+def test_a_long_run_that_starts_above_its_baseline_has_no_faint_period():
+    seconds = steady(200_000)
+    excess = np.log(seconds / NORMAL_S) + 0.02 * (np.arange(200_000) < 140_000)
+    assert find_faint(series(seconds), excess, np.ones(200_000, bool), 0.0) == []

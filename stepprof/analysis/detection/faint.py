@@ -98,9 +98,8 @@ def _guess_fractional(power: Floats, size: int, cells: int) -> list[float]:
     if power[peak] <= nearby * (log(cells) + 2):
         return []
     left, top, right = np.sqrt(power[peak - 1 : peak + 2])
-    line = size / (
-        peak + float(np.clip((right - left) / (2 * (2 * top - left - right) + 1e-12), -1, 1))
-    )
+    offset = (right - left) / (2 * (2 * top - left - right) + 1e-12)  # of a parabola's top
+    line = size / (peak + float(np.clip(offset, -0.5, 0.5)))
     periods = line * np.arange(1, 25)
     periods = periods[(periods > 2) & (periods <= cells / MIN_BEATS)]
     strength = []

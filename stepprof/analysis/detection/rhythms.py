@@ -19,6 +19,7 @@ CLOCK_COST = log(20)  # for searching a second axis
 LATER_COST = log(4)  # for searching what a first rhythm left over
 MOST_RHYTHMS = 8
 HICCUP = 0.2  # of the third tallest stall
+FEW_STALLS = 100  # more than this show through any hiccups
 ON_THE_BEAT = 0.75  # this share of stalls on a whole period's grid makes the others strays
 TALLER = 1.5  # the ratio of excess times that sets one group of stalls apart from the rest
 
@@ -75,9 +76,11 @@ def _search_past_hiccups(run: Series, rows: Ints, excess_s: Floats) -> list[Rhyt
     rhythms = _search_run(run, rows, excess_s)
     is_tall = excess_s > HICCUP * np.sort(excess_s)[-MIN_HITS]
     tall = rows[is_tall]
+    if is_tall.all() or not MIN_HITS <= len(tall) <= FEW_STALLS:
+        return rhythms
     covering = [each for each in rhythms if np.isin(tall, each.rows).mean() > 0.3]
     blurred = [each for each in covering if not np.isin(each.rows, tall).all()]
-    if is_tall.all() or len(tall) < MIN_HITS or (covering and not blurred):
+    if covering and not blurred:
         return rhythms
     sharp = _search_run(run, tall, excess_s[is_tall])
     if not covering:
