@@ -5,7 +5,7 @@ time the steps best, is then decided in one way for all formats.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.source import MB, Source
 from stepprof.importers.steptimes import delimited, logs, records, tensorboard
+from stepprof.importers.steptimes.fields import find_counter
 from stepprof.importers.steptimes.names import SECONDS_PER
 from stepprof.importers.steptimes.rows import split_ranks
 from stepprof.importers.steptimes.sheet import Options, Sheet
@@ -23,6 +24,7 @@ __all__ = ["Options", "read", "read_event_files"]
 
 SAMPLE_LINES = 100
 SAMPLE_CHARACTERS = 2 * MB
+_MESSAGES = ("log", "message", "msg", "text", "line", "textpayload")
 _FOREIGN = {
     b"PK\x03\x04": "a zip archive, a workbook or a checkpoint. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
@@ -43,14 +45,15 @@ def read(source: Source, options: Options) -> Recording:
             return _to_recording(logs.read_log(source, options), options)
         try:
             sheet = _read_structured(source, sample, options)
+            if sheet is not None and _wraps_log(sheet, options):
+                return _try_as_log(source, options) or _to_recording(sheet, options)
             if sheet is not None:
                 return _to_recording(sheet, options)
-        except NoStepsError as error:
+        except NoStepsError:
             # A table may only open a log, and a JSON record may hold a log's line.
-            try:
-                return _to_recording(logs.read_log(source, options), options)
-            except StepprofError:
-                raise error from None
+            if recording := _try_as_log(source, options):
+                return recording
+            raise
         return _to_recording(logs.read_log(source, options), options)
 
 
@@ -66,6 +69,20 @@ def _read_structured(source: Source, sample: list[str], options: Options) -> She
         return records.read_json(source, options, by_line=by_line)
     layout = delimited.find_layout(sample, options)
     return delimited.read_table(source, layout, options) if layout else None
+
+
+def _try_as_log(source: Source, options: Options) -> Recording | None:
+    with suppress(StepprofError):
+        sheet = logs.read_log(source, options)
+        if len(sheet) > 1:  # a lone line is a run's summary
+            return _to_recording(sheet, options)
+    return None
+
+
+def _wraps_log(sheet: Sheet, options: Options) -> bool:
+    """Log collectors keep each line as text in a record, with the steps inside that text."""
+    has_text = any(name.lower().lstrip("@") in _MESSAGES for name in sheet.names)
+    return has_text and options.column is None and find_counter(sheet, options) is None
 
 
 def _sample(source: Source) -> list[str]:

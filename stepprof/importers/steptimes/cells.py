@@ -105,6 +105,7 @@ def _mark_by_size(sample: list[str], mark: str | None) -> str | None:
 def _parse_each(name: str, cells: Sequence[str], lines: Ints, mark: str | None) -> Column:
     values = np.full(len(cells), np.nan)
     has_unit = np.zeros(len(cells), bool)
+    units = set()
     problems: dict[int, str] = {}
     for row, cell in enumerate(map(_clean, cells)):
         if match := _QUANTITY.fullmatch(cell):
@@ -116,7 +117,10 @@ def _parse_each(name: str, cells: Sequence[str], lines: Ints, mark: str | None) 
                 problems[row] = "could be thousands or decimals. Write it with a decimal point"
             if rate:
                 value = 1 / value if value else math.nan
-            values[row] = value * SECONDS_PER.get(unit.lower(), 1.0) if unit else value
+            if unit:
+                units.add(scale := SECONDS_PER.get(unit.lower(), 1.0))
+                value *= scale
+            values[row] = value
             has_unit[row] = bool(unit or rate)
         elif _SPAN.fullmatch(cell):
             values[row], has_unit[row] = _span_seconds(cell), True
@@ -126,7 +130,7 @@ def _parse_each(name: str, cells: Sequence[str], lines: Ints, mark: str | None) 
     bare = np.flatnonzero(~has_unit & (np.abs(values) > 0))
     if has_unit.any() and len(bare):
         problems[int(bare[0])] = "has no unit, and other values have one. Give each a unit"
-    column = Column(name, values, in_seconds=bool(has_unit.any()))
+    column = Column(name, values, bool(has_unit.any()), written_in=min(units, default=1.0))
     if problems:
         row = min(problems)
         value_text = shorten(cells[row], 30)

@@ -14,6 +14,7 @@ from stepprof.recording.model import Floats
 UNIX_SECONDS = (8e8, 5e9)  # 1995 to 2128
 SPREADSHEET_DAYS = (35_000, 80_000)
 LARGEST_STEP = 2.0**53
+MOST_SUMMARIES = 3  # a field that no more rows have is about whole runs
 
 
 class Timer(NamedTuple):
@@ -27,6 +28,17 @@ class Timer(NamedTuple):
         if self.sense.form == "rate" and not self.column.in_seconds:
             return 1 / np.where(values > 0, values, np.nan)
         return values * (self.unit or 1.0)
+
+    @property
+    def tick(self) -> float:
+        """The resolution of a clock, or 0 if it is finer than a millisecond."""
+        seconds = self.seconds
+        changes = np.diff(seconds[~np.isnan(seconds)])
+        units = (1.0, self.column.written_in, self.unit or 1.0)  # "12.34 min" ticks every 0.6 s
+        for tick in sorted({unit / 10**place for unit in units for place in range(7)})[::-1]:
+            if tick >= 1e-3 and (np.abs(changes - tick * np.round(changes / tick)) < 2e-6).all():
+                return float(tick)
+        return 0.0
 
 
 class Timers(NamedTuple):
@@ -72,8 +84,9 @@ def find_timers(sheet: Sheet, counter: Column | None, options: Options) -> Timer
         _timer(column, counter)
         for column in others
         if column.dated or meaning(column.name, column.in_seconds).role == "time"
-        if not np.isnan(column.values).all()
+        if not np.isnan(column.values).all() and not _is_summary(column)
     ]
+    timers = [each for each in timers if each.sense.form == "clock" or not _counts(each.column)]
     timers += [_timer(c, counter) for c in others if _is_unnamed(c) and _unix_unit(_known(c))]
     clocks = [timer for timer in timers if timer.sense.form == "clock" and _rises(timer.column)]
     clock = max(clocks, key=_clock_fitness, default=None)
@@ -99,21 +112,12 @@ def find_timers(sheet: Sheet, counter: Column | None, options: Options) -> Timer
             f'has times in "{timers[0].column.name}" that do not rise. Put the rows in order, or '
             "name the step time with --column."
         )
-    if any(meaning(column.name).role == "time" for column in others):
+    if any(meaning(column.name).role == "time" and not len(_known(column)) for column in others):
         raise NoStepsError("holds no steps: its column of times is empty.")
     raise NoStepsError(
         f"has no column that is clearly a step time or a timestamp among {listed(sheet.names)}. "
         "Name one with --column."
     )
-
-
-def resolution(seconds: Floats) -> float:
-    """The tick of a clock, or 0 if it is finer than a millisecond."""
-    changes = np.diff(seconds[~np.isnan(seconds)])
-    for tick in (1.0, 0.1, 0.01, 0.001):
-        if (np.abs(changes - tick * np.round(changes / tick)) < 2e-6).all():
-            return tick
-    return 0.0
 
 
 def _chosen_column(
@@ -148,6 +152,15 @@ def _known(column: Column) -> Floats:
     return column.values[~np.isnan(column.values)]
 
 
+def _is_summary(column: Column) -> bool:
+    """Such as "train_runtime", which only a run's last row has."""
+    return len(_known(column)) <= min(len(column.values) / 2, MOST_SUMMARIES)
+
+
+def _counts(column: Column) -> bool:
+    return len(column.values) > 5 and bool((np.diff(column.values) == 1).all())
+
+
 def _timer(column: Column, counter: Column | None) -> Timer:
     sense = meaning(column.name, column.in_seconds)
     values = _known(column)
@@ -157,7 +170,7 @@ def _timer(column: Column, counter: Column | None) -> Timer:
         return Timer(replace(column, dated=True), sense._replace(form="clock"), _unix_unit(values))
     if sense.form == "either":
         # "0:00:01.5" is a time of day to look at, but a duration if it does not rise.
-        is_clock = _accumulates(column, counter) or (column.dated and _rises(column))
+        is_clock = _accumulates(column, counter) or (column.dated and _advances(column))
         sense = sense._replace(form="clock" if is_clock else "duration")
     if sense.form == "clock" and unit is None and _is_spreadsheet_date(values):
         return Timer(replace(column, dated=True), sense, 86400.0)
@@ -181,6 +194,14 @@ def _rises(column: Column) -> bool:
     return bool((changes > 0).sum() > (changes < 0).sum())
 
 
+def _advances(column: Column) -> bool:
+    """Noise rises half of the time. A clock nearly always does, over rows that are far apart."""
+    values = _known(column)
+    lag = len(values) // 50 + 1
+    changes = values[lag:] - values[:-lag]
+    return bool((changes > 0).sum() > 3 * (changes < 0).sum())
+
+
 def _accumulates(column: Column, counter: Column | None) -> bool:
     """Whether a field with a name like "time" is a running total."""
     known = ~np.isnan(column.values)
@@ -200,7 +221,7 @@ def _accumulates(column: Column, counter: Column | None) -> bool:
 def _clock_fitness(timer: Timer) -> tuple[bool, bool, bool, float]:
     seconds = timer.seconds
     known = seconds[~np.isnan(seconds)]
-    is_fine = bool(np.median(np.diff(known)) >= 8 * resolution(seconds))
+    is_fine = bool(np.median(np.diff(known)) >= 8 * timer.tick)
     return len(known) >= 0.9 * len(seconds), is_fine, timer.column.dated, timer.sense.score
 
 
@@ -214,7 +235,7 @@ def _best_duration(timers: list[Timer], has_clock: bool) -> Timer | None:
     rivals = [
         timer.column.name
         for timer in timers
-        if timer.sense.score == best.sense.score
+        if (timer.sense.score == best.sense.score or _key(timer) == _key(best))
         and not np.allclose(timer.seconds, best.seconds, rtol=0.02, atol=1e-3, equal_nan=True)
     ]
     if rivals and not has_clock:
@@ -223,6 +244,11 @@ def _best_duration(timers: list[Timer], has_clock: bool) -> Timer | None:
             f"{listed([best.column.name, *rivals])}. Choose one with --column."
         )
     return None if rivals else best
+
+
+def _key(timer: Timer) -> str:
+    """The name without its run, where several stand side by side as "RUN - KEY"."""
+    return timer.column.name.rpartition(" - ")[2]
 
 
 def _end_minus_start(clocks: list[Timer]) -> Timer | None:
@@ -246,6 +272,6 @@ def _checked(timer: Timer) -> Timer:
     column = timer.column
     if column.problem:
         raise StepprofError(column.problem)
-    if _is_unnamed(column) and len(column.values) > 5 and (np.diff(column.values) == 1).all():
+    if _is_unnamed(column) and _counts(column):
         raise StepprofError("counts 1, 2, 3 and so on, which are not step times. Give the times.")
     return timer

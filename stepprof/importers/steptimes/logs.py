@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -16,12 +16,21 @@ from stepprof.importers.steptimes.cells import decimal_mark, looks_cut, parse_co
 from stepprof.importers.steptimes.clocks import STAMP
 from stepprof.importers.steptimes.names import TOTAL, meaning, same_name, split_words
 from stepprof.importers.steptimes.shapes import BAR, NUMBER, Shape, judge
-from stepprof.importers.steptimes.sheet import Mark, Options, Sheet, listed, read_lines, shorten
+from stepprof.importers.steptimes.sheet import (
+    Column,
+    Mark,
+    Options,
+    Sheet,
+    listed,
+    read_lines,
+    shorten,
+)
 
 LONGEST_LINE = 4000  # characters of a line that are looked at
 STAMP_WITHIN = 100
 SAMPLE_LINES = 20
 TIMESTAMP = "timestamp"
+BARE = "number at "
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z])?|[\b\ufeff]+")
 _DRAWN_BAR = re.compile(r"(?<=%)\|[^|]*\||\[[=>.]{5,}\]|[━╸╺]+")
@@ -29,7 +38,9 @@ _RANK = re.compile(
     r"^\s*(\d+): (?=\D)|^\[(?:default|\d+,)?(\d+)\](?:<std\w+>)?:?|\b(?i:rank)[ :=_]{0,2}(\d+)"
 )
 _UNIX_TIME = re.compile(r"\W{0,2}(1\d{9}(?:\.\d+|\d{3})?)\b")
-_LABELLED = re.compile(r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|[<]$|\| \[$")
+_LABELLED = re.compile(
+    r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|<$|(?:\||\dit) \[$"
+)
 
 
 @dataclass
@@ -89,8 +100,10 @@ def read_log(source: Source, options: Options) -> Sheet:
         else:
             if shape.counter and len(names) < 100:
                 names.update(dict.fromkeys(shape.names))
-            if not (shape.timer or (shape.counter and TIMESTAMP in cells)):
+            if not (shape.timer or shape.counter):
                 continue
+            for place in shape.bare:
+                cells[f"{BARE}{place}"] = parts[2 * place + 1]
             for each in shape.fields:
                 cells[each.name] = parts[2 * each.place + 1] + each.suffix
             key = _family_key(shape, cells)
@@ -102,9 +115,10 @@ def read_log(source: Source, options: Options) -> Sheet:
         family.is_training |= shape.is_training
         if len(family.lines) <= SAMPLE_LINES:
             family.numbers += parts[1::2]
-    chosen = families.get(()) or _choose_family(list(families.values()), options)
+    chosen = families.get(()) or _choose_family(_timed_families(families.values()), options)
     if chosen is None:
-        raise _nothing_found(options, list(names))
+        largest = max(families.values(), key=lambda each: len(each.lines), default=None)
+        raise _nothing_found(options, list(names or (largest.shape.names if largest else ())))
     sheet = _to_sheet(chosen)
     sheet.names = list(names) or sheet.names
     sheet.marks, sheet.notes = _news(marks, chosen), notes
@@ -131,7 +145,7 @@ def _take_prefix(line: str) -> tuple[str, dict[str, str]]:
         cells["rank"] = rank[rank.lastindex or 0]
         line = f"{line[: rank.start()]}|{line[rank.end() :]}"
     stamp = STAMP.search(line) if line.count(":", 0, STAMP_WITHIN) > 1 else None
-    if stamp and not stamp["date"] and _LABELLED.search(line[: stamp.start()][-20:]):
+    if stamp and not stamp["date"] and _is_span(line, stamp):
         stamp = None
     if stamp := stamp or _UNIX_TIME.match(line):
         cells[TIMESTAMP] = stamp[0] if stamp.re is STAMP else stamp[1]
@@ -141,11 +155,17 @@ def _take_prefix(line: str) -> tuple[str, dict[str, str]]:
     return line, cells
 
 
+def _is_span(line: str, stamp: re.Match[str]) -> bool:
+    """Whether it is a length of time, as in "eta 1:02:03" or a bar's "[1:02:03<4:05:06"."""
+    return line.startswith("<", stamp.end()) or bool(_LABELLED.search(line[: stamp.start()][-20:]))
+
+
 def _family_key(shape: Shape, cells: dict[str, str]) -> tuple[object, ...]:
     # Progress bars all look alike but for their length, and lines with only a timestamp but
     # for what they go on to say.
     detail = cells.get(TOTAL) if shape.is_bar else None if shape.timer else shape.next_label
-    return shape.counter, shape.timer, shape.is_other_loop, detail
+    is_timed = bool(shape.timer) or TIMESTAMP in cells
+    return shape.counter, shape.timer, shape.is_other_loop, detail, is_timed
 
 
 def _is_cut(line: str, cells: dict[str, str], family: Family) -> bool:
@@ -157,6 +177,46 @@ def _is_cut(line: str, cells: dict[str, str], family: Family) -> bool:
         if cell and (lost_unit or (line.endswith(cell) and looks_cut(cell, earlier))):
             return True
     return False
+
+
+def _timed_families(families: Collection[Family]) -> list[Family]:
+    """Those that hold a time, each with a counter where one can be found for it."""
+    timed = [each for each in families if each.shape.timer or TIMESTAMP in each.cells]
+    untimed = [each for each in families if not (each.shape.timer or TIMESTAMP in each.cells)]
+    untimed = sorted(untimed, key=lambda family: -len(family.lines))[:10]
+    for family in timed:
+        bare = [family.cells.pop(name) for name in list(family.cells) if name.startswith(BARE)]
+        if family.shape.counter or family.shape.work or len(family.lines) < 3:
+            continue
+        # The 12 of "12: loss 0.3" looks like a rank.
+        if steady := next(filter(_is_steady, [family.cells.get("rank", []), *bare]), None):
+            family.cells[BAR] = steady
+            family.shape = family.shape._replace(counter=BAR)
+        elif other := next((each for each in untimed if _take_turns(family, each)), None):
+            _copy_counter(family, other)
+    return timed
+
+
+def _is_steady(cells: list[str]) -> bool:
+    """Whether the cells count up by the same amount nearly every time."""
+    if len(cells) < 3 or not all(cell.isdecimal() and len(cell) < 16 for cell in cells):
+        return False
+    ((stride, times),) = Counter(int(b) - int(a) for a, b in pairwise(cells)).most_common(1)
+    return stride > 0 and times >= 0.8 * (len(cells) - 1)
+
+
+def _take_turns(family: Family, other: Family) -> bool:
+    turns = len(np.unique(np.searchsorted(other.lines, family.lines)))
+    return turns >= 0.9 * max(len(family.lines), len(other.lines))
+
+
+def _copy_counter(family: Family, other: Family) -> None:
+    places = np.searchsorted(other.lines, family.lines)
+    places -= places[0] > 0  # whichever comes first opens each pair
+    for name, cells in other.cells.items():
+        family.cells.setdefault(name, [cells[at] if at < len(cells) else "" for at in places])
+    family.shape = family.shape._replace(counter=other.shape.counter)
+    family.is_training |= other.is_training
 
 
 def _choose_family(families: list[Family], options: Options) -> Family | None:
@@ -231,7 +291,16 @@ def _to_sheet(family: Family) -> Sheet:
         column = parse_column(name, cells + [""] * (len(lines) - len(cells)), lines, mark)
         column.unsmoothed = name in unsmoothed
         columns.append(column)
+    _count_whole_epochs({column.name: column for column in columns})
     return Sheet("log", lines, columns, list(family.cells))
+
+
+def _count_whole_epochs(columns: dict[str, Column]) -> None:
+    """A saved progress bar may keep only each epoch's end, so that every line says 500/500."""
+    count, total = columns.get(BAR), columns.get(TOTAL)
+    if count and total and np.array_equal(count.values, total.values):
+        is_new = np.diff(columns["epoch"].values, prepend=np.nan) != 0 if "epoch" in columns else 1
+        count.values = np.cumsum(total.values * is_new)
 
 
 def _news(marks: list[Mark], family: Family) -> list[Mark]:

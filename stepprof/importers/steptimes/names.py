@@ -31,6 +31,7 @@ _DURATION = _words("duration dur dt latency took delta")
 _CLOCK = _words("timestamp ts datetime date asctime created cumulative cum unix since start end")
 _RUNNING = _words("elapsed wall walltime wallclock runtime clock relative")
 _TIME = _DURATION | _CLOCK | _RUNNING | _words("time times timing t cost")
+_VAGUE = _words("cost delta")  # with no unit, as likely a loss as a time
 _MEAN = _words("avg average mean smoothed smooth ema running median")
 _NEUTRAL = _words(
     "train training trainer perf performance timer timers metrics stats per in of at total "
@@ -54,7 +55,8 @@ _NOT_THE_STEP = (
         "eta etc remain remaining left estimated est load loading forward fwd backward bwd "
         "optimizer optim opt comm reduce allreduce sync wait io gc compile epoch epochs max std "
         "var timeout limit loss lr mem memory token tokens tok sample samples img image images "
-        "example examples words flops tflops tflop throughput log logging zone"
+        "example examples words flops tflops tflop throughput log logging zone h2d d2h copy "
+        "transfer"
     )
 )
 _DATA_EXTRAS = _words("load loading wait") | frozenset(SECONDS_PER)
@@ -64,10 +66,11 @@ _PREPARING = _words(
 )
 TOTAL = "of steps in all"  # the name given to M in "N/M"
 _JOINED = re.compile(r"\b(step|iter|batch|data|global|train)(time|step)\b")
+_RUN_NAME = re.compile(r"^.+ - (?=\S*[_/]\S*$)")  # W&B exports "RUN - train/step_time"
 
 
 class Meaning(NamedTuple):
-    # step, total (steps in an epoch), epoch, rank, time, data, label, evaluation or checkpoint
+    # step, total (steps in an epoch), epoch, rank, time, data, run, label, evaluation or checkpoint
     role: str | None
     score: float = 0.0  # among fields of one role, the higher is the likelier
     unit: float | None = None  # in seconds
@@ -88,6 +91,7 @@ def same_name(one: str, other: str) -> bool:
 @lru_cache(maxsize=1 << 14)
 def meaning(name: str, has_unit: bool = False) -> Meaning:
     """`has_unit` says that the values themselves carry a unit of time."""
+    name = _RUN_NAME.sub("", name)
     words = split_words(name)
     present = set(words)
     if (time := _time_meaning(name, words, has_unit)) is not None:
@@ -117,6 +121,8 @@ def _counter_meaning(words: tuple[str, ...]) -> Meaning:
         return Meaning("rank", 0 if "local" in present else 1)
     if words == split_words(TOTAL):
         return Meaning("total")
+    if core and set(core) - {"name"} in ({"run"}, {"experiment"}, {"config"}, {"variant"}):
+        return Meaning("run")
     if present and present <= _words("mode split stage phase event type note notes tag name"):
         return Meaning("label")
     return Meaning(None)
@@ -134,7 +140,9 @@ def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning 
     in_minutes = present & _RUNNING or re.search(r"[(\[ ]min\b", name)
     if present & _NOT_THE_STEP or ("min" in present and not in_minutes):
         return None
-    if not (present & _TIME or timed):
+    if not (timed or present & (_TIME if of_step else _TIME - _VAGUE)):
+        return None
+    if words[-2:] == ("time", "steps") and not timed and "/" not in name:
         return None
     if present & {"start", "end"} and words[-1] in STEP_WORDS and not timed:
         return None  # "start_step"

@@ -120,6 +120,16 @@ def _skip(text: str, at: int) -> int:
 
 def _rows_within(document: dict[str, Any]) -> list[Any]:
     """The longest list in a document, or its lists of that length side by side."""
+    if _is_numbered(document):
+        return [
+            {"index": key, **each} if isinstance(each, dict) else [key, each]
+            for key, each in document.items()
+        ]
+    if document and all(map(_is_numbered, document.values())):  # as pandas writes a table
+        return [
+            {"index": key, **{name: column.get(key) for name, column in document.items()}}
+            for key in next(iter(document.values()))
+        ]
     lists = {name: each for name, each in _flatten(document, "", 0) if isinstance(each, list)}
     length = max(map(len, lists.values()), default=0)
     if length == 0:
@@ -129,6 +139,10 @@ def _rows_within(document: dict[str, Any]) -> list[Any]:
         if isinstance(each[0], dict | list):
             return each
     return [dict(zip(longest, row, strict=True)) for row in zip(*longest.values(), strict=True)]
+
+
+def _is_numbered(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and all(map(str.isdigit, value))
 
 
 def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:

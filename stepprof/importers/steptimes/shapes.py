@@ -24,9 +24,11 @@ NUMBER = re.compile(
 )
 BAR = "progress"  # the name of a counter that has none, as in "[10/500]"
 _SUFFIX = re.compile(rf" ?{SUFFIX}(?![\w/]| ?[:=]| per )", re.IGNORECASE)
-_OTHER_SUFFIX = re.compile(r"^(?:\S+| \S+/\S+)(?=\s+\w)")  # the "GiB" or "tok/s" of the last number
+_OTHER_SUFFIX = re.compile(r"^(?:\S+| \S+/\S+)(?=\s+(?:\w|- ))")  # the last number's "GiB", "tok/s"
 _SEPARATOR = re.compile(r"[|,;{}\t>%]|\](?=.*\w)|^\)|\s{2,}|\s-+\s|[:=.]\s|=")
 _OUT_OF = re.compile(r"\s*(?:/|of)\s*")
+_WRAPPER = re.compile(r"\b(?:np\.\w+|tensor|[aA]rray)\(\[?$")
+_TIME_FOR = re.compile(r"(?P<time>.+) (?:for|of|at|in|on) (?P<step>\w+)")
 
 
 class Field(NamedTuple):
@@ -39,6 +41,7 @@ class Field(NamedTuple):
 class Shape(NamedTuple):
     fields: tuple[Field, ...]  # those that may matter
     names: tuple[str, ...]  # of all
+    bare: tuple[int, ...]  # the places of numbers with no name, where one may be the counter
     counter: str | None
     timer: str | None
     is_bar: bool
@@ -70,6 +73,7 @@ def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
         kept[field.name] = field
     counter = max(counters, key=lambda each: each[0], default=(0, None))[1]
     timer = max(timers, key=lambda each: each[0], default=(0, None))[1]
+    bare = [field for field in fields if not field.name and timer and field.place < timer.place]
     lead = counter or timer
     first = min((field.place for _, field in counters), default=lead.place if lead else 0)
     after = [field.name for field in fields if field.place > first and field.name != TOTAL]
@@ -77,6 +81,7 @@ def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
     return Shape(
         fields=tuple(kept.values()),
         names=tuple(field.name for field in fields if field.name not in ("", BAR, TOTAL)),
+        bare=() if counter else tuple(field.place for field in bare[:4]),
         counter=counter and " ".join(split_words(counter.name)[-1:]),
         timer="elapsed" if is_bar and column is None else timer and timer.name,
         is_bar=is_bar,
@@ -90,11 +95,15 @@ def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
 
 def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
     fields: list[Field] = []
-    before = gaps[0]
+    before, promised = gaps[0], ""
     for index, after in enumerate(gaps[1:]):
         name, suffix = _label(before), ""
-        role = meaning(name).role
         match = _SUFFIX.match(after)
+        if promised and name in ("", "is", "was") and not _OUT_OF.fullmatch(gaps[index]):
+            name, promised = promised, ""
+        elif not match and index < len(gaps) - 2 and (words := _time_for_step(name, before)):
+            promised, name = words
+        role = meaning(name).role
         if match and role == "step" and any(_is_counter(field.name) for field in fields):
             name, role = f"{name} time", "time"  # the second "step" of "step 5, step: 31 ms"
         if role == "data" and name.startswith("time (") and after.strip() == "(":
@@ -108,6 +117,8 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
             suffix, after = "min", after[1:]
         elif after.startswith(("it [", "batch:")):  # the word follows its number
             name = BAR
+        elif after.startswith("epoch"):
+            name = "epoch"
         elif _is_bar_clock(gaps, index):
             name = "elapsed"
         elif index and _OUT_OF.fullmatch(gaps[index]):
@@ -121,6 +132,14 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
         fields.append(Field(name, index, suffix, unsmoothed))
         before = after if suffix else _OTHER_SUFFIX.sub("", after, count=1)
     return fields
+
+
+def _time_for_step(name: str, gap: str) -> tuple[str, str] | None:
+    """In "Time for step 5: 0.3", the time's name comes before the step's."""
+    match = _TIME_FOR.fullmatch(name) if gap.rstrip(" #").endswith(name) else None
+    if match and (meaning(match["time"]).role, meaning(match["step"]).role) == ("time", "step"):
+        return match["time"], match["step"]
+    return None
 
 
 def _is_bar_clock(gaps: tuple[str, ...], index: int) -> bool:
@@ -160,7 +179,7 @@ def _with_epoch(earlier: list[Field]) -> list[Field]:
 
 
 def _label(gap: str) -> str:
-    text = gap[-80:].rstrip(" \t:=[(\"'#~-").replace('"', "").replace("'", "")
+    text = _WRAPPER.sub("", gap[-80:]).rstrip(" \t:=[(\"'#~-").replace('"', "").replace("'", "")
     label = _SEPARATOR.split(text)[-1].strip(" []")
     label = re.sub(r"\(train\)$", "", label)  # "Iter(train) [10/500]"
     return label.lstrip("(/:") if split_words(label) else ""

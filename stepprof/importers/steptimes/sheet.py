@@ -23,6 +23,7 @@ class Column:
     name: str
     values: Floats  # NaN where a row has none
     in_seconds: bool = False  # the cells had units, so `values` are converted already
+    written_in: float = 1.0  # the unit that those cells had, in seconds
     dated: bool = False  # the cells were dates or times of day
     problem: str | None = None  # why it cannot give times; raised only if it is chosen
     unsmoothed: bool = False  # logged as "value (average)"

@@ -1,12 +1,14 @@
 """What delimited tables and JSON records share: turning named cells into a Sheet."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from stepprof.errors import StepprofError
 from stepprof.importers.steptimes.cells import decimal_mark, parse_column
 from stepprof.importers.steptimes.names import is_other_loop, meaning, other_work, same_name
-from stepprof.importers.steptimes.sheet import Column, Mark, Options, Sheet, shorten
+from stepprof.importers.steptimes.sheet import Column, Mark, Options, Sheet, listed, shorten
 from stepprof.recording.model import Ints
 
 OCCASIONAL = 0.5  # a column that is filled in more of the rows than this marks nothing
@@ -33,6 +35,8 @@ def make_sheet(
     training = np.ones(len(lines), bool)
     for name, texts in cells:
         role = meaning(name).role
+        if role == "run":
+            _check_apart(name, texts)
         if role == "label":
             sheet.marks += _label_marks(name, texts, lines)
             other = {text for text in set(texts) if is_other_loop(text)}
@@ -45,6 +49,16 @@ def make_sheet(
             sheet.marks += _column_marks(column, role, texts, lines)
         sheet.columns.append(column)
     return sheet if training.all() else sheet.take(training)
+
+
+def _check_apart(name: str, runs: Sequence[str]) -> None:
+    """Runs that follow one another can be read. Of runs that take turns, one would be lost."""
+    distinct = list(dict.fromkeys(filter(None, runs)))
+    if sum(a != b for a, b in pairwise(filter(None, runs))) > 2 * len(distinct):
+        raise StepprofError(
+            f'mixes the rows of several runs: "{name}" is {listed(distinct)}. Give each its own '
+            "file; `stepprof compare` takes two."
+        )
 
 
 def _label_marks(name: str, texts: Sequence[str], lines: Ints) -> list[Mark]:

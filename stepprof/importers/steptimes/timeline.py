@@ -11,17 +11,18 @@ from stepprof.importers.steptimes.fields import (
     Timers,
     find_counter,
     find_timers,
-    resolution,
     with_role,
 )
 from stepprof.importers.steptimes.names import meaning
 from stepprof.importers.steptimes.rows import count_through_epochs, drop_repeats, tidy, usual_stride
-from stepprof.importers.steptimes.sheet import Options, Sheet, counted, shorten
+from stepprof.importers.steptimes.shapes import BAR
+from stepprof.importers.steptimes.sheet import Column, Options, Sheet, counted, shorten
 from stepprof.importers.steptimes.timing import Intervals, describe
 from stepprof.recording.model import Bools, Event, Floats, Timeline
 
 LONGEST_STEP_S = 1e7
 RESTART_GAP = 5  # usual intervals
+USUAL_BATCH = 32  # divides most batch sizes, and few logging intervals
 
 
 class Times(NamedTuple):
@@ -65,7 +66,7 @@ def build_timeline(sheet: Sheet, options: Options) -> Timeline:
     timeline.phases = _phases(sheet.take(kept), timeline, times)
     timeline.events = _events(sheet, kept, timeline)
     sheet.notes.insert(0, f"Step times: {times.source}.")
-    sheet.notes.extend(_numbering_notes(steps, timeline, has_counter=counter is not None))
+    sheet.notes.extend(_numbering_notes(steps, timeline, counter))
     return timeline
 
 
@@ -121,11 +122,12 @@ def _choose_times(
     logged = duration.seconds
     if fit[1]:
         logged = logged / np.where(intervals.steps > 0, intervals.steps, stride)
-    if timers.forced or not timing.clock_shows_more(logged, intervals):
+    is_smoothed = _is_smoothed(duration)
+    if timers.forced or not timing.clock_shows_more(logged, intervals, is_smoothed=is_smoothed):
         if fit[1]:
             return Times(logged, True, f"{describe(duration)}, over the steps of each row")
         return _from_field(duration, intervals, notes)
-    if intervals.is_uneven and not _is_smoothed(duration):
+    if intervals.is_uneven and not is_smoothed:
         # Between rows sampled at random, the clock cannot say which step was slow.
         notes.append(
             f'The clock shows time that "{duration.column.name}" leaves out; '
@@ -133,7 +135,7 @@ def _choose_times(
         )
         return _from_field(duration, None, notes)
     notes.append(f'The clock shows time that "{duration.column.name}" leaves out or smooths away.')
-    is_exact = stride == 1 and not _is_smoothed(duration)
+    is_exact = stride == 1 and not is_smoothed
     is_whole = intervals.usual_seconds < timing.AGREEMENT * np.nanmedian(logged)
     times = _from_clock(clock, intervals, logged if is_exact and is_whole else None, notes)
     if is_exact:  # a clock cannot time the first step of a run
@@ -159,6 +161,8 @@ def _from_clock(clock: Timer, intervals: Intervals, fine: Floats | None, notes: 
     seconds = intervals.per_step
     if intervals.is_coarse:
         seconds = timing.undo_rounding(intervals, fine)
+        if fine is not None and timing.exceeds_clock(seconds, intervals):
+            fine, seconds = None, timing.undo_rounding(intervals, None)
         if fine is None:
             notes.append(
                 f"The clock ticks only every {intervals.tick:g} s, so steps are averaged with "
@@ -193,7 +197,7 @@ def _start_times(times: Times, strides: Floats, clock: Timer | None) -> Floats:
     gaps = covered if times.are_means else seconds + (strides - 1) * np.nanmedian(times.seconds)
     if clock is not None:
         measured = np.diff(clock.seconds, prepend=np.nan)
-        if np.nanmedian(np.append(measured, 0)) >= timing.COARSE_TICKS * resolution(clock.seconds):
+        if np.nanmedian(np.append(measured, 0)) >= timing.COARSE_TICKS * clock.tick:
             gaps = np.where(measured > 0, measured, gaps)
     starts = np.maximum.accumulate(np.cumsum(gaps) - covered)
     return np.asarray(starts - starts[~np.isnan(times.seconds)][0])
@@ -234,13 +238,15 @@ def _events(sheet: Sheet, kept: Bools, timeline: Timeline) -> list[Event]:
     return sorted(events.values())
 
 
-def _numbering_notes(steps: Floats, timeline: Timeline, *, has_counter: bool) -> list[str]:
-    if not has_counter:
+def _numbering_notes(steps: Floats, timeline: Timeline, counter: Column | None) -> list[str]:
+    if counter is None:
         return ["No step numbers were found, so the rows are numbered from 0."]
     notes = []
     if (stride := usual_stride(steps)) > 1:
         each = "one step's time" if timeline.spans is None else "the mean of its steps"
         notes.append(f"There is a row about every {stride:g} steps, read as {each}.")
+        if counter.name == BAR and stride % USUAL_BATCH == 0:
+            notes.append("If that count is of samples, a step in this report is one sample.")
     if restarts := int((np.diff(steps) <= 0).sum()):
         notes.append(f"Step numbers start again {counted(restarts, 'time')}, read as new runs.")
     return notes

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepprof.importers.steptimes.fields import Timer, resolution
+from stepprof.importers.steptimes.fields import Timer
 from stepprof.importers.steptimes.names import split_words
 from stepprof.recording.model import Bools, Floats
 
@@ -61,8 +61,8 @@ def measure_intervals(clock: Timer, strides: Floats) -> Intervals | None:
     usable = (seconds >= 0) & (strides > 0)
     if not (seconds[usable] > 0).any():
         return None
-    tick = resolution(clock.seconds)
-    return Intervals(np.where(usable, strides, np.nan), np.where(usable, seconds, np.nan), tick)
+    steps, seconds = np.where(usable, [strides, seconds], np.nan)
+    return Intervals(steps, seconds, clock.tick)
 
 
 def fit_to_clock(duration: Timer, intervals: Intervals) -> tuple[float, bool] | None:
@@ -88,7 +88,7 @@ def covers_rows(duration: Timer, intervals: Intervals) -> bool:
     return bool(intervals.usual_seconds < 1.75 * logged)
 
 
-def clock_shows_more(logged: Floats, intervals: Intervals) -> bool:
+def clock_shows_more(logged: Floats, intervals: Intervals, *, is_smoothed: bool) -> bool:
     """Whether the clock holds time that the field leaves out or smooths away."""
     known = ~np.isnan(intervals.seconds) & ~np.isnan(logged)
     if not known.any():
@@ -99,7 +99,9 @@ def clock_shows_more(logged: Floats, intervals: Intervals) -> bool:
     usual = intervals.usual_seconds
     if usual > AGREEMENT * np.median((logged * intervals.steps)[known]) + intervals.tick / 10:
         return True
-    stalls = missed[missed > HIDDEN_STALL * usual + 1.5 * intervals.tick]
+    # A long average has risen to take the stalls in, so less of each is missed.
+    least = HIDDEN_STALL / (3 if is_smoothed else 1)
+    stalls = missed[missed > least * usual + 1.5 * intervals.tick]
     # Logging itself jitters, so a few late lines in a long run prove nothing.
     return bool(stalls.sum() > 0.01 * intervals.seconds[known].sum() or (stalls > 3 * usual).any())
 
@@ -108,6 +110,12 @@ def is_interval_mean(logged: Floats, intervals: Intervals) -> bool:
     """A sample of one step, times the stride, would now and then exceed the whole interval."""
     claimed = logged * intervals.steps
     return not (claimed > AGREEMENT * intervals.seconds + intervals.tick).any()
+
+
+def exceeds_clock(per_step: Floats, intervals: Intervals) -> bool:
+    """As it does where stalls are added to an average that already holds them."""
+    allowed = 1.03 * np.nansum(intervals.seconds) + 2 * intervals.tick
+    return bool(np.nansum(per_step * intervals.steps) > allowed)
 
 
 def looks_smoothed(values: Floats) -> bool:

@@ -74,6 +74,10 @@ EXACT = [
     "   1/100   3.2G   1.1   640:  45%|████▌     | {n}/120 [{clock}<00:03,  {rate:.6f}it/s]",
     "{n}it [{clock},  {rate:.6f}it/s]",
     "Step {n} took {s} seconds",
+    "Time taken for batch {n} is {s} sec",
+    "Time for iteration {n}/120: {s}",
+    "{{'step': {n}, 'dt': np.float64({s})}}",
+    "step {n} time_steps 500 dt {s}",
     "step={n} loss=0.3 step_time_ms={ms:.1f} fwd_time_ms=12.0 eta_s=100",
     "step {n} loss 0.3 ms {ms:.1f}",
     "{{'loss': 2.5, 'step': {n}, 'step_time': {s}, 'epoch': 0.01}}",
@@ -334,6 +338,7 @@ def test_a_pattern_without_groups_picks_lines():
     "template",
     [
         "step {n} loss {s}",
+        "Iteration {n}: cost {s}",
         "step {n} loss 2.0 eta: 0:{clock} data_time: {s}",
         "step {n} loss 2.0 tokens/s: {ms}",
         "{n}/120 [=====>....] - ETA: {n}s - loss: 0.3",
@@ -343,3 +348,79 @@ def test_a_pattern_without_groups_picks_lines():
 )
 def test_a_log_without_step_times_is_refused(template):
     assert "--pattern" in refusal(log(template))
+
+
+def test_a_bar_that_runs_past_an_hour_keeps_all_its_steps():
+    tqdm = pytest.importorskip("tqdm").tqdm
+    for total in (120, None):
+        bars = [
+            tqdm.format_meter(step.n, total, step.total, rate=1 / step.mean)
+            for step in run(step_times(120, 50.0, 400.0))
+        ]
+        steps = timeline(bars)
+        assert steps.numbers[[0, -1]].tolist() in ([1, 120], [2, 120])
+        assert slow_steps(steps) == [40, 80, 120]
+
+
+def test_a_bars_average_is_not_added_to_the_stalls_that_it_holds():
+    steps = run(step_times(400, 0.25, 4.0, 20))
+    lines = log("Steps: 10%|#   | {n}/400 [{clock}<09:00,  0.44s/it, loss=1.0]", steps)
+    assert timeline(lines).duration_s.sum() == pytest.approx(steps[-1].total, rel=0.03)
+
+
+def test_a_coarse_clock_beats_an_average_since_the_start():
+    steps = run(step_times(1200, 0.25, 4.0, 100))[19::20]
+    lines = [f"step {s.n} speed(iter/s): {1 / s.mean:.4f} elapsed: {s.total:.0f}s" for s in steps]
+    assert slow_steps(timeline(lines)) == list(range(100, 1201, 100))
+
+
+def test_a_clock_in_minutes_ticks_in_minutes():
+    lines = [f"step {s.n} | dt: {s.ms:.1f}ms | total time: {s.total / 60:.2f}m" for s in run()]
+    assert timeline(lines).duration_s == pytest.approx(step_times())
+    hours = [f"{s.n},{s.total / 3600:.3f}" for s in run(step_times(400, 5.0, 100.0, 100))]
+    assert slow_steps(timeline(["step,elapsed_hours", *hours])) == [100, 200, 300, 400]
+
+
+def test_a_printed_timedelta_is_a_duration():
+    for sign in (1, -1):  # whether more of the changes happen to be rises or falls
+        times = step_times()[::sign]
+        lines = [f"step {n} time: {timedelta(seconds=s)}" for n, s in enumerate(times)]
+        assert timeline(lines).duration_s == pytest.approx(times)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "step {n} loss 2.0\nstep time: {s}s",
+        "took {s}s\nstep {n} loss 2.0",
+        "step: {n}\nloss: 2.0\ncurrent step time: {s}\noverall step time: {mean}",
+        "{n} | loss 2.0 | {ms:.1f}ms",
+        "{n}: loss 2.0, {s} seconds",
+        "worker 7: [{n}] steps_per_second={rate}, train_loss=2.0",
+    ],
+)
+def test_a_counter_may_have_no_name_or_a_line_of_its_own(template):
+    steps = timeline(log(template, run()[4::5]))
+    assert steps.numbers.tolist() == list(range(5, 121, 5))
+    assert steps.duration_s == pytest.approx(step_times()[4::5], abs=1e-4)
+
+
+def test_a_count_with_a_times_name_is_no_time():
+    assert "--column" in refusal(log("[batch={n}/120]:\n Train time/batch: {n}"))
+
+
+def test_a_bar_that_kept_only_the_end_of_each_epoch():
+    template = "Epoch {n}/120\n50/50 - 13s - loss: 0.3 - 13s/epoch - {ms:.0f}ms/step"
+    steps = timeline(log(template))
+    assert slow_steps(steps) == [2000, 4000, 6000]
+    assert set(steps.spans) == {50}
+
+
+def test_a_count_that_may_be_of_samples_gets_a_note():
+    lines = [f"{s.at:%F %T.%f} Train Epoch: 1 [{s.n * 640}/99000] Loss: 0.3" for s in run()]
+    assert any("samples" in note for note in read(lines).notes)
+
+
+def test_a_collector_may_wrap_each_line_in_a_record():
+    record = '{{"log": "step {n} loss 2.0\\n", "time": "{at:%FT%T.%f}Z"}}'
+    assert slow_steps(timeline(log(record, run()[9::10]))) == [40, 80, 120]

@@ -206,3 +206,38 @@ REFUSED = {
 @pytest.mark.parametrize("message", REFUSED)
 def test_what_is_ambiguous_or_unreadable_is_refused(message):
     assert message in refusal(REFUSED[message])
+
+
+def test_a_summary_in_the_last_row_is_no_step_time():
+    rows = [f"{n},{1.7e9 + n / 4}," for n in range(1, 50)]
+    assert len(timeline(["step,_timestamp,steps_per_second", *rows, "50,,3.4"])) == 48
+    history = [{"step": n, "loss": 2.0} for n in range(9)] + [{"step": 9, "train_runtime": 81.5}]
+    assert "--column" in refusal(json.dumps({"log_history": history}))
+
+
+def test_a_part_of_the_step_is_no_step_time():
+    assert "--column" in refusal(["step,h2d_ms,forward_ms", "1,2.5,9.5", "2,2.4,9.7", "3,2.6,9.1"])
+
+
+def test_a_runs_name_says_nothing_of_its_column():
+    rows = [f"{n},{s * 1000:.1f}" for n, s in enumerate(step_times())]
+    steps = timeline(["Step,lr-test-3 - perf/step_ms", *rows])
+    assert steps.duration_s == pytest.approx(step_times())
+
+
+@pytest.mark.parametrize("key", ["step_time", "time"])
+def test_several_runs_in_one_table_are_refused(key):
+    times = list(enumerate(step_times()))
+    wide = [f"Step,base - {key},fast-run-2 - {key}", *(f"{n},{s},{s / 2}" for n, s in times)]
+    assert "Choose one" in refusal(wide)
+    assert timeline(wide, column=f"base - {key}").duration_s.tolist() == step_times()
+    long = [f"run,step,{key}", *(f"{run},{n},{s}" for n, s in times for run in "ab")]
+    assert "several runs" in refusal(long)
+
+
+def test_json_that_is_keyed_by_row_or_by_step():
+    times = dict(enumerate(step_times(), 1))
+    rows = {n: {"step_time": s} for n, s in times.items()}
+    for document in (times, rows, {"loss": dict.fromkeys(times, 2.0), "step_time": times}):
+        steps = timeline(json.dumps(document))
+        assert dict(zip(steps.numbers, steps.duration_s, strict=True)) == times
