@@ -37,7 +37,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(handler=module.run)
     try:
-        args = parser.parse_args(arguments)
+        if arguments[:1] == ["compare"]:  # an option may stand between the two sources
+            args = commands.choices["compare"].parse_intermixed_args(arguments[1:])
+        else:
+            args = parser.parse_args(arguments)
         return int(args.handler(args))
     except StepprofError as error:
         print("stepprof:", *str(error).splitlines(), file=sys.stderr)

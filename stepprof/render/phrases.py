@@ -54,7 +54,8 @@ def headline(report: Report) -> str:
     if not steps.count or steps.total_s is None or steps.normal_s is None:
         return "This source marks no steps, so its figures are totals."
     spans = report.timeline.spans
-    count = counted(steps.count if spans is None else int(spans.sum()), "step")
+    noun = "logged step" if _is_sampled(report) else "step"
+    count = counted(steps.count if spans is None else int(spans.sum()), noun)
     text = f"{count} in {duration(steps.total_s)}. A normal step takes {duration(steps.normal_s)}"
     slow = _stalled_times(report)
     if len(slow):
@@ -70,6 +71,14 @@ def headline(report: Report) -> str:
         work = duration(steps.device_median_s or 0)
         text += f". The host runs ahead: on the device a step takes {work}"
     return text + "."
+
+
+def _is_sampled(report: Report) -> bool:
+    """Whether a log gives single steps and leaves out most of them."""
+    timeline = report.timeline
+    if report.recording.kind not in ("log", "table", "tensorboard") or timeline.spans is not None:
+        return False
+    return len(timeline) > 1 and bool(np.median(np.diff(timeline.numbers)) > 1)
 
 
 def _stalled_times(report: Report) -> Floats:

@@ -2,9 +2,10 @@
 
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
@@ -19,6 +20,8 @@ WIDTH, MAX_WIDTH = 80, 100
 MAX_FINDINGS = 6
 MAX_NAME = 22
 MAX_OPS = {"Suspect ops": 8, "Only in the slow step": 3, "Costliest ops": 3}
+NUMERIC = ("calls", "ms", "bytes")
+OP_COLUMNS = ("op", "kind", "device", *NUMERIC, "site")
 _ASCII = str.maketrans(dict(zip(phrases.BARS + "µ×…", "_.-:=+*#ux~", strict=True)))
 
 
@@ -66,7 +69,7 @@ def _draw(report: Report, console: Console) -> None:
     for table in phrases.op_tables(report):
         if table.ops is not report.costliest_ops or not report.suspects:
             console.print()
-            console.print(_op_table(table))
+            console.print(*_op_table(table, console.width), sep="\n")
     console.print()
     for line in filter(None, [*phrases.facts(report), phrases.not_checked(report)]):
         console.print(Text(plain(line), style="dim"))
@@ -102,31 +105,39 @@ def _shorten(name: str) -> str:
     return name if len(name) <= MAX_NAME else "…" + name[1 - MAX_NAME :]
 
 
-def _op_table(ops: OpTable) -> Table:
+def _op_table(ops: OpTable, width: int) -> Iterator[Text]:
+    """Where a row would not fit, its site goes on the next line, so that nothing is cut."""
     shown = ops.ops[: MAX_OPS[ops.title]]
-    rows = [phrases.op_cells(op) for op in shown]
+    rows = [{name: plain(cell) for name, cell in phrases.op_cells(op).items()} for op in shown]
     for row in rows:
         row["site"] = row["site"] or _shorten(row["module"].strip("# "))
-        row["site"] += f"\nfrom {row['made at']}" if row["made at"] else ""
         row["kind"] = "" if row["kind"] == "op" else row["kind"]
-    names = ["op", "kind", "device", "calls", "ms", "bytes", "site"]
-    names = [name for name in names if any(row[name] for row in rows)]
-    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
-    for name in names:
-        header = ops.title if name == "op" else name + ops.per * (name in ("calls", "ms"))
-        numeric = name in ("calls", "ms", "bytes")
-        fixed = name != "op"
-        table.add_column(
-            header,
-            min_width=len(header),
-            justify="right" if numeric else "left",
-            no_wrap=fixed,
-            overflow="fold",
-        )
+    names = [name for name in OP_COLUMNS if any(row[name] for row in rows)]
+    heading = {name: name + ops.per * (name in ("calls", "ms")) for name in names}
+    heading["op"] = ops.title
+    widths = {name: max(cell_len(row[name]) for row in (heading, *rows)) for name in names}
+    site_width = widths.pop("site", 0)
+    room = max(width - sum(each + 1 for name, each in widths.items() if name != "op"), MAX_NAME)
+    widths["op"] = min(widths["op"], room)
+    indent = sum(each + 1 for each in widths.values())
+    beside = indent + site_width <= width
+
+    def align(row: dict[str, str]) -> str:
+        cells = [
+            row[name].rjust(each) if name in NUMERIC else set_cell_size(row[name], each)
+            for name, each in widths.items()
+        ]
+        return " ".join(cells + [row.get("site", "")] * beside)
+
+    yield Text(align(heading).rstrip(), style="bold")
     for row in rows:
-        table.add_row(
-            *(Text("\n".join(map(plain, row[name].split("\n", name == "site")))) for name in names)
-        )
+        if cell_len(row["op"]) > room:
+            yield Text(row["op"])
+            row["op"] = ""
+        yield Text(align(row).rstrip())
+        if row["site"] and not beside:
+            yield Text(f"  at {row['site']}", style="dim")
+        if made := row["made at"] and f"from {row['made at']}":
+            yield Text(" " * (indent if beside and indent + cell_len(made) <= width else 2) + made)
     if len(ops.ops) > len(shown) and ops.title == "Suspect ops":
-        table.add_row(Text(f"and {len(ops.ops) - len(shown)} more", style="dim"))
-    return table
+        yield Text(f"and {len(ops.ops) - len(shown)} more", style="dim")

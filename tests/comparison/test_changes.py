@@ -33,6 +33,16 @@ def test_findings_that_went_came_and_moved():
     assert "gone: data_wait, every step" in render_text(result)
 
 
+def test_a_findings_loss_is_shared_among_all_the_steps_of_a_row():
+    every_tenth = report([0.1] * 20, [finding("gc")], spans=np.full(20, 10))
+    result = compare(every_tenth, report([0.1] * 200, [finding("gc")]))
+    assert tuple(result.findings[0].lost_s) == (0.01, 0.01)
+
+
+def test_no_finding_has_gone_from_a_source_without_steps():
+    assert compare(report([0.1] * 20, [finding("gc")]), report()).findings == []
+
+
 def test_a_finding_in_one_of_three_repeats_does_not_count():
     steps = [0.1] * 20
     before = [report(steps, [finding("gc"), finding("cpu_contention")])]

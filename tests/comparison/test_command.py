@@ -36,6 +36,7 @@ def test_repeats_as_json(compare):
     [
         ("fast0.csv slow1.csv", 0),
         ("fast0.csv slow1.csv --fail-if-slower 5", 1),
+        ("fast0.csv --fail-if-slower 5 slow1.csv", 1),
         ("fast0.csv slow1.csv --fail-if-slower 30%", 0),
         ("slow0.csv fast1.csv --fail-if-slower 0", 0),
         ("fast0.csv fast1.csv --fail-if-slower 0", 0),

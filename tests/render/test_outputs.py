@@ -5,6 +5,10 @@ import subprocess
 
 import pytest
 
+from stepprof import analyze
+from stepprof.analysis.report import Suspect
+from stepprof.recording.frames import Frame
+from stepprof.render.terminal import to_text
 from tests.recording.writing import FakeRun
 from tests.support import STEPPROF, environment, stepprof
 
@@ -69,3 +73,20 @@ def test_the_input_is_never_overwritten(tmp_path):
     times.write_text("0.1\n" * 20)
     assert stepprof("report", times, "-o", times).returncode == 2
     assert times.read_text() == "0.1\n" * 20
+
+
+def test_a_wide_op_table_cuts_no_name_and_no_line_number():
+    report = analyze([0.1] * 20)
+    site = Frame("/src/a_script_with_a_very_long_name.py", 144, "main")
+    long = "cudaMalloc in aten::convolution_backward_overrideable"
+    report.suspects = [
+        Suspect(op, "device_copy", "cuda", site, 2, 0.014, 19e6) for op in ("aten::to", long)
+    ]
+    text = to_text(report)
+    assert text.count("a_script_with_a_very_long_name.py:144") == 2 and long in text
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_a_log_of_every_tenth_step_says_that_it_counts_only_those(tmp_path):
+    (tmp_path / "log").write_text("".join(f"iter {n}0: time 35.{n}ms\n" for n in range(1, 31)))
+    assert to_text(analyze(tmp_path / "log")).startswith("30 logged steps in 1.1 s.")

@@ -17,9 +17,12 @@ def match_findings(
     before: list[Report], after: list[Report], per_step: bool
 ) -> list[FindingChange]:
     """With repeats, a finding counts on a side where at least half of the runs have it."""
+    if len({bool(report.steps.count) for report in before + after}) > 1:
+        return []  # a source without steps cannot show that a finding has gone
     groups: list[dict[int, _Sighting]] = []  # one finding, by the runs that have it
     for run, report in enumerate(before + after):
-        steps = max(report.steps.count, 1) if per_step else 1
+        spans = report.timeline.spans
+        steps = max(report.steps.count if spans is None else int(spans.sum()), 1) if per_step else 1
         left = [
             _Sighting(each, (each.lost_s or 0.0) / steps)
             for each in report.findings

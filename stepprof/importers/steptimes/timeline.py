@@ -245,6 +245,8 @@ def _numbering_notes(steps: Floats, timeline: Timeline, counter: Column | None) 
     if (stride := usual_stride(steps)) > 1:
         each = "one step's time" if timeline.spans is None else "the mean of its steps"
         notes.append(f"There is a row about every {stride:g} steps, read as {each}.")
+        if timeline.spans is None:
+            notes.append("Counts, totals and shares cover only the logged steps.")
         if counter.name == BAR and stride % USUAL_BATCH == 0:
             notes.append("If that count is of samples, a step in this report is one sample.")
     if restarts := int((np.diff(steps) <= 0).sum()):
