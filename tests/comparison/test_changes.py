@@ -43,6 +43,12 @@ def test_no_finding_has_gone_from_a_source_without_steps():
     assert compare(report([0.1] * 20, [finding("gc")]), report()).findings == []
 
 
+def test_the_profilers_stop_is_no_new_finding():
+    stop = Finding("sporadic", "unknown", [5], 0.4, "", "")
+    after = report([0.1] * 5 + [0.5], [stop], kind="kineto")
+    assert compare(report([0.1] * 6), after).findings == []
+
+
 def test_a_finding_in_one_of_three_repeats_does_not_count():
     steps = [0.1] * 20
     before = [report(steps, [finding("gc"), finding("cpu_contention")])]

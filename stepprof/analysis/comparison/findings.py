@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stepprof.analysis.comparison.breakdown import line_key
+from stepprof.analysis.comparison.cost import ends_with_profiler
 from stepprof.analysis.comparison.model import FindingChange, Pair
 from stepprof.analysis.report import Finding, Report
 
@@ -26,7 +27,7 @@ def match_findings(
         left = [
             _Sighting(each, (each.lost_s or 0.0) / steps)
             for each in report.findings
-            if each.pattern != "warmup"
+            if each.pattern != "warmup" and not _is_profilers_stop(each, report)
         ]
         for alike in (_same_line_and_pattern, _same_line, _may_have_moved):
             left = [each for each in left if not _join(groups, run, each, alike)]
@@ -45,6 +46,10 @@ def match_findings(
             status = "kept" if old and new else "gone" if old else "new"
             changes.append(FindingChange(status, finding, Pair(*lost)))
     return sorted(changes, key=lambda change: -max(change.lost_s))
+
+
+def _is_profilers_stop(finding: Finding, report: Report) -> bool:
+    return ends_with_profiler(report) and finding.steps == report.timeline.numbers[-1:].tolist()
 
 
 def _join(

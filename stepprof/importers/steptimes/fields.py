@@ -116,7 +116,7 @@ def find_timers(sheet: Sheet, counter: Column | None, options: Options) -> Timer
         raise NoStepsError("holds no steps: its column of times is empty.")
     raise NoStepsError(
         f"has no column that is clearly a step time or a timestamp among {listed(sheet.names)}. "
-        "Name one with --column."
+        "Name one with --column, or if none is a time, record the job with `stepprof run`."
     )
 
 

@@ -40,11 +40,11 @@ def tidy(sheet: Sheet, options: Options) -> Sheet:
     return sheet.take(training)
 
 
-def drop_repeats(sheet: Sheet, steps: Floats) -> Bools:
+def drop_repeats(sheet: Sheet, steps: Floats, *, is_bar: bool) -> Bools:
     """The rows to keep where several ranks or handlers, or a redrawn bar, repeat each step."""
     changes = np.diff(steps)
     keep = np.ones(len(steps), bool)
-    if not len(changes) or (changes <= 0).mean() < COMMON or not (changes == 0).any():
+    if not (changes == 0).any() or ((changes <= 0).mean() < COMMON and not is_bar):
         return keep
     slack = JUMBLE_STRIDES * usual_stride(steps)
     highest = first = -np.inf

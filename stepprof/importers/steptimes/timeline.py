@@ -13,7 +13,7 @@ from stepprof.importers.steptimes.fields import (
     find_timers,
     with_role,
 )
-from stepprof.importers.steptimes.names import meaning
+from stepprof.importers.steptimes.names import meaning, other_work
 from stepprof.importers.steptimes.rows import count_through_epochs, drop_repeats, tidy, usual_stride
 from stepprof.importers.steptimes.shapes import BAR
 from stepprof.importers.steptimes.sheet import Column, Options, Sheet, counted, shorten
@@ -89,7 +89,9 @@ def _timed_rows(sheet: Sheet, options: Options) -> Sheet:
     if not timed.any():
         raise NoStepsError(f'holds no steps: "{timer.column.name}" has no numbers.')
     sheet = sheet.take(timed)
-    return sheet.take(drop_repeats(sheet, counter.values[timed])) if counter else sheet
+    if counter is None:
+        return sheet
+    return sheet.take(drop_repeats(sheet, counter.values[timed], is_bar=counter.name == BAR))
 
 
 def _leave_out_restarts(sheet: Sheet, intervals: Intervals) -> None:
@@ -232,7 +234,9 @@ def _events(sheet: Sheet, kept: Bools, timeline: Timeline) -> list[Event]:
         if place == 0 and mark.line != sheet.lines[0]:
             continue
         row = int(rows[place])
-        if (row, mark.kind) not in events:
+        # The word may be far down a long line, in a path; a later line then makes a better quote.
+        known = events.get((row, mark.kind))
+        if known is None or (known.detail.endswith("...") and not other_work(known.detail)):
             start_s = float(timeline.start_s[row])
             events[row, mark.kind] = Event(row, mark.kind, start_s, detail=shorten(mark.text))
     return sorted(events.values())

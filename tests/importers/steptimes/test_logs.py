@@ -424,3 +424,15 @@ def test_a_count_that_may_be_of_samples_gets_a_note():
 def test_a_collector_may_wrap_each_line_in_a_record():
     record = '{{"log": "step {n} loss 2.0\\n", "time": "{at:%FT%T.%f}Z"}}'
     assert slow_steps(timeline(log(record, run()[9::10]))) == [40, 80, 120]
+
+
+def test_a_bar_that_is_redrawn_after_an_evaluation_keeps_the_stall():
+    lines = []
+    for step in run(step_times(300, 0.25, 12.0, 100)):
+        bar = "10%|#   | {}/300 [{}<09:00,  4.00it/s]"
+        if step.n % 100 == 0:
+            lines += ["{'eval_loss': 1.0}", bar.format(step.n - 1, step.clock)]
+        lines.append(bar.format(step.n, step.clock))
+    steps = timeline(lines)
+    assert slow_steps(steps) == [100, 200, 300]
+    assert [steps.numbers[event.row] for event in steps.events] == [100, 200, 300]
