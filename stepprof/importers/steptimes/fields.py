@@ -71,7 +71,7 @@ def find_counter(sheet: Sheet, options: Options) -> Column | None:
             continue
         if (values != np.round(values)).any() or (np.abs(values) > LARGEST_STEP).any():
             continue
-        if _is_unnamed(column) and (_unix_unit(values) or (changes > 0).mean() < 0.8):
+        if _is_unnamed(column) and (_unix_unit(values) or (changes > 0).sum() < 0.8 * len(changes)):
             continue
         if len(values) == 1 or changes.any():
             return column
@@ -96,7 +96,8 @@ def find_timers(sheet: Sheet, counter: Column | None, options: Options) -> Timer
         if timer.sense.form == "clock":
             return Timers(None, timer, forced=True)
         return Timers(timer, clock, forced=True)
-    duration = _best_duration([t for t in timers if t.sense.form != "clock"], has_clock=bool(clock))
+    durations = _without_parts([t for t in timers if t.sense.form != "clock"], sheet)
+    duration = _best_duration(durations, has_clock=bool(clock))
     duration = duration or _end_minus_start(clocks)
     if duration is not None:
         if clock is not None and clock.unit is None and duration.unit is None:
@@ -163,6 +164,7 @@ def _counts(column: Column) -> bool:
 
 def _timer(column: Column, counter: Column | None) -> Timer:
     sense = meaning(column.name, column.in_seconds)
+    sense = sense._replace(mean=sense.mean or column.covers > 1)
     values = _known(column)
     unit = 1.0 if column.in_seconds else sense.unit
     is_stamp = not column.in_seconds and _unix_unit(values) is not None and _rises(column)
@@ -223,6 +225,25 @@ def _clock_fitness(timer: Timer) -> tuple[bool, bool, bool, float]:
     known = seconds[~np.isnan(seconds)]
     is_fine = bool(np.median(np.diff(known)) >= 8 * timer.tick)
     return len(known) >= 0.9 * len(seconds), is_fine, timer.column.dated, timer.sense.score
+
+
+def _without_parts(timers: list[Timer], sheet: Sheet) -> list[Timer]:
+    """Beside "total", a "step" that is shorter than the forward pass is the optimizer's."""
+    parts = [_timer(c, None) for role in ("pass", "data") for c in with_role(sheet, role)]
+    wholes = [each for each in timers if each.sense.plain and not each.sense.mean]
+    return [
+        timer
+        for timer in timers
+        if not any(_outlasts(whole, timer) for whole in wholes)
+        or (timer.sense.plain and not any(_outlasts(part, timer) for part in parts))
+    ]
+
+
+def _outlasts(one: Timer, other: Timer) -> bool:
+    """Whether it is longer in nearly all rows, and not only through a unit that is left unsaid."""
+    mine, theirs = one.seconds, other.seconds
+    longer = (mine > 1.1 * theirs) & (mine < 500 * theirs)
+    return (one.unit is None) == (other.unit is None) and bool(longer.mean() > 0.9)
 
 
 def _best_duration(timers: list[Timer], has_clock: bool) -> Timer | None:

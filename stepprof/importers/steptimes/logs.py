@@ -15,7 +15,7 @@ from stepprof.importers.source import Source
 from stepprof.importers.steptimes.cells import decimal_mark, looks_cut, parse_column
 from stepprof.importers.steptimes.clocks import STAMP
 from stepprof.importers.steptimes.names import TOTAL, meaning, same_name, split_words
-from stepprof.importers.steptimes.shapes import BAR, NUMBER, Shape, judge
+from stepprof.importers.steptimes.shapes import BAR, COVERED, NUMBER, Shape, judge
 from stepprof.importers.steptimes.sheet import (
     Column,
     Mark,
@@ -27,7 +27,7 @@ from stepprof.importers.steptimes.sheet import (
 )
 
 LONGEST_LINE = 4000  # characters of a line that are looked at
-STAMP_WITHIN = 100
+RANK_WITHIN = 100
 SAMPLE_LINES = 20
 TIMESTAMP = "timestamp"
 BARE = "number at "
@@ -37,6 +37,7 @@ _DRAWN_BAR = re.compile(r"(?<=%)\|[^|]*\||\[[=>.]{5,}\]|[━╸╺]+")
 _RANK = re.compile(
     r"^\s*(\d+): (?=\D)|^\[(?:default|\d+,)?(\d+)\](?:<std\w+>)?:?|\b(?i:rank)[ :=_]{0,2}(\d+)"
 )
+_MAY_HAVE_STAMP = re.compile(r":\d\d:\d")
 _UNIX_TIME = re.compile(r"\W{0,2}(1\d{9}(?:\.\d+|\d{3})?)\b")
 _LABELLED = re.compile(
     r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|<$|(?:\||\dit) \[$"
@@ -141,10 +142,10 @@ def _take_prefix(line: str) -> tuple[str, dict[str, str]]:
     cells = {}
     if "%|" in line or "━" in line or "[=" in line or "[." in line:
         line = _DRAWN_BAR.sub("|", line)
-    if rank := _RANK.search(line, 0, STAMP_WITHIN):
+    if rank := _RANK.search(line, 0, RANK_WITHIN):
         cells["rank"] = rank[rank.lastindex or 0]
         line = f"{line[: rank.start()]}|{line[rank.end() :]}"
-    stamp = STAMP.search(line) if line.count(":", 0, STAMP_WITHIN) > 1 else None
+    stamp = STAMP.search(line) if _MAY_HAVE_STAMP.search(line) else None
     if stamp and not stamp["date"] and _is_span(line, stamp):
         stamp = None
     if stamp := stamp or _UNIX_TIME.match(line):
@@ -287,9 +288,14 @@ def _to_sheet(family: Family) -> Sheet:
     mark = decimal_mark(family.numbers)
     unsmoothed = {each.name for each in family.shape.fields if each.unsmoothed}
     columns = []
+    covered = set(family.cells.get(COVERED, []))
+    steps = int(covered.pop()) if len(covered) == 1 and min(covered).isdecimal() else 1
     for name, cells in family.cells.items():
         column = parse_column(name, cells + [""] * (len(lines) - len(cells)), lines, mark)
         column.unsmoothed = name in unsmoothed
+        if name == family.shape.timer and steps > 1:
+            column.values /= steps
+            column.covers = steps
         columns.append(column)
     _count_whole_epochs({column.name: column for column in columns})
     return Sheet("log", lines, columns, list(family.cells))

@@ -38,6 +38,7 @@ _NEUTRAL = _words(
     "global info speed taken spent used value this last current utc stamp"
 )
 _DATA = _words("data dataloader dataloading dataload loader reader fetch")
+_PASSES = _words("forward fwd backward bwd")
 _EVALUATION = _words(
     "eval evals evaluate evaluated evaluating evaluation evaluator val valid validate "
     "validating validation test testing inference"
@@ -51,8 +52,9 @@ _NOT_THE_STEP = (
     _DATA
     | _EVALUATION
     | _CHECKPOINT
+    | _PASSES
     | _words(
-        "eta etc remain remaining left estimated est load loading forward fwd backward bwd "
+        "eta etc remain remaining left estimated est load loading "
         "optimizer optim opt comm reduce allreduce sync wait io gc compile epoch epochs max std "
         "var timeout limit loss lr mem memory token tokens tok sample samples img image images "
         "example examples words flops tflops tflop throughput log logging zone h2d d2h copy "
@@ -70,12 +72,14 @@ _RUN_NAME = re.compile(r"^.+ - (?=\S*[_/]\S*$)")  # W&B exports "RUN - train/ste
 
 
 class Meaning(NamedTuple):
-    # step, total (steps in an epoch), epoch, rank, time, data, run, label, evaluation or checkpoint
+    # step, total (steps in an epoch), epoch, rank, run, time, data, pass (forward or backward),
+    # label, evaluation or checkpoint
     role: str | None
     score: float = 0.0  # among fields of one role, the higher is the likelier
     unit: float | None = None  # in seconds
     form: str = "either"  # of a time: duration, clock (it only rises), rate or either
     mean: bool = False  # an average over several steps
+    plain: bool = True  # every word of the name is known
 
 
 @lru_cache(maxsize=1 << 14)
@@ -96,13 +100,16 @@ def meaning(name: str, has_unit: bool = False) -> Meaning:
     present = set(words)
     if (time := _time_meaning(name, words, has_unit)) is not None:
         return time
+    unit = _unit(words)  # --column may choose any field
     if present & _DATA and (has_unit or present <= _DATA | _TIME | _NEUTRAL | _DATA_EXTRAS):
-        return Meaning("data", unit=_unit(words), mean=bool(present & _MEAN))
+        return Meaning("data", unit=unit, mean=bool(present & _MEAN))
+    if present & _PASSES and present <= _PASSES | _TIME | _NEUTRAL | SECONDS_PER.keys():
+        return Meaning("pass", unit=unit)
     if present & _CHECKPOINT:
-        return Meaning("checkpoint")
+        return Meaning("checkpoint", unit=unit)
     if present & _EVALUATION:
-        return Meaning("evaluation")
-    return Meaning(None) if has_unit else _counter_meaning(words)
+        return Meaning("evaluation", unit=unit)
+    return (Meaning(None) if has_unit else _counter_meaning(words))._replace(unit=unit)
 
 
 def _counter_meaning(words: tuple[str, ...]) -> Meaning:
@@ -157,7 +164,7 @@ def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning 
         form = "duration" if of_step or averaged or present & _DURATION else "either"
     # "ms/batch" and "time per iteration" divide by the steps; "time/step" is only a path.
     divided = of_step and ("per" in present or (unit is not None and _over_step(name)))
-    return Meaning("time", score, unit, form, mean=averaged or divided)
+    return Meaning("time", score, unit, form, mean=averaged or divided, plain=not unknown)
 
 
 def _over_step(name: str) -> bool:
@@ -180,6 +187,10 @@ def _unit(words: tuple[str, ...]) -> float | None:
         if word in SECONDS_PER and (word not in ("min", "h") or not _TIME.isdisjoint(words)):
             return SECONDS_PER[word]
     return None
+
+
+def tells_of_one_step(text: str) -> bool:
+    return not {*split_words(text)}.isdisjoint(STEP_WORDS | _MEAN)
 
 
 def other_work(text: str) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from stepprof.importers.steptimes.names import (
     other_work,
     same_name,
     split_words,
+    tells_of_one_step,
 )
 
 # Splits a line into text, number, text and so on. The 16 of "bf16" is text.
@@ -23,10 +24,15 @@ NUMBER = re.compile(
     rf"({SPAN}|\d+(?:[.,]\d+)*(?:[eE][-+]?\d+)?|(?:nan|NaN|inf)(?=m?s\b|\b))"
 )
 BAR = "progress"  # the name of a counter that has none, as in "[10/500]"
+COVERED = "covered"  # the name given to N in "N steps took"
 _SUFFIX = re.compile(rf" ?{SUFFIX}(?![\w/]| ?[:=]| per )", re.IGNORECASE)
 _OTHER_SUFFIX = re.compile(r"^(?:\S+| \S+/\S+)(?=\s+(?:\w|- ))")  # the last number's "GiB", "tok/s"
 _SEPARATOR = re.compile(r"[|,;{}\t>%]|\](?=.*\w)|^\)|\s{2,}|\s-+\s|[:=.]\s|=")
 _OUT_OF = re.compile(r"\s*(?:/|of)\s*")
+_BRACKETED = re.compile(r"^ ?[(\[]([mµμun]?s|sec|seconds)[)\]]")
+_NAME_AFTER = re.compile(r" ([A-Za-z_]+)\s*(?:[,;|)\]+]|(?P<end>\.?$))")
+_STEPS = re.compile(r" ?(?:steps|iters|iterations|batches|updates)\b(?P<took>\W*(?:took|in)?\W*$)?")
+_OVER = re.compile(r" ?\w* ?(?:/|per|for(?: the)?(?: last)?) ?")
 _WRAPPER = re.compile(r"\b(?:np\.\w+|tensor|[aA]rray)\(\[?$")
 _TIME_FOR = re.compile(r"(?P<time>.+) (?:for|of|at|in|on) (?P<step>\w+)")
 
@@ -68,11 +74,14 @@ def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
             counters.append((sense.score, field))
         elif chosen or (sense.role == "time" and column is None):
             timers.append((sense.score, field))
-        elif sense.role not in ("total", "epoch", "data", "time"):
+        elif sense.role not in ("total", "epoch", "data", "pass", "time"):
             continue
         kept[field.name] = field
     counter = max(counters, key=lambda each: each[0], default=(0, None))[1]
     timer = max(timers, key=lambda each: each[0], default=(0, None))[1]
+    if timer and (covered := _covered(gaps, timer)):
+        kept = {name: each for name, each in kept.items() if each.place != covered.place}
+        kept[COVERED] = covered
     bare = [field for field in fields if not field.name and timer and field.place < timer.place]
     lead = counter or timer
     first = min((field.place for _, field in counters), default=lead.place if lead else 0)
@@ -98,6 +107,7 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
     before, promised = gaps[0], ""
     for index, after in enumerate(gaps[1:]):
         name, suffix = _label(before), ""
+        after = _BRACKETED.sub(r" \1", after)
         match = _SUFFIX.match(after)
         if promised and name in ("", "is", "was") and not _OUT_OF.fullmatch(gaps[index]):
             name, promised = promised, ""
@@ -112,7 +122,7 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
             suffix, after = match[0].strip(), after[match.end() :]
             if match["per"] or match["rate"]:
                 name = f"{name or 'time'} per step"
-            name = name or "unnamed"
+            name = name or _name_after(after, is_last=index == len(gaps) - 2) or "unnamed"
         elif role == "time" and re.match(r"m\b", after):
             suffix, after = "min", after[1:]
         elif after.startswith(("it [", "batch:")):  # the word follows its number
@@ -132,6 +142,22 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
         fields.append(Field(name, index, suffix, unsmoothed))
         before = after if suffix else _OTHER_SUFFIX.sub("", after, count=1)
     return fields
+
+
+def _name_after(gap: str, *, is_last: bool) -> str:
+    """The "left" of "12s left, ", but not the "loss" of "12s loss 0.3"."""
+    match = _NAME_AFTER.match(gap)
+    return f"{match[1]} time" if match and (is_last or match["end"] is None) else ""
+
+
+def _covered(gaps: tuple[str, ...], timer: Field) -> Field | None:
+    """The 20 of "20 steps took 5 s" or "5 s / 20 steps", unless the line speaks of a mean."""
+    at = timer.place
+    if at and (match := _STEPS.match(gaps[at])) and match["took"] is not None:
+        return None if tells_of_one_step(gaps[at - 1]) else Field(COVERED, at - 1)
+    if at + 2 < len(gaps) and _OVER.fullmatch(gaps[at + 1]) and _STEPS.match(gaps[at + 2]):
+        return None if tells_of_one_step(timer.name) else Field(COVERED, at + 1)
+    return None
 
 
 def _time_for_step(name: str, gap: str) -> tuple[str, str] | None:

@@ -27,6 +27,7 @@ class Column:
     dated: bool = False  # the cells were dates or times of day
     problem: str | None = None  # why it cannot give times; raised only if it is chosen
     unsmoothed: bool = False  # logged as "value (average)"
+    covers: int = 1  # logged as the sum of that many steps, and divided by it
 
 
 class Mark(NamedTuple):

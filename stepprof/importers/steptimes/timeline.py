@@ -146,11 +146,11 @@ def _choose_times(
 
 
 def _from_field(duration: Timer, intervals: Intervals | None, notes: list[str]) -> Times:
-    name = duration.column.name
+    name = "The time" if duration.column.name == "unnamed" else f'"{duration.column.name}"'
     if duration.unit is None:
         notes.append("No unit is given, so seconds were assumed; --unit changes that.")
     if (intervals is None or intervals.is_coarse) and _is_smoothed(duration):
-        notes.append(f'"{name}" may be an average, and an average hides or spreads out slow steps.')
+        notes.append(f"{name} may be an average, and an average hides or spreads out slow steps.")
     are_means = duration.sense.mean
     if intervals is not None:
         are_means = timing.is_interval_mean(duration.seconds, intervals)

@@ -166,6 +166,8 @@ def describe(timer: Timer) -> str:
     name = "the values" if column.name in ("unnamed", "column 1") else f'"{column.name}"'
     if column.name == "timestamp":
         return "the timestamps"
+    if column.covers > 1:
+        name += f" over {column.covers}"
     if column.in_seconds:
         return name if column.dated else f"{name}, in the units written there"
     if timer.sense.form == "rate":

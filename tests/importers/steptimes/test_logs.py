@@ -74,6 +74,10 @@ EXACT = [
     "   1/100   3.2G   1.1   640:  45%|████▌     | {n}/120 [{clock}<00:03,  {rate:.6f}it/s]",
     "{n}it [{clock},  {rate:.6f}it/s]",
     "Step {n} took {s} seconds",
+    "step {n} | 1.5ms data, {ms:.1f}ms step, 80s left",
+    "step {n} time {ms:.1f} (ms) loss=2.0",
+    "iter {n} fwd 80.0ms bwd 150.0ms step 9.0ms total {ms:.1f}ms",
+    "step {n} scheduler_step_time 0.01 time {s}",
     "Time taken for batch {n} is {s} sec",
     "Time for iteration {n}/120: {s}",
     "{{'step': {n}, 'dt': np.float64({s})}}",
@@ -111,6 +115,7 @@ CLOCKED = [
     "step:{n}/120 train_loss:3.2 train_time:{total:.3f}s step_avg:{mean:.2f}s",
     "step {n} loss 2.0 elapsed {total:.3f} remaining 100.0",
     "step {n} loss 2.0 time {total:.3f}",
+    "step {n} " + "metric 0.1234 " * 12 + "at {at:%F %T.%f}",
     "| epoch 001: {n} / 343 loss=6.6, wps=644, num_updates={n}, wall={total:.3f}",
 ]
 
@@ -338,6 +343,7 @@ def test_a_pattern_without_groups_picks_lines():
     "template",
     [
         "step {n} loss {s}",
+        "step {n} loss 2.0 | {s}s remaining",
         "Iteration {n}: cost {s}",
         "step {n} loss 2.0 eta: 0:{clock} data_time: {s}",
         "step {n} loss 2.0 tokens/s: {ms}",
@@ -403,6 +409,21 @@ def test_a_counter_may_have_no_name_or_a_line_of_its_own(template):
     steps = timeline(log(template, run()[4::5]))
     assert steps.numbers.tolist() == list(range(5, 121, 5))
     assert steps.duration_s == pytest.approx(step_times()[4::5], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("20 steps took 5.0s", 0.25),
+        ("time for the last 20 steps: 5.0s", 0.25),
+        ("loss 2.0 (5.0 s / 20 iters)", 0.25),
+        ("average time of the last 20 steps: 5.0s", 5.0),
+    ],
+)
+def test_a_time_that_says_how_many_steps_it_sums(text, expected):
+    steps = timeline(log("step {n}: " + text, run()[19::20]))
+    assert steps.duration_s.tolist() == [expected] * 6
+    assert expected == 5.0 or set(steps.spans) == {20}
 
 
 def test_a_count_with_a_times_name_is_no_time():

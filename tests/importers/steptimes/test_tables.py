@@ -241,3 +241,9 @@ def test_json_that_is_keyed_by_row_or_by_step():
     for document in (times, rows, {"loss": dict.fromkeys(times, 2.0), "step_time": times}):
         steps = timeline(json.dumps(document))
         assert dict(zip(steps.numbers, steps.duration_s, strict=True)) == times
+
+
+@pytest.mark.parametrize("name", ["optimizer_ms", "eval time (ms)", "forward_ms"])
+def test_any_chosen_column_has_the_unit_in_its_name(name):
+    steps = timeline(table(f"step,{name}", "{n},{ms:.1f}"), column=name)
+    assert steps.duration_s == pytest.approx(TIMES)
