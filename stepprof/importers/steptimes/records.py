@@ -120,6 +120,8 @@ def _skip(text: str, at: int) -> int:
 
 def _rows_within(document: dict[str, Any]) -> list[Any]:
     """The longest list in a document, or its lists of that length side by side."""
+    if {"schema", "findings"} <= document.keys():  # its "lost_s" would pass for step times
+        raise StepprofError("is stepprof's own result. Give the recording or log that it is of.")
     if _is_numbered(document):
         return [
             {"index": key, **each} if isinstance(each, dict) else [key, each]

@@ -247,3 +247,8 @@ def test_json_that_is_keyed_by_row_or_by_step():
 def test_any_chosen_column_has_the_unit_in_its_name(name):
     steps = timeline(table(f"step,{name}", "{n},{ms:.1f}"), column=name)
     assert steps.duration_s == pytest.approx(TIMES)
+
+
+def test_a_saved_report_is_no_source():
+    saved = {"schema": 1, "findings": [{"lost_s": 3.5}, {"lost_s": 1.5}]}
+    assert "own result" in refusal(json.dumps(saved, indent=2))
