@@ -78,6 +78,7 @@ EXACT = [
     "step {n} time {ms:.1f} (ms) loss=2.0",
     "iter {n} fwd 80.0ms bwd 150.0ms step 9.0ms total {ms:.1f}ms",
     "step {n} scheduler_step_time 0.01 time {s}",
+    "step {n} time: {ms:.1f} ± 2.5 ms",
     "Time taken for batch {n} is {s} sec",
     "Time for iteration {n}/120: {s}",
     "{{'step': {n}, 'dt': np.float64({s})}}",
