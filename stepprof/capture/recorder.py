@@ -11,7 +11,7 @@ from time import perf_counter
 from types import FrameType
 
 from stepprof.capture.adapter import Adapter
-from stepprof.capture.evaluation import LEARNING, NO_PARAMETERS, VALIDATION, EvaluationWatch
+from stepprof.capture.evaluation import LEARNING, NO_PARAMETERS, EvaluationWatch
 from stepprof.capture.finders.base import Finder
 from stepprof.capture.finders.updates import UpdateFinder
 from stepprof.capture.journal import Journal
@@ -72,10 +72,12 @@ class Recorder:
                 site = self.sites.at(sys._getframe(2))
                 if counts:
                     now = self.arrive(FORWARD, site, module, now)
-                if (role != LEARNING or finder.anchor) and self._is_evaluation(role, site, module):
-                    self.evaluation.begin_pass(site, now)
-                    self._evaluating = self.busy = True
-                    return self.phases.switch(OTHER, now, OPEN)
+                if role != LEARNING or finder.anchor:
+                    if self._is_evaluation(role, site, module):
+                        self.evaluation.begin_pass(site, role, now)
+                        self._evaluating = self.busy = True
+                        return self.phases.switch(OTHER, now, OPEN)
+                    counts = counts and not self.evaluation.occasional  # it is no larger input
             if counts:
                 self._sizes.add(self.log.sums, module, shapes)
             self.busy = True
@@ -230,9 +232,12 @@ class Recorder:
         if exactly:
             at = now
         phases.switch(phases.current, at, SAME)
-        tracing = meters.tracing
+        tracing, later_gc_s = meters.tracing, 0.0
+        if at < now:
+            tracing.note_head(now - at)
+            later_gc_s = self.edges.collected_since(at)
         tracing.end_step(meters.adapter, at)
-        self.log.cut(at, self.edges.collected_since(at) if at < now else 0.0)
+        self.log.cut(at, later_gc_s)
         if self.evaluation.active:
             self.evaluation.start_step()
         if at >= meters.next_reading or meters.follows_phases or meters.calls.waiting:
@@ -283,6 +288,7 @@ class Recorder:
 
     def _end_last_step(self, stop_meters: Callable[[float, float], None]) -> None:
         now, end = perf_counter(), self.last_step_end()
+        self.evaluation.settle()
         stop_meters(end[0] if end is not None else now, now)
         if end is not None:
             end[1][OWN] = self.log.sums[OWN]
@@ -305,8 +311,7 @@ class Recorder:
     def _is_evaluation(self, role: int, site: Site, module: int) -> bool:
         if role == NO_PARAMETERS:  # such as a loss: it goes with the pass before it
             return self.evaluation.evaluating
-        routine = self.evaluation.is_routine(site, module)
-        return self.finder.training and (role == VALIDATION or not routine)
+        return not self.evaluation.is_training(site, module, role) and self.finder.training
 
     def _note_collection(self, began: float, seconds: float, site: Site) -> None:
         """The collector holds the GIL, so the sampler may not see where in the loop it ran."""

@@ -35,6 +35,12 @@ class Tracing:
         self._normal_cost_s = self._spent_s = 0.0
         self._slow_traces = 0
         self._traced_gaps: set[int] = set()
+        self._head = -1, 0.0  # the last step to stall before its first hook, and for how long
+        self._lead = 0  # 1 if the last slow step did: a trace must then start in the step before
+
+    def note_head(self, seconds: float) -> None:
+        """The step that is about to be cut has already run for so long."""
+        self._head = self._log.index + 1, seconds
 
     def end_step(self, adapter: Adapter, end: float) -> None:
         log, collector = self._log, self.collector
@@ -54,8 +60,10 @@ class Tracing:
         slow = seconds > self._slow_s
         if slow and log.index:
             self._slow.append(log.index)
+            self._lead = int(self._head[0] == log.index and self._head[1] > seconds / 2)
         if collector is not None:
-            self._write(collector, slow)
+            saw_next = collector.reason == "slow" and self._head[0] == log.index + 1 and not slow
+            self._write(collector, slow or saw_next, end if saw_next else log.start)
 
     def start_step(self, adapter: Adapter) -> None:
         index = self._log.index
@@ -86,13 +94,13 @@ class Tracing:
         return OpCollector("slow", max(allowance - self._spent_s, 2 * self._normal_cost_s))
 
     def _beat(self, index: int) -> int:
-        """The period, if the last slow steps predict that this one is slow."""
+        """The period, if the last slow steps predict a stall before the next cut."""
         if len(self._slow) < 2:
             return 0
         gap = self._slow[-1] - self._slow[-2]
-        return gap if gap > 1 and index == self._slow[-1] + gap else 0
+        return gap if gap > 1 and index + self._lead == self._slow[-1] + gap else 0
 
-    def _write(self, collector: OpCollector, slow: bool) -> None:
+    def _write(self, collector: OpCollector, slow: bool, start: float) -> None:
         self.collector = None
         if collector.reason == "normal":
             self._normal_cost_s = collector.own_s
@@ -103,9 +111,9 @@ class Tracing:
             self._spent_s += collector.own_s
             if not slow:
                 self._traced_gaps.clear()
-        self._journal.note_later(self._notes(self._log.start, collector))
+        self._journal.note_later(self._notes(start, collector))
 
-    def _notes(self, start: float | None, collector: OpCollector) -> Iterator[list[Any]]:
+    def _notes(self, start: float, collector: OpCollector) -> Iterator[list[Any]]:
         for key, (call, sums) in collector.ops.items():
             yield ["op", start, self._journal.call_site_fields(call), *sums, key[-1]]
         yield ["trace", start, collector.reason, collector.full]

@@ -21,6 +21,9 @@ IN_PROCESS = [
     "stall_at_top",
     "inner_accumulation",
     "gan_with_critic_loop",
+    "delayed_actor_loop",
+    "occasional_second_update",
+    "pseudo_labels",
     "optimizers_in_a_list",
     "ensemble",
     "no_module",
@@ -56,7 +59,8 @@ def check(report):
 
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
-    result = call([sys.executable, "-c", DRIVER, *IN_PROCESS], cwd=tmp_path_factory.mktemp("loops"))
+    names = [*IN_PROCESS, "compiled_late"]
+    result = call([sys.executable, "-c", DRIVER, *names], cwd=tmp_path_factory.mktemp("loops"))
     assert result.returncode == 0 and "stepprof:" not in result.stderr, result.stderr
     return json.loads(result.stdout)
 
@@ -64,6 +68,13 @@ def reports(tmp_path_factory):
 @pytest.mark.parametrize("shape", IN_PROCESS)
 def test_steps_are_found_under_profile(reports, shape):
     check(reports[shape])
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"), [("pseudo_labels", "evaluation"), ("compiled_late", "debug_mode")]
+)
+def test_no_false_alarm(reports, shape, cause):
+    assert cause not in [finding["cause"] for finding in reports[shape]["findings"]]
 
 
 @pytest.mark.parametrize("shape", THROUGH_THE_CLI)

@@ -20,6 +20,16 @@ def stall(step):
         time.sleep(0.2)  # <stall>
 
 
+class Stalling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = other
+
+    def forward(self, step, inputs=None):
+        stall(step)
+        return self.inner(batch).mean()
+
+
 def loader_of(batches):
     return DataLoader(TensorDataset(torch.ones(batches * 2, 16)), batch_size=2)
 
@@ -74,6 +84,36 @@ def gan_with_critic_loop():
         other(batch).mean().backward()
         other_optimizer.step()
         stall(step)
+
+
+def delayed_actor_loop():
+    for step in range(STEPS):
+        model(batch).mean().backward()
+        optimizer.step()
+        for _ in range(0 if step % 2 else 2):
+            other(batch).mean().backward()
+            other_optimizer.step()
+        stall(step)
+
+
+def occasional_second_update():
+    """The pass after the first update is neither evaluation nor a larger input."""
+    slow = Stalling()
+    for step in range(STEPS):
+        train(model, optimizer)
+        if step % 6 == 4:
+            slow(step, torch.ones(999, 16)).backward()
+            other_optimizer.step()
+
+
+def pseudo_labels():
+    """The trained model runs in eval mode in every step, which is no evaluation."""
+    student = Stalling()
+    for step in range(STEPS):
+        with torch.no_grad():
+            student.eval()(step)
+        student.train()(0).backward()
+        other_optimizer.step()
 
 
 def optimizers_in_a_list():
@@ -194,6 +234,15 @@ def compiled_model():
     for step in range(STEPS):
         train(compiled, optimizer)
         stall(step)
+
+
+def compiled_late():
+    """The compiler traces backward with anomaly detection on."""
+    compiled = torch.compile(lambda inputs: inputs.sin().sum(), backend="aot_eager")
+    for step in range(STEPS):
+        train(model, optimizer)
+        if step == 3:
+            compiled(model(batch)).backward()
 
 
 def compiled_step():

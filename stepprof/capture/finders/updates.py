@@ -1,11 +1,20 @@
 """Steps of a training loop: cycles of optimizer updates."""
 
+from typing import NamedTuple
+
 from stepprof.capture.finders.base import Finder
 from stepprof.capture.finders.turns import TurnFinder
-from stepprof.capture.sites import Site
+from stepprof.capture.sites import Loop, Site
 from stepprof.capture.step_log import BACKWARD, DATA, OPTIMIZER, StepLog
 
 MAX_INNER_UPDATES = 10  # a critic's updates for one of the generator
+
+
+class _TrailingLoop(NamedTuple):
+    loop: Loop
+    after: int  # the key of the update before it
+    step_start: float
+    step_index: int
 
 
 class UpdateFinder(Finder):
@@ -29,6 +38,8 @@ class UpdateFinder(Finder):
         self._previous_start = 0.0
         self._run_start, self._run_length = 0.0, 0  # of the steps that ended at _last_update
         self._inner_site, self._inner_updates = 0, 0
+        self._trailing: _TrailingLoop | None = None
+        self._short_loop, self._turns_left = 0, 0  # a trailing loop that is part of the step
 
     def opens(self, kind: int, site: Site, who: int, now: float) -> bool:
         if not self.training:
@@ -40,6 +51,12 @@ class UpdateFinder(Finder):
             return False
         if site.compare(anchor) > 0 and not (kind == BACKWARD and _in_other_loop(site, anchor)):
             return False
+        if self._turns_left:
+            if self._short_loop in site.loops():
+                self._turns_left -= 1
+                self.anchor, self.listening = None, False
+                return False
+            self._turns_left = 0
         self._previous_cycle, self._optimizers = self._optimizers, set()
         self._previous_start = self.log.start or now
         self._fetched, self._inner_updates = kind == DATA, 0
@@ -52,6 +69,7 @@ class UpdateFinder(Finder):
         last = self._last_update
         if last is not None and site.key != last.key:
             self._notice_inner_loop(site, last, optimizer, now)
+            self._notice_trailing_loop(site, last, optimizer, now)
             self._run_length = 0
         if last and optimizer not in self._previous_cycle and self._continues_cycle(site, last):
             self.log.join(self._previous_start, now)
@@ -92,11 +110,30 @@ class UpdateFinder(Finder):
         """A few updates in an inner loop and then another optimizer's make one cycle."""
         if not 1 < self._run_length <= MAX_INNER_UPDATES or last.key == self._inner_site:
             return
-        mine, theirs = site.loops(), last.loops()
-        encloses = 0 < len(mine) < len(theirs) and theirs[: len(mine)] == mine
-        if encloses and len(self._optimizers) == 1 and optimizer not in self._optimizers:
+        is_other = len(self._optimizers) == 1 and optimizer not in self._optimizers
+        if is_other and _inner_loop(site, last):
             self._inner_site = last.key
             self.log.join(self._run_start, now)
+
+    def _notice_trailing_loop(self, site: Site, last: Site, optimizer: int, now: float) -> None:
+        """So do one update and then a few of other optimizers, as of an actor after its critic."""
+        trailing, start = self._trailing, self.log.start or now
+        if trailing is not None and trailing.after == site.key:
+            self._trailing = None
+            is_short = self.log.index - trailing.step_index <= MAX_INNER_UPDATES
+            self._short_loop = trailing.loop if is_short else 0
+            if is_short:
+                self.log.join(trailing.step_start, start)
+        elif self._optimizers - {optimizer} and (loop := _inner_loop(last, site)):
+            self._trailing = _TrailingLoop(loop, last.key, start, self.log.index)
+            self._turns_left = MAX_INNER_UPDATES if loop == self._short_loop else 0
+
+
+def _inner_loop(outer: Site, inner: Site) -> Loop | None:
+    """The loop that holds `inner` and stands beside `outer`, in one round both."""
+    mine, theirs = outer.loops(), inner.loops()
+    encloses = 0 < len(mine) < len(theirs) and theirs[: len(mine)] == mine
+    return theirs[len(mine)] if encloses else None
 
 
 def _in_other_loop(site: Site, anchor: Site) -> bool:

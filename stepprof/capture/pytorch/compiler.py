@@ -17,6 +17,12 @@ is_compiling = torch.compiler.is_dynamo_compiling
 MAX_REASON_CHARACTERS = 200
 
 
+def is_building_graph() -> bool:
+    """After dynamo, a backend runs the graph on fake tensors, with anomaly detection on."""
+    guards = sys.modules.get("torch._guards")
+    return guards is not None and guards.TracingContext.try_get() is not None
+
+
 def tracing_keeps_compile_on() -> bool:
     return hasattr(TorchDispatchMode, "ignore_compile_internals")
 

@@ -13,7 +13,7 @@ from torch.optim.optimizer import (
 
 from stepprof.capture.hooks import Hooks
 from stepprof.capture.patches import Patches, hide_frame
-from stepprof.capture.pytorch.compiler import is_compiling
+from stepprof.capture.pytorch.compiler import is_building_graph, is_compiling
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import NOT_ENTERED
 from stepprof.capture.sites import Site
@@ -47,7 +47,7 @@ class TrainingHooks:
             if self._update is not None:
                 self._forget_failed_update()
             token = recorder.enter_backward(self._adapter, kwargs.get("accumulate_grad", False))
-            if token != NOT_ENTERED and torch.is_anomaly_enabled():
+            if token != NOT_ENTERED and torch.is_anomaly_enabled() and not is_building_graph():
                 self._note_anomaly_detection()
             # Under a dispatch mode some gradients come out differently.
             paused = tracer.mode is not None and tracer.pause()
@@ -66,7 +66,8 @@ class TrainingHooks:
 
     def _wrap_anomaly_switch(self, original: Any) -> Any:
         def switch(*args: Any, **kwargs: Any) -> None:
-            if not is_compiling() and not self._recorder.busy and not torch.is_anomaly_enabled():
+            unseen = is_compiling() or self._recorder.busy or is_building_graph()
+            if not unseen and not torch.is_anomaly_enabled():
                 self._anomaly_site = self._recorder.sites.at(sys._getframe())
             original(*args, **kwargs)
 
