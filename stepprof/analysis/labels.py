@@ -50,6 +50,8 @@ _TRAINER_JOB = re.compile(
     r"|/loops/fetchers\.py:"
 )
 _SAVES = re.compile(r"save|checkpoint|ckpt", re.IGNORECASE)
+_HANDLES_FILES = re.compile(r"\bopen\(|\bshutil\.|\bos\.(fsync|replace|rename|remove|unlink)\(")
+_NEAR_LINES = 5
 _EVALUATES = re.compile(r"eval|valid|test|estimate_loss", re.IGNORECASE)
 _PLUMBING = re.compile(
     r"/(nn/modules/module|contextlib|_contextlib|threading|runpy|selectors|queue)\.py|^<"
@@ -59,9 +61,9 @@ _PLUMBING = re.compile(
 def label_stacks(stacks: list[Stack], events: list[Event]) -> list[str]:
     """One label a stack; `user_code` where nothing more specific shows."""
     labels = [_label(stack) for stack in stacks]
-    saving = _functions(
-        [s for s, label in zip(stacks, labels, strict=True) if label == "checkpoint"], _SAVES
-    )
+    saves = [s for s, label in zip(stacks, labels, strict=True) if label == "checkpoint"]
+    saving = _functions(saves, _SAVES)
+    saving_lines = {frame for frame in map(user_frame, saves) if frame is not None}
     in_every_step = {(f.file, f.function) for e in events if e.kind == "update" for f in e.stack}
     passes = list({event.stack for event in events if event.kind == "evaluation" and event.stack})
     evaluating = _functions(passes, _EVALUATES)
@@ -69,7 +71,7 @@ def label_stacks(stacks: list[Stack], events: list[Event]) -> list[str]:
         if labels[index] != "user_code":
             continue
         functions = {(frame.file, frame.function) for frame in stack} - in_every_step
-        if functions & saving:
+        if functions & saving or _handles_saved_file(user_frame(stack), saving_lines):
             labels[index] = "checkpoint"
         elif functions & evaluating or any(stack[: len(each)] == each for each in passes):
             labels[index] = "evaluation"
@@ -110,6 +112,17 @@ def _functions(stacks: list[Stack], name: re.Pattern[str]) -> set[tuple[str, str
         named = [f for f in stack if name.search(f.function) and not _is_main_loop(f.function)]
         found |= {(frame.file, frame.function) for frame in named[-1:]}
     return found
+
+
+def _handles_saved_file(frame: Frame | None, saves: set[Frame]) -> bool:
+    """Truncating the old file, syncing the new one and copying it are part of a save."""
+    if frame is None or not _HANDLES_FILES.search(frame.source):
+        return False
+    return any(
+        (save.file, save.function) == (frame.file, frame.function)
+        and abs(save.line - frame.line) <= _NEAR_LINES
+        for save in saves
+    )
 
 
 def _is_main_loop(function: str) -> bool:

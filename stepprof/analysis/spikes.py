@@ -15,6 +15,7 @@ from stepprof.recording.model import Bools, Floats, Ints
 
 MAJOR_SHARE = 0.25  # of a step's extra time
 MIN_STALL_S = 0.02
+ECHO_SHARE = 0.05  # of the stall that it follows
 # What a recording may show on a busy machine without anything being wrong with the program.
 VAGUE_CAUSES = ("unknown", "cpu_contention")
 NOISE_S, VAGUE_NOISE_S, PERIODIC_NOISE_S = 0.05, 0.25, 0.002
@@ -67,7 +68,8 @@ def _findings(
         if rhythm.faint or on_a_beat[rhythm.rows].mean() < 0.5:
             untold = rhythm.rows[~on_a_beat[rhythm.rows]]  # or their stalls would count twice
             findings = _add_pooled(run, replace(rhythm, rows=untold), findings)
-    return _fold_strays(findings)
+    findings = _fold_strays(findings)
+    return [each for each in findings if not (run.live and _is_echo(each, findings))]
 
 
 def _is_major(seconds: Floats, excess: Floats, baseline: Floats) -> Bools:
@@ -177,6 +179,15 @@ def _fold_strays(findings: list[Finding]) -> list[Finding]:
         else:
             kept.append(stray)
     return kept
+
+
+def _is_echo(finding: Finding, findings: list[Finding]) -> bool:
+    """A long stall leaves cold caches, which slow ordinary lines in its step and the next."""
+    lost = finding.lost_s or 0
+    if finding.cause not in ("user_code", *VAGUE_CAUSES) or lost > NOISE_S * len(finding.steps):
+        return False
+    stalls = [s for each in findings if (each.lost_s or 0) * ECHO_SHARE > lost for s in each.steps]
+    return bool(np.isin(finding.steps, [*stalls, *(step + 1 for step in stalls)]).mean() > 0.7)
 
 
 def _is_on_beat(steps: list[int], finding: Finding) -> bool:

@@ -1,6 +1,7 @@
 """Findings for steps that became slower and stayed so: shifts, drifts, leaks and long warm-ups."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,7 @@ MACHINE_RATIO = 2.5
 SLOW_START_RATIO = 1.2
 MIN_RISE_S = 0.002
 MIN_LOSS_S, MIN_SMALL_RISE_LOSS_S = 0.25, 2.0
+MAX_DRIFT_BREAK = 0.2  # of the run
 MIN_LEAK_BYTES = 16e6
 LEAK_PARTS = 5
 LONG_WARMUP_S, LONG_WARMUP_SHARE = 10.0, 0.1
@@ -29,12 +31,26 @@ _POOL = np.array([0])
 
 def trend_findings(run: Run, detection: Detection, times: Floats) -> Iterator[Finding]:
     """`times` is the device's series where there is one: a filling queue shifts only the host's."""
-    for pattern, changes in (("shift", detection.shifts), ("drift", detection.drifts)):
+    drifts = _join_drifts(detection.drifts, len(times))
+    for pattern, changes in (("shift", detection.shifts), ("drift", drifts)):
         for change in changes:
             if change.after_s > change.before_s:
                 yield from _explain(run, pattern, change, times, changes)
     if detection.shifts and not run.live:
         yield from _slow_start(run, detection.shifts[0])
+
+
+def _join_drifts(drifts: Sequence[Change], rows: int) -> list[Change]:
+    """A busy spell of the machine breaks a drift in two, which goes on from where it had got."""
+    joined: list[Change] = []
+    for drift in drifts:
+        last = joined[-1] if joined else None
+        resumes = last is not None and 0.75 * last.after_s < drift.before_s < 1.25 * last.after_s
+        if last is not None and resumes and 0 < drift.row - last.end < MAX_DRIFT_BREAK * rows:
+            joined[-1] = replace(last, end=drift.end, after_s=drift.after_s)
+        else:
+            joined.append(drift)
+    return joined
 
 
 def _slow_start(run: Run, change: Change) -> Iterator[Finding]:

@@ -107,6 +107,42 @@ def test_a_large_input_does_not_excuse_a_stall_that_it_cannot_explain(run):
     assert summary(run)[0] == ("user_code", "periodic", 10, 20)
 
 
+def test_handling_the_saved_file_is_part_of_the_checkpoint(run):
+    opening = run.stack(("train.py", 19, "main", "with open(path, 'wb') as file:"))
+    save = run.line(20, (SITE + "torch/serialization.py", 900, "save"))
+    copy = run.stack(("train.py", 21, "main", "shutil.copyfile(path, best)"))
+    for step in range(100):
+        run.step((run.work, 0.03), *[(opening, 0.3), (save, 0.5), (copy, 0.4)] * (step % 10 == 9))
+    assert summary(run) == [("checkpoint", "periodic", 10, 20)]
+
+
+def test_cold_caches_after_a_stall_are_no_second_finding(run):
+    stall = run.line(20)
+    for step in range(200):
+        run.step((run.work, 0.005 if step % 10 else 0.012), *[(stall, 0.2)] * (step % 10 == 9))
+    assert summary(run) == [("user_code", "periodic", 10, 20)]
+
+
+def test_a_drift_stays_whole_past_a_busy_spell(run):
+    hook = run.line(20)
+    for step in range(600):
+        factor = 1.6 if 225 <= step < 245 else 1
+        run.step((run.work, 0.003 * factor), (hook, 5e-5 * (step + 1) * factor))
+    (finding,) = [f for f in stepprof.analyze(run.finish()).findings if f.pattern == "drift"]
+    assert (finding.site.line, finding.lost_s) == (20, pytest.approx(9, rel=0.15))
+
+
+def test_each_of_two_evaluations_keeps_its_line(run):
+    first, second = run.line(20), run.line(30)
+    for step in range(1, 201):
+        due = [stack for stack, period in ((first, 40), (second, 25)) if not step % period]
+        if due:
+            run.writer.note("event", run.now + 0.03, "evaluation", 0.0, due[0], "")
+        passes = [(stack, 0.5) for stack in due]
+        run.step((run.work, 0.03), *passes, evaluation=0.5 * len(due), calls=10 * len(due))
+    assert summary(run) == [("evaluation", "periodic", 25, 30), ("evaluation", "periodic", 40, 20)]
+
+
 def test_a_sequence_of_times():
     times = 0.03 * np.random.default_rng(1).lognormal(0, 0.03, 500)
     times[9::10] += 1

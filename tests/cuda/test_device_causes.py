@@ -16,6 +16,9 @@ def seconds_of(report):
     ("scenario", "cause", "period", "has_line"),
     [
         ("periodic_cpu_op", "cpu_op", 10, True),
+        ("cpu_op_at_top", "cpu_op", 10, True),
+        ("validation_with_reads", "evaluation", 10, True),
+        ("reads_one_by_one", "host_sync", 10, True),
         ("growth", "allocator", 10, True),
         ("pressure", "allocator", 10, True),
         ("new_shape", "new_shape", 10, False),

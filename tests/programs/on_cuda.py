@@ -96,6 +96,33 @@ def periodic_cpu_op():
             noise[:16].cuda()
 
 
+def cpu_op_at_top():
+    for step in range(50):
+        if step % 10 == 9:
+            noise = torch.randn(25_000_000)  # <cpu_op_at_top>
+            noise[:16].cuda()
+        train(0.001)
+        time.sleep(0.01)
+
+
+def validation_with_reads():
+    for step in range(40):
+        train(0.01).item()
+        for _ in range(10 * (step % 10 == 9)):
+            with torch.no_grad():
+                loss = model(batch).mean()  # <validation_with_reads>
+            torch.cuda._sleep(int(0.03 * CYCLES))
+            loss.item()
+
+
+def reads_one_by_one():
+    for step in range(40):
+        train(0.001)
+        time.sleep(0.01)
+        for _ in range(4000 * (step % 10 == 9)):
+            bool(batch[0, 0].abs() > 0)  # <reads_one_by_one>
+
+
 def growth():
     kept = []
     for step in range(50):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepprof.analysis.causes import allocator
+from stepprof.analysis.causes import allocator, evaluation
 from stepprof.analysis.contrast import Claim, Contrast, Explanation, total
 from stepprof.analysis.run import Place
 from stepprof.analysis.units import counted, duration, place, size
@@ -13,6 +13,8 @@ from stepprof.recording.model import CallSite, Floats, Ints
 
 BULK_BYTES = 1e6
 NEARBY_LINES = 5
+MANY_READS = 50
+MAX_S_BETWEEN_READS = 0.0002
 FIXES = {
     "host_sync": "keep the value on the device (sum it there, use where()), and read it "
     "only when you log.",
@@ -29,6 +31,10 @@ NOTHING_TO_FIX = "none needed: queued work ran meanwhile, so removing it would s
 def claim(contrast: Contrast) -> Iterator[Claim]:
     run = contrast.run
     calls, sites = run.calls, run.timeline.call_sites
+    if not contrast.steady and (evaluating := evaluation.own_calls(run)).any():
+        calls = calls.copy()  # an evaluation's waits are its own time
+        calls["seconds"] -= calls["waited_s"] * evaluating
+        calls["waited_s"][evaluating] = calls["idle_s"][evaluating] = 0
     # The calls of one kind on one line count as one; in pooled steps, all those of one kind.
     keys = [(_kind(site), None if contrast.pooled else user_frame(site.stack)) for site in sites]
     numbers = {key: index for index, key in enumerate(dict.fromkeys(keys))}
@@ -71,6 +77,7 @@ def _claim(contrast: Contrast, site: CallSite, columns: dict[str, Floats]) -> Cl
         later = contrast.take(allocator.refill_seconds(contrast, columns["count"]))
     elif site.direction == "to_host" and not contrast.pooled and not routine:
         after = _work_on_copy(contrast, site, contrast.extra(columns["bytes"]))
+        after |= _work_between_reads(contrast, site, contrast.extra(columns["count"]))
         later = contrast.take(total(after, in_call))
         for each, seconds in after.items():
             contrast.set_aside(each.frame, seconds)
@@ -135,4 +142,14 @@ def _work_on_copy(contrast: Contrast, site: CallSite, moved: Floats) -> dict[Pla
         and not each.in_model
         and not contrast.usual_by_place[each]
         and (contrast.extra("process_cpu_s") >= 0.5 * seconds).mean() > 0.5
+    }
+
+
+def _work_between_reads(contrast: Contrast, site: CallSite, count: Floats) -> dict[Place, Floats]:
+    """Reading values one by one also costs the tiny ops that pick each of them out."""
+    here = user_frame(site.stack)
+    return {
+        each: seconds * ((count >= MANY_READS) & (seconds < count * MAX_S_BETWEEN_READS))
+        for each, seconds in contrast.by_place("user_code").items()
+        if each.frame == here and (count >= MANY_READS).any()
     }
