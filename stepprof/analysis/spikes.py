@@ -15,6 +15,7 @@ from stepprof.recording.model import Bools, Floats, Ints
 
 MAJOR_SHARE = 0.25  # of a step's extra time
 MIN_STALL_S = 0.02
+ALSO_AT_THE_END = ("checkpoint", "evaluation", "logging")
 ECHO_SHARE = 0.05  # of the stall that it follows
 # What a recording may show on a busy machine without anything being wrong with the program.
 VAGUE_CAUSES = ("unknown", "cpu_contention")
@@ -61,6 +62,8 @@ def _findings(
             rhythms = [rhythm for rhythm in detection.rhythms if not rhythm.faint]
         else:
             rhythms = find_rhythms(series, rows[units], claim.seconds[units])
+        if claim.cause in ALSO_AT_THE_END and rows[units[-1]] == len(series) - 1:
+            rhythms = _before_the_end(series, rows[units], claim.seconds[units], rhythms)
         for rhythm in rhythms:
             on_a_beat[rhythm.rows] = True
         findings += _split_by_rhythm(contrast, claim, units, rhythms, baseline)
@@ -70,6 +73,15 @@ def _findings(
             findings = _add_pooled(run, replace(rhythm, rows=untold), findings)
     findings = _fold_strays(findings)
     return [each for each in findings if not (run.live and _is_echo(each, findings))]
+
+
+def _before_the_end(
+    series: Series, rows: Ints, seconds: Floats, rhythms: list[Rhythm]
+) -> list[Rhythm]:
+    """A final save is due whatever the beat, and must not turn it into a fraction of itself."""
+    before = find_rhythms(series, rows[:-1], seconds[:-1])
+    shortest = min((rhythm.period for rhythm in rhythms), default=0)
+    return before if before and min(each.period for each in before) > 1.2 * shortest else rhythms
 
 
 def _is_major(seconds: Floats, excess: Floats, baseline: Floats) -> Bools:

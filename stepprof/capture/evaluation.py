@@ -1,5 +1,7 @@
 """Tells validation from the passes without gradients that every step makes."""
 
+import re
+
 from stepprof.capture.journal import Journal
 from stepprof.capture.sites import Site
 from stepprof.capture.step_log import (
@@ -15,6 +17,7 @@ from stepprof.capture.step_log import (
 LEARNING, NO_PARAMETERS, INFERENCE, VALIDATION = range(4)
 MAX_CALLS = 1024
 MAX_GAP_S = 0.02
+_EVALUATES = re.compile(r"_?(eval|valid|test$)")
 
 
 class EvaluationWatch:
@@ -31,6 +34,7 @@ class EvaluationWatch:
         # Passes after an update may lead to another, as of a generator that trains now and then.
         self._in_doubt: tuple[float, Site] | None = None  # the first, unless one was clearly not
         self._doubted: set[int] = set()
+        self._with_gradients = False
         self._cleared: set[int] = set()
         self._until = 0.0  # the end of the last evaluation pass
         self._began = 0.0
@@ -54,7 +58,8 @@ class EvaluationWatch:
         if role != VALIDATION:
             return routine or self.occasional
         # Pseudo-labels and adversarial examples come from the trained model in eval mode.
-        return routine and call in self._before_learning and self._loader == self._training_loader
+        feeds = routine and call in self._before_learning and self._loader == self._training_loader
+        return feeds and not any(_EVALUATES.match(code.co_name) for code, _ in site.lines[-1:])
 
     def fetched(self, loader: int, seconds: float, starting: bool) -> None:
         if loader != self._loader:
@@ -69,10 +74,18 @@ class EvaluationWatch:
         if self._calls and len(self._before_learning) < MAX_CALLS:
             self._before_learning |= self._calls
         if self._in_doubt:
-            if len(self._cleared) < MAX_CALLS:
-                self._cleared |= self._doubted
-            self._in_doubt = None
-            self._log.sums[EVALUATION] = self._log.sums[EVALUATION_CALLS] = 0.0
+            self._clear()
+
+    def backward_is_next(self) -> None:
+        """It may start a step, as that of a second training loop does, after its own passes."""
+        if self._in_doubt and self._with_gradients:
+            self._clear()
+
+    def _clear(self) -> None:
+        if len(self._cleared) < MAX_CALLS:
+            self._cleared |= self._doubted
+        self._in_doubt = None
+        self._log.sums[EVALUATION] = self._log.sums[EVALUATION_CALLS] = 0.0
         self._until = 0.0
 
     def settle(self) -> None:
@@ -85,6 +98,7 @@ class EvaluationWatch:
         sums = self._log.sums
         if not sums[EVALUATION_CALLS]:
             self._in_doubt, self._doubted = (now, site), set()
+            self._with_gradients = role == LEARNING
         if role == VALIDATION or (role == INFERENCE and not sums[OPTIMIZER]):
             self.settle()
         elif len(self._doubted) < MAX_CALLS:

@@ -101,6 +101,7 @@ class Recorder:
                 return NOT_ENTERED
             now = perf_counter()
             if self.finder.listening:
+                self.evaluation.backward_is_next()
                 now = self.arrive(BACKWARD, self.sites.at(sys._getframe(2)), accumulates, now)
             if self.evaluation.active:
                 self.evaluation.learned()

@@ -24,6 +24,7 @@ IN_PROCESS = [
     "delayed_actor_loop",
     "occasional_second_update",
     "pseudo_labels",
+    "two_stages",
     "optimizers_in_a_list",
     "ensemble",
     "no_module",

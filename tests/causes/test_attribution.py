@@ -116,6 +116,13 @@ def test_handling_the_saved_file_is_part_of_the_checkpoint(run):
     assert summary(run) == [("checkpoint", "periodic", 10, 20)]
 
 
+def test_a_final_save_does_not_halve_the_period(run):
+    save = run.line(20, (SITE + "torch/serialization.py", 900, "save"))
+    for step in range(1, 91):
+        run.step((run.work, 0.03), *[(save, 0.5)] * (step in (20, 40, 60, 80, 90)))
+    assert summary(run)[0] == ("checkpoint", "periodic", 20, 20)
+
+
 def test_cold_caches_after_a_stall_are_no_second_finding(run):
     stall = run.line(20)
     for step in range(200):

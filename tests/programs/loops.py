@@ -106,6 +106,14 @@ def occasional_second_update():
             other_optimizer.step()
 
 
+def two_stages():
+    for step in range(12):
+        train(model, optimizer)
+        stall(step)
+    for step in range(12, STEPS):
+        (other(batch).mean().backward(), other_optimizer.step(), stall(step))
+
+
 def pseudo_labels():
     """The trained model runs in eval mode in every step, which is no evaluation."""
     student = Stalling()

@@ -6,6 +6,7 @@ import numpy as np
 
 from stepprof.analysis.contrast import Claim, Contrast, Explanation
 from stepprof.analysis.units import duration, number
+from stepprof.recording.frames import Stack
 from stepprof.recording.model import Bools, Floats, Ints
 
 LARGER = 1.3
@@ -40,7 +41,7 @@ def claim(contrast: Contrast) -> Iterator[Claim]:
             + (" cudnn.benchmark is on, and tunes again for each." if tuned else ""),
             "pad or bucket inputs to a few shapes"
             + (", or turn torch.backends.cudnn.benchmark off." if tuned else "."),
-            contrast.heaviest_stack(units, contrast.by_place("user_code")),
+            _stack(contrast, units),
         )
 
     def explain_size(units: Ints) -> Explanation:
@@ -48,11 +49,19 @@ def claim(contrast: Contrast) -> Iterator[Claim]:
             f"Their inputs are {number(ratio[units].mean())} times as large, with elements "
             f"numbering {contrast.against(sizes, units, number)}. That is more work, not a fault.",
             "cap the length, or batch by total size so that steps are even.",
-            contrast.heaviest_stack(units, contrast.by_place("user_code")),
+            _stack(contrast, units),
         )
 
     yield Claim("new_shape", new_seconds, explain_new, new_seconds)
     yield Claim("larger_input", size_seconds, explain_size, size_seconds)
+
+
+def _stack(contrast: Contrast, units: Ints) -> Stack:
+    """On a device, a line outside the model only waited for its work."""
+    places = contrast.by_place("user_code")
+    if contrast.run.on_device:
+        places = {place: seconds for place, seconds in places.items() if place.in_model}
+    return contrast.heaviest_stack(units, places)
 
 
 def _size_is_usually_normal(contrast: Contrast, sizes: Floats) -> Bools:
