@@ -43,6 +43,10 @@ def unknown_claim(contrast: Contrast, seconds: Floats, restate_time: bool = True
         if not run.live:
             evidence += " The source does not show why."
             fix = "record the job with `stepprof run` to get the cause and the line."
+        is_last = not contrast.pooled and contrast.rows[units].min() == len(run.timeline) - 1
+        if is_last and "ProfilerStep" in run.timeline.step_source:
+            evidence += " It is the trace's last, so it may only hold the profiler's own stop."
+            fix = "perhaps none: see whether the step is slow in a longer trace too."
         return Explanation(evidence.strip(), fix)
 
     return Claim("unknown", seconds, explain)

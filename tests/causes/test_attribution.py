@@ -172,3 +172,13 @@ def test_trivial_sequences(times):
 def test_bad_sequences(times):
     with pytest.raises(stepprof.StepprofError, match="step"):
         stepprof.analyze(times)
+
+
+def test_a_larger_input_on_a_device_blames_no_line_that_only_waited(run):
+    waiting = run.line(20)
+    for step in range(100):
+        slow, start = step % 10 == 9, run.now
+        run.step((run.work, 0.03), *[(waiting, 0.27)] * slow, size=1000 if slow else 100)
+        seconds = run.now - start
+        run.writer.row("device", start + 0.001, seconds, seconds, seconds, seconds, 0, 0, 0)
+    assert summary(run) == [("larger_input", "periodic", 10, None)]

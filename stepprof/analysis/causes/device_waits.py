@@ -116,6 +116,8 @@ def _claim(contrast: Contrast, site: CallSite, columns: dict[str, Floats]) -> Cl
                 f" For {mean(waited)} of that {worker} was finishing earlier work;"
                 f" it then idled for {mean(idle)}."
             )
+            if site.kind == "device_copy" and (in_call - waited)[units].sum() > idle[units].sum():
+                evidence += f" The other {mean(in_call - waited)} went to copying."
         if later[units].sum() > 0.1 * in_call[units].sum():
             frame = user_frame(contrast.heaviest_stack(units, after))
             evidence += f" Then {mean(later)} went to work on the CPU"

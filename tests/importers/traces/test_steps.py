@@ -3,6 +3,7 @@
 import pytest
 from pytest import approx
 
+import stepprof
 from stepprof.recording.model import OUTSIDE
 from tests.importers.traces.programs import FETCH, US, Program, read, skipped, training
 
@@ -127,3 +128,12 @@ def test_an_evaluation_is_an_event_and_its_loader_is_not_data(tmp_path):
     assert [(event.row, event.kind) for event in timeline.events] == [(1, "evaluation")]
     assert timeline.counters["evaluation_s"] / US == approx([0, 900, 0])
     assert timeline.phases["data"] / US == approx([10] * 3)
+
+
+@pytest.mark.parametrize("slow", [4, 7])
+def test_only_a_slow_last_step_is_put_down_to_the_profiler(tmp_path, slow):
+    program = Program()
+    for number in program.steps(8):
+        program.idle(90_000 if number == slow else 10_000)
+    (finding,) = stepprof.analyze(program.write_trace(tmp_path / "trace.json")).findings
+    assert (finding.steps, "profiler's own stop" in finding.evidence) == ([slow], slow == 7)
