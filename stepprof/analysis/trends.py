@@ -22,6 +22,7 @@ MACHINE_RATIO = 2.5
 SLOW_START_RATIO = 1.2
 MIN_RISE_S = 0.002
 MIN_LOSS_S, MIN_SMALL_RISE_LOSS_S = 0.25, 2.0
+MIN_SAMPLED_S = 0.25  # ten samples: with fewer, any line may have them by chance
 MAX_DRIFT_BREAK = 0.2  # of the run
 MIN_LEAK_BYTES = 16e6
 LEAK_PARTS = 5
@@ -112,6 +113,8 @@ def _may_be_the_machine(contrast: Contrast, claim: Claim, change: Change, steps:
     if change.after_s < 1.5 * change.before_s and rise * steps < MIN_SMALL_RISE_LOSS_S:
         return True
     if claim.cause == "user_code":
+        if claim.seconds[0] * len(contrast.rows) < MIN_SAMPLED_S:
+            return True
         stack = claim.explain(_POOL).stack
         usual = sum(s for p, s in contrast.usual_by_place.items() if p.frame == user_frame(stack))
         return bool(claim.seconds[0] < (MACHINE_RATIO - 1) * usual)

@@ -82,13 +82,12 @@ class Sampler:
         phase, step = recorder.phases.current, recorder.log.start
         anchor, busy = recorder.finder.anchor, recorder.busy
         site = self._site = self._sites.at(frames.pop(recorder.thread, None))
-        if len(frames) > 1:
-            self._sample_other_threads(frames, now, seconds, late)
+        others_s = self._sample_other_threads(frames, now, seconds, late) if len(frames) > 1 else 0
         del frames
         if step is not None and now - step > 1.5 * self._typical:
             recorder.meters.adapter.note_stall(now, min(seconds, now - step))
         if anchor is not None and phase == OTHER and not busy:
-            recorder.edges.note_sample(site, anchor, now)
+            recorder.edges.note_sample(site, anchor, now, late > FROZEN_S and others_s > late / 2)
         held = self._held
         if held is not None and held[:3] == (site, phase, step):
             seconds += held[4]
@@ -98,19 +97,22 @@ class Sampler:
 
     def _sample_other_threads(
         self, frames: dict[int, FrameType], now: float, seconds: float, late: float
-    ) -> None:
-        """Where the threads that used the CPU are. Waking late means that the GIL was held."""
+    ) -> float:
+        """Where the threads that used the CPU are, and the most that one of them used."""
         journal, before, self._thread_cpu = self._recorder.journal, self._thread_cpu, {}
-        kind = 2 if late > 0.8 * sys.getswitchinterval() else 1
+        kind = 2 if late > 0.8 * sys.getswitchinterval() else 1  # late: the GIL was held
+        most = 0.0
         for thread in threading.enumerate():
             native = thread.native_id
             if thread is self._thread or native is None or thread.ident not in frames:
                 continue
             cpu = self._thread_cpu[native] = thread_cpu_s(native)
             used = min(cpu - before.get(native, 0.0), seconds)
+            most = max(most, used)
             if used > BUSY_SHARE * seconds:
                 number = journal.stack_number(self._sites.at(frames[thread.ident]))
                 journal.writer.row("samples", now - max(late, 0) / 2, number, used, OTHER, kind)
+        return most
 
     def _write_held(self) -> None:
         if self._held is not None:

@@ -21,12 +21,15 @@ class StepEdges:
         self.left_loop: StepEnd | None = None
         self.collections: deque[tuple[float, float]] = deque(maxlen=16)  # starts and lengths
 
-    def note_sample(self, site: Site, anchor: Site, now: float) -> None:
-        """Called between hooks, mostly on the sampler's thread."""
+    def note_sample(self, site: Site, anchor: Site, now: float, stale: bool = False) -> None:
+        """Called between hooks, mostly on the sampler's thread.
+
+        A sample is stale if another thread held the GIL: the loop may have come round only since.
+        """
         if not site.shares_loop(anchor):
             return
         self._in_loop_seen = now
-        if site.compare(anchor) < 0:
+        if site.compare(anchor) < 0 and not (stale and self._head_seen <= self.last_call_end):
             self._head_seen = now
         else:
             self._tail_seen = now

@@ -182,3 +182,11 @@ def test_a_larger_input_on_a_device_blames_no_line_that_only_waited(run):
         seconds = run.now - start
         run.writer.row("device", start + 0.001, seconds, seconds, seconds, seconds, 0, 0, 0)
     assert summary(run) == [("larger_input", "periodic", 10, None)]
+
+
+@pytest.mark.parametrize(("steps", "lines"), [(90, []), (900, [12])])
+def test_a_mild_drift_blames_a_line_only_on_enough_samples(run, steps, lines):
+    steady, growing = run.line(11), run.line(12)
+    for step in range(steps):
+        run.step((steady, 0.007), (growing, 1e-6 + 0.006 * step / steps))
+    assert [line for *_, line in summary(run)] == lines

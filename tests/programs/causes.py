@@ -137,10 +137,12 @@ def gil_contention():
             sum(range(20_000_000))  # <gil_contention>
 
     threading.Thread(target=parse, daemon=True).start()
-    for step in range(75):
+    for step in range(95):
         train(model, optimizer)
         if step % 15 == 14:
             wake.set()
+            while wake.is_set():  # a busy machine may wake the thread a step late
+                time.sleep(0.001)
         time.sleep(0.01)
 
 
