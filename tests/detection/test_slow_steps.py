@@ -46,6 +46,12 @@ def test_warmup_is_set_apart(warmup):
     assert is_clear(found)
 
 
+def test_a_stall_in_the_fading_end_of_warmup_is_a_stall():
+    seconds = stalled(steady(30, 0.01), range(4, 30, 6))
+    seconds[:4] *= [100, 1.3, 1.15, 1.3]
+    assert examine(seconds).slow.tolist() == [4, 10, 16, 22, 28]
+
+
 def test_the_baseline_survives_a_third_of_slow_steps_across_a_shift():
     rows = np.flatnonzero(np.random.default_rng(1).random(1000) < 1 / 3)
     rows = rows[rows > 0]

@@ -32,8 +32,14 @@ def count_warmup(logs: Floats) -> int:
             logs[: limit + 1] - level <= np.clip(2.5 * sigma, MIN_SLOWDOWN / 2, TALL)
         )
         if len(calm):
-            return int(calm[0])
+            return _until_a_stall(logs[: calm[0]] - level)
     return 0
+
+
+def _until_a_stall(excess: Floats) -> int:
+    """A stall that comes when warm-up has all but ended is no part of it."""
+    stalls = np.flatnonzero((excess[:-1] < MIN_SLOWDOWN_OF_FEW) & (np.diff(excess) > GAP))
+    return int(stalls[0]) + 1 if len(stalls) else len(excess)
 
 
 def find_slow(logs: Floats, levels: Levels) -> Bools:

@@ -75,7 +75,9 @@ class WorkQueue:
         return self._busy_s if self._first else math.nan
 
     def workers(self) -> list[int]:
-        """The threads that run the ops, if they can be told from the scheduler."""
+        """The threads that run the ops, if they can be told from the scheduler. Drain first."""
+        if self._first:  # until the queue has emptied, a busy machine has not booked its time
+            self._find_scheduler()
         active = _native_threads() if self._scheduler is not None else {}
         return [
             thread
