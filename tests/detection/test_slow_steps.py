@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.detection.runs import NORMAL_S, examine, is_clear, periods, stalled, steady
@@ -112,6 +112,7 @@ def test_steady_growth_is_one_drift(size, growth):
     st.integers(0, 300),
     st.integers(0, 99),
 )
+@example([0.0, 0.01, 0.0, 0.0123, 1.0, 0.0, 1e-7, 0.01, 1e-7], [1], 135, 1)
 @pytest.mark.filterwarnings("error")
 def test_any_series_gives_a_consistent_result(values, gaps, size, seed):
     rng = np.random.default_rng(seed)

@@ -18,6 +18,7 @@ SIGNIFICANCE = 0.01
 CLOCK_COST = log(20)  # for searching a second axis
 LATER_COST = log(4)  # for searching what a first rhythm left over
 MOST_RHYTHMS = 8
+SHORTEST_PERIOD = 1.5  # steps; along the clock, equal stalls back to back look like a beat
 HICCUP = 0.2  # of the third tallest stall
 FEW_STALLS = 100  # more than this show through any hiccups
 ON_THE_BEAT = 0.75  # this share of stalls on a whole period's grid makes the others strays
@@ -117,7 +118,8 @@ def _search_run(run: Series, rows: Ints, excess_s: Floats) -> list[Rhythm]:
         shares[fit.members] += 1
     taller = [_fit_taller_beats(stalls, steps, f.members[shares[f.members] == 1]) for _, f in found]
     found += [(steps, fit) for fit in taller if fit]
-    return [_describe(run, stalls, axis, fit) for axis, fit in found]
+    rhythms = [_describe(run, stalls, axis, fit) for axis, fit in found]
+    return [each for each in rhythms if each.period >= SHORTEST_PERIOD]
 
 
 def _is_settled(fit: Fit, steps: Axis, free: Bools) -> bool:
