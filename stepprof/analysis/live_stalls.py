@@ -45,8 +45,13 @@ def add_drowned_rhythms(found: Detection, series: Series, queued_s: Floats) -> N
         found.rhythms = [*others, replace(rhythm, rows=rows)]
 
 
-def drop_tracing_spikes(found: Detection, series: Series, own_s: Floats) -> None:
-    """Tracing costs more than it can measure of itself, though not this much more."""
+def drop_tracing_spikes(found: Detection, series: Series, own_s: Floats, tries: list[int]) -> None:
+    """Tracing costs more than it can measure of itself, though seldom this much more.
+
+    `tries` are the rows traced as normal ones. If even the second is slow, tracing made them so.
+    """
     slow = found.slow
     excess = series.duration_s[slow] - found.baseline_s[slow]
-    found.slow = slow[(own_s[slow] == 0) | (excess > own_s[slow] / 2 + TRACING_SLACK_S)]
+    all_slow = len(tries) > 1 and np.isin(tries, slow).all()
+    unseen = own_s[slow] * np.where(np.isin(slow, tries) & all_slow, 5, 0.5)
+    found.slow = slow[(own_s[slow] == 0) | (excess > unseen + TRACING_SLACK_S)]

@@ -43,7 +43,8 @@ class Run:
             measured = self.counter("evaluation_s"), self._sampled("checkpoint")
             live_stalls.add_measured_stalls(found, series, *measured)
             live_stalls.add_drowned_rhythms(found, series, self.counter("runqueue_s"))
-            live_stalls.drop_tracing_spikes(found, series, own)
+            tries = [trace.row for trace in timeline.traces if trace.reason == "normal"]
+            live_stalls.drop_tracing_spikes(found, series, own, tries)
         self.settled: Bools = ~self.detection.warmup & ~self.left_out
         self.normal: Bools = self.settled.copy()
         self.normal[self.detection.slow] = False

@@ -99,6 +99,15 @@ def test_a_traced_step_is_no_spike(run):
     assert stepprof.analyze(run.finish()).slow_steps == []
 
 
+def test_two_slow_tries_at_tracing_a_normal_step_are_no_spikes(run):
+    for step in range(60):
+        traced = step in (6, 7)
+        if traced:
+            run.writer.note("trace", run.now, "normal", False)
+        run.step((run.work, 0.3 if traced else 0.03), own=0.1 * traced)
+    assert stepprof.analyze(run.finish()).slow_steps == []
+
+
 def test_a_large_input_does_not_excuse_a_stall_that_it_cannot_explain(run):
     stall = run.line(20)
     for step in range(100):
