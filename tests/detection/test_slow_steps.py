@@ -134,3 +134,26 @@ def test_stalls_far_above_steps_that_scatter_widely_are_slow():
     found = examine(times)
     assert set(range(4, 48, 4)) <= set(found.slow.tolist())
     assert periods(found) == [4]
+
+
+# Milliseconds, recorded on an overloaded machine. Every tenth step does extra work.
+JUMPY = """
+    151.1 28.3 35.9 15.5 11.6 4.3 4.6 20.0 8.0 240.0 16.1 8.0 4.1 4.9 19.4 4.0 11.6 8.0 12.0 216.3
+    11.6 4.1 8.2 8.7 23.1 22.4 21.5 20.4 23.7 274.1 36.3 23.0 5.0 4.0 4.0 12.1 4.0 9.3 6.7 236.5 7.5
+    9.8 4.2 4.0 6.2 3.7 4.2 3.7 6.6 259.9 4.2 3.9 10.3 4.2 3.7 3.9 5.7 8.1 3.6 395.4 27.5 28.4 32.5
+    28.3 5.3 16.5 30.3 31.1 34.2 443.5 25.1 30.5 32.5 24.5 33.7 32.1 23.8 33.1 27.8 379.0 31.8 44.2
+"""
+WITH_BURSTS = """
+    289.6 31.9 37.0 32.5 33.5 33.5 10.5 44.1 44.7 666.6 38.2 54.4 6.9 4.5 11.4 19.5 20.0 16.2 19.8
+    380.8 4.3 4.6 3.8 3.9 3.8 11.3 19.3 19.6 20.6 350.6 5.5 4.4 3.9 3.8 4.6 14.0 24.5 4.1 4.0 237.9
+    12.4 29.5 13.5 4.9 4.0 4.2 4.2 3.9 4.2 255.2 11.2 4.3 4.0 4.1 4.3 4.0 4.2 4.1 4.0 228.9 9.5 4.7
+    4.2 4.4 4.6 4.4 6.9 4.5 4.0 339.9 18.4 24.5 35.5 24.5 6.4 3.9 3.8 5.0 8.4 277.2 19.4 30.5
+"""
+
+
+@pytest.mark.parametrize("recorded", [JUMPY, WITH_BURSTS], ids=["jumpy", "with bursts"])
+def test_stalls_far_above_a_level_that_keeps_jumping_have_their_period(recorded):
+    traced = np.isin(np.arange(82), [6, 29, 42, 59]) & (recorded is WITH_BURSTS)
+    found = examine(np.array(recorded.split(), float) / 1e3, ignore=traced)
+    assert set(range(9, 82, 10)) <= set(found.slow.tolist())
+    assert periods(found) == [10]

@@ -20,6 +20,7 @@ LATER_COST = log(4)  # for searching what a first rhythm left over
 MOST_RHYTHMS = 8
 SHORTEST_PERIOD = 1.5  # steps; along the clock, equal stalls back to back look like a beat
 HICCUP = 0.2  # of the third tallest stall
+BLUR = 0.15  # how far hiccups beside its beats can move a period
 FEW_STALLS = 100  # more than this show through any hiccups
 ON_THE_BEAT = 0.75  # this share of stalls on a whole period's grid makes the others strays
 TALLER = 1.5  # the ratio of excess times that sets one group of stalls apart from the rest
@@ -88,7 +89,7 @@ def _search_past_hiccups(run: Series, rows: Ints, excess_s: Floats) -> list[Rhyt
         return rhythms + sharp
 
     def sharpened(rhythm: Rhythm) -> Rhythm:
-        return next((each for each in sharp if abs(each.period / rhythm.period - 1) < 0.05), rhythm)
+        return next((each for each in sharp if abs(each.period / rhythm.period - 1) < BLUR), rhythm)
 
     return [sharpened(r) if any(r is each for each in blurred) else r for r in rhythms]
 

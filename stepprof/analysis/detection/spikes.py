@@ -37,16 +37,21 @@ def count_warmup(logs: Floats) -> int:
 
 
 def _until_a_stall(excess: Floats) -> int:
-    """A stall that comes when warm-up has all but ended is no part of it."""
-    stalls = np.flatnonzero((excess[:-1] < MIN_SLOWDOWN_OF_FEW) & (np.diff(excess) > GAP))
-    return int(stalls[0]) + 1 if len(stalls) else len(excess)
+    """A stall is no part of a warm-up that has all but ended, or that it towers over."""
+    for row in range(1, len(excess)):
+        ended = excess[row - 1] < MIN_SLOWDOWN_OF_FEW and excess[row] - excess[row - 1] > GAP
+        if ended or (row > 3 and excess[row] - excess[row - 3 : row].max() > TALL):
+            return row
+    return len(excess)
 
 
 def find_slow(logs: Floats, levels: Levels) -> Bools:
     excess = logs - levels.baseline
     least = MIN_SLOWDOWN if len(logs) >= FEW_ROWS else MIN_SLOWDOWN_OF_FEW
     slow: Bools = excess > np.maximum(least, _noise_limit(excess / levels.sigma) * levels.sigma)
-    return slow | (excess > _gap_limit(excess))
+    # A baseline that cannot follow a jumpy level smears the gap, which the plain times keep.
+    plain = logs - np.median(thin(levels.baseline))
+    return slow | (excess > _gap_limit(excess)) | ((plain > _gap_limit(plain)) & (excess > GAP))
 
 
 def find_slow_ignored(excess: Floats, others: Floats) -> Bools:
