@@ -44,7 +44,7 @@ def unknown_claim(contrast: Contrast, seconds: Floats, restate_time: bool = True
             evidence += " The source does not show why."
             fix = "record the job with `stepprof run` to get the cause and the line."
         is_last = not contrast.pooled and contrast.rows[units].min() == len(run.timeline) - 1
-        if is_last and "ProfilerStep" in run.timeline.step_source:
+        if is_last and run.timeline.ends_with_profiler:
             evidence += " It is the trace's last, so it may only hold the profiler's own stop."
             fix = "perhaps none: see whether the step is slow in a longer trace too."
         return Explanation(evidence.strip(), fix)

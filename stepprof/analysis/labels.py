@@ -3,7 +3,7 @@
 import re
 from itertools import takewhile
 
-from stepprof.recording.frames import Frame, Stack, user_frame
+from stepprof.recording.frames import Frame, Stack, is_nearby, user_frame
 from stepprof.recording.model import Event
 
 # Matched against "file:function" of library frames. The first rule that fits a stack wins.
@@ -51,7 +51,6 @@ _TRAINER_JOB = re.compile(
 )
 _SAVES = re.compile(r"save|checkpoint|ckpt", re.IGNORECASE)
 _HANDLES_FILES = re.compile(r"\bopen\(|\bshutil\.|\bos\.(fsync|replace|rename|remove|unlink)\(")
-_NEAR_LINES = 5
 _EVALUATES = re.compile(r"eval|valid|test|estimate_loss", re.IGNORECASE)
 _PLUMBING = re.compile(
     r"/(nn/modules/module|contextlib|_contextlib|threading|runpy|selectors|queue)\.py|^<"
@@ -118,11 +117,7 @@ def _handles_saved_file(frame: Frame | None, saves: set[Frame]) -> bool:
     """Truncating the old file, syncing the new one and copying it are part of a save."""
     if frame is None or not _HANDLES_FILES.search(frame.source):
         return False
-    return any(
-        (save.file, save.function) == (frame.file, frame.function)
-        and abs(save.line - frame.line) <= _NEAR_LINES
-        for save in saves
-    )
+    return any(is_nearby(save, frame) for save in saves)
 
 
 def _is_main_loop(function: str) -> bool:

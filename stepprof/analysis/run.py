@@ -95,6 +95,22 @@ class Run:
         return self.timeline.calls.compress(self.timeline.calls["row"] != OUTSIDE)
 
     @cached_property
+    def is_evaluations_call(self) -> Bools:
+        """Which of `calls` an evaluation made, batch by batch."""
+        calls = self.calls
+        if not (self.live and self.on_device):
+            return np.zeros(len(calls), bool)
+        starts = np.full(len(self.timeline), np.inf)
+        for event in self.timeline.events:
+            if event.kind == "evaluation" and event.row >= 0:
+                starts[event.row] = min(starts[event.row], event.start_s)
+        rows, counts = calls["row"], calls["count"]
+        since, passes = calls["start_s"] - starts[rows], self.counter("evaluation_calls")[rows]
+        # Only a site's first call is dated, and a batch is uploaded before its pass.
+        repeats = (counts > 1) & (passes > 1) & (counts % np.maximum(passes, 1) == 0)
+        return np.asarray(((since >= 0) | repeats) & (since < self.counter("evaluation_s")[rows]))
+
+    @cached_property
     def _placed(self) -> tuple[list[Place], Ints]:
         stacks, samples = self.timeline.stacks, self.samples
         labels = label_stacks(stacks, self.timeline.events)

@@ -14,6 +14,7 @@ class Frame(NamedTuple):
 
 Stack = tuple[Frame, ...]  # outermost first
 
+NEARBY_LINES = 5
 _LIBRARY = re.compile(
     r"(^|/)(site|dist)-packages/"
     r"|/lib(64)?/python\d\.\d+t?/"
@@ -26,6 +27,12 @@ _LIBRARY = re.compile(
 
 def is_library_file(path: str) -> bool:
     return _LIBRARY.search(path.replace("\\", "/")) is not None
+
+
+def is_nearby(one: Frame, other: Frame) -> bool:
+    """A few lines apart in one function, and so likely parts of one job."""
+    same_function = (one.file, one.function) == (other.file, other.function)
+    return same_function and abs(one.line - other.line) <= NEARBY_LINES
 
 
 def user_frame(stack: Stack) -> Frame | None:

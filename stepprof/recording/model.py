@@ -60,6 +60,7 @@ COUNTERS = {
     "device_throttle": "level: NVML's throttle reasons, as a bit mask",
 }
 MEMORY_LEVELS = ("rss_bytes", "device_reserved_bytes", "device_allocated_bytes")
+PROFILER_MARKS = "ProfilerStep marks"  # a step source
 STUB_SHARE = 0.05  # a last step under this share of the usual one was cut short
 
 # `seconds` of a thread's time seen at `stack` (an index into `Timeline.stacks`). `phase` indexes
@@ -201,6 +202,11 @@ class Timeline:
     def runs_ahead(self) -> bool:
         """Whether the host could run ahead of the framework's own threads."""
         return bool(self.settings.get("asynchronous") and not self.settings.get("sync_each_step"))
+
+    @property
+    def ends_with_profiler(self) -> bool:
+        """The last step runs until the profiler has stopped, which can take long."""
+        return self.step_source == PROFILER_MARKS
 
     @property
     def ends_in_stub(self) -> bool:

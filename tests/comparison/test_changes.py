@@ -4,7 +4,15 @@ import pytest
 from stepprof.analysis.comparison import compare_reports
 from stepprof.analysis.report import Finding
 from stepprof.recording.frames import Frame
-from stepprof.recording.model import CALL, SAMPLE, CallSite, OpTrace, Total, TracedOp
+from stepprof.recording.model import (
+    CALL,
+    PROFILER_MARKS,
+    SAMPLE,
+    CallSite,
+    OpTrace,
+    Total,
+    TracedOp,
+)
 from stepprof.render.comparison import render_markdown, render_text
 from tests.comparison.reports import amounts, compare, report
 
@@ -45,7 +53,7 @@ def test_no_finding_has_gone_from_a_source_without_steps():
 
 def test_the_profilers_stop_is_no_new_finding():
     stop = Finding("sporadic", "unknown", [5], 0.4, "", "")
-    after = report([0.1] * 5 + [0.5], [stop], kind="kineto")
+    after = report([0.1] * 5 + [0.5], [stop], step_source=PROFILER_MARKS)
     assert compare(report([0.1] * 6), after).findings == []
 
 

@@ -6,7 +6,7 @@ from scipy import signal
 
 from stepprof.analysis.comparison import compare_reports
 from stepprof.analysis.report import Finding
-from stepprof.recording.model import OpTrace
+from stepprof.recording.model import PROFILER_MARKS, OpTrace
 from tests.comparison.reports import compare, report
 from tests.detection.runs import NORMAL_S, stalled, steady
 
@@ -83,7 +83,7 @@ def test_rows_weigh_as_many_steps_as_they_stand_for():
 
 @pytest.mark.parametrize("last_s", [0.0001, 0.2])
 def test_the_end_of_a_trace_is_not_a_step(last_s):
-    trace = report([0.12, 0.121, 0.119, 0.12, last_s], kind="kineto")
+    trace = report([0.12, 0.121, 0.119, 0.12, last_s], step_source=PROFILER_MARKS)
     assert compare(trace, trace).before.mean_s == pytest.approx(0.12)
 
 

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepprof.analysis.causes import allocator, evaluation
+from stepprof.analysis.causes import allocator
 from stepprof.analysis.contrast import Claim, Contrast, Explanation, total
 from stepprof.analysis.run import Place
 from stepprof.analysis.units import counted, duration, place, size
-from stepprof.recording.frames import user_frame
+from stepprof.recording.frames import is_nearby, user_frame
 from stepprof.recording.model import CallSite, Floats, Ints
 
 BULK_BYTES = 1e6
-NEARBY_LINES = 5
 MANY_READS = 50
 MAX_S_BETWEEN_READS = 0.0002
 FIXES = {
@@ -31,7 +30,7 @@ NOTHING_TO_FIX = "none needed: queued work ran meanwhile, so removing it would s
 def claim(contrast: Contrast) -> Iterator[Claim]:
     run = contrast.run
     calls, sites = run.calls, run.timeline.call_sites
-    if not contrast.steady and (evaluating := evaluation.own_calls(run)).any():
+    if not contrast.steady and (evaluating := run.is_evaluations_call).any():
         calls = calls.copy()  # an evaluation's waits are its own time
         calls["seconds"] -= calls["waited_s"] * evaluating
         calls["waited_s"][evaluating] = calls["idle_s"][evaluating] = 0
@@ -139,8 +138,8 @@ def _work_on_copy(contrast: Contrast, site: CallSite, moved: Floats) -> dict[Pla
         each: seconds * (moved >= BULK_BYTES)
         for each, seconds in contrast.by_place("user_code").items()
         if each.frame is not None
-        and (each.frame.file, each.frame.function) == (here.file, here.function)
-        and 0 <= each.frame.line - here.line <= NEARBY_LINES
+        and is_nearby(each.frame, here)
+        and each.frame.line >= here.line
         and not each.in_model
         and not contrast.usual_by_place[each]
         and (contrast.extra("process_cpu_s") >= 0.5 * seconds).mean() > 0.5

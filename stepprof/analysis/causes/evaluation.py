@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepprof.analysis.contrast import Claim, Contrast, Explanation, total
-from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration
 from stepprof.recording.frames import user_frame
-from stepprof.recording.model import Bools, Floats, Ints
+from stepprof.recording.model import Floats, Ints
 
 FIX = "evaluate less often or on fewer batches, or from checkpoints in another process."
 
@@ -35,28 +34,10 @@ def claim_device(contrast: Contrast) -> Iterator[Claim]:
     yield _claim(contrast, seconds, seconds)
 
 
-def own_calls(run: Run) -> Bools:
-    """Which of the run's timed calls its evaluations made, batch by batch."""
-    calls = run.calls
-    if not (run.live and run.on_device):
-        return np.zeros(len(calls), bool)
-    starts = np.full(len(run.timeline), np.inf)
-    for event in run.timeline.events:
-        if event.kind == "evaluation" and event.row >= 0:
-            starts[event.row] = min(starts[event.row], event.start_s)
-    since = calls["start_s"] - starts[calls["row"]]
-    passes = run.counter("evaluation_calls")[calls["row"]]
-    # Only a site's first call is dated, and a batch is uploaded before its pass.
-    repeats = (calls["count"] > 1) & (passes > 1) & (calls["count"] % np.maximum(passes, 1) == 0)
-    return np.asarray(
-        ((since >= 0) | repeats) & (since < run.counter("evaluation_s")[calls["row"]])
-    )
-
-
 def _with_its_waits(contrast: Contrast, seconds: Floats) -> Floats:
     """Its reads wait for its own kernels. Only what a copy itself takes is the copy's."""
     run = contrast.run
-    calls = run.calls[own_calls(run)]
+    calls = run.calls[run.is_evaluations_call]
 
     def extra(amounts: Floats) -> Floats:
         return contrast.extra(run.timeline.sum_by_row(calls["row"], amounts))

@@ -36,7 +36,7 @@ def measure_cost(report: Report) -> Cost | None:
         return None
     seconds, basis = timeline.duration_s, HOST
     found, settled = _settle(timeline, seconds)
-    if ends_with_profiler(report):
+    if stop_was_slow(timeline):
         settled[-1] = False
     if (queued := _find_device_seconds(timeline, settled)) is not None:
         seconds, basis = queued, DEVICE
@@ -56,10 +56,10 @@ def measure_cost(report: Report) -> Cost | None:
     return Cost(kept, timeline.numbers[kept], seconds[kept], steps[kept], periodic_s[kept], basis)
 
 
-def ends_with_profiler(report: Report) -> bool:
-    """A trace's last step runs until the profiler has stopped, which can take long."""
-    seconds = report.timeline.duration_s
-    if report.recording.kind != "kineto" or len(seconds) < 4:
+def stop_was_slow(timeline: Timeline) -> bool:
+    """The last step holds the profiler's stop, and is clearly the longest."""
+    seconds = timeline.duration_s
+    if not timeline.ends_with_profiler or len(seconds) < 4:
         return False
     return bool(seconds[-1] > 1.2 * seconds[1:-1].max())
 

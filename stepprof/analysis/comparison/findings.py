@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stepprof.analysis.comparison.breakdown import line_key
-from stepprof.analysis.comparison.cost import ends_with_profiler
+from stepprof.analysis.comparison.cost import stop_was_slow
 from stepprof.analysis.comparison.model import FindingChange, Pair
 from stepprof.analysis.report import Finding, Report
 
@@ -49,7 +49,7 @@ def match_findings(
 
 
 def _is_profilers_stop(finding: Finding, report: Report) -> bool:
-    return ends_with_profiler(report) and finding.steps == report.timeline.numbers[-1:].tolist()
+    return stop_was_slow(report.timeline) and finding.steps == report.timeline.numbers[-1:].tolist()
 
 
 def _join(

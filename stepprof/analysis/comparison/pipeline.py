@@ -8,8 +8,8 @@ from stepprof.analysis.comparison.cost import (
     DEVICE,
     HOST,
     Cost,
-    ends_with_profiler,
     measure_cost,
+    stop_was_slow,
 )
 from stepprof.analysis.comparison.findings import match_findings
 from stepprof.analysis.comparison.interval import ASSUMED_SPREAD, estimate_ratio
@@ -85,7 +85,7 @@ def _note_side(reports: list[Report], costs: list[Cost | None]) -> Iterator[str]
             yield "No sync was seen, so work still queued at the end is not counted."
         if not timeline.finished:
             yield "A run was killed or is still going."
-        if ends_with_profiler(report):
+        if stop_was_slow(timeline):
             yield "The last step is left out: it is the longest, and includes the profiler's stop."
         yield from report.recording.notes
 

@@ -9,7 +9,7 @@ import numpy as np
 from stepprof.importers.activity import vocabulary as words
 from stepprof.importers.activity.intervals import Cover, count_between, outermost
 from stepprof.importers.activity.model import Activity, Kind
-from stepprof.recording.model import OUTSIDE, Ints, Table
+from stepprof.recording.model import OUTSIDE, PROFILER_MARKS, Ints, Table
 
 # Several optimizers may share a batch. Beyond this many updates, a fetch is no longer a step.
 MAX_UPDATES_PER_FETCH = 3
@@ -54,7 +54,7 @@ def _from_profiler_marks(activity: Activity, labels: Table) -> Steps | None:
     numbers = np.array([int(activity.names[name].split("#")[1]) for name in marks["name"]])
     # Only the profiler itself runs between two marks, so each keeps its own length.
     ends = np.minimum(marks["end"], _next_starts(marks))
-    return Steps(numbers, marks["start"], ends, int(marks["thread"][0]), "ProfilerStep marks")
+    return Steps(numbers, marks["start"], ends, int(marks["thread"][0]), PROFILER_MARKS)
 
 
 def _from_numbered(activity: Activity, labels: Table, source: str = "") -> Steps | None:
