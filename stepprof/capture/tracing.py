@@ -1,11 +1,11 @@
 """Chooses the few steps whose ops are traced."""
 
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stepprof.capture.adapter import Adapter
+from stepprof.capture.forecast import ALIKE_RATIO, Forecast
 from stepprof.capture.journal import Journal
 from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.step_log import OWN, StepLog
@@ -29,14 +29,14 @@ class Tracing:
         self._began = time.perf_counter()
         self.has_plans = True  # else `start_step` has nothing to do
         self._slow_s = float("inf")
-        self._slow: deque[int] = deque(maxlen=3)
+        self._forecast = Forecast()
         self._corrections = 0
         self._need_normal = True
         self._normal_cost_s = self._spent_s = 0.0
         self._slow_traces = 0
         self._traced_gaps: set[int] = set()
+        self._longest_tried_s = 0.0
         self._head = -1, 0.0  # the last step to stall before its first hook, and for how long
-        self._lead = 0  # 1 if the last slow step did: a trace must then start in the step before
 
     def note_head(self, seconds: float) -> None:
         """The step that is about to be cut has already run for so long."""
@@ -59,8 +59,8 @@ class Tracing:
             self._slow_s = SLOW_RATIO * (log.typical() or float("inf")) + SLOW_EXCESS_S
         slow = seconds > self._slow_s
         if slow and log.index:
-            self._slow.append(log.index)
-            self._lead = int(self._head[0] == log.index and self._head[1] > seconds / 2)
+            at_head = self._head[0] == log.index and self._head[1] > seconds / 2
+            self._forecast.add(log.index, seconds, at_head)
         if collector is not None:
             saw_next = collector.reason == "slow" and self._head[0] == log.index + 1 and not slow
             self._write(collector, slow or saw_next, end if saw_next else log.start)
@@ -70,9 +70,8 @@ class Tracing:
         if self._corrections != self._log.corrections:  # step numbers meant something else
             self._corrections = self._log.corrections
             self._need_normal |= index <= FIRST_TRACED_STEP
-            self._slow.clear()
-        awaits_beat = len(self._slow) > 1 and index < 2 * self._slow[-1] - self._slow[-2]
-        self.has_plans = awaits_beat or self._chosen is not None
+            self._forecast = Forecast()
+        self.has_plans = index < self._forecast.due or self._chosen is not None
         collector = self._plan(index)
         if collector is not None and adapter.start_trace(collector):
             self.collector = collector
@@ -80,25 +79,22 @@ class Tracing:
     def _plan(self, index: int) -> OpCollector | None:
         if self._chosen is not None:
             return OpCollector("chosen") if self._log.number in self._chosen else None
-        gap = self._beat(index)
+        forecast = self._forecast
         if self._need_normal:
-            wanted = FIRST_TRACED_STEP <= index <= LAST_TRY_STEP and not gap
+            wanted = FIRST_TRACED_STEP <= index <= LAST_TRY_STEP and index != forecast.due
             return OpCollector("normal") if wanted else None
-        if not gap or gap in self._traced_gaps or self._slow_traces >= MAX_SLOW_TRACES:
+        if index != forecast.due:
+            return None
+        enough = forecast.gap in self._traced_gaps or self._slow_traces >= MAX_SLOW_TRACES
+        if enough and forecast.seconds < ALIKE_RATIO * self._longest_tried_s:
             return None
         allowance = max(BUDGET_SHARE * (time.perf_counter() - self._began), MIN_BUDGET_S)
         if self._normal_cost_s > allowance - self._spent_s:
             return None
         self._slow_traces += 1
-        self._traced_gaps.add(gap)
+        self._traced_gaps.add(forecast.gap)
+        self._longest_tried_s = max(self._longest_tried_s, forecast.seconds)
         return OpCollector("slow", max(allowance - self._spent_s, 2 * self._normal_cost_s))
-
-    def _beat(self, index: int) -> int:
-        """The period, if the last slow steps predict a stall before the next cut."""
-        if len(self._slow) < 2:
-            return 0
-        gap = self._slow[-1] - self._slow[-2]
-        return gap if gap > 1 and index + self._lead == self._slow[-1] + gap else 0
 
     def _write(self, collector: OpCollector, slow: bool, start: float) -> None:
         self.collector = None

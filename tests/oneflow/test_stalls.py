@@ -44,7 +44,7 @@ def test_syncing_each_step_shows_the_true_cost_and_no_stall(reports, tmp_path, o
     record(tmp_path, oneflow_python, PROGRAMS / "stalls.py", "queue", 60, options=options)
     report = stepprof.analyze(tmp_path / "runs").to_dict()
     assert "queue_backpressure" not in causes(report)
-    assert report["steps"]["mean_s"] < 3 * report["steps"]["median_s"]
+    assert report["steps"]["true_cost_s"] is None  # no step ran ahead
     assert report["phases"]["forward"] > 0.8 * report["steps"]["total_s"]
     # The machine's speed wanders between two runs. benchmarks/backpressure.py has the real bound.
     assert 0.2 < reports["queue"]["steps"]["true_cost_s"] / report["steps"]["median_s"] < 5

@@ -1,0 +1,52 @@
+"""Which steps are traced, on a fake clock."""
+
+from unittest.mock import Mock
+
+from stepprof.capture.step_log import StepLog
+from stepprof.capture.tracing import Tracing
+
+NORMAL_S = 0.01
+
+
+def traced(stalls, steps=100, at_top=False):
+    """`stalls` maps a step to its extra seconds. Returns why each traced step was traced."""
+    journal, adapter = Mock(), Mock()
+    log = StepLog(journal)
+    tracing, now, reasons = Tracing(log, journal, None), 1.0, {}
+    for step in range(steps):
+        if at_top and step in stalls:
+            tracing.note_head(stalls[step])
+        tracing.end_step(adapter, now)
+        log.cut(now)
+        if tracing.has_plans:
+            tracing.start_step(adapter)
+        if tracing.collector:
+            reasons[step] = tracing.collector.reason
+        now += NORMAL_S + stalls.get(step, 0)
+    return reasons
+
+
+EVERY_TENTH = dict.fromkeys(range(9, 100, 10), 0.5)
+
+
+def test_an_even_run_has_one_traced_step():
+    assert traced({}) == {6: "normal"}
+
+
+def test_a_rhythm_is_traced_once_on_its_third_beat():
+    assert traced(EVERY_TENTH) == {6: "normal", 29: "slow"}
+
+
+def test_a_stall_at_the_top_is_traced_from_the_step_before():
+    assert traced(EVERY_TENTH, at_top=True) == {6: "normal", 28: "slow"}
+
+
+def test_hiccups_between_the_beats_do_not_move_them():
+    hiccups = dict.fromkeys([15, 22, 26, 35, 41, 53], 0.03)
+    assert traced(hiccups | EVERY_TENTH) == {6: "normal", 29: "slow"}
+
+
+def test_hiccups_get_three_tries_and_leave_one_for_a_real_stall():
+    hiccups = dict.fromkeys([10, 12, 15, 20, 27, 36, 47], 0.03)
+    reasons = traced(hiccups | dict.fromkeys([69, 79, 89], 0.5))
+    assert [step for step in reasons if reasons[step] == "slow"] == [14, 18, 25, 89]
