@@ -15,6 +15,8 @@ from stepprof.capture.journal import Journal
 from stepprof.capture.step_log import BACKWARD, FORWARD, OPTIMIZER, OTHER
 
 CAUGHT_UP_S = 50e-6  # an idle device needs about this long to reach an event
+# A device that keeps up with the host still ends a phase behind by its last kernel or two.
+LAST_KERNELS_SHARE, LAST_KERNELS_S = 0.05, 0.001
 MAX_EVENTS_PER_STEP = 320
 MAX_PENDING_EVENTS = 8192
 FINAL_WAIT_S = 2.0
@@ -112,7 +114,8 @@ class DeviceClock:
         # there. On its own clock, only the second of these lies in this interval.
         sure = min(span, end.lag)
         in_model = start.phase in (FORWARD, BACKWARD, OPTIMIZER)
-        busy = span if in_model and end.lag > CAUGHT_UP_S else sure
+        behind = end.lag > max(CAUGHT_UP_S, min(LAST_KERNELS_SHARE * span, LAST_KERNELS_S))
+        busy = span if in_model and behind else sure
         idle = span - busy
         if start.call is not None:
             waited = min(start.lag, start.call_s)

@@ -35,9 +35,10 @@ class Stream:
     def host(self, seconds):
         self.now += seconds
 
-    def step(self, device_s):
+    def step(self, device_s, host_s=0.0):
         self.clock.mark(FORWARD)
         self.clock.cut(self.now)
+        self.host(host_s)
         self.busy_until = max(self.busy_until, self.now) + device_s
         self.clock.mark(OTHER)
 
@@ -77,3 +78,15 @@ def test_a_drifting_device_clock_invents_no_work_and_events_are_reused(monkeypat
         stream.host(0.1)
     assert sum(row[device_clock.BUSY] for row in stream.rows) < 1e-6
     assert stream.events_made < 10
+
+
+@pytest.mark.parametrize(("behind_s", "busy_s"), [(0.0002, 0.0002), (0.005, 0.025)])
+def test_a_phase_s_last_kernel_does_not_make_the_device_busy_throughout(
+    monkeypatch, behind_s, busy_s
+):
+    stream = Stream(monkeypatch)
+    for _ in range(3):
+        stream.step(behind_s, host_s=0.02)
+        stream.host(0.01)
+    stream.clock.finish(stream.now)
+    assert [row[device_clock.BUSY] for row in stream.rows] == pytest.approx([busy_s] * 3)
