@@ -1,6 +1,7 @@
 """What stepprof adds to a training step, in alternating blocks within one process.
 
 python benchmarks/overhead.py            # a tiny step and a 10 ms step
+python benchmarks/overhead.py --device cuda
 python benchmarks/overhead.py --long     # memory, file size and own stalls over a million steps
 """
 
@@ -34,8 +35,11 @@ def make_step(width: int, batch_size: int, device: str = "cpu") -> Callable[[], 
 
     def step() -> None:
         optimizer.zero_grad()
-        model(batch).square().mean().backward()
+        loss = model(batch).square().mean()
+        loss.backward()
         optimizer.step()
+        if device != "cpu":
+            loss.item()  # or the host's clock would time only the queueing
 
     return step
 
@@ -84,11 +88,11 @@ def report(name: str, plain: float, ratios: list[float], once: float, target: fl
 
 
 def ten_millisecond_step(device: str) -> Callable[[], None]:
-    batch_size = 256
+    width = batch_size = 256 if device == "cpu" else 2048
     for _ in range(3):
-        seconds = statistics.median(time_steps(make_step(256, batch_size, device), 30))
-        batch_size = min(round(batch_size * 0.01 / seconds), 200_000)
-    return make_step(256, batch_size, device)
+        seconds = statistics.median(time_steps(make_step(width, batch_size, device), 30))
+        batch_size = round(batch_size * 0.01 / seconds)
+    return make_step(width, batch_size, device)
 
 
 def resident_mb() -> float:

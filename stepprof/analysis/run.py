@@ -95,6 +95,10 @@ class Run:
         return self.timeline.calls.compress(self.timeline.calls["row"] != OUTSIDE)
 
     @cached_property
+    def call_site_labels(self) -> list[str]:
+        return label_stacks([site.stack for site in self.timeline.call_sites], self.timeline.events)
+
+    @cached_property
     def is_evaluations_call(self) -> Bools:
         """Which of `calls` an evaluation made, batch by batch."""
         calls = self.calls

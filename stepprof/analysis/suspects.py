@@ -66,7 +66,8 @@ def live_device_totals(run: Run) -> DeviceTotals:
     calls += [
         (op.site, op.syncs * len(run.detection.slow)) for k, op in slow.items() if k not in known
     ]
-    span = run.counter("device_span_s").sum()
+    rows = run.settled if run.settled.any() else run.normal
+    span, busy = (run.counter(name)[rows].sum() for name in ("device_span_s", "device_s"))
     return DeviceTotals(
         syncs=round(sum(count for site, count in calls if site.kind != "allocator")),
         allocations=round(run.counter("device_allocs").sum()) if run.has("device_allocs") else None,
@@ -74,7 +75,7 @@ def live_device_totals(run: Run) -> DeviceTotals:
         copies_to_device=round(
             sum(count for site, count in calls if site.direction == "to_device")
         ),
-        idle_fraction=float(1 - run.counter("device_s").sum() / span) if span else None,
+        idle_fraction=float(1 - busy / span) if span else None,
     )
 
 

@@ -151,6 +151,7 @@ def warmup_findings(run: Run) -> Iterator[Finding]:
     rows = np.flatnonzero(run.detection.warmup)
     if not len(rows):
         return
+    rows = rows[run.duration[rows] >= 0.1 * run.duration[rows].max()]  # the rest would thin it
     contrast = Contrast.of_means(run, rows, np.flatnonzero(run.normal))
     steps = float(run.weights[rows].sum())
     if contrast.excess[0] * steps < max(LONG_WARMUP_S, LONG_WARMUP_SHARE * run.total_s):

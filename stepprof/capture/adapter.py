@@ -65,4 +65,4 @@ class Adapter:
         return False
 
     def stop_trace(self) -> None:
-        """Follows each start that succeeded."""
+        """Follows each start that succeeded, once or more."""

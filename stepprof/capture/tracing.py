@@ -13,7 +13,7 @@ from stepprof.capture.step_log import OWN, StepLog
 FIRST_TRACED_STEP = 6
 LAST_TRY_STEP = 29
 BUDGET_SHARE = 0.01
-MIN_BUDGET_S = 0.02
+MIN_BUDGET_S = 0.035
 MAX_SLOW_TRACES = 3
 SLOW_RATIO, SLOW_EXCESS_S = 2.0, 0.005
 REVIEW_STEPS = 64  # what counts as slow is set in each of so many first steps, and then this often

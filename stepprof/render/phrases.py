@@ -86,8 +86,17 @@ def _stalled_times(report: Report) -> Floats:
     timeline = report.timeline
     told = [step for each in report.findings if each.is_spike for step in each.steps]
     told = np.intersect1d(told, report.slow_steps).tolist()
-    times = timeline.duration_s[np.isin(timeline.numbers, told)]
+    times = _untraced_times(report)[np.isin(timeline.numbers, told)]
     return times[times > (report.steps.normal_s or 0)]
+
+
+def _untraced_times(report: Report) -> Floats:
+    """Without what tracing took. That is an estimate, so a normal step is shown as normal."""
+    timeline = report.timeline
+    own = np.nan_to_num(timeline.counters.get("own_s", np.zeros(len(timeline))))
+    times = timeline.duration_s - own
+    times[(own > 0) & ~np.isin(timeline.numbers, report.slow_steps)] = report.steps.normal_s or 0
+    return times
 
 
 def all_clear(report: Report) -> str | None:
@@ -153,7 +162,7 @@ def location(frame: Frame) -> str:
 
 def sparkline(report: Report, width: int) -> str:
     """The slowest step of each stretch. A short period is shown step by step."""
-    times = report.timeline.duration_s
+    times = _untraced_times(report)
     times = times[report.steps.warmup :] if len(times) > report.steps.warmup else times
     first = report.findings[0] if report.findings else None
     if first is not None and first.period is not None and len(times) / width > first.period / 2:
@@ -169,22 +178,14 @@ def sparkline(report: Report, width: int) -> str:
 
 def facts(report: Report) -> list[str]:
     """Where the time goes, and how the figures were obtained."""
-    steps, device, lines = report.steps, report.device, []
+    steps, lines = report.steps, []
     shares = {name: s / steps.total_s for name, s in report.phases.items() if s and steps.total_s}
     if set(shares) - {"other"}:
         parts = [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005]
         lines.append(f"Time: {', '.join(parts)}.")
-    name = report.timeline.device
-    parts = [f"works {duration(steps.device_median_s)} a step"] if steps.device_median_s else []
-    parts += (
-        [f"idle {device.idle_fraction:.0%} overall"] if device.idle_fraction is not None else []
-    )
-    if report.recording.kind != "recording":
-        totals = {"kernel": device.kernels, "sync": device.syncs, "allocation": device.allocations}
-        parts += [counted(count, noun) for noun, count in totals.items() if count is not None]
-    if parts:
+    if parts := _device_facts(report):
         bound = f" The run is bound by the {report.bound_by}." if report.bound_by else ""
-        lines.append(f"{name or 'Device'}: {', '.join(parts)}.{bound}")
+        lines.append(f"{report.timeline.device or 'Device'}: {', '.join(parts)}.{bound}")
     if steps.count and steps.found_by:
         warmup = f" Warm-up: {counted(steps.warmup, 'step')}." if steps.warmup else ""
         lines.append(f"Steps: {steps.found_by.rstrip('.')}.{warmup}")
@@ -192,6 +193,21 @@ def facts(report: Report) -> list[str]:
         lines.append(f"Ranks: {ranks}. The figures are rank {report.timeline.rank}'s.")
     repeated = f"Step times: {steps.found_by.rstrip('.')}."
     return lines + [note for note in report.notes if note != repeated]
+
+
+def _device_facts(report: Report) -> list[str]:
+    work_s, device = report.steps.device_median_s, report.device
+    is_live = report.recording.kind == "recording"
+    # Events time the device only while it is behind the host.
+    is_partial = is_live and report.bound_by != "device"
+    if is_partial and work_s is not None and work_s < 0.1 * (report.steps.normal_s or 0):
+        return ["keeps up with the host, which hides how long it works"]
+    parts = [f"works {'at least ' * is_partial}{duration(work_s)} a step"] if work_s else []
+    if device.idle_fraction is not None:
+        parts.append(f"idle {'at most ' * is_partial}{device.idle_fraction:.0%} overall")
+    totals = {"kernel": device.kernels, "sync": device.syncs, "allocation": device.allocations}
+    counts = [counted(count, noun) for noun, count in totals.items() if count is not None]
+    return parts if is_live else parts + counts
 
 
 def not_checked(report: Report) -> str | None:

@@ -47,6 +47,7 @@ UNDONE = """
     def state():
         owners = [
             torch, torch._C, torch.Tensor, torch.nn.Module, torch.autograd, torch.cuda.Event,
+            torch.cuda.CUDAGraph,
             torch.amp.GradScaler, dataloader.DataLoader, dataloader._BaseDataLoaderIter,
             torch._dynamo.eval_frame, torch._dynamo.convert_frame, torch.distributed,
         ]

@@ -199,3 +199,49 @@ def test_a_mild_drift_blames_a_line_only_on_enough_samples(run, steps, lines):
     for step in range(steps):
         run.step((steady, 0.007), (growing, 1e-6 + 0.006 * step / steps))
     assert [line for *_, line in summary(run)] == lines
+
+
+def downloads(run, stack, seconds, count=100):
+    """Blocking copies that begin now. Returns their stretch."""
+    run.writer.note(
+        "call_site", stack, "aten::cpu", "device_copy", "cuda", stack, "to_host", "", "", 0
+    )
+    run.writer.row("calls", run.now + 0.001, stack, count, seconds, 3e8, 0.0, 0.0)
+    return stack, seconds
+
+
+def test_the_copies_of_a_save_are_part_of_it(run):
+    save = run.line(20, (SITE + "safetensors/torch.py", 900, "save_file"))
+    for step in range(100):
+        run.step(
+            *[downloads(run, save, 0.4), (save, 0.6)] if step % 10 == 9 else [], (run.work, 0.03)
+        )
+    assert summary(run) == [("checkpoint", "periodic", 10, 20)]
+
+
+def test_work_on_many_large_copies_goes_with_them(run):
+    line = run.line(20)
+    for step in range(100):
+        run.writer.row("host", run.now, run.now, run.now, 0, 0, 0, 0, 0, 0, 0)  # always computing
+        run.step(
+            *[downloads(run, line, 0.1), (line, 0.5)] if step % 10 == 9 else [], (run.work, 0.03)
+        )
+    assert summary(run) == [("device_copy", "periodic", 10, 20)]
+
+
+@pytest.mark.parametrize(
+    ("repeat_s", "repeat_size", "causes"),
+    [(0.045, 16_000, ["new_shape"]), (0.2, 16_000, []), (0.045, 4_000, [])],
+    ids=["repeats are quick", "repeats are no quicker", "repeats are smaller"],
+)
+def test_a_new_shape_in_nearly_every_step(run, repeat_s, repeat_size, causes):
+    for step in range(100):
+        if step % 13 == 7:
+            run.step((run.work, repeat_s), size=repeat_size)
+        else:
+            run.step((run.work, 0.2), size=16_000 + step, shapes=1)
+    findings = stepprof.analyze(run.finish()).findings
+    assert [each.cause for each in findings] == causes
+    assert sum(each.lost_s for each in findings) == pytest.approx(
+        92 * 0.155 * len(causes), rel=0.05
+    )

@@ -98,6 +98,39 @@ def test_no_event_is_recorded_or_read_during_capture(tmp_path):
     )
 
 
+@pytest.mark.parametrize("holds_update", [True, False])
+def test_each_replay_of_a_graph_is_a_step(tmp_path, holds_update):
+    run(
+        tmp_path,
+        f"""
+        import os, time, torch, small, stepprof
+        if os.environ.get("CUDASIM"):  # which has no graphs
+            for name in ("capture_begin", "capture_end", "replay"):
+                setattr(torch.cuda.CUDAGraph, name, lambda *_, **__: None)
+        model, optimizer = small.make("cuda")
+        batch, graph = torch.ones(4, 16, device="cuda"), torch.cuda.CUDAGraph()
+        with stepprof.profile(quiet=True) as prof:
+            with torch.cuda.stream(torch.cuda.Stream()):
+                for step in range(3):
+                    small.train(model, optimizer, batch)
+            optimizer.zero_grad()
+            with torch.cuda.graph(graph):
+                model(batch).sum().backward()
+                if {holds_update}:
+                    optimizer.step()
+            for step in range(50):
+                graph.replay()
+                if not {holds_update}:
+                    optimizer.step()
+                time.sleep(0.3 if step % 10 == 4 else 0.01)
+        report = prof.report()
+        assert 52 <= report.steps.count <= 54, report
+        assert ("graph" in report.phases) == {holds_update}, report
+        assert (report.findings[0].cause, report.findings[0].period) == ("user_code", 10), report
+        """,
+    )
+
+
 def test_tensor_subclasses_and_lazy_modules_see_no_difference(tmp_path):
     run(
         tmp_path,

@@ -84,6 +84,13 @@ def test_a_cpu_op_is_listed_with_its_upload(tmp_path):
     assert (uploaded["direction"], uploaded["bytes_per_step"]) == ("to_device", 64)
 
 
+@pytest.mark.skipif(bool(os.environ.get("CUDASIM")), reason="the simulator has no cuDNN")
+def test_cudnn_tunes_again_for_each_shape(tmp_path):
+    finding = finding_for(diagnose(tmp_path, PROGRAM, "cudnn_tuning"), "new_shape", "periodic")
+    assert finding["period"] == 10
+    assert "cudnn.benchmark is on" in finding["evidence"]
+
+
 def test_a_leak(tmp_path):
     finding = finding_for(diagnose(tmp_path, PROGRAM, "leak"), "allocator", "drift")
     assert finding["site"]["line"] == line_of(PROGRAM, "leak")

@@ -168,6 +168,16 @@ def new_shape():
         train(0.02, inputs).item()
 
 
+def cudnn_tuning():
+    torch.backends.cudnn.benchmark = True
+    layers = [torch.nn.Conv2d(64 + n, 65 + n, 3, padding=1) for n in range(4)]
+    network = torch.nn.Sequential(*layers).cuda()
+    for step in range(60):
+        side = 64 + (step + 1) // 10 * (step % 10 == 9)
+        network(torch.ones(16, 64, side, side, device="cuda")).sum().backward()
+        train(0.01).item()
+
+
 def device_slow():
     for step in range(60):
         train(0.3 if step % 10 == 9 else 0.02).item()

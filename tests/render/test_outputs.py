@@ -90,3 +90,30 @@ def test_a_wide_op_table_cuts_no_name_and_no_line_number():
 def test_a_log_of_every_tenth_step_says_that_it_counts_only_those(tmp_path):
     (tmp_path / "log").write_text("".join(f"iter {n}0: time 35.{n}ms\n" for n in range(1, 31)))
     assert to_text(analyze(tmp_path / "log")).startswith("30 logged steps in 1.1 s.")
+
+
+def on_a_device(folder, busy_s, traced_s=0.0):
+    run = FakeRun(folder)
+    work = run.stack(("train.py", 10, "main"))
+    run.writer.note("info", {"device": "GPU"})
+    for step in range(40):
+        seconds = 5.0 if step == 0 else 0.03 + traced_s * (step == 6)
+        run.writer.row("device", run.now, seconds, busy_s, busy_s, busy_s, 0, 0, 0)
+        run.step((work, seconds), forward=0.01, own=0.6 * traced_s * (step == 6))
+    return " ".join(to_text(analyze(run.finish())).split())
+
+
+@pytest.mark.parametrize(
+    ("busy_s", "said"),
+    [
+        (0.027, "works 27.0 ms a step, idle 10% overall. The run is bound by the device"),
+        (0.015, "works at least 15.0 ms a step, idle at most 50% overall"),
+        (0.0002, "keeps up with the host, which hides how long it works"),
+    ],
+)
+def test_the_device_s_time_is_a_bound_where_it_keeps_up(tmp_path, busy_s, said):
+    assert f"GPU: {said}" in on_a_device(tmp_path, busy_s)
+
+
+def test_a_traced_step_is_no_bar_in_the_sparkline(tmp_path):
+    assert "step time " + "▁" * 39 + " All clear" in on_a_device(tmp_path, 0.02, traced_s=0.07)

@@ -51,6 +51,7 @@ OF_EVERY_STEP: tuple[Cause, ...] = (
     loader.claim,
     libraries.claim,
     evaluation.claim,
+    inputs.claim_every_step,
     traced_ops.claim_every_step,
     contention.claim_gil,
     contention.claim_cpu,

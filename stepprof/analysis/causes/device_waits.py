@@ -34,6 +34,9 @@ def claim(contrast: Contrast) -> Iterator[Claim]:
         calls = calls.copy()  # an evaluation's waits are its own time
         calls["seconds"] -= calls["waited_s"] * evaluating
         calls["waited_s"][evaluating] = calls["idle_s"][evaluating] = 0
+    if run.live:  # a save's copies are in its samples
+        saving = [label == "checkpoint" for label in run.call_site_labels]
+        calls = calls[~np.array(saving, bool)[calls["site"]]]
     # The calls of one kind on one line count as one; in pooled steps, all those of one kind.
     keys = [(_kind(site), None if contrast.pooled else user_frame(site.stack)) for site in sites]
     numbers = {key: index for index, key in enumerate(dict.fromkeys(keys))}
@@ -76,7 +79,8 @@ def _claim(contrast: Contrast, site: CallSite, columns: dict[str, Floats]) -> Cl
         later = contrast.take(allocator.refill_seconds(contrast, columns["count"]))
     elif site.direction == "to_host" and not contrast.pooled and not routine:
         after = _work_on_copy(contrast, site, contrast.extra(columns["bytes"]))
-        after |= _work_between_reads(contrast, site, contrast.extra(columns["count"]))
+        between = _work_between_reads(contrast, site, contrast.extra(columns["count"]))
+        after |= {each: np.maximum(s, after.get(each, 0)) for each, s in between.items()}
         later = contrast.take(total(after, in_call))
         for each, seconds in after.items():
             contrast.set_aside(each.frame, seconds)

@@ -8,12 +8,11 @@ import oneflow as flow
 
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.evaluation import INFERENCE, LEARNING
+from stepprof.capture.graph_pass import GraphPass
 from stepprof.capture.oneflow.ops import OpTracer
 from stepprof.capture.oneflow.tensors import tensors_in
 from stepprof.capture.patches import Patches, hide_frame
 from stepprof.capture.recorder import NOT_ENTERED, Recorder
-
-GRAPH_PHASE = "graph"  # forward, backward and update in one call
 
 
 class TrainingHooks:
@@ -96,23 +95,14 @@ class TrainingHooks:
             trains = bool(vars(graph).get("_opts"))
             shapes = [tuple(tensor.shape) for tensor in tensors_in((*args, *kwargs.values()))]
             role = LEARNING if trains else INFERENCE
-            token = recorder.enter_forward(self._adapter, id(graph), role, shapes)
-            in_phase = trains and token != NOT_ENTERED and recorder.enter_phase(GRAPH_PHASE)
+            timed = GraphPass(recorder, self._adapter, id(graph), role, trains, shapes)
             try:
                 return traced(graph, *args, **kwargs)
             except BaseException as error:
                 hide_frame(error)
                 raise
             finally:
-                if in_phase:
-                    recorder.leave_phase()
-                if token != NOT_ENTERED:
-                    recorder.leave(token)
-                if in_phase:  # it has made an update too
-                    optimizers = id(graph._opts)
-                    update = recorder.enter_update(self._adapter, optimizers, sys._getframe())
-                    if update != NOT_ENTERED:
-                        recorder.leave_update(update)
+                timed.end()
 
         return call_graph
 

@@ -23,6 +23,7 @@ class TorchDevice:
         self.chosen_when_current = index
         self._has_events = self._has_clocks = True
         self._capturing = False
+        self._current: tuple[object, Any] = None, None  # a stream's identity, and the stream
         self._nvml: Any = None
 
     def record(self, spare: Any) -> Any:
@@ -83,10 +84,13 @@ class TorchDevice:
     def _stream(self) -> Any:
         if self.kind != "cuda":
             return torch.accelerator.current_stream(self.index)
-        stream = torch.cuda.current_stream(self.index)
+        # Making a Stream costs several times as much as recording an event on it.
+        identity = torch._C._cuda_getCurrentStream(self.index)
+        if identity != self._current[0]:
+            self._current = identity, torch.cuda.current_stream(self.index)
         # The default stream is never captured, and asking could start a context elsewhere.
-        self._capturing = stream.stream_id != 0 and torch.cuda.is_current_stream_capturing()
-        return stream
+        self._capturing = identity[0] != 0 and torch.cuda.is_current_stream_capturing()
+        return self._current[1]
 
     def _new_event(self) -> Any:
         if self.kind == "cuda":

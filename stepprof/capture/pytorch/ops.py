@@ -19,6 +19,7 @@ from stepprof.capture.shapes import describe_shapes
 from stepprof.capture.sites import Site
 from stepprof.capture.step_log import DATA
 
+WHOLE_COST = 1.7  # of a traced op, over the part that is ours to time: the rest is the dispatcher's
 _MODE_KEYS = (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot)
 
 
@@ -149,7 +150,7 @@ class OpTracer:
             for _ in range(syncs):
                 rows.add_sync(site, seconds)
         self._op_ended = perf_counter()
-        rows.collector.own_s += self._op_ended - entered - seconds
+        rows.collector.own_s += WHOLE_COST * (self._op_ended - entered - seconds)
         return result
 
     def _count_sync(self) -> None:

@@ -14,6 +14,7 @@ from torch.optim.optimizer import (
 from stepprof.capture.hooks import Hooks
 from stepprof.capture.patches import Patches, hide_frame
 from stepprof.capture.pytorch.compiler import is_building_graph, is_compiling
+from stepprof.capture.pytorch.graphs import GraphHooks
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import NOT_ENTERED
 from stepprof.capture.sites import Site
@@ -25,6 +26,7 @@ class TrainingHooks:
         self._recorder, self._adapter = hooks.recorder, hooks.adapter
         # The update in progress: its token, and the id and code of the frame that runs it.
         self._update: tuple[int, int, object] | None = None
+        self._graphs = GraphHooks(hooks.recorder, hooks.adapter)
         self._anomaly_site: Site | None = None
         self._anomaly_noted = False
 
@@ -34,6 +36,7 @@ class TrainingHooks:
         patches.wrap(torch.amp.GradScaler, "step", self._wrap_scaler)
         patches.wrap(torch.autograd.detect_anomaly, "__enter__", self._wrap_anomaly_switch)
         patches.wrap(torch.autograd.set_detect_anomaly, "__init__", self._wrap_anomaly_switch)
+        self._graphs.install(patches)
         before, after = self._make_optimizer_hooks()
         patches.on_undo(register_optimizer_step_pre_hook(before).remove)
         patches.on_undo(register_optimizer_step_post_hook(after).remove)
@@ -105,6 +108,7 @@ class TrainingHooks:
                 return
             if self._update is not None:
                 self._forget_failed_update()
+            self._graphs.note_update()
             frame = sys._getframe(1)
             caller = frame.f_back or frame  # not PyTorch's loop over its hooks
             token = self._recorder.enter_update(self._adapter, _identity(optimizer), caller)
