@@ -1,7 +1,7 @@
 """What stepprof adds to a training step, in alternating blocks within one process.
 
 python benchmarks/overhead.py            # a tiny step and a 10 ms step
-python benchmarks/overhead.py --device cuda
+python benchmarks/overhead.py --device cuda   # the same on a GPU, and ResNet-50
 python benchmarks/overhead.py --long     # memory, file size and own stalls over a million steps
 """
 
@@ -95,6 +95,13 @@ def ten_millisecond_step(device: str) -> Callable[[], None]:
     return make_step(width, batch_size, device)
 
 
+def resnet_step(device: str) -> Callable[[], None]:
+    from models.resnet.train import Training
+
+    training = Training(64, 224, device)
+    return lambda: training.step().item()
+
+
 def resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
@@ -156,6 +163,9 @@ def main() -> int:
     met = report("tiny step", *tiny, TINY_RATIO)
     large = alternate(ten_millisecond_step(args.device), 20, args.blocks)
     met &= report("10 ms step", *large, LARGE_RATIO)
+    if args.device != "cpu":
+        resnet = alternate(resnet_step(args.device), 10, max(args.blocks // 3, 9))
+        met &= report("ResNet-50", *resnet, LARGE_RATIO)
     return 0 if met else 1
 
 
