@@ -245,3 +245,18 @@ def test_a_new_shape_in_nearly_every_step(run, repeat_s, repeat_size, causes):
     assert sum(each.lost_s for each in findings) == pytest.approx(
         92 * 0.155 * len(causes), rel=0.05
     )
+
+
+@pytest.mark.parametrize(("ops", "warns"), [(500, False), (15_000, True)])
+def test_a_sync_among_more_launches_than_the_queue_holds_may_save_less(run, ops, warns):
+    line = run.line(20)
+    run.writer.note("call_site", 1, "aten::item", "host_sync", "cuda", line, "to_host", "", "", 0)
+    add = ["aten::add", "op", "cuda", run.work, None, "", "", 0]
+    for step in range(30):
+        if step == 6:
+            run.writer.note("op", run.now, add, ops, 0.1, 0, 0, False)
+            run.writer.note("trace", run.now, "normal", False)
+        run.writer.row("calls", run.now + 0.001, 1, 1, 0.3, 0, 0.3, 0.3)
+        run.step((line, 0.3), (run.work, 0.6))
+    (finding,) = stepprof.analyze(run.finish()).findings
+    assert (finding.cause, "may save much less" in finding.evidence) == ("host_sync", warns)

@@ -157,3 +157,11 @@ def test_stalls_far_above_a_level_that_keeps_jumping_have_their_period(recorded)
     found = examine(np.array(recorded.split(), float) / 1e3, ignore=traced)
     assert set(range(9, 82, 10)) <= set(found.slow.tolist())
     assert periods(found) == [10]
+
+
+@pytest.mark.parametrize(("traced_s", "is_slow"), [(0.032, True), (0.024, False)])
+def test_a_traced_step_as_tall_as_the_other_stalls_is_one(traced_s, is_slow):
+    times = 0.0135 * np.random.default_rng(0).lognormal(0, 0.02, 50)
+    times[[9, 19, 29, 39]] = 0.034, 0.04, traced_s, 0.029
+    found = examine(times, ignore=np.arange(50) == 29)
+    assert (29 in found.slow) == is_slow

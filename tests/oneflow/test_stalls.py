@@ -13,7 +13,7 @@ KINDS = ("sleep", "lock", "gc", "loader", "item", "numpy", "mask", "validate")
 def reports(tmp_path_factory, oneflow_python):
     programs = {kind: f"stalls.py {kind} 62" for kind in KINDS}
     programs |= {
-        "queue": "stalls.py queue 130",
+        "queue": "stalls.py queue 120",
         "work": "stalls.py work 82 --read",
         "compile": "stalls.py compile 22 --read",
         "short": "stalls.py none 30",
@@ -41,7 +41,7 @@ def test_a_full_queue_is_a_wait_on_no_line(reports):
 
 def test_syncing_each_step_shows_the_true_cost_and_no_stall(reports, tmp_path, oneflow_python):
     options = ["--sync-each-step"]
-    record(tmp_path, oneflow_python, PROGRAMS / "stalls.py", "queue", 60, options=options)
+    record(tmp_path, oneflow_python, PROGRAMS / "stalls.py", "queue", 30, options=options)
     report = stepprof.analyze(tmp_path / "runs").to_dict()
     assert "queue_backpressure" not in causes(report)
     assert report["steps"]["true_cost_s"] is None  # no step ran ahead

@@ -144,7 +144,7 @@ def empty_cache():
 def pressure():
     total = torch.cuda.get_device_properties(0).total_memory
     torch.cuda.set_per_process_memory_fraction(2.4e9 / total)
-    for step in range(50):
+    for step in range(55):
         train(0.001)
         time.sleep(0.01)
         size = 3_000_000 + 600_000 * ((step + 1) // 10)

@@ -6,12 +6,13 @@ import numpy as np
 
 from stepprof.analysis.causes import allocator
 from stepprof.analysis.contrast import Claim, Contrast, Explanation, total
-from stepprof.analysis.run import Place
+from stepprof.analysis.run import Place, Run
 from stepprof.analysis.units import counted, duration, place, size
 from stepprof.recording.frames import is_nearby, user_frame
 from stepprof.recording.model import CallSite, Floats, Ints
 
 BULK_BYTES = 1e6
+LONG_STEP_OPS = 4000  # CUDA queues about 1,000 launches, and many ops are views that launch none
 MANY_READS = 50
 MAX_S_BETWEEN_READS = 0.0002
 FIXES = {
@@ -119,6 +120,9 @@ def _claim(contrast: Contrast, site: CallSite, columns: dict[str, Floats]) -> Cl
                 f" For {mean(waited)} of that {worker} was finishing earlier work;"
                 f" it then idled for {mean(idle)}."
             )
+            if _fills_launch_queue(contrast.run) and idle[units].sum() > 0.1 * waited[units].sum():
+                evidence += " The launch queue limits how far the host could run ahead, so a fix"
+                evidence += " may save much less."
             if site.kind == "device_copy" and (in_call - waited)[units].sum() > idle[units].sum():
                 evidence += f" The other {mean(in_call - waited)} went to copying."
         if later[units].sum() > 0.1 * in_call[units].sum():
@@ -131,6 +135,11 @@ def _claim(contrast: Contrast, site: CallSite, columns: dict[str, Floats]) -> Cl
 
     silent = same_calls and waited.sum() > 0.5 * in_call.sum()
     return Claim(site.kind, in_call + later, explain, lost, waited, silent)
+
+
+def _fills_launch_queue(run: Run) -> bool:
+    ops = run.normal_trace.ops if run.live and run.normal_trace is not None else []
+    return sum(op.calls for op in ops if op.site.device == "cuda") > LONG_STEP_OPS
 
 
 def _work_on_copy(contrast: Contrast, site: CallSite, moved: Floats) -> dict[Place, Floats]:

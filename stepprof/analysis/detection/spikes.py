@@ -57,7 +57,8 @@ def find_slow(logs: Floats, levels: Levels) -> Bools:
 def find_slow_ignored(excess: Floats, others: Floats) -> Bools:
     """Which unreliable rows are slow even so, given the excess of the reliable slow ones."""
     usual = float(np.median(others)) if len(others) else 2 * IGNORED_SLOWDOWN
-    return excess > max(IGNORED_SLOWDOWN, usual - np.log(2))
+    like_the_others = min(IGNORED_SLOWDOWN, usual - MIN_SLOWDOWN)
+    return excess > max(np.log(2), like_the_others, usual - np.log(2))
 
 
 def _gap_limit(excess: Floats) -> float:

@@ -25,7 +25,7 @@ class Net(nn.Module):
         small = x[0, :4]
         for _ in range(500 if kind == "queue" else 5):
             small = small * 1.0
-        for _ in range(8 if kind == "queue" else 1):
+        for _ in range(14 if kind == "queue" else 1):
             x = self.heavy(self.light(x))
         return x
 
