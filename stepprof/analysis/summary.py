@@ -47,6 +47,8 @@ def device_phase_totals(run: Run) -> dict[str, float]:
 def bound_by(run: Run) -> str | None:
     if not run.on_device and (run.timeline.device is not None or not run.timeline.phases):
         return None
+    if run.timeline.settings.get("launch_blocking"):  # no event ever finds the device at work
+        return None
     rows = run.settled if run.settled.any() else run.normal
     if run.on_device:
         span = run.counter("device_span_s")[rows].sum()

@@ -162,7 +162,7 @@ class Marker:
 
     def _now(self) -> float:
         if self._recorder.options.sync_each_step:
-            self._recorder.meters.adapter.synchronize()
+            self._recorder.meters.synchronize(self._recorder.phases.current)
         return perf_counter()
 
     def _take_over(self, finder: MarkFinder) -> None:

@@ -84,6 +84,11 @@ class Meters:
         if self.ranges is not None and not self._accumulating():
             self.ranges.step(self._log.number)
 
+    def synchronize(self, phase: int) -> None:
+        if self.clock is not None:
+            self.clock.mark(phase)  # after the wait, no event would show the work
+        self.adapter.synchronize()
+
     def pause(self, end: float, now: float) -> None:
         """The running step ended at `end`, and no other follows it yet."""
         self.tracing.end_step(self.adapter, now)

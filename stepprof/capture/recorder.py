@@ -115,7 +115,7 @@ class Recorder:
         try:
             if not self.off:
                 if self._syncs_each_step:
-                    self.meters.adapter.synchronize()
+                    self.meters.synchronize(self.phases.current)
                 now = self.edges.last_call_end = perf_counter()
                 self.busy = False
                 self.phases.switch(token, now, CLOSE)
@@ -183,7 +183,7 @@ class Recorder:
         try:
             if not self.off:
                 if self._syncs_each_step:
-                    self.meters.adapter.synchronize()
+                    self.meters.synchronize(self.phases.current)
                 self.edges.last_call_end = perf_counter()
                 self.phases.close_own(self.edges.last_call_end)
         except Exception as error:
@@ -209,7 +209,7 @@ class Recorder:
         if self._syncs_each_step and not self.off:
             self.busy = True  # or the sampler takes this wait for a stall at the top of the loop
             try:
-                adapter.synchronize()
+                self.meters.synchronize(self.phases.current)
             finally:
                 self.busy = self.off
         return not self.off

@@ -100,11 +100,13 @@ def test_a_leak(tmp_path):
 def test_launch_blocking(tmp_path):
     report = diagnose(tmp_path, PROGRAM, "healthy", env={"CUDA_LAUNCH_BLOCKING": "1"})
     assert "CUDA_LAUNCH_BLOCKING" in finding_for(report, "debug_mode")["evidence"]
+    assert report["bound_by"] is None
 
 
 def test_syncing_each_step_gives_the_true_step_time(tmp_path):
     report = diagnose(tmp_path, PROGRAM, "periodic_item", options=["--sync-each-step"])
     assert report["steps"]["median_s"] == pytest.approx(0.04, rel=0.25)
+    assert report["steps"]["device_median_s"] == pytest.approx(0.04, rel=0.25)
     assert [f for f in alarms(report) if f["pattern"] == "periodic"] == []
 
 

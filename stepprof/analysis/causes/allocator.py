@@ -45,7 +45,7 @@ def claim_device(contrast: Contrast) -> Iterator[Claim]:
     def explain_pressure(units: Ints) -> Explanation:
         return Explanation(
             f"Device memory ran out, so the allocator freed its cache and tried again "
-            f"{counted(retries[units].mean(), 'time')}, at "
+            f"{counted(round(retries[units].mean(), 1), 'time')}, at "
             f"{size(contrast.value(run.counter('device_reserved_bytes'))[units].max())} reserved.",
             PRESSURE_FIX,
             _stack(contrast, units),
