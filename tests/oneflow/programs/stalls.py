@@ -9,6 +9,7 @@ import oneflow as flow
 from oneflow import nn
 
 PERIOD, STALL_S = 10, 0.3
+PRODUCTS = {"queue": 14, "item": 4, "numpy": 4, "mask": 4}  # a step, where the stall waits for them
 kind, steps = sys.argv[1], int(sys.argv[2])
 reads_each_step, trains = "--read" in sys.argv, kind in ("validate", "compile")
 
@@ -25,7 +26,7 @@ class Net(nn.Module):
         small = x[0, :4]
         for _ in range(500 if kind == "queue" else 5):
             small = small * 1.0
-        for _ in range(14 if kind == "queue" else 1):
+        for _ in range(PRODUCTS.get(kind, 1)):
             x = self.heavy(self.light(x))
         return x
 
