@@ -165,3 +165,19 @@ def test_a_traced_step_as_tall_as_the_other_stalls_is_one(traced_s, is_slow):
     times[[9, 19, 29, 39]] = 0.034, 0.04, traced_s, 0.029
     found = examine(times, ignore=np.arange(50) == 29)
     assert (29 in found.slow) == is_slow
+
+
+WITH_HICCUPS = """
+    179.3 19.0 15.7 20.4 18.0 14.4 15.5 15.2 17.9 150.2 15.4 14.1 21.2 14.5 17.1 14.5 20.6 15.1 33.4
+    147.6 23.2 29.4 21.2 20.4 16.7 15.1 15.0 16.2 19.4 124.2 15.8 19.4 18.5 41.1 33.6 21.9 50.3 22.5
+    21.1 117.7 30.4 23.3 18.7 24.5 27.2 16.0 17.7 20.0 14.6 98.9 18.2 20.8 19.9 17.9 19.7
+"""
+
+
+def test_tall_steps_within_reach_of_the_noise_are_slow_only_on_a_beat():
+    times = np.array(WITH_HICCUPS.split(), float) / 1e3
+    traced = np.isin(np.arange(55), [6, 29, 42])
+    found = examine(times, ignore=traced)
+    assert (found.slow.tolist(), periods(found)) == ([9, 19, 29, 39, 49], [10])
+    times[[9, 39, 13, 46]] = times[[13, 46, 9, 39]]
+    assert periods(examine(times, ignore=traced)) == []

@@ -9,11 +9,12 @@ from stepprof.analysis.detection.changes import Piece, find_changes
 from stepprof.analysis.detection.faint import find_faint, find_wandering
 from stepprof.analysis.detection.levels import MIN_SLOWDOWN, estimate_levels
 from stepprof.analysis.detection.model import Change, Detection, Rhythm, Series
-from stepprof.analysis.detection.rhythms import find_rhythms, merge_equal, same_period
+from stepprof.analysis.detection.rhythms import FEW_STALLS, find_rhythms, merge_equal, same_period
 from stepprof.analysis.detection.scale import Scale, choose_scale
-from stepprof.recording.model import Floats, Ints
+from stepprof.recording.model import Bools, Floats, Ints
 
 CALM_SHARE = 0.03  # with more slow steps than this, the faintest search is not worth its time
+SURE = 0.001  # for a rhythm that is the only evidence that its steps are slow
 BEAT_SIGMAS = 3.0  # a step on a known beat needs less evidence to be slow
 
 
@@ -61,8 +62,10 @@ def _detect_run(run: Series, scale: Scale) -> Detection:
     warmup[0] |= slow[0]
     slow &= ~warmup
 
-    rows = np.flatnonzero(slow)
     excess_s = run.duration_s - baseline_s
+    tall = reliable & ~warmup & (excess > spikes.GAP)
+    slow[_tall_on_a_beat(run, slow, tall, excess_s)] = True
+    rows = np.flatnonzero(slow)
     rhythms = find_rhythms(run, rows, excess_s[rows])
     usable = reliable & ~warmup
     for rhythm in rhythms:
@@ -89,6 +92,15 @@ def _detect_run(run: Series, scale: Scale) -> Detection:
     shifts, drifts = map(to_changes, find_changes(logs[kept], levels))
     noise_s: Floats = sigma * np.exp(baseline)
     return Detection(warmup, baseline_s, noise_s, np.flatnonzero(slow), rhythms, shifts, drifts)
+
+
+def _tall_on_a_beat(run: Series, slow: Bools, tall: Bools, excess_s: Floats) -> Ints:
+    """In a short run with hiccups, the noise could reach the stalls. It would keep no beat."""
+    rows = np.flatnonzero(slow | tall)
+    if len(rows) == slow.sum() or len(rows) > FEW_STALLS:
+        return rows[:0]
+    rhythms = find_rhythms(run, rows, excess_s[rows])
+    return np.concatenate([rows[:0], *(each.rows for each in rhythms if each.p_value < SURE)])
 
 
 def _add_faint(rhythms: list[Rhythm], faint: Rhythm, visible: Ints) -> Ints:
