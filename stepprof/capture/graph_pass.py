@@ -32,6 +32,7 @@ class GraphPass:
         if self._token != NOT_ENTERED:
             recorder.leave(self._token)
         if self._trains:
-            update = recorder.enter_update(self._adapter, self._graph, sys._getframe(1))
+            optimizer = -self._graph  # under the pass's own id it would look like the next turn
+            update = recorder.enter_update(self._adapter, optimizer, sys._getframe(1))
             if update != NOT_ENTERED:
                 recorder.leave_update(update)

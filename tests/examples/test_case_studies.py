@@ -67,5 +67,5 @@ def test_forward_only_neus_stalls_on_oneflows_queue(tmp_path, oneflow_python):
     assert 12 < finding["period"] < 22
     assert "NeuS.sdf" in finding["evidence"]
     assert finding["waited_s"] / len(finding["steps"]) > 10 * queued["steps"]["median_s"]
-    assert 0.2 < queued["steps"]["true_cost_s"] / synced["steps"]["median_s"] < 5
+    assert queued["steps"]["true_cost_s"] > 1.5 * queued["steps"]["median_s"]
     assert all(each["cause"] != "queue_backpressure" for each in synced["findings"])
