@@ -181,3 +181,10 @@ def test_tall_steps_within_reach_of_the_noise_are_slow_only_on_a_beat():
     assert (found.slow.tolist(), periods(found)) == ([9, 19, 29, 39, 49], [10])
     times[[9, 39, 13, 46]] = times[[13, 46, 9, 39]]
     assert periods(examine(times, ignore=traced)) == []
+
+
+def test_a_stall_that_follows_an_uneven_warm_up_is_no_part_of_it():
+    times = 0.0167 * np.random.default_rng(0).lognormal(0, 0.05, 30)
+    times[:4] = 0.062, 0.04, 0.022, 0.031
+    times[4::6] += 0.2
+    assert examine(times).slow.tolist() == [4, 10, 16, 22, 28]
