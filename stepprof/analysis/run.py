@@ -78,6 +78,16 @@ class Run:
     def phase(self, name: str) -> Floats:
         return self.timeline.phases.get(name, np.zeros(len(self.timeline)))
 
+    @property
+    def settled_or_normal(self) -> Bools:
+        """A very short run has no settled step."""
+        return self.settled if self.settled.any() else self.normal
+
+    @cached_property
+    def took_s(self) -> Floats:
+        """Each step by the host's clock or the device's, whichever is longer."""
+        return np.maximum(self.duration, self.counter("device_span_s"))
+
     @cached_property
     def idle_s(self) -> Floats:
         """The most that the device can have idled in each step."""

@@ -49,7 +49,7 @@ def bound_by(run: Run) -> str | None:
         return None
     if run.timeline.settings.get("launch_blocking"):  # no event ever finds the device at work
         return None
-    rows = run.settled if run.settled.any() else run.normal
+    rows = run.settled_or_normal
     if run.on_device:
         span = run.counter("device_span_s")[rows].sum()
         if run.counter("device_s")[rows].sum() > DEVICE_BOUND_SHARE * span:

@@ -66,7 +66,7 @@ def live_device_totals(run: Run) -> DeviceTotals:
     calls += [
         (op.site, op.syncs * len(run.detection.slow)) for k, op in slow.items() if k not in known
     ]
-    rows = run.settled if run.settled.any() else run.normal
+    rows = run.settled_or_normal
     span, busy = (run.counter(name)[rows].sum() for name in ("device_span_s", "device_s"))
     return DeviceTotals(
         syncs=round(sum(count for site, count in calls if site.kind != "allocator")),

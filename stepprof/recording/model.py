@@ -204,6 +204,11 @@ class Timeline:
         return bool(self.settings.get("asynchronous") and not self.settings.get("sync_each_step"))
 
     @property
+    def own_s(self) -> Floats:
+        """What tracing added to each step; zero where it was not measured."""
+        return np.nan_to_num(self.counters.get("own_s", np.zeros(len(self))))
+
+    @property
     def ends_with_profiler(self) -> bool:
         """The last step runs until the profiler has stopped, which can take long."""
         return self.step_source == PROFILER_MARKS

@@ -93,7 +93,7 @@ def _stalled_times(report: Report) -> Floats:
 def _untraced_times(report: Report) -> Floats:
     """Without what tracing took. That is an estimate, so a normal step is shown as normal."""
     timeline = report.timeline
-    own = np.nan_to_num(timeline.counters.get("own_s", np.zeros(len(timeline))))
+    own = timeline.own_s
     times = timeline.duration_s - own
     times[(own > 0) & ~np.isin(timeline.numbers, report.slow_steps)] = report.steps.normal_s or 0
     return times

@@ -64,7 +64,7 @@ def claim_every_step(contrast: Contrast) -> Iterator[Claim]:
     if len(seen) < MIN_REPEATS or len(new) <= MAX_NEW_SHARE * len(rows):
         return
     # Each repeat stands against the last new shape, so that a change of pace touches both.
-    took = np.maximum(run.duration, run.counter("device_span_s"))
+    took = run.took_s
     seen = seen[(seen > new[0]) & (seen < new[-1])]
     before = new[np.searchsorted(new, seen) - 1]
     as_large = LARGER * sizes[seen] >= sizes[before]
@@ -106,7 +106,7 @@ def _size_is_usually_normal(contrast: Contrast, sizes: Floats) -> Bools:
     if contrast.pooled:
         return np.zeros(1, bool)
     run = contrast.run
-    took = np.maximum(run.duration, run.counter("device_span_s"))
+    took = run.took_s
     longer = took > LARGER * np.median(took[contrast.reference])
     everyone, slow = np.sort(sizes[run.settled]), np.sort(sizes[run.settled & longer])
     at = sizes[contrast.rows]

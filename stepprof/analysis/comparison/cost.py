@@ -44,7 +44,7 @@ def measure_cost(report: Report) -> Cost | None:
         settled &= on_device
     elif (cycles := _find_whole_cycles(report, timeline)) is not None:
         settled, basis = cycles, CYCLES
-    seconds = seconds - _own_seconds(timeline)
+    seconds = seconds - timeline.own_s
     # What tracing cost is only estimated, so a traced step that did not stall counts as normal.
     unreliable = np.setdiff1d(np.flatnonzero(_traced(timeline)), found.slow)
     seconds[unreliable] = found.baseline_s[unreliable]
@@ -64,16 +64,12 @@ def stop_was_slow(timeline: Timeline) -> bool:
     return bool(seconds[-1] > 1.2 * seconds[1:-1].max())
 
 
-def _own_seconds(timeline: Timeline) -> Floats:
-    return np.nan_to_num(timeline.counters.get("own_s", np.zeros(len(timeline))))
-
-
 def _traced(timeline: Timeline) -> Bools:
-    return _own_seconds(timeline) > 0
+    return timeline.own_s > 0
 
 
 def _settle(timeline: Timeline, seconds: Floats) -> tuple[Detection, Bools]:
-    seconds = seconds - _own_seconds(timeline)
+    seconds = seconds - timeline.own_s
     series = Series(timeline.numbers, timeline.start_s, seconds, timeline.spans, _traced(timeline))
     found = detect(series)
     settled = ~found.warmup
