@@ -6,6 +6,7 @@ import threading
 import time
 
 from stepprof.capture.journal import Journal
+from stepprof.capture.ownership import ignoring, is_interruption
 from stepprof.recording.descriptors import open_apart
 
 try:
@@ -18,10 +19,8 @@ _CGROUP_STATS = ("/sys/fs/cgroup/cpu.stat", "/sys/fs/cgroup/cpu/cpu.stat")
 
 def _open(*paths: str) -> int | None:
     for path in paths:
-        try:
+        with ignoring(OSError):
             return open_apart(path, os.O_RDONLY)
-        except OSError:
-            continue
     return None
 
 
@@ -30,7 +29,9 @@ def _field(fd: int | None, index: int) -> float:
         return math.nan
     try:
         return float(os.pread(fd, 256, 0).split()[index])
-    except (OSError, IndexError):  # the thread has ended
+    except (OSError, IndexError) as error:  # The thread has ended.
+        if is_interruption(error):
+            raise
         return math.nan
 
 

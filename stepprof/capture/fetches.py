@@ -37,7 +37,7 @@ class Fetches:
                 ranges.step(recorder.log.number + 1)
             recorder.busy = True
             self._token = recorder.phases.switch(DATA, now, OPEN)
-        except Exception as error:
+        except BaseException as error:
             recorder.fail(error)
             return False
         return True
@@ -62,7 +62,7 @@ class Fetches:
             if seconds > EVENT_S and (first or began > self._next_event):
                 self._next_event = began + max(EVENT_SPACING_S, 20 * seconds)
                 recorder.journal.event("loader", began, seconds, recorder.sites.at(sys._getframe()))
-        except Exception as error:
+        except BaseException as error:
             recorder.fail(error)
 
     def _likely_opens(self) -> bool:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.evaluation import INFERENCE, LEARNING, NO_PARAMETERS, VALIDATION
 from stepprof.capture.fetches import Fetches
-from stepprof.capture.patches import Patches, hide_frame
+from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
+from stepprof.capture.ownership import ignoring, is_interruption
+from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import NOT_ENTERED, Recorder
 
 MAX_MODULES = 4096
@@ -16,79 +19,62 @@ MAX_INPUTS = 16
 
 
 class Hooks:
-    """`is_compiling` is true while a compiler reads a wrapper, which must then only forward."""
-
     def __init__(
         self,
         recorder: Recorder,
         adapter: Adapter,
+        observer: Observer,
         tensor_type: type,
         is_grad_enabled: Callable[[], bool],
-        is_compiling: Callable[[], bool] = lambda: False,
+        shape_of: Callable[[Any], Any] = attrgetter("shape"),
     ) -> None:
-        self.recorder, self.adapter = recorder, adapter
+        self.recorder, self.adapter, self.observer = recorder, adapter, observer
         self.before_pass: Callable[[], None] | None = None
         self._fetches = Fetches(recorder)
-        self._tensor_type = tensor_type
-        self._is_grad_enabled, self._is_compiling = is_grad_enabled, is_compiling
+        self._tensor_type, self._shape_of = tensor_type, shape_of
+        self._is_grad_enabled = is_grad_enabled
         self._roles: dict[tuple[int, type], int] = {}
         self._trained: dict[tuple[int, type], int] = {}  # of those seen training
         self._callers: list[Any] = []
 
     def install(self, patches: Patches, module_class: type, loaders: ModuleType) -> None:
-        patches.wrap(module_class, "__call__", self._wrap_module_call)
-        patches.wrap(loaders.DataLoader, "__iter__", partial(self._wrap_fetch, starting=True))
-        patches.wrap(loaders._BaseDataLoaderIter, "__next__", self._wrap_fetch)
+        around = self.observer.around
+        patches.wrap(module_class, "__call__", around(self._enter_module, self._leave_module))
+        for owner, name in (
+            (loaders.DataLoader, "__iter__"),
+            (loaders._BaseDataLoaderIter, "__next__"),
+        ):
+            enter = partial(self._enter_fetch, name == "__iter__")
+            patches.wrap(owner, name, around(enter, self._leave_fetch))
 
-    def _wrap_module_call(self, original: Any) -> Any:
-        recorder, is_compiling = self.recorder, self._is_compiling
-        enter_forward, call_watched = self._enter_forward, self._call_watched
+    def _enter_module(self, args: Arguments, kwargs: Keywords) -> tuple[int, Any] | None:
+        recorder = self.recorder
+        token = NOT_ENTERED if recorder.busy else self._enter_forward(args, kwargs)
+        if recorder.watch_modules and not recorder.off and recorder.on_thread():
+            return token, self._name_module(args[0], inner=token == NOT_ENTERED)
+        return None if token == NOT_ENTERED else (token, None)
 
-        def call_module(*args: Any, **kwargs: Any) -> Any:  # args[0] is the module
-            if is_compiling():
-                return original(*args, **kwargs)
-            token = NOT_ENTERED if recorder.busy else enter_forward(args, kwargs)
-            try:
-                if recorder.watch_modules:
-                    return call_watched(original, token, args, kwargs)
-                return original(*args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if token != NOT_ENTERED:
-                    recorder.leave(token)
+    def _leave_module(self, state: tuple[int, Any], _: object) -> None:
+        token, forget_name = state
+        if forget_name is not None:
+            forget_name()
+        if token != NOT_ENTERED:
+            self.recorder.leave(token)
 
-        return call_module
-
-    def _wrap_fetch(self, original: Any, starting: bool = False) -> Any:
+    def _enter_fetch(self, starting: bool, args: Arguments, _: Keywords) -> tuple[int, bool] | None:
         """For a loader's `__iter__` (starting) or its iterator's `__next__`."""
-        recorder, adapter, is_compiling = self.recorder, self.adapter, self._is_compiling
-        fetches = self._fetches
+        recorder, source = self.recorder, args[0]
+        # A loader and its iterators share this object, and nothing else does.
+        loader = id(getattr(source, "_index_sampler", source))
+        is_last = recorder.meters.ranges is not None and not starting and _is_spent(source)
+        entered = self._fetches.enter(self.adapter, loader, is_last)
+        workers = getattr(source, "num_workers", 0) if starting else 0
+        if workers:
+            recorder.journal.facts(loader_workers=workers)
+        return (loader, starting) if entered else None
 
-        def fetch(source: Any) -> Any:
-            if is_compiling():
-                return original(source)
-            # A loader and its iterators share this object, and nothing else does.
-            loader = id(getattr(source, "_index_sampler", source))
-            is_last = recorder.meters.ranges is not None and not starting and _is_spent(source)
-            entered = fetches.enter(adapter, loader, is_last)
-            workers = getattr(source, "num_workers", 0) if starting else 0
-            if workers:
-                recorder.journal.facts(loader_workers=workers)
-            returned = False
-            try:
-                result = original(source)
-                returned = True
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if entered:
-                    fetches.leave(loader, starting, returned)
-            return result
-
-        return fetch
+    def _leave_fetch(self, state: tuple[int, bool], result: object) -> None:
+        self._fetches.leave(*state, returned=result is not RAISED)
 
     def _enter_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
         recorder, module = self.recorder, args[0]
@@ -101,7 +87,9 @@ class Hooks:
             if role is None or not module.training or not self._is_grad_enabled():
                 role = self._role(module)
             shapes = self._shapes((*args[1:], *kwargs.values()) if kwargs else args[1:], 2)
-        except Exception:  # a half-built module, or a tensor with no plain shape
+        except Exception as error:  # A half-built module, or a tensor with no plain shape.
+            if is_interruption(error):
+                raise
             role, shapes = LEARNING, []
         return recorder.enter_forward(self.adapter, id(module), role, shapes)
 
@@ -130,7 +118,7 @@ class Hooks:
         shapes: list[tuple[int, ...]] = []
         for value in values:
             if isinstance(value, self._tensor_type):
-                shape = tuple(value.shape)  # type: ignore[attr-defined]
+                shape = tuple(self._shape_of(value))
                 hash(shape)  # raises for symbolic sizes
                 shapes.append(shape)
             elif depth and isinstance(value, list | tuple | dict) and len(value) <= MAX_INPUTS:
@@ -138,23 +126,6 @@ class Hooks:
                     value.values() if isinstance(value, dict) else value, depth - 1
                 )
         return shapes
-
-    def _call_watched(
-        self, original: Any, token: int, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        inner = token == NOT_ENTERED
-        leave = self._name_module(args[0], inner) if self._is_watched() else None
-        try:
-            return original(*args, **kwargs)
-        except BaseException as error:
-            hide_frame(error)
-            raise
-        finally:
-            if leave is not None:
-                leave()
-
-    def _is_watched(self) -> bool:
-        return not self.recorder.off and self.recorder.on_thread()
 
     def _name_module(self, module: Any, inner: bool) -> Callable[[], None]:
         """Tell the op tracer, NVTX and --step-on which module runs. Returns how to end that."""
@@ -196,7 +167,6 @@ def _child_name(parent: Any, child: Any) -> str | None:
 
 
 def _is_spent(iterator: Any) -> bool:
-    try:
+    with ignoring(Exception):  # An iterable dataset has no length.
         return bool(iterator._num_yielded >= len(iterator))
-    except Exception:  # an iterable dataset has no length
-        return False
+    return False

@@ -6,11 +6,12 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from stepprof.capture.patches import hide_frame
+from stepprof.capture.importlib_bootstrap_style import RAISED, Observer
 
 
 class ImportWatcher:
-    def __init__(self) -> None:
+    def __init__(self, observer: Observer) -> None:
+        self.observer = observer
         self._before: dict[str, Callable[[], None]] = {}
         self._after: dict[str, Callable[[ModuleType], None]] = {}
 
@@ -65,12 +66,15 @@ class _NotifyingLoader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
-    def exec_module(self, module: ModuleType) -> None:
-        self._spec.loader = module.__loader__ = self._loader
+    @property
+    def exec_module(self) -> Any:
+        return self._watcher.observer.around(self._before, self._after)(self._loader.exec_module)
+
+    def _before(self, args: tuple[ModuleType, ...], _: object) -> ModuleType:
+        self._spec.loader = args[0].__loader__ = self._loader
         self._watcher.run_before(self._spec.name)
-        try:
-            self._loader.exec_module(module)
-        except BaseException as error:
-            hide_frame(error)
-            raise
-        self._watcher.run_after(module, self._spec.name)
+        return args[0]
+
+    def _after(self, module: ModuleType, result: object) -> None:
+        if result is not RAISED:
+            self._watcher.run_after(module, self._spec.name)

@@ -36,6 +36,7 @@ class LiveCallSite(NamedTuple):
 class Journal:
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
+        self.before_flush: list[Callable[[], None]] = []  # Each writes what it has gathered.
         self._numbers = itertools.count(1)
         self._unwritten: deque[Site] = deque()
         self._later: deque[Iterator[list[Any]]] = deque()
@@ -84,6 +85,8 @@ class Journal:
         """`pause` is called between short pieces of work, to let the training thread run."""
         with self._flushing:
             resumed = perf_counter()
+            for write in self.before_flush:
+                write()
             for count, note in enumerate(self._waiting_notes(), 1):
                 self.writer.note(*note)
                 if not count % NOTES_IN_BATCH:

@@ -6,6 +6,7 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, TypeVar
 
+from stepprof.capture import profile_hook
 from stepprof.capture.fetches import Fetches
 from stepprof.capture.finders.marks import (
     CALLED_MODEL,
@@ -15,7 +16,8 @@ from stepprof.capture.finders.marks import (
     PhaseFinder,
     StepCallFinder,
 )
-from stepprof.capture.patches import Patches, hide_frame
+from stepprof.capture.importlib_bootstrap_style import Observer
+from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.step_log import PHASE_NAMES
 
@@ -28,7 +30,7 @@ class Marker:
         self.entered = perf_counter()  # where a first step that calls no model began
         self._fetches = Fetches(recorder, marked=True)
         self._iterating = False
-        self._watch: object = None
+        self._watch: profile_hook.Listener | None = None
 
     def step(self, description: str = "calls of prof.step()") -> None:
         recorder, log = self._recorder, self._recorder.log
@@ -46,7 +48,7 @@ class Marker:
             assert isinstance(recorder.finder, StepCallFinder)
             recorder.finder.mark(recorder.sites.at(sys._getframe()), now)
             recorder.cut(now, exactly=True)
-        except Exception as error:
+        except BaseException as error:
             recorder.fail(error)
 
     def steps(self, iterable: Iterable[T]) -> Iterator[T]:
@@ -87,7 +89,7 @@ class Marker:
             recorder.finder.anchor = recorder.sites.at(sys._getframe())
             recorder.finder.complete = True
             recorder.cut(now)
-        except Exception as error:
+        except BaseException as error:
             recorder.fail(error)
 
     def step_on(self, name: str) -> None:
@@ -124,18 +126,14 @@ class Marker:
         """Watch calls until the function's first, then wrap it if it has a name to wrap."""
         *qualifiers, function = target.split(".")
 
-        def make_wrapper(original: Any) -> Any:
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                self.start_step(description)
-                try:
-                    return original(*args, **kwargs)
-                except BaseException as error:
-                    hide_frame(error)
-                    raise
-                finally:
-                    self._recorder.edges.leave_loop(perf_counter())
+        def enter(*_: object) -> bool:
+            self.start_step(description)
+            return True
 
-            return wrapper
+        def leave(*_: object) -> None:
+            self._recorder.edges.leave_loop(perf_counter())
+
+        make_wrapper = Observer(self._recorder.fail).around(enter, leave)
 
         def watch(frame: FrameType, event: str, _: object) -> None:
             code = frame.f_code
@@ -152,13 +150,15 @@ class Marker:
                     self._stop_profiling()
                     self._patches.wrap(owner, function, make_wrapper)
 
-        self._watch = watch
-        sys.setprofile(watch)
-        self._patches.on_undo(self._stop_profiling)
+        if profile_hook.add(watch):
+            self._watch = watch
+            self._patches.on_undo(self._stop_profiling)
+        else:
+            self._recorder.journal.skip("--step-on with a function", profile_hook.TAKEN)
 
     def _stop_profiling(self) -> None:
-        if self._watch and sys.getprofile() is self._watch:
-            sys.setprofile(None)
+        if self._watch is not None:
+            profile_hook.remove(self._watch)
 
     def _now(self) -> float:
         if self._recorder.options.sync_each_step:

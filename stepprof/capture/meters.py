@@ -1,20 +1,17 @@
 """Everything that is read, started or stopped at a step's boundary."""
 
-import gc
 import math
-import sys
-from collections.abc import Callable
 from time import perf_counter
 
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.calls import CallLedger
+from stepprof.capture.collector_clock import CollectorClock
 from stepprof.capture.counters import HostCounters, core_count
 from stepprof.capture.device_clock import DeviceClock
 from stepprof.capture.journal import Journal
 from stepprof.capture.options import Options
 from stepprof.capture.ranges import Ranges, attached_ranges
-from stepprof.capture.sites import Site, Sites
-from stepprof.capture.step_log import GC, OTHER, StepLog
+from stepprof.capture.step_log import OTHER, StepLog
 from stepprof.capture.tracing import Tracing
 
 # Counters are read at most this often. A slow step still gets a reading at each end.
@@ -22,21 +19,13 @@ READING_INTERVAL_S = 0.004
 SLOW_READING_INTERVAL_S = 0.025  # memory, writes and compilations tell only of longer stalls
 REVIEW_INTERVAL_S = 0.25  # of the device in use and of the settings
 EARLY_STEPS = 3  # read in full, since a program is still setting itself up
-GC_EVENT_S = 0.001
 _NOT_READ = (math.nan,) * 3
 
 
 class Meters:
-    def __init__(
-        self,
-        log: StepLog,
-        journal: Journal,
-        options: Options,
-        sites: Sites,
-        on_collection: Callable[[float, float, Site], None],
-    ) -> None:
+    def __init__(self, log: StepLog, journal: Journal, options: Options) -> None:
         self._log, self._journal, self._options = log, journal, options
-        self._sites, self._on_collection = sites, on_collection
+        self.collections = CollectorClock(journal)
         self.adapter = Adapter()
         self.host: HostCounters | None = None
         self.clock: DeviceClock | None = None
@@ -46,7 +35,6 @@ class Meters:
         self.tracing = Tracing(log, journal, options.trace_steps)
         self.next_reading = 0.0
         self._next_slow_reading = self._next_review = 0.0
-        self._gc_began, self._gc_called = 0.0, False
         self._capturing = False
         self._nsys_steps = frozenset(options.nsys_steps)
 
@@ -59,7 +47,7 @@ class Meters:
         self._attach_ranges()
         self.host = HostCounters(self._journal)
         self._journal.facts(cores=core_count(), sync_each_step=self._options.sync_each_step)
-        gc.callbacks.append(self._time_collection)
+        self.collections.start()
 
     def follow_thread(self) -> None:
         if self.host is not None:
@@ -111,8 +99,7 @@ class Meters:
         self.calls.write(before=math.inf)
 
     def release(self) -> None:
-        if self._time_collection in gc.callbacks:
-            gc.callbacks.remove(self._time_collection)
+        self.collections.stop()
         if self.tracing.collector is not None:
             self.tracing.collector = None
             self.adapter.stop_trace()
@@ -160,19 +147,3 @@ class Meters:
             self.clock, self.follows_phases = DeviceClock(device, self._journal, self.calls), True
             self.clock.mark(OTHER)
             self._journal.facts(device=device.name)
-
-    def _time_collection(self, stage: str, info: dict[str, int]) -> None:
-        if stage == "start":
-            # The collector starts by itself only when the young generation has passed its limit.
-            self._gc_called = not gc.isenabled() or gc.get_count()[0] < gc.get_threshold()[0]
-            self._gc_began = perf_counter()
-            return
-        seconds = perf_counter() - self._gc_began
-        if not self._gc_began:
-            return
-        self._log.sums[GC] += seconds
-        if seconds > GC_EVENT_S:
-            how = "called" if self._gc_called else f"generation {info['generation']}"
-            site = self._sites.at(sys._getframe())
-            self._journal.event("gc", self._gc_began, seconds, site, how)
-            self._on_collection(self._gc_began, seconds, site)

@@ -33,9 +33,10 @@ class OpCollector:
         for column, amount in enumerate((1, seconds, size, syncs)):
             sums[column] += amount
         self._count += 1
-        self.own_s += UNSEEN_COST_S
-        self.full = (
-            self._count >= MAX_OPS
-            or len(self.ops) >= MAX_DISTINCT_OPS
-            or self.own_s > self._budget_s
-        )
+        self.full |= self._count >= MAX_OPS or len(self.ops) >= MAX_DISTINCT_OPS
+        self.spend(UNSEEN_COST_S)
+
+    def spend(self, seconds: float) -> None:
+        """Tracing has added so much to the step."""
+        self.own_s += seconds
+        self.full |= self.own_s > self._budget_s

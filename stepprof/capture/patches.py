@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 _INHERITED = object()
@@ -13,8 +14,18 @@ class Patches:
 
     def wrap(self, owner: Any, name: str, make_wrapper: Callable[[Any], Any]) -> None:
         original = getattr(owner, name, None)
-        if original is not None:
-            self.set(owner, name, functools.wraps(original)(make_wrapper(original)))
+        if original is None:
+            return
+        wrapper = functools.wraps(original)(make_wrapper(original))
+        # A function is pickled by the name that it gives, so that name must lead back to it.
+        # A process without stepprof finds the original there.
+        if isinstance(owner, ModuleType):
+            wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+        else:
+            wrapper.__module__ = owner.__module__
+            wrapper.__qualname__ = f"{owner.__qualname__}.{name}"
+        wrapper.__name__ = name
+        self.set(owner, name, wrapper)
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         previous = vars(owner).get(name, _INHERITED)
@@ -28,8 +39,8 @@ class Patches:
             else:
                 setattr(owner, name, previous)
 
-        setattr(owner, name, value)
         self._undo.append(restore)
+        setattr(owner, name, value)
 
     def on_undo(self, action: Callable[[], object]) -> None:
         self._undo.append(action)
@@ -37,9 +48,3 @@ class Patches:
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()
-
-
-def hide_frame(error: BaseException) -> None:
-    """Keep the calling wrapper out of the user's traceback. Follow it with a bare `raise`."""
-    if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
-        error.__traceback__ = error.__traceback__.tb_next

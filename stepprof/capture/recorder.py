@@ -40,7 +40,7 @@ class Recorder:
         self.log = StepLog(journal)
         self.finder: Finder = UpdateFinder(self.log)
         self.sites = Sites(frozenset(Sites().at(sys._getframe()).loops()))
-        self.meters = Meters(self.log, journal, options, self.sites, self._note_collection)
+        self.meters = Meters(self.log, journal, options)
         self.phases = PhaseClock(self.log, self.meters, journal)
         self.edges = StepEdges(self.log)
         self.evaluation = EvaluationWatch(self.log, journal)
@@ -51,6 +51,7 @@ class Recorder:
         self.watch_modules = options.nvtx_modules  # adapters report inner modules too
         self.on_module: Callable[[type], None] | None = None  # for --step-on
         self.on_update: Callable[[type], None] | None = None
+        self.on_recovery: list[Callable[[], None]] = []
         self._on_first_step = on_first_step
         self._starting = Lock()
         self._first_forward = Lock()  # taken for good by the first other thread
@@ -82,7 +83,7 @@ class Recorder:
                 self._sizes.add(self.log.sums, module, shapes)
             self.busy = True
             return self.phases.switch(FORWARD, now, OPEN)
-        except Exception as error:
+        except BaseException as error:
             return self._failed(error)
 
     def note_compiled_call(self, adapter: Adapter) -> None:
@@ -92,7 +93,7 @@ class Recorder:
                 now = self.arrive(FORWARD, self.sites.at(sys._getframe(2)), 0, perf_counter())
                 self.phases.switch(self.phases.current, now, SAME)
                 self.edges.last_call_end = now
-        except Exception as error:
+        except BaseException as error:
             self.fail(error)
 
     def enter_backward(self, adapter: Adapter, accumulates: bool) -> int:
@@ -107,7 +108,7 @@ class Recorder:
                 self.evaluation.learned()
             self.busy = True
             return self.phases.switch(BACKWARD, now, OPEN)
-        except Exception as error:
+        except BaseException as error:
             return self._failed(error)
 
     def leave(self, token: int) -> float:
@@ -123,7 +124,7 @@ class Recorder:
                     self._evaluating = False
                     self.evaluation.end_pass(now)
                 return now
-        except Exception as error:
+        except BaseException as error:
             self.fail(error)
         return perf_counter()
 
@@ -136,7 +137,7 @@ class Recorder:
                 now = self.arrive(OPTIMIZER, site, optimizer, now)
             self._update = site, optimizer
             return self.phases.switch(OPTIMIZER, now, OPEN)
-        except Exception as error:
+        except BaseException as error:
             return self._failed(error)
 
     def leave_update(self, token: int, kind: type | None = None) -> None:
@@ -154,7 +155,7 @@ class Recorder:
                 self._note_finder()
             if self.on_update and kind:
                 self.on_update(kind)
-        except Exception as error:
+        except BaseException as error:
             self.fail(error)
 
     def interrupt_update(self, interrupted: bool) -> None:
@@ -163,7 +164,7 @@ class Recorder:
             if not self.off:
                 phase, change = (OTHER, CLOSE) if interrupted else (OPTIMIZER, OPEN)
                 self.phases.switch(phase, perf_counter(), change)
-        except Exception as error:
+        except BaseException as error:
             self.fail(error)
 
     def enter_phase(self, name: str) -> bool:
@@ -175,7 +176,7 @@ class Recorder:
             if self.finder.listening and not self.busy:
                 now = self.arrive(OTHER, self.sites.at(sys._getframe(2)), 0, now)
             self.phases.open_own(name, now)
-        except Exception as error:
+        except BaseException as error:
             self.fail(error)
         return not self.off
 
@@ -186,7 +187,7 @@ class Recorder:
                     self.meters.synchronize(self.phases.current)
                 self.edges.last_call_end = perf_counter()
                 self.phases.close_own(self.edges.last_call_end)
-        except Exception as error:
+        except BaseException as error:
             self.fail(error)
 
     def admit(self, adapter: Adapter, kind: int) -> bool:
@@ -233,12 +234,11 @@ class Recorder:
         if exactly:
             at = now
         phases.switch(phases.current, at, SAME)
-        tracing, later_gc_s = meters.tracing, 0.0
+        tracing = meters.tracing
         if at < now:
             tracing.note_head(now - at)
-            later_gc_s = self.edges.collected_since(at)
         tracing.end_step(meters.adapter, at)
-        self.log.cut(at, later_gc_s)
+        self.log.cut(at)
         if self.evaluation.active:
             self.evaluation.start_step()
         if at >= meters.next_reading or meters.follows_phases or meters.calls.waiting:
@@ -265,6 +265,15 @@ class Recorder:
     def finish(self) -> None:
         self.turn_off()
         self._end_last_step(self.meters.finish)
+
+    def recover(self) -> None:
+        """A hook was interrupted half-way, and the program may catch that and train on."""
+        if not self.off and self.on_thread():
+            self.busy = self._evaluating = False
+            self._update = None
+            self.phases.switch(OTHER, perf_counter(), SAME)
+            for reset in self.on_recovery:
+                reset()
 
     def turn_off(self) -> None:
         self.off = self.busy = True
@@ -314,13 +323,6 @@ class Recorder:
             return self.evaluation.evaluating
         return not self.evaluation.is_training(site, module, role) and self.finder.training
 
-    def _note_collection(self, began: float, seconds: float, site: Site) -> None:
-        """The collector holds the GIL, so the sampler may not see where in the loop it ran."""
-        self.edges.collections.append((began, seconds))
-        anchor = self.finder.anchor
-        if anchor and self.phases.current == OTHER and not self.busy and self.on_thread():
-            self.edges.note_sample(site, anchor, began + seconds)
-
-    def _failed(self, error: Exception) -> int:
+    def _failed(self, error: BaseException) -> int:
         self.fail(error)
         return NOT_ENTERED

@@ -1,7 +1,6 @@
 """One process's recording, from attaching to the frameworks until every patch is undone."""
 
 import atexit
-import contextlib
 import importlib
 import os
 import sys
@@ -10,10 +9,12 @@ from types import ModuleType
 
 from stepprof.capture import launch, oneflow_libraries
 from stepprof.capture.adapter import Adapter
+from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.journal import Journal
 from stepprof.capture.marking import Marker
 from stepprof.capture.options import Options
+from stepprof.capture.ownership import ignoring, is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sampler import Sampler
@@ -45,7 +46,7 @@ class Session:
         self._whole_process = whole_process
         self._journal = Journal(Writer())
         self._patches = Patches()
-        self._watcher = ImportWatcher()
+        self._watcher = ImportWatcher(Observer(self.fail))
         self.recorder = Recorder(self._journal, options, self._open, self.fail)
         self.marker = Marker(self.recorder, self._patches)
         self._sampler = Sampler(self.recorder)
@@ -99,20 +100,26 @@ class Session:
         copy.close()
 
     def fail(self, error: BaseException) -> None:
-        """Warn once and stop recording. The hooks stay, and only forward their calls."""
+        """Warn once and stop recording. The hooks stay, and only forward their calls.
+
+        What the program raised, as from a signal handler, is no fault of ours and is raised again.
+        """
+        if is_interruption(error):
+            self.recorder.recover()
+            raise error
         if self.failed:
             return
         self.failed = True
         self.recorder.turn_off()
         if os.environ.get("STEPPROF_DEBUG"):
             sys.excepthook(type(error), error, error.__traceback__)
-        with contextlib.suppress(Exception):
+        with ignoring(Exception):
             reason = f"{type(error).__name__}: {error}"
             print(f"stepprof: recording stopped, training goes on ({reason})", file=sys.stderr)
         if self.recorder.on_thread():
-            with contextlib.suppress(Exception):
+            with ignoring(Exception):
                 self.recorder.meters.release()
-        with contextlib.suppress(Exception):
+        with ignoring(Exception):
             self._sampler.stop()
             self._journal.skip("later steps", f"recording stopped early ({reason})")
             self._journal.flush()
@@ -125,7 +132,8 @@ class Session:
             self.fail(error)
 
     def _open(self, adapter: Adapter) -> None:
-        self._open_file(adapter)
+        if self.file is None:  # An interruption may have cut the first try short.
+            self._open_file(adapter)
         self._sampler.start()
         if "multiprocessing.util" in sys.modules:  # its forked children skip atexit
             sys.modules["multiprocessing.util"].Finalize(None, self._stop_child, exitpriority=0)
@@ -157,7 +165,7 @@ class Session:
         atexit.unregister(self.stop)
         self._watcher.stop()
         for undo in (self.recorder.meters.release, self._patches.undo, self._journal.writer.close):
-            with contextlib.suppress(Exception):
+            with ignoring(Exception):
                 undo()
 
     def leave_to_parent(self) -> None:

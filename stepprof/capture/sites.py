@@ -4,12 +4,11 @@ No frame is ever kept: a frame keeps the user's tensors alive.
 """
 
 import inspect
-import os
 from types import CodeType, FrameType
 
 from stepprof.capture.loops import loop_lines
+from stepprof.capture.ownership import is_ours
 
-PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 MAX_SITES = 8192
 
 Line = tuple[CodeType, int]
@@ -90,7 +89,7 @@ def _copy_stack(frame: FrameType | None) -> tuple[tuple[Line, ...], int]:
     offset = 0
     while frame is not None:
         code = frame.f_code
-        if not code.co_filename.startswith(PACKAGE_FOLDER):
+        if not is_ours(code):
             offset = offset if lines else frame.f_lasti
             lines.append((code, frame.f_lineno or code.co_firstlineno))
         frame = frame.f_back

@@ -14,6 +14,7 @@ FIRST_TRACED_STEP = 6
 LAST_TRY_STEP = 29
 BUDGET_SHARE = 0.01
 MIN_BUDGET_S = 0.035
+NORMAL_BUDGET_S = 1.5
 MAX_SLOW_TRACES = 3
 SLOW_RATIO, SLOW_EXCESS_S = 2.0, 0.005
 REVIEW_STEPS = 64  # what counts as slow is set in each of so many first steps, and then this often
@@ -82,7 +83,7 @@ class Tracing:
         forecast = self._forecast
         if self._need_normal:
             wanted = FIRST_TRACED_STEP <= index <= LAST_TRY_STEP and index != forecast.due
-            return OpCollector("normal") if wanted else None
+            return OpCollector("normal", NORMAL_BUDGET_S) if wanted else None
         if index != forecast.due:
             return None
         enough = forecast.gap in self._traced_gaps or self._slow_traces >= MAX_SLOW_TRACES

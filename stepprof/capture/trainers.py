@@ -11,8 +11,9 @@ from typing import Any
 from stepprof.capture.fetches import Fetches
 from stepprof.capture.finders.marks import MarkFinder
 from stepprof.capture.finders.updates import UpdateFinder
+from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
 from stepprof.capture.imports import ImportWatcher
-from stepprof.capture.patches import Patches, hide_frame
+from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sites import Site
 from stepprof.capture.step_log import BACKWARD, OPTIMIZER
@@ -82,27 +83,16 @@ class _Hooks:
     def __init__(self, recorder: Recorder, patches: Patches) -> None:
         self._recorder, self._patches = recorder, patches
         self._steps = TrainerSteps(recorder, self.description)
+        self._observer = Observer(recorder.fail)
 
     def _before(self, name: str, listen: Callable[..., None]) -> Callable[[ModuleType], None]:
         """Have `listen` called first, with the same arguments."""
-        recorder = self._recorder
 
-        def make_wrapper(original: Any) -> Any:
-            def announce(*args: Any, **kwargs: Any) -> Any:
-                try:
-                    if not recorder.off:
-                        listen(*args, **kwargs)
-                except Exception as error:
-                    recorder.fail(error)
-                try:
-                    return original(*args, **kwargs)
-                except BaseException as error:
-                    hide_frame(error)
-                    raise
+        def announce(args: Arguments, kwargs: Keywords) -> None:
+            if not self._recorder.off:
+                listen(*args, **kwargs)
 
-            return announce
-
-        return self._around(name, make_wrapper)
+        return self._around(name, self._observer.around(announce))
 
     def _around(self, name: str, make_wrapper: Any) -> Callable[[ModuleType], None]:
         """A release that lacks `name` is left alone."""
@@ -152,39 +142,27 @@ class LightningHooks(_Hooks):
         """Lightning takes any iterable for a loader."""
         meters, fetches = self._recorder.meters, Fetches(self._recorder)
 
-        def fetch(fetcher: Any) -> Any:
-            returned, loader = False, id(fetcher)
+        def enter(args: Arguments, _: Keywords) -> int | None:
+            loader = id(args[0])
             entered = loader == self._untimed_fetcher and fetches.enter(meters.adapter, loader)
-            try:
-                batch, returned = original(fetcher), True
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if entered:
-                    fetches.leave(loader, False, returned)
-            return batch
+            return loader if entered else None
 
-        return fetch
+        def leave(loader: int, result: object) -> None:
+            fetches.leave(loader, False, result is not RAISED)
+
+        return self._observer.around(enter, leave)(original)
 
     def _wrap_closure(self, original: Any) -> Any:
         """`training_step` and backward run inside the optimizer's step, and are no part of it."""
         recorder = self._recorder
 
-        def closure(*args: Any, **kwargs: Any) -> Any:
-            in_update = recorder.phases.current == OPTIMIZER and recorder.on_thread()
-            if in_update:
-                recorder.interrupt_update(True)
-            try:
-                return original(*args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if in_update:
-                    recorder.interrupt_update(False)
+        def enter(*_: object) -> bool | None:
+            if recorder.phases.current != OPTIMIZER or not recorder.on_thread():
+                return None
+            recorder.interrupt_update(True)
+            return True
 
-        return closure
+        return self._observer.around(enter, lambda *_: recorder.interrupt_update(False))(original)
 
 
 class HuggingFaceHooks(_Hooks):

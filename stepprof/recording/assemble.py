@@ -118,6 +118,10 @@ def _add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
             rows = _rows_at(timeline, table["time"])
             timeline.counters[name] = timeline.sum_by_row(rows, table[name])
 
+    collections = tables["collections"]
+    rows = _rows_at(timeline, collections["time"])
+    timeline.counters["gc_s"] += timeline.sum_by_row(rows, collections["gc_s"])
+
     clocks = tables["clocks"]
     if len(clocks):
         latest = np.maximum(np.searchsorted(clocks["time"], ends) - 1, 0)

@@ -23,6 +23,7 @@ TABLES = {
     "rss_bytes:d written_bytes:d compiles:d queue_busy_s:d",
     "machine": "time:d throttled_s:d steal_s:d",
     "frozen": "time:d frozen_s:d",
+    "collections": "time:d gc_s:f",
     "held": "time:d held_s:f",
     "allocator": "time:d device_allocs:d device_frees:d device_retries:d "
     "device_reserved_bytes:d device_allocated_bytes:d",

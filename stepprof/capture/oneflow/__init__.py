@@ -6,6 +6,7 @@ import oneflow as flow
 
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.hooks import Hooks
+from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.oneflow.ops import OpTracer
 from stepprof.capture.oneflow.reads import ReadWrappers
@@ -70,8 +71,8 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     if "oneflow" in recorder.adapters:  # under oneflow.mock_torch it has two names
         return
     adapter = recorder.adapters["oneflow"] = OneFlowAdapter(recorder)
-    is_building_graph = flow._oneflow_internal.lazy_mode.is_enabled
-    hooks = Hooks(recorder, adapter, flow.Tensor, flow.is_grad_enabled, is_building_graph)
+    observer = Observer(recorder.fail, flow._oneflow_internal.lazy_mode.is_enabled)
+    hooks = Hooks(recorder, adapter, observer, flow.Tensor, flow.is_grad_enabled)
     hooks.install(patches, flow.nn.Module, flow.utils.data.dataloader)
     adapter.training.install(patches)
     adapter.reads.install(patches)

@@ -8,21 +8,24 @@ import copy
 import re
 import sys
 from collections.abc import Iterator
+from functools import partial
 from time import perf_counter, thread_time
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
 import oneflow as flow
 
+from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.oneflow.tensors import device_type, tensors_in
 from stepprof.capture.oneflow.work_queue import WorkQueue
 from stepprof.capture.op_collector import OpCollector
-from stepprof.capture.patches import hide_frame
+from stepprof.capture.ownership import is_interruption
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sampler import thread_cpu_s
 from stepprof.capture.shapes import describe_shapes, size_in_bytes
 from stepprof.capture.sites import Site
+from stepprof.capture.stand_ins import MethodStandIn, StandIn
 from stepprof.capture.step_log import DATA
 
 UNTRACED = "untraced ops"  # such as a function that was imported by name
@@ -48,9 +51,17 @@ class _Clocks(NamedTuple):
     workers: float
 
 
+class _Running(NamedTuple):
+    collector: OpCollector
+    op: str
+    began: _Clocks
+    args: Arguments
+
+
 class OpTracer:
     def __init__(self, recorder: Recorder, queue: WorkQueue) -> None:
         self._recorder, self._queue = recorder, queue
+        self.observer = Observer(recorder.fail)
         self.collector: OpCollector | None = None
         self.in_graph = False  # what a graph calls is not the program's own
         self.depth = 0  # the calls inside an op or a read are part of it
@@ -66,7 +77,7 @@ class OpTracer:
     def start(self, collector: OpCollector, wait: bool) -> None:
         began = perf_counter()
         self._wrappers = self._wrappers or [
-            (owner, name, function, self.wrap(function, op_name(name)))
+            (owner, name, function, self._stand_in(owner, function, op_name(name)))
             for owner, name, function in _entry_points()
             if (id(owner), name) not in self.wrapped_elsewhere
         ]
@@ -90,22 +101,38 @@ class OpTracer:
         self._sites.clear()
 
     def wrap(self, original: Any, op: str) -> Any:
-        def traced(*args: Any, **kwargs: Any) -> Any:
-            collector = self.collector
-            began = self._begin(collector) if collector is not None else None
-            result = None
-            try:
-                result = original(*args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if collector is not None and began is not None:
-                    self._end(collector, op, began, (*args, *kwargs.values()), result)
-            return result
+        return self.observer.around(partial(self.enter, op), self.leave)(original)
 
-        traced.__name__ = getattr(original, "__name__", op)
-        return traced
+    def enter(self, op: str, args: Arguments, kwargs: Keywords) -> _Running | None:
+        collector = self.collector
+        if collector is None or self.depth or self.in_graph or collector.full:
+            return None
+        if not self._recorder.on_thread():
+            return None
+        self.depth += 1
+        entered = perf_counter()
+        if self._wait:
+            self._empty_queue(collector)
+        began = self._read_clocks()
+        collector.waited_s += began.wall - entered
+        return _Running(collector, op, began, (*args, *kwargs.values()))
+
+    def leave(self, running: _Running, result: Any) -> None:
+        collector, op, began, args = running
+        try:
+            wall_s, cpu_s = self._finish_op(began)
+            collector.waited_s += wall_s * self._wait
+            ended = perf_counter()
+            inputs, outputs = tensors_in(args), tensors_in(() if result is RAISED else (result,))
+            seconds = wall_s if any(each.is_cuda for each in inputs + outputs) else cpu_s
+            self._add(collector, op, seconds, inputs, outputs)
+            collector.spend(perf_counter() - ended)
+        except Exception as error:  # An exotic tensor costs its op's row, nothing more.
+            if is_interruption(error):
+                raise
+            self._recorder.journal.skip("some traced ops", f"{op} raised {type(error).__name__}")
+        finally:
+            self.depth -= 1
 
     def note_device(self, device: str) -> None:
         """OneFlow has no way to ask whether the program uses a device, so its tensors tell."""
@@ -121,20 +148,10 @@ class OpTracer:
         origin = next(filter(None, (self._origins.get(id(each)) for each in tensors)), None)
         return call._replace(shapes=describe_shapes(tensors), module=module, origin=origin)
 
-    def _begin(self, collector: OpCollector) -> _Clocks | None:
-        if self.depth or self.in_graph or collector.full or not self._recorder.on_thread():
-            return None
-        self.depth += 1
-        entered = perf_counter()
-        if self._wait:
-            try:
-                self._empty_queue(collector)
-            except BaseException:
-                self.depth -= 1
-                raise
-        began = self._read_clocks()
-        collector.waited_s += began.wall - entered
-        return began
+    def _stand_in(self, owner: Any, function: Any, op: str) -> StandIn:
+        """The program may keep what it looks up in the traced step, compare it or pickle it."""
+        binds = isinstance(owner, type) and hasattr(function, "__get__")
+        return (MethodStandIn if binds else StandIn)(function, self.wrap(function, op))
 
     def _empty_queue(self, collector: OpCollector) -> None:
         worked = self._workers_cpu_s()
@@ -144,25 +161,11 @@ class OpTracer:
         elif self._workers and not self._device_in_use:
             seconds = min(seconds, self._workers_cpu_s() - worked)
         if seconds > UNTRACED_S:
-            site = self._recorder.sites.at(sys._getframe(3))
+            site = self._recorder.sites.at(sys._getframe(2))
             collector.add(LiveCallSite(UNTRACED, "op", "", site), seconds)
         if not self._ops_begun % CALIBRATE_EVERY:
             self._time_empty_op()
         self._ops_begun += 1
-
-    def _end(self, collector: OpCollector, op: str, began: _Clocks, args: Any, result: Any) -> None:
-        try:
-            wall_s, cpu_s = self._finish_op(began)
-            collector.waited_s += wall_s * self._wait
-            ended = perf_counter()
-            inputs, outputs = tensors_in(args), tensors_in((result,))
-            seconds = wall_s if any(each.is_cuda for each in inputs + outputs) else cpu_s
-            self._add(collector, op, seconds, inputs, outputs)
-            collector.own_s += perf_counter() - ended
-        except Exception as error:  # an exotic tensor costs its op's row, nothing more
-            self._recorder.journal.skip("some traced ops", f"{op} raised {type(error).__name__}")
-        finally:
-            self.depth -= 1
 
     def _finish_op(self, began: _Clocks) -> tuple[float, float]:
         """The op's time by the clock, and on the CPU."""
@@ -203,7 +206,7 @@ class OpTracer:
             return
         device = max(map(device_type, tensors), key="cpu".__ne__)
         self.note_device(device)
-        site = self._recorder.sites.at(sys._getframe(3))
+        site = self._recorder.sites.at(sys._getframe(2))
         call = self.describe(LiveCallSite(op, "op", device, site), inputs or outputs)
         on_host = self._device_in_use and device == "cpu" and self._recorder.phases.current != DATA
         # Scalars belong on the CPU, and a view does no work there.

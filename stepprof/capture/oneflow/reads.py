@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import oneflow as flow
 
 from stepprof.capture.calls import BYTES, COUNT, SECONDS, WAITED, Row
+from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.oneflow.ops import OpTracer, op_name
 from stepprof.capture.oneflow.tensors import device_type, tensors_in
 from stepprof.capture.oneflow.work_queue import WorkQueue
-from stepprof.capture.patches import Patches, hide_frame
+from stepprof.capture.ownership import is_interruption
+from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.shapes import size_in_bytes
 
@@ -65,6 +67,7 @@ class ReadWrappers:
     def __init__(self, recorder: Recorder, queue: WorkQueue, tracer: OpTracer) -> None:
         self._recorder, self._queue, self._tracer = recorder, queue, tracer
         self._open: Row | None = None  # of the outermost call
+        recorder.on_recovery.append(self._forget_calls)
 
     def install(self, patches: Patches) -> None:
         def wrap(owner: Any, name: str, classify: Classifier | Effect, op: str = "") -> None:
@@ -92,25 +95,27 @@ class ReadWrappers:
 
     def _wrap(self, original: Any, op: str, classify: Classifier | Effect) -> Any:
         tracer = self._tracer
-        traced = tracer.wrap(original, op)
 
-        def timed(*args: Any, **kwargs: Any) -> Any:
+        def enter(args: Arguments, kwargs: Keywords) -> Any:
             try:
                 effect = classify if isinstance(classify, Effect) else classify(args, kwargs)
-            except Exception:  # bad arguments: the original says so better
+            except Exception as error:  # The original explains bad arguments better.
+                if is_interruption(error):
+                    raise
                 effect = None
             timing = self._begin(op, effect, args) if effect is not None else None
-            call = original if timing is not None or tracer.collector is None else traced
-            try:
-                return call(*args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if timing is not None:
-                    self._end(timing)
+            return timing or tracer.enter(op, args, kwargs)
 
-        return timed
+        def leave(state: Any, result: object) -> None:
+            if type(state) is _Timing:
+                self._end(state)
+            else:
+                tracer.leave(state, result)
+
+        return tracer.observer.around(enter, leave)(original)
+
+    def _forget_calls(self) -> None:
+        self._open, self._tracer.depth, self._queue.in_known_wait = None, 0, False
 
     def _begin(self, op: str, effect: Effect, args: tuple[Any, ...]) -> _Timing | None:
         recorder, tracer, queue = self._recorder, self._tracer, self._queue
@@ -118,24 +123,20 @@ class ReadWrappers:
             return None
         if recorder.log.start is None:
             return None
-        try:
-            call, size = None, 0
-            if self._open is None:
-                tensors = tensors_in(args[:1])
-                device = device_type(tensors[0]) if tensors else "cpu"
-                tracer.note_device(device)
-                device = "cuda" if effect.direction == "to_device" else device
-                site = recorder.sites.at(sys._getframe(2))
-                if site.lines and site.lines[0][0].co_filename == flow.__file__:
-                    return None  # OneFlow's own clean-up at exit
-                call = LiveCallSite(op, effect.kind, device, site, effect.direction)
-                call = tracer.describe(call, tensors) if tracer.collector is not None else call
-                size = size_in_bytes(tensors) * effect.moves
-                self._open = recorder.meters.calls.row(call, perf_counter())
-            elif not effect.blocks:
-                return None
-        except Exception as error:
-            recorder.fail(error)
+        call, size = None, 0
+        if self._open is None:
+            tensors = tensors_in(args[:1])
+            device = device_type(tensors[0]) if tensors else "cpu"
+            tracer.note_device(device)
+            device = "cuda" if effect.direction == "to_device" else device
+            site = recorder.sites.at(sys._getframe(2))
+            if site.lines and site.lines[0][0].co_filename == flow.__file__:
+                return None  # OneFlow's own clean-up at exit
+            call = LiveCallSite(op, effect.kind, device, site, effect.direction)
+            call = tracer.describe(call, tensors) if tracer.collector is not None else call
+            size = size_in_bytes(tensors) * effect.moves
+            self._open = recorder.meters.calls.row(call, perf_counter())
+        elif not effect.blocks:
             return None
         tracer.depth += 1
         queue.in_known_wait = effect.blocks

@@ -9,9 +9,11 @@ import oneflow as flow
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.evaluation import INFERENCE, LEARNING
 from stepprof.capture.graph_pass import GraphPass
+from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords
 from stepprof.capture.oneflow.ops import OpTracer
 from stepprof.capture.oneflow.tensors import tensors_in
-from stepprof.capture.patches import Patches, hide_frame
+from stepprof.capture.ownership import ignoring
+from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import NOT_ENTERED, Recorder
 
 
@@ -20,6 +22,8 @@ class TrainingHooks:
         self._recorder, self._adapter, self._tracer = recorder, adapter, tracer
         self.made_optimizer = False
         self.compiled_graphs = 0
+        self._around = tracer.observer.around
+        self._updates: dict[int, tuple[int, type]] = {}  # They are kept by the id of their guard.
 
     def install(self, patches: Patches) -> None:
         # Patched where they are looked up on each call, so that names imported earlier count too.
@@ -28,121 +32,84 @@ class TrainingHooks:
         patches.wrap(autograd, "grad_api", lambda f: self._wrap_backward(f, accumulates=False))
         # Each optimizer keeps its own copy of step(), which runs inside this context manager.
         optimizers = sys.modules["oneflow.optim.optimizer"]
-        patches.wrap(optimizers.Optimizer, "__init__", self._wrap_optimizer_init)
+        patches.wrap(optimizers.Optimizer, "__init__", self._around(self._note_optimizer))
         guard = optimizers._SourceOpOnlyResourceDependenceMode
-        patches.wrap(guard, "__enter__", self._wrap_update_start)
-        patches.wrap(guard, "__exit__", self._wrap_update_end)
+        patches.wrap(guard, "__enter__", self._around(self._enter_update))
+        patches.wrap(guard, "__exit__", self._around(self._find_update, self._leave_update))
         patches.wrap(flow.nn.Graph, "__call__", self._wrap_graph_call)
         patches.wrap(flow.nn.Graph, "_compile", self._wrap_compile)
 
     def _wrap_backward(self, original: Any, accumulates: bool) -> Any:
-        recorder, traced = self._recorder, self._tracer.wrap(original, "backward")
-        is_building_graph = flow._oneflow_internal.lazy_mode.is_enabled
+        recorder = self._recorder
 
-        def run_backward(*args: Any) -> Any:
-            token = NOT_ENTERED
-            if not is_building_graph():
-                token = recorder.enter_backward(self._adapter, accumulates)
-            try:
-                return traced(*args)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if token != NOT_ENTERED:
-                    recorder.leave(token)
+        def enter(*_: object) -> int | None:
+            if flow._oneflow_internal.lazy_mode.is_enabled():
+                return None
+            token = recorder.enter_backward(self._adapter, accumulates)
+            return None if token == NOT_ENTERED else token
 
-        return run_backward
+        traced = self._tracer.wrap(original, "backward")
+        return self._around(enter, lambda token, _: recorder.leave(token))(traced)
 
-    def _wrap_optimizer_init(self, original: Any) -> Any:
-        def initialise(*args: Any, **kwargs: Any) -> None:
-            self.made_optimizer = True
-            try:
-                original(*args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
+    def _note_optimizer(self, *_: object) -> None:
+        self.made_optimizer = True
 
-        return initialise
+    def _enter_update(self, args: Arguments, _: Keywords) -> None:
+        frame = sys._getframe(2)
+        optimizer = getattr(frame.f_locals.get("step"), "__self__", None)
+        token = self._recorder.enter_update(self._adapter, _identity(optimizer), frame)
+        if token != NOT_ENTERED:
+            self._updates[id(args[0])] = token, type(optimizer)
 
-    def _wrap_update_start(self, original: Any) -> Any:
-        def enter(guard: Any) -> Any:
-            frame = sys._getframe(1)
-            optimizer = getattr(frame.f_locals.get("step"), "__self__", None)
-            token = self._recorder.enter_update(self._adapter, _identity(optimizer), frame)
-            guard.stepprof_update = token, type(optimizer)
-            return original(guard)
+    def _find_update(self, args: Arguments, _: Keywords) -> tuple[int, type] | None:
+        return self._updates.pop(id(args[0]), None)
 
-        return enter
-
-    def _wrap_update_end(self, original: Any) -> Any:
-        def leave(guard: Any, *exception: Any) -> Any:
-            result = original(guard, *exception)
-            token, kind = getattr(guard, "stepprof_update", (NOT_ENTERED, None))
-            if token != NOT_ENTERED:
-                self._recorder.leave_update(token, kind)
-            return result
-
-        return leave
+    def _leave_update(self, update: tuple[int, type], _: object) -> None:
+        self._recorder.leave_update(*update)
 
     def _wrap_graph_call(self, original: Any) -> Any:
         recorder = self._recorder
-        traced = self._tracer.wrap(self._unwatched(original), "oneflow.nn.Graph")
 
-        def call_graph(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def enter(args: Arguments, kwargs: Keywords) -> GraphPass:
+            graph = args[0]
             if recorder.on_module is not None and recorder.on_thread():
                 recorder.on_module(type(graph))
             trains = bool(vars(graph).get("_opts"))
             shapes = [tuple(tensor.shape) for tensor in tensors_in((*args, *kwargs.values()))]
             role = LEARNING if trains else INFERENCE
-            timed = GraphPass(recorder, self._adapter, id(graph), role, trains, shapes)
-            try:
-                return traced(graph, *args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                timed.end()
+            return GraphPass(recorder, self._adapter, id(graph), role, trains, shapes)
 
-        return call_graph
+        traced = self._tracer.wrap(self._unwatched(original), "oneflow.nn.Graph")
+        return self._around(enter, lambda timed, _: timed.end())(traced)
 
     def _wrap_compile(self, original: Any) -> Any:
-        recorder, unwatched = self._recorder, self._unwatched(original)
+        recorder = self._recorder
 
-        def compile_graph(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-            began = perf_counter()
-            try:
-                return unwatched(graph, *args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                self.compiled_graphs += 1
-                if not recorder.off:
-                    site, seconds = recorder.sites.at(sys._getframe()), perf_counter() - began
-                    recorder.journal.event("compile", began, seconds, site, type(graph).__name__)
+        def leave(state: tuple[float, str], _: object) -> None:
+            began, name = state
+            self.compiled_graphs += 1
+            if not recorder.off:
+                site, seconds = recorder.sites.at(sys._getframe()), perf_counter() - began
+                recorder.journal.event("compile", began, seconds, site, name)
 
-        return compile_graph
+        around = self._around(lambda args, _: (perf_counter(), type(args[0]).__name__), leave)
+        return around(self._unwatched(original))
 
     def _unwatched(self, original: Any) -> Any:
         tracer = self._tracer
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def enter(*_: object) -> bool:
             outer, tracer.in_graph = tracer.in_graph, True
-            try:
-                return original(*args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                tracer.in_graph = outer
+            return outer
 
-        return call
+        def leave(outer: bool, _: object) -> None:
+            tracer.in_graph = outer
+
+        return self._around(enter, leave)(original)
 
 
 def _identity(optimizer: Any) -> int:
     """An optimizer that is made anew over the same parameters is the same one to us."""
-    try:
+    with ignoring(AttributeError, LookupError, TypeError):
         return id(optimizer.param_groups[0].parameters[0])
-    except (AttributeError, LookupError, TypeError):
-        return id(optimizer)
+    return id(optimizer)

@@ -9,12 +9,13 @@ import torch
 
 from stepprof.capture.adapter import Adapter, Device
 from stepprof.capture.hooks import Hooks
+from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch import compiler, devices, syncs, training
 from stepprof.capture.pytorch.collectives import CollectiveWatch
-from stepprof.capture.pytorch.methods import QuietMethods
+from stepprof.capture.pytorch.methods import Compilations
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
 
@@ -23,13 +24,15 @@ class TorchAdapter(Adapter):
     name = "torch"
 
     def __init__(self, recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None:
-        self._quiet_methods = QuietMethods(patches, watcher)
+        self.observer = observer = Observer(recorder.fail, compiler.is_compiling)
         self._recorder, self._patches = recorder, patches
         self._compiles = compiler.CompileWatch(recorder.journal)
         self._device: devices.TorchDevice | None = None
-        self._collectives = CollectiveWatch(recorder, patches)
-        self.tracer = OpTracer(recorder)
-        self._syncs = syncs.SyncWrappers(recorder, self.tracer)
+        self._collectives = CollectiveWatch(recorder, patches, observer)
+        self.tracer = OpTracer(recorder, observer)
+        self._syncs = syncs.SyncWrappers(recorder, self.tracer, observer)
+        self._compilations = Compilations(patches, watcher, observer)
+        self._compilations.on_start.append(self.tracer.step_aside)
 
     def ranks(self) -> tuple[int, int] | None:
         distributed = torch.distributed
@@ -48,11 +51,9 @@ class TorchAdapter(Adapter):
 
     def find_device(self) -> Device | None:
         known = self._device
-        if self._recorder.meters.tracing.collector is None:
-            self.tracer.stop()  # in case the last trace could not be left where it ended
         self._device = devices.device_in_use(known, self._recorder.journal)
         if known is None and self._device is not None:
-            self._syncs.install(self._patches, self._quiet_methods)
+            self._syncs.install(self._patches, self._compilations)
         return self._device
 
     def settings(self) -> dict[str, Any]:
@@ -76,11 +77,7 @@ class TorchAdapter(Adapter):
 
     def start_trace(self, collector: OpCollector) -> bool:
         if self._compiles.count():
-            journal = self._recorder.journal
-            if not compiler.tracing_keeps_compile_on():
-                journal.skip("op tracing", "in this PyTorch it would turn torch.compile off")
-                return False
-            journal.skip("op devices inside compiled code", "torch.compile is on")
+            self._recorder.journal.skip("op devices inside compiled code", "torch.compile is on")
         return self.tracer.start(collector, self._device)
 
     def stop_trace(self) -> None:
@@ -89,7 +86,14 @@ class TorchAdapter(Adapter):
 
 def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None:
     adapter = recorder.adapters["torch"] = TorchAdapter(recorder, patches, watcher)
-    hooks = Hooks(recorder, adapter, torch.Tensor, torch.is_grad_enabled, compiler.is_compiling)
+    hooks = Hooks(
+        recorder,
+        adapter,
+        adapter.observer,
+        torch.Tensor,
+        torch.is_grad_enabled,
+        _shape_of,
+    )
     compiler.keep_out_of_dynamo(
         module for name, module in list(sys.modules.items()) if name.startswith("stepprof.")
     )
@@ -97,9 +101,15 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     training.TrainingHooks(hooks, adapter.tracer).install(patches)
     patches.on_undo(adapter.tracer.stop)
     on_call = functools.partial(recorder.note_compiled_call, adapter)
-    mend_keys = adapter.tracer.mend_keys
     watcher.watch(
         "torch._dynamo.eval_frame",
-        lambda module: compiler.watch_compiled_calls(module, patches, on_call, mend_keys),
+        lambda module: compiler.watch_compiled_calls(module, patches, adapter.observer, on_call),
     )
-    patches.wrap(torch.inference_mode, "__exit__", adapter.tracer.wrap_block_end)
+
+
+def _shape_of(tensor: Any) -> Any:
+    """A subclass, a function mode and `torch.jit.trace` would each notice a plain `.shape`."""
+    if not torch._C._has_torch_function_unary(tensor) and not torch._C._is_tracing():
+        return tensor.shape
+    with torch._C.DisableTorchFunction():
+        return () if torch._C._is_tracing() else tensor.shape

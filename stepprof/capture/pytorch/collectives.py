@@ -6,18 +6,19 @@ from typing import Any
 
 import torch
 
-from stepprof.capture.patches import Patches, hide_frame
-from stepprof.capture.pytorch.compiler import is_compiling
+from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords, Observer
+from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.step_log import COLLECTIVE
 
 
 class CollectiveWatch:
-    def __init__(self, recorder: Recorder, patches: Patches) -> None:
-        self._recorder, self._patches = recorder, patches
+    def __init__(self, recorder: Recorder, patches: Patches, observer: Observer) -> None:
+        self._recorder, self._patches, self._observer = recorder, patches, observer
         self._installed = False
         self._in_backward = False
         self._gradients_done = 0.0
+        recorder.on_recovery.append(self._forget_backward)
 
     def install(self) -> None:
         if self._installed:
@@ -29,48 +30,33 @@ class CollectiveWatch:
         self._patches.wrap(distributed.Work, "wait", self._wrap_wait)
         self._patches.wrap(distributed, "_broadcast_coalesced", self._wrap_wait)  # DDP's buffers
         if distributed.get_backend() != "nccl":  # there the device waits, not the host
-            self._patches.wrap(torch.autograd, "_engine_run_backward", self._wrap_backward)
+            backward = self._observer.around(self._enter_backward, self._leave_backward)
+            self._patches.wrap(torch.autograd, "_engine_run_backward", backward)
 
     def _wrap_wait(self, original: Any) -> Any:
-        recorder = self._recorder
-
         # pybind11 tells this from an override, which it would call again, by name and `work`.
         def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
-                return original(work, *args, **kwargs)
-            began = perf_counter()
-            try:
-                return original(work, *args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if recorder.on_thread() and not self._gradients_done:
-                    recorder.log.sums[COLLECTIVE] += perf_counter() - began
+            return original(work, *args, **kwargs)
 
-        return wait
+        return self._observer.around(lambda *_: perf_counter(), self._end_wait)(wait)
 
-    def _wrap_backward(self, original: Any) -> Any:
+    def _end_wait(self, began: float, _: object) -> None:
+        if self._recorder.on_thread() and not self._gradients_done:
+            self._recorder.log.sums[COLLECTIVE] += perf_counter() - began
+
+    def _enter_backward(self, args: Arguments, kwargs: Keywords) -> Any:
         """DDP waits for its all-reduces in a final callback of the pass. Ours is queued first."""
-        recorder = self._recorder
+        with torch._C.DisableTorchFunction():
+            return self._hook_root(args[0]) if kwargs.get("accumulate_grad") else None
 
-        def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
-                return original(outputs, *args, **kwargs)
-            hook = self._hook_root(outputs) if kwargs.get("accumulate_grad") else None
-            try:
-                return original(outputs, *args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if hook is not None:
-                    hook.remove()
-                    if self._gradients_done:
-                        recorder.log.sums[COLLECTIVE] += perf_counter() - self._gradients_done
-                    self._in_backward, self._gradients_done = False, 0.0
+    def _leave_backward(self, hook: Any, _: object) -> None:
+        hook.remove()
+        if self._gradients_done:
+            self._recorder.log.sums[COLLECTIVE] += perf_counter() - self._gradients_done
+        self._forget_backward()
 
-        return run_backward
+    def _forget_backward(self) -> None:
+        self._in_backward, self._gradients_done = False, 0.0
 
     def _hook_root(self, outputs: Any) -> Any:
         recorder = self._recorder

@@ -1,6 +1,5 @@
 """Keeps torch.compile from noticing stepprof, and counts its compilations."""
 
-import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
@@ -8,9 +7,11 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from stepprof.capture import stand_ins
+from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.journal import Journal
+from stepprof.capture.ownership import ignoring
 from stepprof.capture.patches import Patches
 
 is_compiling = torch.compiler.is_dynamo_compiling
@@ -23,25 +24,27 @@ def is_building_graph() -> bool:
     return guards is not None and guards.TracingContext.try_get() is not None
 
 
-def tracing_keeps_compile_on() -> bool:
-    return hasattr(TorchDispatchMode, "ignore_compile_internals")
-
-
 def keep_out_of_dynamo(modules: Iterable[ModuleType]) -> None:
     """Dynamo compiles each function called after a graph break, ours too, unless told not to.
 
     This goes to its C side because importing torch._dynamo takes more than a second.
     """
-    frames: Any = torch._C._dynamo.eval_frame
     for code in (code for module in modules for code in _code_objects(module)):
-        if hasattr(frames, "set_code_exec_strategy"):
-            action = frames._FrameAction
-            # What a wrapper forwards to is the program's, and must still be compiled.
-            forwards = "original" in code.co_varnames + code.co_freevars
-            below = action.DEFAULT if forwards else action.SKIP
-            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, below))
-        else:
-            frames.skip_code(code)
+        _skip(code)
+    if _skip not in stand_ins.on_new_code:
+        stand_ins.on_new_code.append(_skip)
+
+
+def _skip(code: CodeType) -> None:
+    frames: Any = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        action = frames._FrameAction
+        # What a wrapper forwards to is the program's, and must still be compiled.
+        forwards = "original" in code.co_varnames + code.co_freevars
+        below = action.DEFAULT if forwards else action.SKIP
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, below))
+    else:
+        frames.skip_code(code)
 
 
 def _code_objects(module: ModuleType) -> Iterator[CodeType]:
@@ -62,31 +65,13 @@ def _code_objects(module: ModuleType) -> Iterator[CodeType]:
 
 
 def watch_compiled_calls(
-    frames: ModuleType, patches: Patches, before: Callable[[], None], after: Callable[[], None]
+    frames: ModuleType, patches: Patches, observer: Observer, on_call: Callable[[], None]
 ) -> None:
-    """A compiled call saves the dispatch keys and restores them. Both hooks run outside of that."""
+    def before(*_: object) -> None:
+        if sys._getframe(2).f_code.co_name == "compile_wrapper":
+            on_call()
 
-    def notifying(notify: Callable[[], None]) -> Callable[[Any], Any]:
-        def wrap(original: Any) -> Any:
-            def call(*args: Any) -> Any:
-                if sys._getframe(1).f_code.co_name == "compile_wrapper":
-                    notify()
-                return original(*args)
-
-            return call
-
-        return wrap
-
-    is_first = True
-
-    def before_each() -> None:
-        nonlocal is_first
-        if is_first:  # not sooner: every optimizer step passes through there too
-            is_first = False
-            patches.wrap(frames, "_maybe_set_eval_frame", notifying(after))
-        before()
-
-    patches.wrap(frames, "_is_skip_guard_eval_unsafe_stance", notifying(before_each))
+    patches.wrap(frames, "_is_skip_guard_eval_unsafe_stance", observer.around(before))
 
 
 class CompileWatch:
@@ -104,7 +89,7 @@ class CompileWatch:
         count = sum(compiles.values()) if compiles else 0
         if count != self._count:
             self._count = count
-            with contextlib.suppress(AttributeError):
+            with ignoring(AttributeError):
                 self._note_reasons(utils.guard_failures)
         return count
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from stepprof.capture.journal import Journal
+from stepprof.capture.ownership import is_interruption
 
 _COUNTERS = ("num_device_alloc", "num_device_free", "num_alloc_retries")
 _LEVELS = ("reserved_bytes", "allocated_bytes")
@@ -21,7 +22,10 @@ class TorchDevice:
         get_name = getattr(self._module, "get_device_name", None)
         self.name: str = get_name(index) if get_name is not None else kind
         self.chosen_when_current = index
-        self._has_events = self._has_clocks = True
+        self._has_clocks = True
+        self._has_events = kind != "mps"
+        if not self._has_events:
+            journal.skip("device time", "on MPS, reading an event's time waits for the device")
         self._capturing = False
         self._current: tuple[object, Any] = None, None  # a stream's identity, and the stream
         self._nvml: Any = None
@@ -36,6 +40,8 @@ class TorchDevice:
             event = spare if spare is not None else self._new_event()
             event.record(stream)
         except (RuntimeError, AttributeError, TypeError) as error:
+            if is_interruption(error):
+                raise
             self._has_events = False
             self._journal.skip("device time", f"{self.kind} has no timing events ({error})")
             return None

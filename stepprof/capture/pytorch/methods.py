@@ -1,60 +1,72 @@
-"""Replaces methods so that only calls on an instance notice."""
+"""Replaces methods of PyTorch's classes without Dynamo noticing."""
 
-import functools
 from collections.abc import Callable
-from types import MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
+from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
-from stepprof.capture.patches import Patches, hide_frame
+from stepprof.capture.patches import Patches
+from stepprof.capture.stand_ins import MethodStandIn
 
 
-class _Method:
-    """`torch.Tensor.to` stays the original, which subclasses and modes know by identity."""
+class MethodSet:
+    """Methods that are put in place, and taken away, together."""
 
-    def __init__(self, original: Any, wrapper: Any) -> None:
-        self.replaced, self._wrapper = original, functools.wraps(original)(wrapper)
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self.replaced if instance is None else MethodType(self._wrapper, instance)
-
-
-class QuietMethods:
-    """Dynamo reads classes' dictionaries, so the methods are put back while it compiles."""
-
-    def __init__(self, patches: Patches, watcher: ImportWatcher) -> None:
-        self._methods: list[tuple[type, str, _Method]] = []
+    def __init__(self) -> None:
+        self.is_applied = False
+        self._methods: list[tuple[type, str, MethodStandIn]] = []
         self._applied = Patches()
-        patches.on_undo(self._applied.undo)
-        patches.on_undo(self._methods.clear)
+
+    def add(
+        self,
+        owner: type,
+        name: str,
+        make_wrapper: Callable[[Any], Any],
+        is_exempt: Callable[[Any], bool] | None = None,
+    ) -> None:
+        original = getattr(owner, name)
+        stand_in = MethodStandIn(original, make_wrapper(original), is_exempt)
+        self._methods.append((owner, name, stand_in))
+
+    def apply(self) -> None:
+        self.is_applied = True
+        for owner, name, stand_in in self._methods:
+            if getattr(owner, name) is stand_in.__wrapped__:  # Else the program has replaced it.
+                self._applied.set(owner, name, stand_in)
+
+    def lift(self) -> None:
+        self.is_applied = False
+        self._applied.undo()
+
+    def discard(self) -> None:
+        self.lift()
+        self._methods.clear()
+
+
+class Compilations:
+    """Dynamo reads classes' dictionaries, so whatever stands there must leave while it compiles."""
+
+    def __init__(self, patches: Patches, watcher: ImportWatcher, observer: Observer) -> None:
+        # Each steps aside, and returns how to come back.
+        self.on_start: list[Callable[[], Callable[[], None] | None]] = []
+        around = observer.around(self._start, self._end)
         watcher.watch("torch._dynamo.variables.tensor", _hide_from_copy)
         watcher.watch(
-            "torch._dynamo.convert_frame",
-            lambda module: patches.wrap(module, "_compile", self._wrap_compile),
+            "torch._dynamo.convert_frame", lambda module: patches.wrap(module, "_compile", around)
         )
 
-    def wrap(self, owner: type, name: str, make_wrapper: Callable[[Any], Any]) -> None:
-        method = getattr(owner, name)
-        self._methods.append((owner, name, _Method(method, make_wrapper(method))))
-        self._applied.set(*self._methods[-1])
+    def _start(self, *_: object) -> list[Callable[[], None] | None]:
+        return [step_aside() for step_aside in self.on_start]
 
-    def _wrap_compile(self, original: Any) -> Any:
-        def compile_frame(*args: Any, **kwargs: Any) -> Any:
-            lifted = [each for each in self._methods if vars(each[0]).get(each[1]) is each[2]]
-            self._applied.undo()
-            try:
-                return original(*args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                for each in lifted if self._methods else ():
-                    self._applied.set(*each)
-
-        return compile_frame
+    def _end(self, come_backs: list[Callable[[], None] | None], _: object) -> None:
+        for come_back in filter(None, come_backs):
+            come_back()
 
 
 def _hide_from_copy(variables: ModuleType) -> None:
     """Dynamo copies the tensor class's dictionary when it is imported."""
     methods = getattr(variables, "all_tensor_attrs", {})
-    methods.update({name: each.replaced for name, each in methods.items() if type(each) is _Method})
+    for name, method in list(methods.items()):
+        if type(method) is MethodStandIn:
+            methods[name] = method.__wrapped__

@@ -1,112 +1,110 @@
-"""Describes each traced op, and gives each reported sync to the op that made it."""
+"""Describes each traced op: its device, its shapes, and whether it is a suspect."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.pytorch.devices import TorchDevice
-from stepprof.capture.pytorch.placement import WRAPS_DATA, Placement, tensors_in
+from stepprof.capture.pytorch.hidden_syncs import NONE, count_syncs
+from stepprof.capture.pytorch.op_names import name_of_indexing
+from stepprof.capture.pytorch.op_watch import SeenOp
+from stepprof.capture.pytorch.placement import Placement, is_plain, tensors_in
 from stepprof.capture.shapes import describe_shapes, size_in_bytes
 from stepprof.capture.sites import Site
 
-DRIVER_CALL_S = 50e-6  # no cudaMalloc is quicker
-MAX_HELD = 256
-_COPIES = ("aten::_to_copy", "aten::copy_")
-_SIZED_BY_DATA = ("nonzero", "index", "masked_select", "unique", "scalar_dense", "repeat_inter")
-
-
-@dataclass
-class _Op:
-    call: LiveCallSite
-    seconds: float
-    size: int = 0
-    syncs: int = 0
-    upload_s: float = 0.0  # torch.tensor(data, device=...) copies before its only visible op
-
-    def add_sync(self) -> None:
-        self.syncs += 1
-        if self.call.op == WRAPS_DATA:
-            self.call = self.call._replace(op="torch.tensor", direction="to_device")
-            self.seconds += self.upload_s
-        self.call = self.call._replace(kind="device_copy" if self.call.direction else "host_sync")
-
-    def suspicion(self) -> tuple[bool, bool, float]:
-        copies = self.call.direction is not None or self.call.op == WRAPS_DATA
-        sized = any(word in self.call.op for word in _SIZED_BY_DATA)
-        return copies and not self.syncs, sized, self.seconds
+DRIVER_CALL_S = 50e-6  # No cudaMalloc is quicker.
+_INDEXING = ("aten::index", "aten::index_put_")
 
 
 class OpRows:
-    """PyTorch reports a sync when the Python call returns, so its ops are held until then."""
-
     def __init__(self, collector: OpCollector, device: TorchDevice | None) -> None:
         self.collector, self.placement = collector, Placement()
         self._device = device
-        self._held: list[_Op] = []
+        self._syncing_nodes: dict[int, int] = {}  # Syncs in backward, by the node's number.
         self._allocations = 0.0
         self.allocated_from_driver()
 
-    def add_op(
-        self,
-        func: Any,
-        values: tuple[Any, Any],
-        site: Site,
-        times: tuple[float, float],
-        loading: bool,
-    ) -> None:
-        """`values` are its arguments and its result; `times` the gap before it and its own."""
-        inputs, outputs = tensors_in(values[0]), tensors_in(values[1:])
+    def add_op(self, op: SeenOp, site: Site, loading: bool) -> None:
+        op, inputs, outputs = _unpack(op)
         if not inputs and not outputs:
             return
-        name = getattr(getattr(func, "_schema", None), "name", None) or str(func)
+        call = LiveCallSite(op.name, "op", self._kind, site, module=self._module)
+        if not all(map(is_plain, inputs + outputs)):
+            self.collector.add(call, op.seconds)
+            return
         devices = {tensor.device.type for tensor in inputs + outputs}
         device = min(devices - {"cpu"}, default="cpu")
-        shapes, module = describe_shapes(inputs or outputs), ".".join(self.collector.modules)
-        op = _Op(LiveCallSite(name, "op", device, site, None, shapes, module), times[1])
-        if self._device is not None:
-            op.call = op.call._replace(origin=self.placement.first_origin(inputs))
-            if device == "cpu":
-                if not loading and self.placement.is_misplaced(func, site, inputs, outputs):
-                    op.call, op.size = op.call._replace(kind="cpu_op"), size_in_bytes(outputs)
-            elif name in _COPIES and len(devices) > 1:
-                direction = "to_device" if inputs[-1].is_cpu else "to_host"
-                op.call, op.size = op.call._replace(direction=direction), size_in_bytes(inputs[-1:])
-            elif name == WRAPS_DATA:
-                op.upload_s, op.size = times[0], size_in_bytes(outputs)
-            elif op.seconds > DRIVER_CALL_S and self.allocated_from_driver():
-                op.call, op.size = op.call._replace(kind="allocator"), size_in_bytes(outputs)
-        self._hold(op)
+        call = call._replace(device=device, shapes=describe_shapes(inputs or outputs))
+        size, syncs = 0, NONE
+        if self._device is not None and device != "meta":
+            call = call._replace(origin=self.placement.first_origin(inputs))
+            if device == "cpu" and not loading:
+                if self.placement.is_misplaced(op.name, site, inputs, outputs):
+                    call, size = call._replace(kind="cpu_op"), size_in_bytes(outputs)
+            else:
+                self.placement.note_outputs(outputs, None)
+            if device == "cuda":
+                syncs = count_syncs(op, inputs, outputs)
+                self._note_backward(outputs or inputs[:1], syncs.in_backward)
+            if syncs.direction is not None:
+                moved = [each for each in inputs if each.is_cpu] or outputs
+                call, size = call._replace(direction=syncs.direction), size_in_bytes(moved)
+            if syncs.calls:
+                call = call._replace(kind="device_copy" if syncs.direction else "host_sync")
+            elif device != "cpu" and op.seconds > DRIVER_CALL_S and self.allocated_from_driver():
+                call, size = call._replace(kind="allocator"), size_in_bytes(outputs)
+        self.collector.add(call, op.seconds, size, syncs.calls)
+
+    def count_syncs(self, op: SeenOp) -> int:
+        op, inputs, outputs = _unpack(op)
+        on_device = any(tensor.is_cuda for tensor in inputs + outputs)
+        return count_syncs(op, inputs, outputs).calls if on_device else 0
 
     def add_block(self, name: str, site: Site, seconds: float, syncs: int) -> None:
         """Something whose ops were not traced."""
-        device = self._device.kind if self._device is not None else "cpu"
-        kind, module = "host_sync" if syncs else "op", ".".join(self.collector.modules)
-        self._hold(_Op(LiveCallSite(name, kind, device, site, module=module), seconds, syncs=syncs))
+        self.allocated_from_driver()
+        kind = "host_sync" if syncs else "op"
+        call = LiveCallSite(name, kind, self._kind, site, module=self._module)
+        self.collector.add(call, seconds, syncs=syncs)
 
-    def add_sync(self, site: Site, seconds: float) -> None:
-        mine = [op for op in self._held if op.call.site.key == site.key and op.call.device != "cpu"]
-        if mine:
-            max(mine, key=_Op.suspicion).add_sync()
-        else:
-            self.add_block("hidden sync", site, seconds, syncs=1)
+    def syncs_in_backward(self, roots: Any) -> int:
+        """Of the traced ops that these tensors' gradients pass through."""
+        if not self._syncing_nodes:
+            return 0
+        return sum(self._syncing_nodes.get(node._sequence_nr(), 0) for node in _graph(roots))
 
     def allocated_from_driver(self) -> bool:
         counters = self._device.allocator_counters() if self._device is not None else None
         before, self._allocations = self._allocations, counters[0] if counters else 0
         return self._allocations > before
 
-    def flush(self) -> None:
-        for op in self._held:
-            self.collector.add(op.call, op.seconds, op.size, op.syncs)
-        self._held = []
+    @property
+    def _kind(self) -> str:
+        return self._device.kind if self._device is not None else "cpu"
 
-    def _hold(self, op: _Op) -> None:
-        held = self._held
-        if held and (
-            held[-1].call.site is not op.call.site
-            or len(held) >= MAX_HELD
-            or any(each.syncs for each in held)
-        ):
-            self.flush()
-        self._held.append(op)
+    @property
+    def _module(self) -> str:
+        return ".".join(self.collector.modules)
+
+    def _note_backward(self, results: list[Any], syncs: int) -> None:
+        # A view works its node out afresh when it is asked for it, which can raise.
+        if syncs and results and not results[0]._is_view() and results[0].grad_fn is not None:
+            self._syncing_nodes[results[0].grad_fn._sequence_nr()] = syncs
+
+
+def _unpack(op: SeenOp) -> tuple[SeenOp, list[Any], list[Any]]:
+    """The op under its final name, and its input and output tensors."""
+    if op.name in _INDEXING and len(op.args) > 1:
+        op = op._replace(name=name_of_indexing(op.name, op.args[1]))
+    return op, tensors_in((*op.args, *op.kwargs.values())), tensors_in((op.result,))
+
+
+def _graph(roots: Any) -> Iterator[Any]:
+    waiting, seen = [each.grad_fn for each in tensors_in((roots,))], {None}
+    while waiting:
+        node = waiting.pop()
+        if node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+            yield node

@@ -1,182 +1,146 @@
-"""Traces every op of one step with a dispatch mode, and finds the syncs hidden in them."""
+"""Traces the ops of one step, and pauses for what is timed as a whole."""
 
-import contextlib
 import sys
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from stepprof.capture import profile_hook
+from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.op_collector import OpCollector
-from stepprof.capture.pytorch.compiler import is_compiling
+from stepprof.capture.ownership import ignoring
 from stepprof.capture.pytorch.devices import TorchDevice
 from stepprof.capture.pytorch.op_rows import OpRows
-from stepprof.capture.pytorch.sync_warnings import SyncWarnings
+from stepprof.capture.pytorch.op_watch import OpWatch, SeenOp
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.shapes import describe_shapes
-from stepprof.capture.sites import Site
 from stepprof.capture.step_log import DATA
 
-WHOLE_COST = 1.7  # of a traced op, over the part that is ours to time: the rest is the dispatcher's
-_MODE_KEYS = (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot)
-
-
-class _Mode(TorchDispatchMode):
-    supports_higher_order_operators = True  # else flex_attention and torch.cond raise
-
-    def __init__(self, tracer: "OpTracer") -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._tracer = tracer
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # else one traced step turns torch.compile off for good
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # else the first op imports dynamo
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._tracer.run_op(func, args, kwargs or {})
+EVENT_COST_S = 1e-6  # Of each call and return that the profile function hears.
 
 
 class OpTracer:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, observer: Observer) -> None:
         self._recorder = recorder
         self._rows: OpRows | None = None
-        self.mode: _Mode | None = None
-        self._has_traced = False
-        self._warnings = SyncWarnings(self._count_sync)
-        self._in_op = False
-        self._blocks = 0  # backward passes and explicit calls, which take the syncs inside them
-        self._syncs = 0
-        self._op_ended = self._paused_at = 0.0
+        self._watch = OpWatch(observer, self._add_op, self._add_events)
+        self._is_paused = False
+        self._backward_syncs: int | None = None  # It is None outside a backward pass.
+        self._explicit_syncs: int | None = None  # Printing a tensor, for one, makes several.
 
     def start(self, collector: OpCollector, device: TorchDevice | None) -> bool:
-        self._leave_mode()
-        if torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
+        if torch._C._autograd._profiler_enabled():  # Its times would hold our cost.
             return False
-        if torch._C._autograd._profiler_enabled():  # it would count each traced op twice
+        if device is not None and device.kind != "cuda":
+            self._recorder.journal.skip("hidden syncs", "they are known only for CUDA")
+        began = perf_counter()
+        self._rows, self._is_paused = OpRows(collector, device), False
+        self._backward_syncs = self._explicit_syncs = None
+        if not self._watch.start():
+            self._rows = None
+            self._recorder.journal.skip("op tracing", profile_hook.TAKEN)
             return False
-        if device is not None and not (device.kind == "cuda" and self._warnings.start()):
-            self._recorder.journal.skip("hidden syncs", "sync debug mode is not available")
-        self._rows = OpRows(collector, device)
-        self._blocks = self._syncs = 0
-        self._op_ended = perf_counter()
-        self.mode, self._has_traced = _Mode(self), True
-        self.mode.__enter__()  # type: ignore[no-untyped-call]
+        collector.own_s += perf_counter() - began
         return True
 
     def stop(self) -> None:
+        self._stop_watching()
         rows, self._rows = self._rows, None
-        self._warnings.stop()
-        self._leave_mode()
         if rows is not None:
-            rows.flush()
+            profile_hook.drop_copied_locals()
 
-    def mend_keys(self) -> None:
-        """Call it after a block that restores the dispatch keys: a trace may start or end in one.
+    def pause(self) -> Callable[[], None] | None:
+        """Returns how to go on."""
+        rows = self._rows
+        if rows is None or self._is_paused or not self._recorder.on_thread():
+            return None
+        if self._watch.is_inside or rows.collector.full:
+            return None
+        self._is_paused = True
+        self._stop_watching()
 
-        The keys without a mode make some ops raise. A mode without them silences later modes.
-        """
-        if not self._has_traced:
-            return
-        wanted = torch._C._len_torch_dispatch_stack() > 0
-        if torch._C._dispatch_tls_is_dispatch_key_included(_MODE_KEYS[0]) != wanted:
-            for key in _MODE_KEYS:
-                torch._C._dispatch_tls_set_dispatch_key_included(key, wanted)
+        def resume() -> None:
+            self._is_paused = False
+            if self._rows is rows and not rows.collector.full and not self._watch.start():
+                rows.collector.full = True
 
-    def wrap_block_end(self, original: Any) -> Any:
-        def end_block(*args: Any) -> None:
-            original(*args)
-            if not is_compiling():
-                self.mend_keys()
+        return resume
 
-        return end_block
+    def step_aside(self) -> Callable[[], None] | None:
+        """Like `pause`, but where that is not possible the trace ends early."""
+        resume = self.pause()
+        if resume is None and self._rows is not None and not self._is_paused:
+            self._rows.collector.full = True
+            self._stop_watching()
+        return resume
 
-    def pause(self) -> bool:
-        if self.mode is None or not self._recorder.on_thread() or not self._is_on_top():
-            return False
-        self.mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
-        self._warnings.keep_first()
-        self._blocks += 1
-        self._paused_at = perf_counter()
-        return True
+    def begin_backward(self, roots: Any) -> Callable[[], None] | None:
+        """A backward pass runs its ops from C++, so it counts as one. Returns how to end it."""
+        rows = self._rows
+        resume = self.pause()
+        if rows is None or resume is None:
+            return None
+        self._backward_syncs = 0
+        with ignoring(Exception), torch._C.DisableTorchFunction():
+            self._backward_syncs = rows.syncs_in_backward(roots)
+        began = perf_counter()
 
-    def resume(self, name: str) -> None:
-        """What ran during the pause counts as one op."""
-        if self.mode is not None:
-            self.mode.__enter__()  # type: ignore[no-untyped-call]
-        rows, syncs = self._rows, self._end_block()
-        if rows is not None and not rows.collector.full:
-            rows.allocated_from_driver()
-            rows.add_block(name, self._site(), self._op_ended - self._paused_at, syncs)
+        def end() -> None:
+            seconds, site = perf_counter() - began, self._recorder.sites.at(sys._getframe())
+            syncs, self._backward_syncs = self._backward_syncs, None
+            rows.add_block("backward", site, seconds, syncs or 0)
+            resume()
+
+        return end
+
+    def note_read_on_another_thread(self) -> None:
+        """A device's backward pass runs its hooks and functions on a thread of PyTorch's."""
+        if self._backward_syncs is not None and torch._C._current_graph_task_id() != -1:
+            self._backward_syncs += 1
 
     def begin_explicit(self, call: LiveCallSite, tensor: Any) -> LiveCallSite:
+        """Adds what only a traced step knows to a call that is timed in every step."""
         rows = self._rows
         if rows is None:
             return call
-        self._blocks += 1
-        self._warnings.keep_first()
+        self._explicit_syncs = 0
         shapes = describe_shapes([tensor] if tensor is not None else [])
         origin = rows.placement.origin_of(tensor) if call.direction == "to_device" else None
         return call._replace(shapes=shapes, module=".".join(rows.collector.modules), origin=origin)
 
     def end_explicit(self, call: LiveCallSite, seconds: float, size: int) -> None:
-        if self._rows is not None and self._blocks:
-            syncs = max(self._end_block(), 1)
-            self._rows.collector.add(call, seconds, size, syncs, explicit=True)
+        syncs, self._explicit_syncs = self._explicit_syncs, None
+        if self._rows is not None and syncs is not None:
+            self._rows.collector.add(call, seconds, size, max(syncs, 1), explicit=True)
 
-    def run_op(self, func: Any, args: Any, kwargs: Any) -> Any:
-        rows, recorder = self._rows, self._recorder
-        if rows is None or rows.collector.full or self._blocks or not recorder.on_thread():
-            return func(*args, **kwargs)
-        entered = perf_counter()
-        self._warnings.keep_first()
-        self._in_op, began = True, perf_counter()
-        try:
-            result = func(*args, **kwargs)
-        finally:
-            self._in_op = False
-        seconds = perf_counter() - began
-        syncs, self._syncs = self._syncs, 0
-        # An exotic tensor costs its op's row, nothing more.
-        with contextlib.suppress(Exception), torch._C.DisableTorchFunction():
-            site, times = self._site(), (entered - self._op_ended, seconds)
-            values = (*args, *kwargs.values()), result
-            rows.add_op(func, values, site, times, loading=recorder.phases.current == DATA)
-            for _ in range(syncs):
-                rows.add_sync(site, seconds)
-        self._op_ended = perf_counter()
-        rows.collector.own_s += WHOLE_COST * (self._op_ended - entered - seconds)
-        return result
+    def _stop_watching(self) -> None:
+        began = perf_counter()
+        saw_all = self._watch.stop()
+        if self._rows is not None:
+            self._rows.collector.full |= not saw_all
+            self._rows.collector.own_s += perf_counter() - began
 
-    def _count_sync(self) -> None:
-        rows = self._rows
-        if rows is None or not self._recorder.on_thread():
+    def _add_op(self, op: SeenOp) -> None:
+        rows, recorder, began = self._rows, self._recorder, perf_counter()
+        if rows is None:
             return
-        if self._blocks or self._in_op:
-            self._syncs += 1
-        elif not rows.collector.full:
-            rows.add_sync(self._site(), perf_counter() - self._op_ended)
+        # An exotic tensor costs its op's row, nothing more.
+        with ignoring(Exception), torch._C.DisableTorchFunction():
+            if self._explicit_syncs is not None:
+                self._explicit_syncs += rows.count_syncs(op)
+            else:
+                site = recorder.sites.at(sys._getframe(2))
+                rows.add_op(op, site, loading=recorder.phases.current == DATA)
+        self._spend(rows.collector, perf_counter() - began)
 
-    def _end_block(self) -> int:
-        self._blocks = max(self._blocks - 1, 0)
-        self._op_ended = perf_counter()
-        syncs, self._syncs = self._syncs, 0
-        return syncs
+    def _add_events(self, count: int) -> None:
+        if self._rows is not None:
+            self._spend(self._rows.collector, count * EVENT_COST_S)
 
-    def _site(self) -> Site:
-        return self._recorder.sites.at(sys._getframe(2))
-
-    def _is_on_top(self) -> bool:
-        depth = torch._C._len_torch_dispatch_stack()
-        return depth > 0 and torch._C._get_dispatch_stack_at(depth - 1) is self.mode
-
-    def _leave_mode(self) -> None:
-        """Under one of the program's own modes it only forwards ops, until the next try."""
-        if self.mode is not None and self._is_on_top():
-            mode, self.mode = self.mode, None
-            mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+    def _spend(self, collector: OpCollector, seconds: float) -> None:
+        collector.spend(seconds)
+        if collector.full:
+            self._watch.stop()

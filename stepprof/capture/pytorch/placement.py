@@ -3,43 +3,57 @@
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakTensorKeyDictionary
 
+from stepprof.capture.pytorch.op_names import makes_view
 from stepprof.capture.sites import Site
 
-WRAPS_DATA = "aten::lift_fresh"  # torch.tensor and from_numpy
-_NO_WORK = ("aten::detach", "aten::_pin_memory", "aten::is_pinned", "aten::set_", "aten::empty")
+_NO_WORK = ("aten::pin_memory", "aten::set_", "aten::empty", "aten::empty_like", "aten::new_empty")
 
 
 class Placement:
     def __init__(self) -> None:
-        self._origins = WeakTensorKeyDictionary()
+        # A reference would keep a tensor alive, and a weak one makes `swap_tensors` fail.
+        self._origins: dict[tuple[int, int], Site] = {}
 
     def origin_of(self, tensor: Any) -> Site | None:
-        origin: Site | None = self._origins.get(tensor)  # type: ignore[no-untyped-call]
-        return origin
+        return self._origins.get(_identity(tensor)) if self._origins and tensor.is_cpu else None
 
     def first_origin(self, tensors: list[Any]) -> Site | None:
         return next(filter(None, map(self.origin_of, tensors)), None)
 
-    def is_misplaced(self, func: Any, site: Site, inputs: list[Any], outputs: list[Any]) -> bool:
+    def is_misplaced(self, op: str, site: Site, inputs: list[Any], outputs: list[Any]) -> bool:
         """Scalars belong on the CPU, and a view does no work there."""
-        name = func._schema.name
-        inherited = self.first_origin(inputs)
-        no_work = (func.is_view and name != WRAPS_DATA) or name in _NO_WORK
+        is_in_place = op.endswith("_")
+        returns_input = not is_in_place and bool(outputs and inputs) and outputs[0] is inputs[0]
+        no_work = returns_input or op in _NO_WORK or makes_view(op)
         misplaced = not no_work and any(tensor.numel() > 1 for tensor in inputs + outputs)
-        origin = inherited or (site if misplaced else None)
-        if origin is not None:
-            for tensor in outputs:
-                self._origins[tensor] = origin
+        self.note_outputs(outputs, self.first_origin(inputs) or (site if misplaced else None))
         return misplaced
+
+    def note_outputs(self, outputs: list[Any], origin: Site | None) -> None:
+        """A new tensor may have the address of one that is gone, and must not get its origin."""
+        for tensor in outputs:
+            if origin is not None:
+                self._origins[_identity(tensor)] = origin
+            else:
+                self._origins.pop(_identity(tensor), None)
+
+
+def _identity(tensor: Any) -> tuple[int, int]:
+    return id(tensor), tensor._cdata
 
 
 def tensors_in(values: Any) -> list[Any]:
     found = []
     for value in values:
-        if isinstance(value, torch.Tensor):
+        if issubclass(type(value), torch.Tensor):
             found.append(value)
-        elif isinstance(value, list | tuple):
-            found += [each for each in value if isinstance(each, torch.Tensor)]
+        elif issubclass(type(value), list | tuple):
+            found += [each for each in value if issubclass(type(each), torch.Tensor)]
     return found
+
+
+def is_plain(tensor: Any) -> bool:
+    """Asking any other tensor for its size or its device can run its class's own code."""
+    overrides = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return not overrides and not tensor.is_nested

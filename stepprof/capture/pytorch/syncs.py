@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
+from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords, MakeWrapper, Observer
 from stepprof.capture.journal import LiveCallSite
-from stepprof.capture.patches import Patches, hide_frame
-from stepprof.capture.pytorch.compiler import is_compiling
-from stepprof.capture.pytorch.methods import QuietMethods
+from stepprof.capture.ownership import ignoring
+from stepprof.capture.patches import Patches
+from stepprof.capture.pytorch.methods import Compilations, MethodSet
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.timed_call import TimedCall
@@ -21,6 +22,7 @@ Effect = tuple[str, str, str | None, Any]
 Classifier = Callable[[tuple[Any, ...], dict[str, Any]], Effect | None]
 
 _NOT_DEVICES = ("cpu", "meta")
+_TENSOR, _has_function_mode = torch.Tensor, torch._C._len_torch_function_stack
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _SCALAR_READS = {
     "item": "aten::item",
@@ -42,11 +44,13 @@ _BINDINGS = {
 
 
 class SyncWrappers:
-    def __init__(self, recorder: Recorder, tracer: OpTracer) -> None:
-        self._recorder, self._tracer = recorder, tracer
-        self._inside = False
+    def __init__(self, recorder: Recorder, tracer: OpTracer, observer: Observer) -> None:
+        self._recorder, self._tracer, self._observer = recorder, tracer, observer
+        self._methods = MethodSet()
+        self.shut = False  # What a timed call calls is part of it.
+        recorder.on_recovery.append(self._reopen)
 
-    def install(self, patches: Patches, quiet: QuietMethods) -> None:
+    def install(self, patches: Patches, compilations: Compilations) -> None:
         methods: dict[str, tuple[str, Classifier]] = {
             **{name: (op, _scalar_read) for name, op in _SCALAR_READS.items()},
             "tolist": ("aten::tolist", _download),
@@ -57,78 +61,78 @@ class SyncWrappers:
             "copy_": ("aten::copy_", _copy),
         }
         for name, (op, classify) in methods.items():
-            quiet.wrap(torch.Tensor, name, functools.partial(self._wrap, op=op, classify=classify))
+            is_exempt = _is_on_host if classify in (_scalar_read, _download) else None
+            self._methods.add(torch.Tensor, name, self._timed(op, classify), is_exempt)
         for owner in (torch.cuda.Stream, torch.cuda.Event):
-            wrap = functools.partial(self._wrap, op=f"{owner.__name__}.synchronize", classify=_wait)
-            quiet.wrap(owner, "synchronize", wrap)
-        # Under the public functions, which the compiler knows by identity.
+            timed = self._timed(f"{owner.__name__}.synchronize", _wait)
+            self._methods.add(owner, "synchronize", timed)
+        patches.on_undo(self._methods.discard)
+        compilations.on_start.append(self._step_aside)
+        self._methods.apply()
+        # These are under the public functions, which the compiler knows by identity.
         for name, op in _BINDINGS.items():
             classify = _empty_cache if op == "empty_cache" else _wait
-            patches.wrap(torch._C, name, functools.partial(self._wrap, op=op, classify=classify))
+            patches.wrap(torch._C, name, self._timed(op, classify))
 
     def untimed(self, action: Callable[[], None]) -> None:
         """For stepprof's own syncs."""
-        self._inside = True
+        self.shut = True
         try:
             action()
         finally:
-            self._inside = False
+            self.shut = False
 
-    def _wrap(self, original: Any, op: str, classify: Classifier) -> Any:
+    def _reopen(self) -> None:
+        self.shut = False
+
+    def _step_aside(self) -> Callable[[], None] | None:
+        was_applied = self._methods.is_applied
+        self._methods.lift()
+        return self._methods.apply if was_applied else None
+
+    def _timed(self, op: str, classify: Classifier) -> MakeWrapper:
         drains = op not in ("Stream.synchronize", "Event.synchronize", "empty_cache")
-
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
-                return original(*args, **kwargs)
-            began = None if self._inside else self._begin(op, classify, drains, args, kwargs)
-            try:
-                return original(*args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if began is not None:
-                    self._end(*began)
-
-        return timed
+        begin = functools.partial(self._begin, op, classify, drains)
+        return self._observer.around(begin, self._end, gate=self)
 
     def _begin(
-        self, op: str, classify: Classifier, drains: bool, args: Any, kwargs: Any
+        self, op: str, classify: Classifier, drains: bool, args: Arguments, kwargs: Keywords
     ) -> tuple[TimedCall, LiveCallSite, int] | None:
-        recorder = self._recorder
-        if recorder.off or not recorder.on_thread() or recorder.meters.clock is None:
+        recorder, effect = self._recorder, None
+        if recorder.off or recorder.meters.clock is None or torch._C._is_tracing():
             return None
-        try:
-            effect = classify(args, kwargs)
-        except Exception:  # bad arguments: the original says so better
-            return None
-        if effect is None:
-            return None
-        try:
+        with torch._C.DisableTorchFunction():  # The program's own mode would see our questions.
+            with ignoring(Exception):  # The original explains bad arguments better.
+                effect = classify(args, kwargs)
+            if effect is None:
+                return None
+            if not recorder.on_thread():
+                self._tracer.note_read_on_another_thread()
+                return None
             kind, device, direction, tensor = effect
             size = tensor.numel() * tensor.element_size() if tensor is not None else 0
             device = device or recorder.meters.clock.device.kind
-            call = LiveCallSite(op, kind, device, recorder.sites.at(sys._getframe(2)), direction)
+            call = LiveCallSite(op, kind, device, recorder.sites.at(sys._getframe(1)), direction)
             call = self._tracer.begin_explicit(call, tensor)
-            self._note_call(call)
-            self._inside = True
-            return TimedCall(recorder.meters, call, recorder.phases.current, drains), call, size
-        except Exception as error:
-            recorder.fail(error)
-            return None
+        self._note_call(call)
+        self.shut = True
+        return TimedCall(recorder.meters, call, recorder.phases.current, drains), call, size
 
-    def _end(self, timed: TimedCall, call: LiveCallSite, size: int) -> None:
-        self._inside = False
-        try:
-            self._tracer.end_explicit(call, timed.end(size), size)
-            self._note_call(call)
-        except Exception as error:
-            self._recorder.fail(error)
+    def _end(self, state: tuple[TimedCall, LiveCallSite, int], _: object) -> None:
+        timed, call, size = state
+        self.shut = False
+        self._tracer.end_explicit(call, timed.end(size), size)
+        self._note_call(call)
 
     def _note_call(self, call: LiveCallSite) -> None:
         anchor = self._recorder.finder.anchor
         if anchor is not None:
             self._recorder.edges.note_call(call.site, anchor, perf_counter())
+
+
+def _is_on_host(tensor: Any) -> bool:
+    """Adam reads a counter on the CPU for each parameter, so such reads skip the wrapper."""
+    return type(tensor) is _TENSOR and not _has_function_mode() and tensor.is_cpu
 
 
 def _device_type(tensor: Any) -> str:

@@ -1,6 +1,7 @@
 """Hooks on the backward pass, optimizers and the gradient scaler."""
 
 import sys
+from collections.abc import Callable
 from time import perf_counter
 from types import FrameType
 from typing import Any
@@ -12,7 +13,9 @@ from torch.optim.optimizer import (
 )
 
 from stepprof.capture.hooks import Hooks
-from stepprof.capture.patches import Patches, hide_frame
+from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords
+from stepprof.capture.ownership import hide_frames, ignoring
+from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch.compiler import is_building_graph, is_compiling
 from stepprof.capture.pytorch.graphs import GraphHooks
 from stepprof.capture.pytorch.ops import OpTracer
@@ -31,50 +34,36 @@ class TrainingHooks:
         self._anomaly_noted = False
 
     def install(self, patches: Patches) -> None:
+        around = self._hooks.observer.around
         # Both backward() and grad() end up here, and the compiler knows those two by identity.
-        patches.wrap(torch.autograd, "_engine_run_backward", self._wrap_backward)
-        patches.wrap(torch.amp.GradScaler, "step", self._wrap_scaler)
-        patches.wrap(torch.autograd.detect_anomaly, "__enter__", self._wrap_anomaly_switch)
-        patches.wrap(torch.autograd.set_detect_anomaly, "__init__", self._wrap_anomaly_switch)
-        self._graphs.install(patches)
-        before, after = self._make_optimizer_hooks()
+        backward = around(self._enter_backward, self._leave_backward)
+        patches.wrap(torch.autograd, "_engine_run_backward", backward)
+        patches.wrap(torch.amp.GradScaler, "step", around(self._enter_scaler, self._leave_scaler))
+        patches.wrap(torch.autograd.detect_anomaly, "__enter__", around(self._note_switch))
+        patches.wrap(torch.autograd.set_detect_anomaly, "__init__", around(self._note_switch))
+        self._graphs.install(patches, self._hooks.observer)
+        before, after = self._hook(self._enter_update), self._hook(self._leave_update)
         patches.on_undo(register_optimizer_step_pre_hook(before).remove)
         patches.on_undo(register_optimizer_step_post_hook(after).remove)
 
-    def _wrap_backward(self, original: Any) -> Any:
-        recorder, tracer = self._recorder, self._tracer
+    def _enter_backward(self, args: Arguments, kwargs: Keywords) -> tuple[int, Any]:
+        if self._update is not None:
+            self._forget_failed_update()
+        token = self._recorder.enter_backward(self._adapter, kwargs.get("accumulate_grad", False))
+        if token != NOT_ENTERED and torch.is_anomaly_enabled() and not is_building_graph():
+            self._note_anomaly_detection()
+        return token, self._tracer.begin_backward(args[0] if args else ())
 
-        def run_backward(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
-                return original(*args, **kwargs)
-            if self._update is not None:
-                self._forget_failed_update()
-            token = recorder.enter_backward(self._adapter, kwargs.get("accumulate_grad", False))
-            if token != NOT_ENTERED and torch.is_anomaly_enabled() and not is_building_graph():
-                self._note_anomaly_detection()
-            # Under a dispatch mode some gradients come out differently.
-            paused = tracer.mode is not None and tracer.pause()
-            try:
-                return original(*args, **kwargs)
-            except BaseException as error:
-                hide_frame(error)
-                raise
-            finally:
-                if paused:
-                    tracer.resume("backward")
-                if token != NOT_ENTERED:
-                    recorder.leave(token)
+    def _leave_backward(self, state: tuple[int, Any], _: object) -> None:
+        token, end_in_trace = state
+        if end_in_trace is not None:
+            end_in_trace()
+        if token != NOT_ENTERED:
+            self._recorder.leave(token)
 
-        return run_backward
-
-    def _wrap_anomaly_switch(self, original: Any) -> Any:
-        def switch(*args: Any, **kwargs: Any) -> None:
-            unseen = is_compiling() or self._recorder.busy or is_building_graph()
-            if not unseen and not torch.is_anomaly_enabled():
-                self._anomaly_site = self._recorder.sites.at(sys._getframe())
-            original(*args, **kwargs)
-
-        return switch
+    def _note_switch(self, *_: object) -> None:
+        if not (self._recorder.busy or is_building_graph() or torch.is_anomaly_enabled()):
+            self._anomaly_site = self._recorder.sites.at(sys._getframe())
 
     def _note_anomaly_detection(self) -> None:
         journal = self._recorder.journal
@@ -83,55 +72,55 @@ class TrainingHooks:
             journal.facts(anomaly_detection=True)
             journal.event("debug_mode", perf_counter(), 0.0, self._anomaly_site)
 
-    def _wrap_scaler(self, original: Any) -> Any:
+    def _enter_scaler(self, args: Arguments, kwargs: Keywords) -> tuple[int, type] | None:
         """The scaler may skip the optimizer, and that is still a step."""
-        recorder = self._recorder
+        optimizer = args[1] if len(args) > 1 else kwargs.get("optimizer")
+        token = self._recorder.enter_update(self._adapter, _identity(optimizer), sys._getframe(1))
+        return None if token == NOT_ENTERED else (token, type(optimizer))
 
-        def step(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    def _leave_scaler(self, state: tuple[int, type], _: object) -> None:
+        self._recorder.leave_update(*state)
+
+    def _hook(self, listen: Callable[[Any, FrameType], None]) -> Any:
+        """PyTorch calls these itself, so no wrapper guards them."""
+        on_error = self._recorder.fail
+
+        def hook(optimizer: Any, args: Any, kwargs: Any) -> None:
             if is_compiling():
-                return original(scaler, optimizer, *args, **kwargs)
-            token = recorder.enter_update(self._adapter, _identity(optimizer), sys._getframe())
+                return
             try:
-                return original(scaler, optimizer, *args, **kwargs)
+                try:
+                    listen(optimizer, sys._getframe(1))
+                except BaseException as error:
+                    on_error(error)
             except BaseException as error:
-                hide_frame(error)
+                hide_frames(error)
                 raise
-            finally:
-                if token != NOT_ENTERED:
-                    recorder.leave_update(token, type(optimizer))
 
-        return step
+        return hook
 
-    def _make_optimizer_hooks(self) -> tuple[Any, Any]:
-        def before(optimizer: Any, args: Any, kwargs: Any) -> None:
-            if is_compiling():
-                return
-            if self._update is not None:
-                self._forget_failed_update()
-            self._graphs.note_update()
-            frame = sys._getframe(1)
-            caller = frame.f_back or frame  # not PyTorch's loop over its hooks
-            token = self._recorder.enter_update(self._adapter, _identity(optimizer), caller)
-            if token != NOT_ENTERED:
-                self._update = token, id(frame), frame.f_code
-                self._hooks.before_pass = self._forget_failed_update
+    def _enter_update(self, optimizer: Any, frame: FrameType) -> None:
+        if self._update is not None:
+            self._forget_failed_update()
+        self._graphs.note_update()
+        caller = frame.f_back or frame  # It is not PyTorch's loop over its hooks.
+        token = self._recorder.enter_update(self._adapter, _identity(optimizer), caller)
+        if token != NOT_ENTERED:
+            self._update = token, id(frame), frame.f_code
+            self._hooks.before_pass = self._forget_failed_update
 
-        def after(optimizer: Any, args: Any, kwargs: Any) -> None:
-            if is_compiling():
-                return
-            update = self._update
-            if update is not None and update[1] == id(sys._getframe(1)):
-                self._update = self._hooks.before_pass = None
-                self._recorder.leave_update(update[0], type(optimizer))
-
-        return before, after
+    def _leave_update(self, optimizer: Any, frame: FrameType) -> None:
+        update = self._update
+        if update is not None and update[1] == id(frame):
+            self._update = self._hooks.before_pass = None
+            self._recorder.leave_update(update[0], type(optimizer))
 
     def _forget_failed_update(self) -> None:
         """PyTorch calls no hook when step() raises, so look for its frame."""
         update = self._update
         if update is None or self._recorder.busy or not self._recorder.on_thread():
             return
-        frame: FrameType | None = sys._getframe(3)
+        frame: FrameType | None = sys._getframe(4)
         while frame is not None:
             if id(frame) == update[1] and frame.f_code is update[2]:
                 return
@@ -142,7 +131,6 @@ class TrainingHooks:
 
 def _identity(optimizer: Any) -> int:
     """An optimizer that is made anew over the same parameters is the same one to us."""
-    try:
+    with ignoring(AttributeError, LookupError, TypeError):
         return id(optimizer.param_groups[0]["params"][0])
-    except (AttributeError, LookupError, TypeError):
-        return id(optimizer)
+    return id(optimizer)

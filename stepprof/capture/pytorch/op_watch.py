@@ -1,0 +1,213 @@
+"""Sees each op that Python calls on one thread, and leaves PyTorch's dispatcher alone.
+
+A dispatch mode changes which kernels run. A function mode that stays on changes what Python code
+does: it turns fast paths off, and makes compiled code compile again. So this uses neither.
+
+- A profile function hears of each call of a built-in function, but not of its arguments.
+- To learn those, a function mode is pushed for that one call. PyTorch takes it off again before
+  it runs the op, so neither the op nor any Python code ever runs under it.
+- Operators such as `+` and `[]` make no such call. They have wrappers for the traced step.
+"""
+
+import functools
+import gc
+import sys
+from collections.abc import Callable
+from threading import get_ident
+from time import perf_counter
+from types import FrameType, FunctionType
+from typing import Any, NamedTuple
+
+import torch
+
+from stepprof.capture import profile_hook
+from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
+from stepprof.capture.ownership import hide_frames, is_ours
+from stepprof.capture.pytorch import op_names
+from stepprof.capture.pytorch.methods import MethodSet
+from stepprof.capture.stand_ins import call_from
+
+EVENTS_BETWEEN_REPORTS = 1000
+MAX_YOUNG_OBJECTS = 100_000
+
+
+class SeenOp(NamedTuple):
+    name: str
+    args: Arguments
+    kwargs: Keywords
+    result: Any
+    seconds: float
+
+
+class OpWatch:
+    """`on_events` is told how many calls and returns were heard, each of which has a cost."""
+
+    def __init__(
+        self,
+        observer: Observer,
+        on_op: Callable[[SeenOp], None],
+        on_events: Callable[[int], None],
+    ) -> None:
+        self._observer, self._on_op, self._on_events = observer, on_op, on_events
+        self._operators: MethodSet | None = None
+        self._thread = 0  # It is zero while nothing is watched.
+        self._events = 0
+        self.is_inside = False  # What an op or our own bookkeeping calls is no op of its own.
+        self._builtin: Any = None  # The mode is pushed for this function.
+        self._name, self._began = "", 0.0
+        self._seen: SeenOp | None = None
+        self._visitors = 0  # Python calls that have begun since the mode was pushed.
+
+    def start(self) -> bool:
+        """False if the program has its own profile function."""
+        if self._operators is None:
+            self._operators = self._wrap_operators()
+        self._thread, self.is_inside = get_ident(), False
+        if not profile_hook.add(self._on_event):
+            self._thread = 0
+            return False
+        self._operators.apply()
+        return True
+
+    def stop(self) -> bool:
+        """False if some ops went unseen, because the program took the profile function."""
+        if not self._thread or self._operators is None:
+            return True
+        saw_all = True
+        # On another thread, or inside an op, the profile function has to clean up after itself.
+        if self._thread == get_ident() and not (self._builtin is not None and self.is_inside):
+            saw_all = profile_hook.remove(self._on_event)
+            self._pop_mode()
+            self._builtin = None
+        self._thread = 0
+        self._operators.lift()
+        self._report_events()
+        return saw_all
+
+    def _on_event(self, frame: FrameType, event: str, callee: Any) -> None:
+        self._events += 1
+        if self.is_inside:
+            return
+        try:
+            if self._builtin is not None:
+                self._follow_call(frame, event)
+            elif self._thread != get_ident():
+                profile_hook.remove(self._on_event)
+            elif event == "c_call":
+                name = op_names.name_of_builtin(callee)
+                if name is not None:
+                    self._push_mode(callee, name)
+                elif callee is sys.getprofile and not is_ours(frame.f_code):
+                    profile_hook.remove(self._on_event)  # The program gets the answer it expects.
+            elif self._events > EVENTS_BETWEEN_REPORTS:
+                self._report_events()
+        except BaseException as error:
+            self._pop_mode()
+            self._builtin = None
+            try:
+                self._observer.on_error(error)
+            except BaseException:
+                hide_frames(error)
+                raise
+
+    def _push_mode(self, builtin: Any, name: str) -> None:
+        if not _is_being_recorded():
+            self._builtin, self._name, self._seen, self._visitors = builtin, name, None, 0
+            torch._C._push_on_torch_function_stack(self)
+            self._began = perf_counter()
+
+    def _pop_mode(self) -> None:
+        depth = torch._C._len_torch_function_stack()
+        if depth and torch._C._get_function_stack_at(depth - 1) is self:
+            torch._C._pop_torch_function_stack()
+
+    def _follow_call(self, frame: FrameType, event: str) -> None:
+        if frame.f_code is _HANDLER:
+            return
+        # Reading the arguments may run Python code, such as a finalizer. It must see no mode,
+        # and PyTorch must find the mode again afterwards, having already decided to call it.
+        if event == "call":
+            self._visitors += 1
+            self._pop_mode()
+        elif event == "return":
+            self._visitors -= 1
+            if not self._visitors:
+                torch._C._push_on_torch_function_stack(self)
+        elif not self._visitors:
+            self._pop_mode()
+            seen, self._seen, self._builtin = self._seen, None, None
+            if self._name == op_names.FROM_BUFFER and event == "c_return":
+                seen = SeenOp(self._name, (), {}, _newest_tensor(), perf_counter() - self._began)
+            if seen is not None and self._thread:
+                self._on_op(seen)
+
+    def __torch_function__(
+        self, original: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+    ) -> Any:
+        was_inside, self.is_inside = self.is_inside, True
+        try:
+            builtin, name, kwargs = self._builtin, self._name, kwargs or {}
+            function, given = original, args
+            # PyTorch finds a method again by its name, where an override may stand that has
+            # already run. So call the very method that the program called.
+            is_method = args and args[0] is getattr(builtin, "__self__", None)
+            if is_method and original is getattr(torch.Tensor, builtin.__name__, None):
+                function, given = builtin, args[1:]
+            call = call_from(sys._getframe().f_back)
+            began = perf_counter()
+            result = call(function, given, kwargs)
+            seconds = perf_counter() - began
+            name = op_names.name_of_registered(original) if op_names.is_registered(name) else name
+            self._seen = SeenOp(name, args, kwargs, result, seconds)
+            return result
+        except BaseException as error:
+            hide_frames(error)
+            raise
+        finally:
+            self.is_inside = was_inside
+
+    def _wrap_operators(self) -> MethodSet:
+        operators = MethodSet()
+        for method, name in op_names.OPERATORS.items():
+            original = getattr(torch.Tensor, method, None)
+            if original is not None and not isinstance(original, FunctionType):
+                before = functools.partial(self._enter_operator, name)
+                around = self._observer.around(before, self._leave_operator)
+                operators.add(torch.Tensor, method, around, self._is_unwatched)
+        return operators
+
+    def _is_unwatched(self, _: object) -> bool:
+        return self.is_inside or self._builtin is not None or self._thread != get_ident()
+
+    def _enter_operator(self, name: str, args: Arguments, kwargs: Keywords) -> Any:
+        if self._is_unwatched(None) or _is_being_recorded():
+            return None
+        self.is_inside = True
+        return name, args, kwargs, perf_counter()
+
+    def _leave_operator(self, state: Any, result: Any) -> None:
+        try:
+            name, args, kwargs, began = state
+            seconds = perf_counter() - began
+            if result is not RAISED and result is not NotImplemented and self._thread:
+                self._on_op(SeenOp(name, args, kwargs, result, seconds))
+        finally:
+            self.is_inside = False
+
+    def _report_events(self) -> None:
+        events, self._events = self._events, 0
+        self._on_events(events)
+
+
+_HANDLER = OpWatch.__torch_function__.__code__
+
+
+def _is_being_recorded() -> bool:
+    """`torch.jit.trace` and a dispatch mode would record our questions about a tensor."""
+    return bool(torch._C._is_tracing() or torch._C._len_torch_dispatch_stack())
+
+
+def _newest_tensor() -> Any:
+    """`from_numpy` consults no mode, but its result is the collector's youngest tensor."""
+    young = gc.get_objects(0) if gc.get_count()[0] < MAX_YOUNG_OBJECTS else []
+    return next((each for each in reversed(young[-16:]) if type(each) is torch.Tensor), None)

@@ -1,0 +1,85 @@
+"""Lets a wrapper pass for the function that it wraps, and for the line that called it."""
+
+import functools
+import operator
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType, MethodType
+from typing import Any
+
+from stepprof.capture.ownership import STAND_IN_NAME
+
+Call = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+# It must stay on one line, which becomes the caller's.
+_call: Call = lambda original, args, kwargs: original(*args, **kwargs)  # noqa: E731
+
+# Each is told of every new code object, so that a compiler can be kept away from it.
+on_new_code: list[Callable[[CodeType], None]] = []
+
+
+def call_from(frame: FrameType | None) -> Call:
+    """A function that makes a call as if from `frame`.
+
+    A warning raised in C is charged to the innermost Python frame, which decides its file, its
+    line and the filters that apply. A debugger or a line counter would see that line run twice,
+    so under one of those the frame stays our own.
+    """
+    if frame is None or sys.gettrace() is not None:
+        return _call
+    return FunctionType(_code_at(frame.f_code.co_filename, frame.f_lineno), frame.f_globals)
+
+
+@functools.lru_cache(maxsize=4096)
+def _code_at(file: str, line: int | None) -> CodeType:
+    code = _call.__code__.replace(co_filename=file, co_firstlineno=line or 1, co_name=STAND_IN_NAME)
+    for listener in on_new_code:
+        listener(code)
+    return code
+
+
+class StandIn:
+    """Calls `wrapper`, but compares, hashes, prints and pickles as `original` does."""
+
+    __slots__ = ("__wrapped__", "_wrapper")
+
+    # A property in place of a method puts no further frame on the stack.
+    __call__: Any = property(operator.attrgetter("_wrapper"))
+
+    def __init__(self, original: Any, wrapper: Any) -> None:
+        self.__wrapped__, self._wrapper = original, wrapper
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or bool(other == self.__wrapped__)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((self.__wrapped__,), 0)
+
+
+class MethodStandIn(StandIn):
+    """Only instances get the wrapper. `Tensor.to` stays the original, which is known by identity.
+
+    An instance for which `is_exempt` holds gets the original too.
+    """
+
+    __slots__ = ("_is_exempt",)
+
+    def __init__(
+        self, original: Any, wrapper: Any, is_exempt: Callable[[Any], bool] | None = None
+    ) -> None:
+        super().__init__(original, wrapper)
+        self._is_exempt = is_exempt
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None or (self._is_exempt is not None and self._is_exempt(instance)):
+            return self.__wrapped__.__get__(instance, owner)
+        return MethodType(self, instance)
