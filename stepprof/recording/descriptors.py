@@ -3,6 +3,9 @@
 import os
 import sys
 
+if sys.platform != "win32":
+    import fcntl
+
 FIRST_NUMBER = 512
 
 
@@ -12,11 +15,10 @@ def open_apart(path: str, flags: int) -> int:
     A program may close every descriptor and then open files, which get the lowest numbers. With
     one of those we would write into its file, and close it.
     """
-    low = os.open(path, flags, 0o666)
+    # In text mode, Windows would put a carriage return before every byte that is a line feed.
+    low = os.open(path, flags | getattr(os, "O_BINARY", 0), 0o666)
     if sys.platform == "win32":
         return low
-    import fcntl
-
     try:
         high = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, FIRST_NUMBER)
     except OSError:  # the limit on open files is lower

@@ -43,7 +43,7 @@ class Writer:
         self._write(format.PREAMBLE.pack(format.MAGIC, format.VERSION) + record + record)
 
     def reopen(self, path: str) -> None:
-        self._fd = os.open(path, os.O_WRONLY | os.O_APPEND)
+        self._fd = open_apart(path, os.O_WRONLY | os.O_APPEND)
 
     def step(self, *values: float) -> None:
         row = _PACK_STEP(*values)
