@@ -1,5 +1,6 @@
 """Where recordings go: `OUT/RUN/FILE`, with a folder for each run and a file for each process."""
 
+import contextlib
 import itertools
 import os
 import time
@@ -9,6 +10,9 @@ from stepprof.recording.format import SUFFIX
 DEFAULT_OUT = "stepprof-runs"
 JOB_PREFIX = "job-"
 RUN_MARKER = ".run"  # tells a run that recorded nothing from any other empty folder
+# These say why a run has no steps. The launcher sets the first, and capture clears it on loading.
+NOT_LOADED_MARK = ".not-loaded"
+CRASHED_MARK = ".crashed"
 
 
 def create_run_folder(out: str) -> str:
@@ -47,6 +51,17 @@ def join_job_folder(out: str, job: str, member: str, abandoned_s: float | None =
         break
     open(os.path.join(folder, RUN_MARKER), "a").close()
     return folder
+
+
+def set_mark(folder: str, mark: str) -> None:
+    """A mark only improves a message, so a failure is harmless."""
+    with contextlib.suppress(OSError):
+        open(os.path.join(folder, mark), "ab").close()
+
+
+def clear_mark(folder: str, mark: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(os.path.join(folder, mark))
 
 
 def is_job_folder(folder: str) -> bool:

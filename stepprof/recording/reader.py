@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.recording.assemble import assemble_timeline
-from stepprof.recording.folders import RUN_MARKER
+from stepprof.recording.folders import CRASHED_MARK, NOT_LOADED_MARK, RUN_MARKER
 from stepprof.recording.format import SUFFIX
 from stepprof.recording.model import Recording, Timeline
 from stepprof.recording.records import (
@@ -17,6 +17,11 @@ from stepprof.recording.records import (
 NO_STEPS_ADVICE = (
     "name the model or function that starts a step with --step-on NAME, or call prof.step()"
 )
+NOT_LOADED_ADVICE = (
+    "stepprof was never loaded into the program. It needs Python 3.10 or later, started without "
+    "-I, -E or -S, and a launch script must add to PYTHONPATH rather than reset it"
+)
+CRASHED_ADVICE = "the program crashed or was killed before a step was seen"
 
 
 def holds_recording(path: Path) -> bool:
@@ -53,8 +58,16 @@ def read_recording(path: Path) -> Recording:
     read.sort(key=lambda pair: (pair[1].rank, pair[1].restart, pair[0]))
     recording.timelines = [timeline for _, timeline in read if len(timeline)]
     if not recording.timelines:
-        raise NoStepsError(f"no steps were recorded in {run}: {NO_STEPS_ADVICE}")
+        raise NoStepsError(f"no steps were recorded in {run}: {_why_no_steps(run)}")
     return recording
+
+
+def _why_no_steps(run: Path) -> str:
+    if (run / CRASHED_MARK).exists():
+        return CRASHED_ADVICE
+    if (run / NOT_LOADED_MARK).exists() and not process_files(run):
+        return NOT_LOADED_ADVICE
+    return NO_STEPS_ADVICE
 
 
 def _read_process(file: Path, notes: list[str]) -> tuple[float, Timeline]:
