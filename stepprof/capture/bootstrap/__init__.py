@@ -1,0 +1,1 @@
+"""Brings capture into a process without disturbing the imports of its program."""
