@@ -1,19 +1,23 @@
 """`stepprof.profile()` and `stepprof.phase()`."""
 
-import contextlib
-import functools
-import os
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from stepprof.capture.bootstrap.standard_imports import StandardImports
 
-from stepprof.api.closing import print_closing_report
-from stepprof.capture.launch import new_run_folder
-from stepprof.capture.options import Options
-from stepprof.capture.session import Session, active_session
-from stepprof.errors import StepprofError
-from stepprof.recording.folders import DEFAULT_OUT
+with StandardImports():
+    import contextlib
+    import functools
+    import os
+    import sys
+    import time
+    from collections.abc import Callable, Iterable, Iterator
+    from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+    from stepprof.api.closing import print_closing_report
+    from stepprof.capture.launch import new_run_folder
+    from stepprof.capture.options import Options
+    from stepprof.capture.session import Session, active_session
+    from stepprof.errors import StepprofError
+    from stepprof.recording.folders import CRASHED_MARK, DEFAULT_OUT, set_mark
+    from stepprof.stderr import say
 
 if TYPE_CHECKING:
     from stepprof.render.printable import PrintableReport
@@ -42,13 +46,15 @@ class Profile:
         self._session.marker.entered = time.perf_counter()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object = None, error: object = None, trace: object = None) -> None:
         session, self._is_open = self._session, False
         assert session is not None
         if self._is_inner:
             self._keep_own_copy(session)
             return
         session.stop()
+        if _is_crash(error) and session.folder is not None:
+            set_mark(session.folder, CRASHED_MARK)
         if not self._quiet and not session.failed and session.rank == 0 and session.is_own_process:
             print_closing_report(self.path or "")
 
@@ -70,13 +76,14 @@ class Profile:
 
     def report(self) -> "PrintableReport":
         """The diagnosis so far. It prints itself, and displays itself in a notebook."""
-        from stepprof.api.sources import analyze
-
         if self._session is None or self.path is None:
             raise StepprofError("nothing has been recorded: run the loop inside `with profile():`")
         if self._session is active_session():
             self._session.flush()
-        return analyze(self.path)
+        with StandardImports():
+            from stepprof.api.sources import analyze
+
+            return analyze(self.path)
 
     def _keep_own_copy(self, session: Session) -> None:
         """One process has one recording. An inner block that names a folder gets a copy there."""
@@ -84,10 +91,11 @@ class Profile:
             return
         try:
             folder = new_run_folder(self._options.out, session.rank, session.world_size)
-            session.copy_to(folder)
+            with StandardImports():
+                session.copy_to(folder)
             self._folder = folder
         except OSError as error:
-            print(f"stepprof: cannot write to {self._options.out}: {error}", file=sys.stderr)
+            say(f"stepprof: cannot write to {self._options.out}: {error}")
 
 
 def profile(
@@ -154,6 +162,10 @@ class Phase:
                 return original(*args, **kwargs)
 
         return in_phase
+
+
+def _is_crash(error: object) -> bool:
+    return error.code not in (None, 0) if isinstance(error, SystemExit) else error is not None
 
 
 def _is_compiling() -> bool:

@@ -1,14 +1,19 @@
 """The `stepprof` command. Each subcommand is a module with `add_arguments` and `run`."""
 
-import argparse
-import importlib
-import os
-import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from stepprof.capture.bootstrap.standard_imports import StandardImports
 
-import stepprof
-from stepprof.errors import StepprofError
+# The user's modules are on our path too, through PYTHONPATH or `python -m stepprof`.
+with StandardImports():
+    import argparse
+    import importlib
+    import os
+    import sys
+    from collections.abc import Sequence
+    from typing import NoReturn
+
+    import stepprof
+    from stepprof.errors import StepprofError
+    from stepprof.stderr import say
 
 COMMANDS = {
     "run": "run a training program and report its slow steps",
@@ -27,6 +32,13 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments[:1] == ["bench"]:  # It runs the user's files here, and their imports are theirs.
+        return _dispatch(arguments)
+    with StandardImports():
+        return _dispatch(arguments)
+
+
+def _dispatch(arguments: list[str]) -> int:
     parser = _Parser(prog="stepprof", description=stepprof.__doc__)
     parser.add_argument("--version", action="version", version=f"stepprof {stepprof.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -43,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             args = parser.parse_args(arguments)
         return int(args.handler(args))
     except StepprofError as error:
-        print("stepprof:", *str(error).splitlines(), file=sys.stderr)
+        say(" ".join(["stepprof:", *str(error).splitlines()]))
         return 2
     except KeyboardInterrupt:
         return 130
