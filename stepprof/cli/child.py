@@ -7,73 +7,64 @@ import subprocess
 import sys
 from collections.abc import Callable
 
+from stepprof.cli.relay import Relay, blockable_signals
+from stepprof.cli.witness import Witness
+from stepprof.cli.witness_program import take
 from stepprof.errors import StepprofError
 
-_FORWARDED = [
-    getattr(signal, name)
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-    if hasattr(signal, name)
-]
-GROUP_SIGNAL_WAIT_S = 0.1
 PR_SET_PDEATHSIG = 1
-
-
-class _Witness:
-    """An idle process in our group. If a signal reached it too, the program has its own copy.
-
-    Ctrl-C, `kill -- -PGID` and Slurm signal the whole group, and a second SIGINT would break into
-    the program's clean-up.
-    """
-
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        self._start()
-
-    def also_received(self, number: int) -> bool:
-        if self._process is None:
-            return False
-        try:
-            status = self._process.wait(GROUP_SIGNAL_WAIT_S)
-        except subprocess.TimeoutExpired:
-            return False
-        self.stop()
-        self._start()
-        return status == -number
-
-    def stop(self) -> None:
-        if self._process is not None:
-            self._process.communicate()
-
-    def _start(self) -> None:
-        with contextlib.suppress(OSError):
-            command = ["sh", "-c", "ulimit -c 0; exec cat"]
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
-            )
+_HAS_MASKS = hasattr(signal, "pthread_sigmask")
 
 
 def run_child(command: list[str], environment: dict[str, str]) -> int:
-    witness = _Witness()
+    """Signals stay blocked afterwards, so that a late one cannot replace the program's status."""
+    if not _HAS_MASKS:
+        return _run_without_masks(command, environment)
+    die_with_parent = _die_with_parent()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, blockable_signals())
+    # While SIGCHLD is ignored, the kernel throws a child's status away.
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+    def start_as_we_were_started() -> None:
+        die_with_parent()
+        if on_child == signal.SIG_IGN:
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        if callable(signal.getsignal(signal.SIGINT)):  # Python's handler would raise in here.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    witness = Witness(command)
     try:
-        child = subprocess.Popen(
-            command, env=environment, close_fds=False, preexec_fn=_die_with_parent()
-        )
-    except OSError as error:
-        raise StepprofError(f"cannot run {command[0]}: {error.strerror}") from error
+        early = signal.sigpending()
+        child = _start(command, environment, start_as_we_were_started)
+        child.returncode = Relay(child.pid, witness).run(early)
+        return child.returncode
+    finally:
+        witness.stop()
 
-    def forward(number: int, _: object) -> None:
-        if not witness.also_received(number):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(child.pid, number)
 
-    # One that we inherited as ignored, as under nohup, stays so.
-    wanted = [each for each in _FORWARDED if signal.getsignal(each) != signal.SIG_IGN]
-    previous = {each: signal.signal(each, forward) for each in wanted}
-    status = child.wait()
-    for number, handler in previous.items():
-        signal.signal(number, handler)
-    witness.stop()
-    return status
+def run_until_interrupted(action: Callable[[], None]) -> None:
+    """After the program has ended, Ctrl-C and SIGTERM end `action` and nothing else."""
+    # One that we inherited as ignored, as a shell's background job does, stays so.
+    ends = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
+    is_running = True
+
+    def interrupt(*_: object) -> None:
+        nonlocal is_running
+        if is_running:
+            is_running = False
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        for number in ends:
+            signal.signal(number, interrupt)
+            if _HAS_MASKS:
+                take(number)  # It was meant for the program, and may be what ended it.
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        action()
+        is_running = False
+    for number in ends:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def exit_like(status: int) -> int:
@@ -82,18 +73,38 @@ def exit_like(status: int) -> int:
         return status
     import resource
 
-    sys.stderr.flush()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the program's
     with contextlib.suppress(OSError):  # SIGKILL has no handler
         signal.signal(-status, signal.SIG_DFL)
+    if _HAS_MASKS:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status} & blockable_signals())
     os.kill(os.getpid(), -status)
     return 128 - status
 
 
-def _die_with_parent() -> Callable[[], object] | None:
+def _start(
+    command: list[str], environment: dict[str, str], prepare: Callable[[], None] | None = None
+) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)
+    except OSError as error:
+        raise StepprofError(f"cannot run {command[0]}: {error.strerror}") from error
+
+
+def _run_without_masks(command: list[str], environment: dict[str, str]) -> int:
+    """On Windows, the console itself gives Ctrl-C and Ctrl-Break to the program."""
+    child = _start(command, environment)
+    for name in ("SIGINT", "SIGBREAK"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+    return child.wait()
+
+
+def _die_with_parent() -> Callable[[], object]:
     """SIGKILL cannot be forwarded, but Linux can send it for us."""
     if sys.platform != "linux":
-        return None
+        return lambda: None
     import ctypes
 
     prctl = ctypes.CDLL(None).prctl

@@ -1,16 +1,16 @@
 """`stepprof run`."""
 
 import argparse
-import contextlib
 import os
 import sys
 
 from stepprof.api.closing import print_closing_report
 from stepprof.capture import launch
 from stepprof.capture.options import OPTIONS_VARIABLE, Options, parse_steps
-from stepprof.cli.child import exit_like, run_child
+from stepprof.cli.child import exit_like, run_child, run_until_interrupted
 from stepprof.errors import StepprofError
-from stepprof.recording.folders import DEFAULT_OUT
+from stepprof.recording.folders import CRASHED_MARK, DEFAULT_OUT, NOT_LOADED_MARK, set_mark
+from stepprof.stderr import say
 
 BOOTSTRAP = os.path.join(os.path.dirname(launch.__file__), "bootstrap")
 
@@ -39,16 +39,18 @@ def run(args: argparse.Namespace) -> int:
         folder = launch.new_run_folder(os.path.abspath(args.out), rank, world_size, command)
     except OSError as error:
         reason = f"cannot write to {args.out}: {error.strerror}"
-        print(f"stepprof: not recording, training goes on ({reason})", file=sys.stderr)
+        say(f"stepprof: not recording, training goes on ({reason})")
     else:
+        set_mark(folder, NOT_LOADED_MARK)
         chosen = {name: getattr(args, name) for name in Options._fields[2:]}
         environment[OPTIONS_VARIABLE] = Options(args.out, folder, **chosen).encode()
         paths = [BOOTSTRAP, *filter(None, [os.environ.get("PYTHONPATH")])]
         environment["PYTHONPATH"] = os.pathsep.join(paths)
     status = run_child(command, environment)
+    if folder is not None and status != 0:
+        set_mark(folder, CRASHED_MARK)
     if folder is not None and rank == 0 and not args.quiet:
-        with contextlib.suppress(KeyboardInterrupt):
-            print_closing_report(folder)
+        run_until_interrupted(lambda: print_closing_report(folder))
     return exit_like(status)
 
 

@@ -86,7 +86,7 @@ def test_arguments_streams_and_status_pass_through(tmp_path, form):
     arguments = ["-o", "x", "--", "--help", "a b", "-m"]
     result = stepprof("run", *form, *arguments, cwd=tmp_path, input="typed\n")
     assert (result.returncode, result.stdout) == (3, f"{arguments} typed\n")
-    assert "no steps were recorded" in result.stderr and "--step-on" in result.stderr
+    assert "no steps were recorded" in result.stderr and "crashed" in result.stderr
 
 
 def test_the_user_s_sitecustomize_still_runs(tmp_path):
