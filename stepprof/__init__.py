@@ -1,11 +1,13 @@
 """Find the slow steps of a training run, their rhythm, their cause and their line."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
 from stepprof.version import __version__
 
+TYPE_CHECKING = False  # Importing `typing` here could find a module of the program's own.
 if TYPE_CHECKING:
+    from typing import Any
+
     from stepprof.api.profiling import Profile, phase, profile
     from stepprof.api.sources import analyze
     from stepprof.errors import StepprofError
@@ -22,7 +24,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module 'stepprof' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"stepprof.{_HOMES[name]}"), name)

@@ -5,10 +5,12 @@ import importlib
 import os
 import sys
 import time
+import traceback
 from types import ModuleType
 
 from stepprof.capture import launch, oneflow_libraries
 from stepprof.capture.adapter import Adapter
+from stepprof.capture.bootstrap.standard_imports import StandardImports
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.journal import Journal
@@ -22,6 +24,7 @@ from stepprof.capture.step_log import DATA
 from stepprof.capture.trainers import watch_trainers
 from stepprof.recording import folders
 from stepprof.recording.writer import Writer
+from stepprof.stderr import say
 from stepprof.version import __version__
 
 # Each module has `attach(recorder, patches, watcher)`.
@@ -111,11 +114,12 @@ class Session:
             return
         self.failed = True
         self.recorder.turn_off()
-        if os.environ.get("STEPPROF_DEBUG"):
-            sys.excepthook(type(error), error, error.__traceback__)
+        reason = type(error).__name__
         with ignoring(Exception):
-            reason = f"{type(error).__name__}: {error}"
-            print(f"stepprof: recording stopped, training goes on ({reason})", file=sys.stderr)
+            reason += f": {error}"
+            if os.environ.get("STEPPROF_DEBUG"):
+                say("".join(traceback.format_exception(error)))
+        say(f"stepprof: recording stopped, training goes on ({reason})")
         if self.recorder.on_thread():
             with ignoring(Exception):
                 self.recorder.meters.release()
@@ -126,7 +130,8 @@ class Session:
 
     def _attach(self, framework: ModuleType) -> None:
         try:
-            adapter = importlib.import_module(ADAPTERS[framework.__name__])
+            with StandardImports():
+                adapter = importlib.import_module(ADAPTERS[framework.__name__])
             adapter.attach(self.recorder, self._patches, self._watcher)
         except Exception as error:
             self.fail(error)
