@@ -1,0 +1,56 @@
+"""What a program's signal handler raises reaches the program, and the recording goes on."""
+
+import ctypes
+import json
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from stepprof.capture import sites
+from stepprof.capture.ownership import is_interruption
+from tests.support import call
+
+PROGRAM = Path(__file__).parent / "programs" / "interrupted.py"
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_every_exception_of_a_handler_is_caught_by_the_program(tmp_path, device):
+    result = call([sys.executable, PROGRAM, device], cwd=tmp_path)
+    assert result.returncode == 0 and "stepprof" not in result.stderr, result.stderr
+    outcomes = json.loads(result.stdout)
+    assert outcomes["on_each_line"]["trials"] > 100
+    for name, outcome in outcomes.items():
+        assert outcome["caught"] == outcome["trials"], name
+        assert outcome["later_steps"] in (20, 21), name  # One step may still have been running.
+        assert outcome["modes"] == 0, name
+
+
+def test_a_fault_of_our_own_is_no_interruption():
+    with pytest.raises(AttributeError) as fault:
+        sites.Sites().at("no frame")
+    assert not is_interruption(fault.value)
+
+
+def test_an_exception_that_another_thread_plants_is_one():
+    class TooSlow(Exception):
+        pass
+
+    class Stack:
+        f_code = f_lasti = None
+
+    def plant(thread):
+        while sys._current_frames()[thread].f_code is not sites.Sites.at.__code__:
+            pass
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread), ctypes.py_object(TooSlow)
+        )
+
+    endless = Stack.f_back = Stack()
+    planter = threading.Thread(target=plant, args=(threading.get_ident(),))
+    with pytest.raises(TooSlow) as planted:
+        planter.start()
+        sites.Sites().at(endless)
+    planter.join()
+    assert is_interruption(planted.value)
