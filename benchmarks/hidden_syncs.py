@@ -7,6 +7,7 @@ Each sample runs once under sync debug mode, which gives the true count, and onc
 
 import argparse
 import itertools
+import re
 import sys
 import tempfile
 import warnings
@@ -22,6 +23,7 @@ import stepprof
 from stepprof.api.sources import load
 
 PASSES = ("forward", "backward")
+LEFT_OUT = "complex|jiterator|sparse|__getitem__"  # The last is called past the operator.
 
 
 def true_syncs(run: Callable[[], Any]) -> tuple[int, Any]:
@@ -77,7 +79,7 @@ def main() -> int:
     warnings.simplefilter("ignore")
     part, parts = map(int, args.part.split("/"))
     cases = [*op_cases("cuda"), *module_cases("cuda")]
-    cases = [each for each in cases if "complex" not in each.name and "jiterator" not in each.name]
+    cases = [each for each in cases if not re.search(LEFT_OUT, each.name)]
     totals: Counter[str] = Counter()
     for case in cases[part - 1 :: parts]:
         try:

@@ -27,10 +27,28 @@ def _by_name(table: dict[int, str]) -> dict[str, int]:
 # These read a size, an answer or an error code back from the device.
 _ALWAYS = _by_name(
     {
-        1: "allclose argwhere equal is_nonzero item masked_select nonzero tolist",
+        1: """allclose argwhere is_nonzero item masked_select nonzero tolist corrcoef cov
+            _unique _unique2 unique_dim unique_consecutive
+            cholesky inverse linalg_cholesky linalg_inv linalg_solve linalg_lu_factor
+            linalg_ldl_factor linalg_eigh linalg_eigvalsh linalg_tensorinv linalg_tensorsolve""",
+        2: "bincount svd linalg_svd linalg_svdvals",
+        4: "ctc_loss",
     }
 )
-_IN_BACKWARD = _by_name({1: "cumprod prod"})
+_IN_BACKWARD = _by_name(
+    {1: "cumprod cumprod_ prod trace linalg_vander masked_scatter masked_scatter_", 3: "ctc_loss"}
+)
+# These take a number, and read it from a tensor that is given in its place.
+_READ_NUMBERS = {
+    f"aten::{name}": first
+    for first, names in {
+        0: "arange linspace logspace zeros ones empty full rand randn randint randperm eye",
+        1: "view reshape expand repeat narrow select topk new_zeros new_ones new_empty new_full",
+        2: "masked_fill masked_fill_",
+        3: "index_fill index_fill_",
+    }.items()
+    for name in names.split()
+}
 _COPIES = ("aten::to", "aten::copy_", "aten::type_as")
 _MASKS = (torch.bool, torch.uint8)
 NONE = Syncs()
@@ -38,6 +56,11 @@ NONE = Syncs()
 
 def count_syncs(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
     """For an op with a tensor on the device."""
+    if not any(tensor.numel() for tensor in inputs + outputs):
+        return NONE
+    if op.name in _READ_NUMBERS:
+        values = tensors_in(op.args[_READ_NUMBERS[op.name] :])
+        return Syncs(sum(_on_device(each) and not each.dim() for each in values))
     rule = _RULES.get(op.name)
     if rule is not None:
         return rule(op, inputs, outputs)
@@ -53,11 +76,13 @@ def _on_device(value: Any) -> bool:
 
 
 def _copy(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
+    if op.name == "aten::copy_" and len(inputs) < 2:  # `x[0] = 1` fills the view.
+        return NONE
     source = inputs[-1] if op.name == "aten::copy_" else inputs[0]
     target = inputs[0] if op.name == "aten::copy_" else outputs[0]
     if source.is_cpu == target.is_cpu or not source.numel():
         return NONE
-    if not outputs and source.is_cpu and not source.dim():  # `x[0] = scalar` fills the view.
+    if not outputs and source.is_cpu and not source.dim():  # So does a CPU scalar.
         return NONE
     flags = [each for each in op.args[1:] if type(each) is bool]
     blocks = not op.kwargs.get("non_blocking", flags[0] if flags else False)
@@ -67,7 +92,7 @@ def _copy(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
 def _from_data(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
     data = op.args[-1] if op.args else op.kwargs.get("data")
     if issubclass(type(data), torch.Tensor):
-        return _copy(op, [data], outputs) if data is not op.args[0] or len(op.args) == 1 else NONE
+        return _copy(op._replace(args=(data,)), [data], outputs)
     reads = sum(map(_on_device, tensors_in([data])))  # Each tensor in a list is read as a number.
     is_size = type(data) in (int, torch.Size) and bool(outputs[0].dim())
     uploads = not outputs[0].is_cpu and outputs[0].numel() > 0 and not is_size
@@ -77,7 +102,9 @@ def _from_data(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
 def _index(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
     """A mask is turned into positions, a scalar is read, and a list or a CPU tensor is uploaded."""
     target, index = op.args[0], _argument(op, 1, "indices")
-    parts = index if type(index) is tuple else (index,)
+    # PyTorch takes a list that holds tensors for a tuple.
+    is_group = type(index) is tuple or (type(index) is list and bool(tensors_in([index])))
+    parts = index if is_group else (index,)
     tensors = [each for each in parts if issubclass(type(each), torch.Tensor)]
     masks = sum(each.dtype in _MASKS and not each.is_cpu for each in tensors)
     scalars = sum(
@@ -91,10 +118,10 @@ def _index(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
     uploads *= not target.is_cpu
     if op.name.startswith("aten::index_put"):
         value = _argument(op, 2, "values")
-        is_number = not _on_device(value) and getattr(value, "numel", lambda: 1)() == 1
+        is_number = not tensors_in([value]) or (value.is_cpu and value.numel() == 1)
         if is_number and masks == len(tensors) == 1 and not uploads:
             return NONE  # PyTorch runs masked_fill_ in its place.
-        uploads += is_number and not target.is_cpu
+        uploads += is_number and not target.is_cpu and scalars < len(tensors) + uploads
     direction = "to_device" if uploads and not masks + scalars else None
     return Syncs(masks + scalars + uploads, direction, masks)
 
@@ -112,11 +139,21 @@ def _where(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
     return Syncs(int(len(op.args) + len(op.kwargs) == 1))  # With one argument it is nonzero().
 
 
+def _histogram(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
+    return Syncs(2 * (_argument(op, 2, "min", 0) == _argument(op, 3, "max", 0)))  # It finds them.
+
+
+def _equal(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
+    return Syncs(int(inputs[0].shape == inputs[1].shape and inputs[0] is not inputs[1]))
+
+
 _RULES: dict[str, Callable[[SeenOp, list[Any], list[Any]], Syncs]] = {
     **dict.fromkeys(_COPIES, _copy),
     **dict.fromkeys(("aten::index", "aten::index_put", "aten::index_put_"), _index),
     WRAPS_DATA: _from_data,
     "aten::repeat_interleave": _repeat_interleave,
+    "aten::equal": _equal,
+    "aten::histc": _histogram,
     "aten::one_hot": _one_hot,
     "aten::where": _where,
 }

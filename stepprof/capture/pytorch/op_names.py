@@ -43,6 +43,30 @@ OPERATORS = {
 }  # fmt: skip
 
 
+# These only pass their work on. They are listed under the op that does it, as a profiler would.
+_DONE_BY = {
+    f"aten::{name}": f"aten::{op}"
+    for names, op in (
+        ("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d", "convolution"),
+        ("to type_as", "_to_copy"), ("item", "_local_scalar_dense"),
+        ("softmax", "_softmax"), ("log_softmax", "_log_softmax"),
+        ("layer_norm", "native_layer_norm"), ("group_norm", "native_group_norm"),
+        ("batch_norm", "native_batch_norm"), ("concat concatenate", "cat"), ("square", "pow"),
+    )
+    for name in names.split()
+}  # fmt: skip
+_PRODUCTS = {(1, 1): "aten::dot", (2, 1): "aten::mv"}
+
+
+def listed_name(op: str, inputs: list[Any]) -> str:
+    if op == "aten::linear" and len(inputs) > 1:
+        return "aten::addmm" if len(inputs) > 2 else "aten::mm"
+    if op == "aten::matmul" and len(inputs) > 1:
+        left, right = inputs[0].dim(), inputs[1].dim()
+        return "aten::bmm" if right > 2 else _PRODUCTS.get((min(left, 2), right), "aten::mm")
+    return _DONE_BY.get(op, op)
+
+
 def name_of_builtin(function: Any) -> str | None:
     """None for anything but an op. It is asked about every built-in function that is called."""
     module = function.__module__

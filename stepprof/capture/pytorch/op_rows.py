@@ -7,7 +7,7 @@ from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.pytorch.devices import TorchDevice
 from stepprof.capture.pytorch.hidden_syncs import NONE, count_syncs
-from stepprof.capture.pytorch.op_names import name_of_indexing
+from stepprof.capture.pytorch.op_names import listed_name, name_of_indexing
 from stepprof.capture.pytorch.op_watch import SeenOp
 from stepprof.capture.pytorch.placement import Placement, is_plain, tensors_in
 from stepprof.capture.shapes import describe_shapes, size_in_bytes
@@ -35,7 +35,8 @@ class OpRows:
             return
         devices = {tensor.device.type for tensor in inputs + outputs}
         device = min(devices - {"cpu"}, default="cpu")
-        call = call._replace(device=device, shapes=describe_shapes(inputs or outputs))
+        shapes = describe_shapes(inputs or outputs)
+        call = call._replace(op=listed_name(op.name, inputs), device=device, shapes=shapes)
         size, syncs = 0, NONE
         if self._device is not None and device != "meta":
             call = call._replace(origin=self.placement.first_origin(inputs))
