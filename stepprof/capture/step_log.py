@@ -50,7 +50,8 @@ class StepLog:
             writer.row("phases", self.start, number, seconds)
 
     def typical(self) -> float:
-        starts = list(islice(reversed(self._starts), RECENT_STEPS + 1))
+        # The sampler calls this while steps are added. A copy is made without a thread switch.
+        starts = list(islice(reversed(self._starts.copy()), RECENT_STEPS + 1))
         recent = sorted(later - earlier for later, earlier in pairwise(starts))
         return recent[len(recent) // 2] if recent else 0.0
 
