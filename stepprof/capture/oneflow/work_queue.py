@@ -11,6 +11,7 @@ from time import perf_counter
 
 import oneflow as flow
 
+from stepprof.capture import hidden_thread
 from stepprof.capture.calls import IDLE, WAITED, Row
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.step_log import EVALUATION_CALLS
@@ -135,7 +136,7 @@ class WorkQueue:
 
 def _native_threads() -> dict[int, float]:
     """The active time of each thread that Python did not start, oldest first."""
-    pythons = {thread.native_id for thread in threading.enumerate()}
+    pythons = {thread.native_id for thread in threading.enumerate()} | hidden_thread.native_ids
     active = {}
     for thread in map(int, os.listdir(TASKS) if os.path.isdir(TASKS) else ()):
         schedstat = _open_schedstat(thread) if thread not in pythons else None
