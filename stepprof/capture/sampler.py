@@ -1,25 +1,38 @@
 """The background thread: samples stacks, and flushes the file."""
 
+import contextlib
 import gc
 import random
 import sys
-import threading
 import time
 from types import FrameType
 
+from stepprof.capture.alarm import Alarm
+from stepprof.capture.hidden_thread import HiddenThread
+from stepprof.capture.other_threads import (
+    BUSY_SHARE,
+    OtherThreads,
+    sleeps_of_this_thread,
+    thread_cpu_s,
+)
+from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sites import Site, Sites
 from stepprof.capture.step_log import OTHER
+from stepprof.capture.time_slice import ask_for_short_slice
+from stepprof.capture.timer_slack import TimerSlack
+
+__all__ = ["FLUSH_INTERVAL_S", "INTERVAL_S", "Sampler", "thread_cpu_s"]
 
 INTERVAL_S = 0.025
 MAX_INTERVAL_S = 0.1
+EARLY_INTERVAL_S = 0.003  # a short run needs its samples too
+EARLY_S = 15.0  # the interval grows with the square of the run's age, until this age
 STALL_INTERVAL_S = 0.004  # while a step is overdue
 FLUSH_INTERVAL_S = 0.5
 PAUSE_S = 0.0002  # any less, and this thread has the GIL again before another has woken
 OPEN_STEP_S = 1.0
 FROZEN_S = 0.04
-BUSY_SHARE = 0.1
-THREAD_NAME = "stepprof-sampler"
 
 
 class Sampler:
@@ -27,67 +40,114 @@ class Sampler:
         self._recorder = recorder
         self._sites = Sites(recorder.sites.outer_loops)
         self._jitter = random.Random()  # the program's own random state must not move
-        self._stop = threading.Lock()
-        self._stop.acquire()
-        self._thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
-        self._thread_cpu: dict[int, float] = {}
-        self._typical = 0.0
+        self._alarm = Alarm(recorder.journal)
+        self._thread = HiddenThread(self._run)
+        self._others = OtherThreads()
+        self._has_company = False  # the program has more threads than the one that trains
+        self._began = self._sampled_at = self._typical = 0.0
         # Samples in a row at one place are written as one: site, phase, step, time, seconds.
         self._held: tuple[Site, int, float | None, float, float] | None = None
         self._site: Site | None = None
 
+    def attach(self, patches: Patches) -> None:
+        """Called before the program runs. Undoing the patches also cleans up after a fork."""
+        self._alarm.attach(patches)
+
     def start(self) -> None:
+        self._alarm.prepare()
         self._thread.start()
 
     def stop(self) -> None:
-        if self._stop.locked():
-            self._stop.release()
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join(timeout=5)
+        self._alarm.cancel()
+        self._thread.join(timeout=5)
 
     def _run(self) -> None:
         try:
-            last = next_flush = time.perf_counter()
-            while True:
-                wait = self._interval(last) * self._jitter.uniform(0.5, 1.5)
-                cpu, slept_at = time.process_time(), time.perf_counter()
-                if self._stop.acquire(timeout=wait):
-                    break
-                now = time.perf_counter()
-                late = now - slept_at - wait
-                self._sample(now, now - last, late)
-                if late > FROZEN_S and time.process_time() - cpu < wait + BUSY_SHARE * late:
-                    self._recorder.journal.writer.row("frozen", now - late / 2, late)
-                last = now
-                if now >= next_flush:
-                    next_flush = now + FLUSH_INTERVAL_S
-                    self._flush(now)
+            ask_for_short_slice()
+            with contextlib.closing(self._alarm):
+                self._alarm.open()
+                self._sample_until_stopped()
             self._write_held()
             self._note_open_step(time.perf_counter())
         except Exception as error:
             self._recorder.fail(error)
 
+    def _sample_until_stopped(self) -> None:
+        """Samples are due at ticks that do not depend on when the GIL was got.
+
+        A sample stands for all the ticks since the last one. If the next sleep began only when a
+        sample ended, a call that holds the GIL would get its lateness on top of its share.
+        """
+        alarm, slack, clock = self._alarm, TimerSlack(), time.perf_counter
+        counted = next_flush = self._began = self._sampled_at = clock()
+        due = self._tick_after(counted)
+        while True:
+            is_prompt = alarm.can_be_prompt and not self._others.may_compete
+            sleeps = sleeps_of_this_thread() if self._has_company else None
+            cpu, slept_at = _program_cpu_s(), clock()
+            while due <= slept_at:  # a sample taken now would land where the GIL was released
+                due = self._tick_after(due)
+            if is_prompt:
+                alarm.sleep_and_claim_gil(due - slept_at)
+            else:
+                alarm.sleep_plainly(due - slept_at)
+            if alarm.is_cancelled:
+                return
+            now, asked_at = clock(), due
+            waited_for_gil = sleeps is not None and sleeps_of_this_thread() > sleeps + 1
+            reached, due = due, self._tick_after(due)
+            while due <= now:
+                reached, due = due, self._tick_after(due)
+            self._sample(asked_at, now, reached - counted, waited_for_gil, is_prompt)
+            late = now - asked_at
+            if is_prompt:
+                slack.note_wait(late, max(now - counted, late))
+            counted = reached
+            if late > FROZEN_S and _program_cpu_s() - cpu < asked_at - slept_at + BUSY_SHARE * late:
+                self._recorder.journal.writer.row("frozen", now - late / 2, late)
+            if now >= next_flush:
+                next_flush = now + FLUSH_INTERVAL_S
+                self._flush(now)
+            self._thread.stay_unlisted()
+
+    def _tick_after(self, tick: float) -> float:
+        return tick + self._interval(tick) * (0.5 + self._jitter.random())
+
     def _interval(self, now: float) -> float:
         log = self._recorder.log
         if log.index < 64 or not self._typical:
             self._typical = log.typical()
+        usual = INTERVAL_S
+        if not self._others.held_gil:  # where threads compete, each sample delays a turn
+            usual = max(EARLY_INTERVAL_S, usual * min((now - self._began) / EARLY_S, 1.0) ** 2)
         age = now - (log.start or now)
         if age > 1.5 * self._typical + 0.002:
-            return min(max(STALL_INTERVAL_S, age / 50), MAX_INTERVAL_S)
-        return min(max(INTERVAL_S, self._typical / 8), MAX_INTERVAL_S)
+            return min(max(min(STALL_INTERVAL_S, usual), age / 50), MAX_INTERVAL_S)
+        return min(max(usual, self._typical / 8), MAX_INTERVAL_S)
 
-    def _sample(self, now: float, seconds: float, late: float) -> None:
-        recorder = self._recorder
+    def _sample(
+        self, asked_at: float, now: float, seconds: float, waited_for_gil: bool, was_prompt: bool
+    ) -> None:
+        recorder, others, late = self._recorder, self._others, now - asked_at
         frames = _current_frames()
         phase, step = recorder.phases.current, recorder.log.start
         anchor, busy = recorder.finder.anchor, recorder.busy
         site = self._site = self._sites.at(frames.pop(recorder.thread, None))
-        others_s = self._sample_other_threads(frames, now, seconds, late) if len(frames) > 1 else 0
+        self._has_company = len(frames) > 1
+        if self._has_company:
+            switch_us = max(self._alarm.switch_interval.microseconds, 1)
+            others.read(frames, recorder.thread, now - self._sampled_at)
+            others.judge(now, late * 1e6 / switch_us, waited_for_gil, was_prompt)
+            self._write_busy_threads(frames, now - max(late, 0) / 2)
+        else:
+            others.note_none()
         del frames
+        self._sampled_at = now
         if step is not None and now - step > 1.5 * self._typical:
             recorder.meters.adapter.note_stall(now, min(seconds, now - step))
         if anchor is not None and phase == OTHER and not busy:
-            recorder.edges.note_sample(site, anchor, now, late > FROZEN_S and others_s > late / 2)
+            stale = late > FROZEN_S and others.most_s > late / 2
+            recorder.edges.note_sample(site, anchor, now, stale)
         held = self._held
         if held is not None and held[:3] == (site, phase, step):
             seconds += held[4]
@@ -95,24 +155,11 @@ class Sampler:
             self._write_held()
         self._held = site, phase, step, now, seconds
 
-    def _sample_other_threads(
-        self, frames: dict[int, FrameType], now: float, seconds: float, late: float
-    ) -> float:
-        """Where the threads that used the CPU are, and the most that one of them used."""
-        journal, before, self._thread_cpu = self._recorder.journal, self._thread_cpu, {}
-        kind = 2 if late > 0.8 * sys.getswitchinterval() else 1  # late: the GIL was held
-        most = 0.0
-        for thread in threading.enumerate():
-            native = thread.native_id
-            if thread is self._thread or native is None or thread.ident not in frames:
-                continue
-            cpu = self._thread_cpu[native] = thread_cpu_s(native)
-            used = min(cpu - before.get(native, 0.0), seconds)
-            most = max(most, used)
-            if used > BUSY_SHARE * seconds:
-                number = journal.stack_number(self._sites.at(frames[thread.ident]))
-                journal.writer.row("samples", now - max(late, 0) / 2, number, used, OTHER, kind)
-        return most
+    def _write_busy_threads(self, frames: dict[int, FrameType], at: float) -> None:
+        journal, kind = self._recorder.journal, 2 if self._others.held_gil else 1
+        for ident, used in self._others.busy.items():
+            number = journal.stack_number(self._sites.at(frames[ident]))
+            journal.writer.row("samples", at, number, used, OTHER, kind)
 
     def _write_held(self) -> None:
         if self._held is not None:
@@ -126,7 +173,9 @@ class Sampler:
         self._write_held()
         self._note_open_step(now)
         if meters.host is not None:
-            journal.writer.row("machine", now, *meters.host.read_machine())
+            # The training thread closes these counters' files when training moves to a new thread.
+            with contextlib.suppress(OSError, TypeError):
+                journal.writer.row("machine", now, *meters.host.read_machine())
         clock = meters.clock
         clocks = clock.device.clocks() if clock is not None else None
         if clocks is not None:
@@ -152,11 +201,6 @@ def _current_frames() -> dict[int, FrameType]:
         gc.enable()
 
 
-def thread_cpu_s(native_id: int) -> float:
-    if sys.platform != "linux":
-        return 0.0
-    try:
-        # Linux's clock id for a thread. pthread_getcpuclockid crashes on one that has just ended.
-        return time.clock_gettime((~native_id << 3) | 6)
-    except OSError:
-        return 0.0
+def _program_cpu_s() -> float:
+    """The sampler's own is left out: it polls for as long as a C call holds the GIL."""
+    return time.process_time() - time.thread_time()

@@ -59,6 +59,7 @@ class Session:
         global _active
         _active = self
         atexit.register(self.stop)
+        self._sampler.attach(self._patches)
         for framework in ADAPTERS:
             self._watcher.watch(framework, self._attach, BEFORE_IMPORT.get(framework))
         watch_trainers(self.recorder, self._patches, self._watcher)
