@@ -154,6 +154,7 @@ class Sampler:
         else:
             self._write_held()
         self._held = site, phase, step, now, seconds
+        recorder.meters.note_sample(site, asked_at, now)
 
     def _write_busy_threads(self, frames: dict[int, FrameType], at: float) -> None:
         journal, kind = self._recorder.journal, 2 if self._others.held_gil else 1
