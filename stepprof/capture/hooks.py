@@ -135,7 +135,7 @@ class Hooks:
         name = _child_name(self._callers[-1], module) if self._callers else None
         collector = recorder.meters.tracing.collector
         if collector is not None and collector.full and not inner:
-            self.adapter.stop_trace()  # or each further op would still make its trip into Python
+            self.adapter.stop_trace()  # Or each further op would still pass through a wrapper.
         path = collector.modules if collector is not None else []
         ranges = recorder.meters.ranges if recorder.options.nvtx_modules else None
         self._callers.append(module)

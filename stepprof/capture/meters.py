@@ -72,9 +72,6 @@ class Meters:
         if self.ranges is not None and not self._accumulating():
             self.ranges.step(self._log.number)
 
-    def note_sample(self, site: Site, asked_at: float, now: float) -> None:
-        """Called on the sampler's thread, which began to wait for the GIL at `asked_at`."""
-
     def synchronize(self, phase: int) -> None:
         if self.clock is not None:
             self.clock.mark(phase)  # after the wait, no event would show the work

@@ -13,7 +13,6 @@ from stepprof.capture.other_threads import (
     BUSY_SHARE,
     OtherThreads,
     sleeps_of_this_thread,
-    thread_cpu_s,
 )
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
@@ -21,8 +20,6 @@ from stepprof.capture.sites import Site, Sites
 from stepprof.capture.step_log import OTHER
 from stepprof.capture.time_slice import ask_for_short_slice
 from stepprof.capture.timer_slack import TimerSlack
-
-__all__ = ["FLUSH_INTERVAL_S", "INTERVAL_S", "Sampler", "thread_cpu_s"]
 
 INTERVAL_S = 0.025
 MAX_INTERVAL_S = 0.1
@@ -154,7 +151,7 @@ class Sampler:
         else:
             self._write_held()
         self._held = site, phase, step, now, seconds
-        recorder.meters.note_sample(site, asked_at, now)
+        recorder.meters.collections.note_sample(site, recorder.thread, asked_at, now)
 
     def _write_busy_threads(self, frames: dict[int, FrameType], at: float) -> None:
         journal, kind = self._recorder.journal, 2 if self._others.held_gil else 1

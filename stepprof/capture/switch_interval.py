@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from stepprof.capture.gil_fields import GilFields, Unavailable
-from stepprof.capture.patches import Patches, hide_frame
+from stepprof.capture.ownership import hide_frames
+from stepprof.capture.patches import Patches
 
 _MAX_US = 2.0**63
 
@@ -37,7 +38,7 @@ class SwitchInterval:
             try:
                 seconds = original(*args, **kwargs)
             except BaseException as error:
-                hide_frame(error)
+                hide_frames(error)
                 raise
             return 1e-6 * self.microseconds if was_borrowed or self.is_borrowed else seconds
 
@@ -52,7 +53,7 @@ class SwitchInterval:
                 self.microseconds = int(min(_MAX_US, 1e6 * float(args[0])))
                 original(*args)  # a sample between the two lines above put the old value back
             except BaseException as error:
-                hide_frame(error)
+                hide_frames(error)
                 raise
 
         return setswitchinterval

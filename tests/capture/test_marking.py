@@ -231,11 +231,11 @@ def test_a_marked_loop_of_bare_ops_is_traced(profile):
 
 def test_a_trace_that_is_full_lets_the_later_passes_run_untraced(profile, monkeypatch):
     monkeypatch.setattr("stepprof.capture.op_collector.MAX_OPS", 3)
-    model, modes = small.make()[0], []
+    model, is_traced = small.make()[0], []
     with profile(trace_steps=[1]) as prof:
         for _ in prof.steps(range(3)):
             for _ in range(2):
+                is_traced.append("__add__" in vars(torch.Tensor))
                 model(torch.ones(4, 16))
-                modes.append(torch._C._len_torch_dispatch_stack())
-    assert modes == [0, 0, 1, 0, 0, 0]
+    assert is_traced == [False, False, True, False, False, False]
     assert [trace.truncated for trace in prof.report().timeline.traces] == [True]

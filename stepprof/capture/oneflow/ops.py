@@ -20,9 +20,9 @@ from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.oneflow.tensors import device_type, tensors_in
 from stepprof.capture.oneflow.work_queue import WorkQueue
 from stepprof.capture.op_collector import OpCollector
+from stepprof.capture.other_threads import thread_cpu_s
 from stepprof.capture.ownership import is_interruption
 from stepprof.capture.recorder import Recorder
-from stepprof.capture.sampler import thread_cpu_s
 from stepprof.capture.shapes import describe_shapes, size_in_bytes
 from stepprof.capture.sites import Site
 from stepprof.capture.stand_ins import MethodStandIn, StandIn

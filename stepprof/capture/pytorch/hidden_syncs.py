@@ -35,9 +35,7 @@ _ALWAYS = _by_name(
         4: "ctc_loss",
     }
 )
-_IN_BACKWARD = _by_name(
-    {1: "cumprod cumprod_ prod trace linalg_vander masked_scatter masked_scatter_", 3: "ctc_loss"}
-)
+_IN_BACKWARD = _by_name({1: "trace masked_scatter masked_scatter_", 3: "ctc_loss"})
 # These take a number, and read it from a tensor that is given in its place.
 _READ_NUMBERS = {
     f"aten::{name}": first
@@ -139,6 +137,13 @@ def _where(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
     return Syncs(int(len(op.args) + len(op.kwargs) == 1))  # With one argument it is nonzero().
 
 
+def _product(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
+    """Its gradient looks for zeros among the factors."""
+    dim = _argument(op, 1, "dim")
+    factors = inputs[0].shape[dim] if type(dim) is int and inputs[0].dim() else inputs[0].numel()
+    return Syncs(in_backward=int(factors > 1))
+
+
 def _histogram(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
     return Syncs(2 * (_argument(op, 2, "min", 0) == _argument(op, 3, "max", 0)))  # It finds them.
 
@@ -150,6 +155,7 @@ def _equal(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
 _RULES: dict[str, Callable[[SeenOp, list[Any], list[Any]], Syncs]] = {
     **dict.fromkeys(_COPIES, _copy),
     **dict.fromkeys(("aten::index", "aten::index_put", "aten::index_put_"), _index),
+    **dict.fromkeys(("aten::prod", "aten::cumprod", "aten::cumprod_"), _product),
     WRAPS_DATA: _from_data,
     "aten::repeat_interleave": _repeat_interleave,
     "aten::equal": _equal,
