@@ -2,7 +2,7 @@
 
 import struct
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".stepprof"
 MAGIC = b"STEPPROF"
 PREAMBLE = struct.Struct("<8sH")  # MAGIC, VERSION
@@ -13,26 +13,38 @@ SYNC = b"\xf5\x9c"
 RECORD = struct.Struct("<2sBII")
 HEADER, STEP, BATCH = 1, 2, 3
 
+# A report keeps a column for each of the user's phases, so further names share one.
+MAX_PHASE_NAMES = 64
+MORE_PHASES = "more phases"
+
 # Numeric tables, as `name:struct code` columns. The header repeats this, so a later release can
 # add columns and still read older files. Every `time` is the process's monotonic clock.
 TABLES = {
-    "steps": "time:d duration_s:d data:f forward:f backward:f optimizer:f gc_s:f evaluation_s:f "
-    "evaluation_calls:f loader_start_s:f input_size:f new_shapes:f collective_s:f own_s:f",
-    # Running totals and levels, read at step boundaries.
+    "spans": "time:d end:d call:I shape:I value:d",
+    "sightings": "time:d place:I is_stale:B",
+    # Running totals and levels.
     "host": "time:d thread_cpu_s:d process_cpu_s:d system_cpu_s:d faults:d runqueue_s:d "
     "rss_bytes:d written_bytes:d compiles:d queue_busy_s:d",
     "machine": "time:d throttled_s:d steal_s:d",
-    "frozen": "time:d frozen_s:d",
-    "collections": "time:d gc_s:f",
-    "held": "time:d held_s:f",
     "allocator": "time:d device_allocs:d device_frees:d device_retries:d "
     "device_reserved_bytes:d device_allocated_bytes:d",
+    "cost": "time:d overhead_s:d",
     "clocks": "time:d device_clock_mhz:f device_throttle:f",
-    "device": "time:d device_span_s:f device_s:f device_sure_s:f device_forward_s:f "
-    "device_backward_s:f device_optimizer_s:f device_lag_s:f",
+    # Amounts, each of which belongs to the step that its time lies in.
+    "frozen": "time:d frozen_s:d",
+    "held": "time:d held_s:f",
+    "collections": "time:d gc_s:f",
+    "collectives": "time:d collective_s:f",
+    "tracing": "time:d own_s:f",
     "samples": "time:d stack:I seconds:f phase:B thread:B",
     "calls": "time:d site:I count:I seconds:f bytes:f waited_s:f idle_s:f",
+    "device_work": "time:d lag_s:f span_s:f busy_s:f sure_s:f phase:B",
+    # Steps that were cut before they were written. Format 1 has these in place of spans.
+    "steps": "time:d duration_s:d data:f forward:f backward:f optimizer:f gc_s:f evaluation_s:f "
+    "evaluation_calls:f loader_start_s:f input_size:f new_shapes:f collective_s:f own_s:f",
     "phases": "time:d phase:H seconds:f",
+    "device": "time:d device_span_s:f device_s:f device_sure_s:f device_forward_s:f "
+    "device_backward_s:f device_optimizer_s:f device_lag_s:f",
 }
 
 

@@ -44,6 +44,8 @@ COUNTERS = {
     "new_shapes": "forward passes whose input shapes the run had not seen before",
     "collective_s": "time waiting in collectives",
     "own_s": "time that stepprof itself added by tracing ops",
+    "overhead_s": "time in stepprof's hooks and its sampler, tracing apart",
+    "loader_workers": "level: the workers of the loader that was waited for, if loaders differ",
     "device_span_s": "time on the device's clock from this step's start to the next one's",
     "device_s": "the part of that span in which the device worked (live: an estimate)",
     "device_sure_s": "the part of that span in which the device certainly worked",
@@ -194,6 +196,8 @@ class Timeline:
     skipped: list[SkippedCheck] = field(default_factory=list)
     finished: bool = True  # False: still running, or killed
     open_step: OpenStep | None = None
+    later_loops: list[int] = field(default_factory=list)  # The first row of each further loop.
+    notes: list[str] = field(default_factory=list)  # What its steps leave out.
 
     def __len__(self) -> int:
         return len(self.duration_s)
@@ -218,6 +222,12 @@ class Timeline:
         """As a trace does whose profiler stopped just after a step had begun."""
         times = self.duration_s
         return len(times) > 1 and bool(times[-1] < STUB_SHARE * np.median(times[:-1]))
+
+    def rows_at(self, times: Any) -> Ints:
+        if not len(self):
+            return np.full(len(times), OUTSIDE)
+        rows = np.searchsorted(self.start_s, times, "right") - 1
+        return np.where(times <= self.start_s[rows] + self.duration_s[rows], rows, OUTSIDE)
 
     def sum_by_row(self, rows: Ints, amounts: NDArray[Any]) -> Floats:
         """What is OUTSIDE is left out."""

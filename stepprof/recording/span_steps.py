@@ -1,0 +1,164 @@
+"""Makes a `Timeline`'s steps, phases and their counters out of a file's spans."""
+
+from typing import Any
+
+import numpy as np
+
+from stepprof.recording.format import MAX_PHASE_NAMES, MORE_PHASES
+from stepprof.recording.frames import Stack, user_frame
+from stepprof.recording.model import PHASES, Bools, Event, Ints, Table, Timeline
+from stepprof.recording.records import Contents
+from stepprof.steps import calls
+from stepprof.steps.calls import Call, Place
+from stepprof.steps.cut import cut
+from stepprof.steps.evaluation import classify_passes, evaluation_seconds
+from stepprof.steps.phases import Track, seconds_by_label
+from stepprof.steps.spans import OtherLoop, Sightings, Spans
+
+LOADER_EVENT_S = 0.002
+LOADER_EVENT_SPACING_S = 0.25
+
+
+class SpanSteps:
+    """`step_on` cuts the spans by that name, whatever the run itself was told."""
+
+    def __init__(self, contents: Contents, stacks: dict[int, Stack], step_on: str | None) -> None:
+        self._stacks: dict[int, Stack] = {}  # They are kept by the key of their place.
+        places = {number: Place(*fields) for number, *fields in contents.notes["place"]}
+        for number, place in places.items():
+            stack = self._stacks[place.key] = stacks.get(number) or self._stacks.get(place.key, ())
+            place.functions = tuple((frame.file, frame.function) for frame in stack)
+        self._spans, self._shapes = _read_spans(contents, places)
+        recorded = next((i["step_on"] for (i,) in contents.notes["info"] if "step_on" in i), None)
+        self._steps = steps = cut(self._spans, step_on or recorded, step_on in (None, recorded))
+        self._rows = steps.rows(self._spans.start)
+        self._passes = classify_passes(self._spans, steps, self._rows)
+
+    def timeline(self) -> Timeline:
+        steps = self._steps
+        timeline = Timeline(steps.numbers, steps.start, steps.end - steps.start)
+        timeline.step_source, timeline.later_loops = steps.description, steps.later_loops
+        timeline.notes = [self._describe(each) for each in steps.other_loops]
+        if len(steps):
+            timeline.phases = self._phases()
+            self._count_passes(timeline)
+            self._count_fetches(timeline)
+            updates = np.flatnonzero((self._spans.kind == calls.UPDATE) & (self._rows >= 0))
+            timeline.events += self._events("update", updates[:1], timed=False)
+        return timeline
+
+    def relabel_samples(self, samples: Table) -> Table:
+        """Capture does not know which passes are evaluation, whose time is the phase `other`."""
+        own, samples = self._spans.select(self._passes.is_evaluation), samples.copy()
+        inside = Track(own.start, own.end, np.zeros(len(own), np.int64)).at(samples["time"]) == 0
+        samples["phase"][inside] = calls.OTHER
+        return samples
+
+    def _phases(self) -> dict[str, Any]:
+        spans, names = self._spans, dict.fromkeys(PHASES)
+        phase = np.where(spans.kind == calls.ITEM, calls.FETCH, spans.kind).astype(np.int64)
+        phase[self._passes.is_evaluation] = calls.OTHER
+        labels = []
+        for call in spans.calls:
+            if call.kind == calls.PHASE:
+                is_new = call.name not in names and len(names) >= len(PHASES) + MAX_PHASE_NAMES
+                names.setdefault(name := MORE_PHASES if is_new else call.name)
+            labels.append(list(names).index(name) if call.kind == calls.PHASE else 0)
+        is_base, is_named = phase <= calls.OTHER, spans.kind == calls.PHASE
+        named = spans.select(is_named)
+        seconds = seconds_by_label(
+            self._steps,
+            Track(spans.start[is_base], spans.end[is_base], phase[is_base]),
+            Track(named.start, named.end, np.array(labels, np.int64)[named.call]),
+            len(names),
+        )
+        seconds[calls.OTHER] += self._steps.end - self._steps.start - seconds.sum(axis=0)
+        return dict(zip(names, np.maximum(seconds, 0), strict=True))
+
+    def _count_passes(self, timeline: Timeline) -> None:
+        spans, rows, is_evaluation = self._spans, self._rows, self._passes.is_evaluation
+        is_pass = spans.kind == calls.FORWARD
+        seconds = evaluation_seconds(spans, is_evaluation, rows)
+        counted = is_pass & ~is_evaluation & ~self._passes.is_occasional
+        counted &= (spans.role != calls.NO_PARAMETERS) | (spans.start >= self._steps.learns_until)
+        # Capture numbers the shapes as they first appear, so a new one has the highest number yet.
+        highest = np.maximum.accumulate(self._shapes)
+        is_new = highest > np.append(0, highest[:-1])
+        timeline.counters |= {
+            "evaluation_s": timeline.sum_by_row(rows[is_evaluation], seconds),
+            "evaluation_calls": timeline.sum_by_row(rows, is_pass & is_evaluation),
+            "input_size": timeline.sum_by_row(rows, spans.value * counted),
+            "new_shapes": timeline.sum_by_row(rows, is_new & counted),
+        }
+        firsts = _first_of_each(is_pass & is_evaluation, rows)
+        timeline.events += self._events("evaluation", firsts, timed=False)
+
+    def _count_fetches(self, timeline: Timeline) -> None:
+        spans, rows = self._spans, self._rows
+        is_fetch = np.isin(spans.kind, (calls.FETCH, calls.ITEM)) & ~self._passes.is_evaluation
+        is_fetch &= rows >= 0
+        seconds, is_start = (spans.end - spans.start) * is_fetch, spans.role != calls.NEXT
+        timeline.counters["loader_start_s"] = timeline.sum_by_row(rows, seconds * is_start)
+        if not is_fetch.any():
+            return
+        workers = spans.value[is_fetch].astype(np.int64)
+        if most := int(np.bincount(workers, seconds[is_fetch]).argmax()):
+            timeline.settings["loader_workers"] = most
+        if workers.min() != workers.max():  # Each step gets those of the loader it waited for most.
+            by_wait = np.argsort(seconds[is_fetch], kind="stable")
+            column = timeline.counters["loader_workers"] = np.full(len(timeline), float(most))
+            column[rows[is_fetch][by_wait]] = workers[by_wait]
+        # These name the loop's line now and then, for waits that are too short for the sampler.
+        is_long = seconds > LOADER_EVENT_S
+        spaced = _first_of_each(is_long, (spans.start / LOADER_EVENT_SPACING_S).astype(np.int64))
+        timeline.events += self._events("loader", np.union1d(spaced, np.flatnonzero(is_long & is_start)))
+
+    def _events(self, kind: str, indices: Ints, timed: bool = True) -> list[Event]:
+        own = self._spans.select(indices)
+        stacks = [self._stacks.get(own.calls[each].place.key, ()) for each in own.call.tolist()]
+        columns = self._rows[indices], own.start, (own.end - own.start) * timed
+        rows = zip(*(each.tolist() for each in columns), stacks, strict=True)
+        return [Event(row, kind, start, seconds, stack) for row, start, seconds, stack in rows]
+
+    def _describe(self, loop: OtherLoop) -> str:
+        frame = user_frame(self._stacks.get(loop.place.key, ()))
+        where = f" at {frame.file.rpartition('/')[2]}:{frame.line}" if frame else ""
+        return (
+            f"{'After the last' if loop.is_later else 'Before the first'} step, a loop{where} made "
+            f"{loop.turns:,} turns in {loop.seconds:.2f} s, which are not counted as steps. "
+            "`stepprof report --step-on NAME` cuts the recording by a model or a function."
+        )
+
+
+def _first_of_each(flags: Bools, groups: Ints) -> Ints:
+    indices = np.flatnonzero(flags)
+    return np.asarray(indices[np.unique(groups[indices], return_index=True)[1]])
+
+
+def _read_spans(contents: Contents, places: dict[int, Place]) -> tuple[Spans, Ints]:
+    """The spans, and each one's shape. Those whose notes damage has taken are left out."""
+    known = {
+        number: Call(kind, places[place], *fields)
+        for number, kind, place, *fields in contents.notes["call"]
+        if place in places
+    }
+    table = contents.tables["spans"]
+    index = np.full(max(known, default=0) + 2, -1)
+    index[list(known)] = np.arange(len(known))
+    call = index[np.minimum(table["call"], len(index) - 1)]
+    start, end = np.ascontiguousarray(table["time"]), np.ascontiguousarray(table["end"])
+    # A span is written when it ends. One that was also written while it ran is there twice.
+    order = np.argsort(start, kind="stable")
+    order = order[call[order] >= 0]
+    is_repeated = (np.diff(start[order]) == 0) & (np.diff(call[order]) == 0)
+    np.maximum.at(end, order[1:][is_repeated], end[order[:-1][is_repeated]])
+    order = order[np.append(~is_repeated, True)[: len(order)]]
+    seen = contents.tables["sightings"]
+    seen = seen[np.isin(seen["place"], list(places))]
+    sightings = Sightings(
+        seen["time"].astype(float), [places[each] for each in seen["place"].tolist()], seen["is_stale"] > 0
+    )
+    until = next((note[0] for note in contents.notes["end"] if note), None)
+    values = table["value"][order].astype(float)
+    spans = Spans(list(known.values()), call[order], start[order], end[order], values, sightings, until)
+    return spans, table["shape"][order].astype(np.int64)

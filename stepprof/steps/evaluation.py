@@ -1,0 +1,123 @@
+"""Tells validation from the passes without gradients that every step makes."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from stepprof.steps import calls
+from stepprof.steps.spans import NO_STEP, Bools, Floats, Ints, Spans, Steps
+
+MAX_GAP_S = 0.02
+_EVALUATES = re.compile(r"_?(eval|valid|test$)")
+
+
+class Passes(NamedTuple):
+    """One flag for each span."""
+
+    is_evaluation: Bools  # A pass, or a fetch of the loader that feeds such passes.
+    is_occasional: Bools  # A pass that trains, but not in every step.
+
+
+def is_named_evaluation(place: calls.Place) -> bool:
+    return any(_EVALUATES.match(function) for _, function in place.functions[-1:])
+
+
+def classify_passes(spans: Spans, steps: Steps, rows: Ints) -> Passes:
+    """A teacher or a generator runs in every step, and validation did not run in the step before."""
+    kind, role = spans.kind, spans.role
+    passes = np.flatnonzero(
+        (kind == calls.FORWARD) & (rows != NO_STEP) & (spans.start < steps.learns_until)
+    )
+    update = _latest(kind == calls.UPDATE)[passes]
+    after_update = (update >= 0) & (rows[update] == rows[passes])
+    after_update &= spans.end[update] <= spans.start[passes]
+    in_doubt = after_update | (role[passes] >= calls.INFERENCE)
+    is_evaluation, is_occasional = np.zeros(len(spans), bool), np.zeros(len(spans), bool)
+    if not in_doubt.any():
+        return Passes(is_evaluation, is_occasional)
+    doubted, after_update = passes[in_doubt], after_update[in_doubt]
+    backward = _earliest(kind == calls.BACKWARD)[doubted]
+    leads_to_backward = (backward < len(spans)) & (
+        rows[np.minimum(backward, len(spans) - 1)] == rows[doubted]
+    )
+    # The first backward pass of a second training loop starts a step, after its forward passes.
+    is_next = _earliest(kind != calls.FORWARD)[doubted] == backward
+    leads_to_backward |= is_next & (backward < len(spans)) & (role[doubted] == calls.LEARNING)
+    routine = _is_routine(spans.call[doubted], rows[doubted])
+    occasional = ~routine & after_update & leads_to_backward & (role[doubted] != calls.VALIDATION)
+    # Pseudo-labels and adversarial examples come from the trained model in eval mode.
+    named = spans.of_calls([is_named_evaluation(each.place) for each in spans.calls])[doubted]
+    feeds = routine & leads_to_backward & ~named & ~_has_own_loader(spans, doubted, backward)
+    trains = np.where(role[doubted] == calls.VALIDATION, feeds, routine | occasional)
+    is_evaluation[doubted], is_occasional[doubted] = ~trains, occasional
+
+    # A module without parameters, such as a loss, goes with the pass before it.
+    bare = passes[role[passes] == calls.NO_PARAMETERS]
+    before = _latest((kind == calls.FORWARD) & (role != calls.NO_PARAMETERS))[bare]
+    is_evaluation[bare] = (before >= 0) & is_evaluation[before] & (rows[before] == rows[bare])
+    _add_loaders(spans, is_evaluation)
+    return Passes(is_evaluation, is_occasional)
+
+
+def evaluation_seconds(spans: Spans, is_evaluation: Bools, rows: Ints) -> Floats:
+    """For each of the flagged spans. The metrics between two passes are evaluation too."""
+    start, end = spans.start[is_evaluation], spans.end[is_evaluation]
+    seconds, gap = end - start, start - np.append(-np.inf, end[:-1])
+    row, call = rows[is_evaluation], spans.call[is_evaluation]
+    # All that one loop does is evaluation, however long it takes between two of its calls.
+    _, firsts = np.unique(row * len(spans.calls) + call, return_index=True)
+    is_repeat = np.ones(len(row), bool)
+    is_repeat[firsts] = False
+    follows = (row == np.append(NO_STEP, row[:-1])) & (is_repeat | (gap < MAX_GAP_S + 2 * seconds))
+    adjacent = np.diff(np.cumsum(np.isin(spans.kind, (calls.BACKWARD, calls.UPDATE)))[is_evaluation], prepend=-1) == 0
+    return np.asarray(seconds + np.where(follows & adjacent, np.maximum(gap, 0), 0))
+
+
+def _is_routine(call: Ints, row: Ints) -> Bools:
+    """Whether the step before made the same call. The first step has only the next to go by."""
+    keys = call * (row.max() + 2) + row
+    return np.isin(np.where(row > 0, keys - 1, keys + 1), keys)
+
+
+def _has_own_loader(spans: Spans, passes: Ints, backward: Ints) -> Bools:
+    """Whether another loader is read between each pass's batch and the next gradient."""
+    fetches = spans.kind == calls.FETCH
+    owner = np.array([each.owner for each in spans.calls], np.int64)[spans.call]
+    latest = _latest(fetches)
+    mine, trained = latest[passes], latest[np.minimum(backward, len(spans) - 1)]
+    return np.asarray((mine >= 0) & (owner[mine] != owner[trained]))
+
+
+def _add_loaders(spans: Spans, is_evaluation: Bools) -> None:
+    """A loader is an evaluation's if that is what most of its batches go to."""
+    kind, role = spans.kind, spans.role
+    fetches = np.flatnonzero(kind == calls.FETCH)
+    if not len(fetches) or not is_evaluation.any():
+        return
+    is_model = (kind >= calls.FORWARD) & (kind <= calls.UPDATE)
+    is_model &= (kind != calls.FORWARD) | (role != calls.NO_PARAMETERS)
+    feeds = np.append(is_evaluation, False)[_earliest(is_model)[fetches]]
+    gives_batch = np.isin(role[fetches], (calls.NEXT, calls.FIRST))
+    lines = [hash((each.place.key, each.owner)) for each in spans.calls]
+    line = np.unique(lines, return_inverse=True)[1][spans.call[fetches]]
+    votes = np.bincount(line, np.where(feeds, 1, -1) * gives_batch)[line] > 0
+    # `iter()` and a shutdown may stand on lines of their own, so they go with the nearest batch.
+    owners = np.array([each.owner for each in spans.calls], np.int64)[spans.call[fetches]]
+    order = np.argsort(owners, kind="stable")
+    nearest = np.where(
+        role[fetches][order] == calls.ITER,
+        np.minimum(_earliest(gives_batch[order]), len(order) - 1),
+        _latest(gives_batch[order]),
+    )
+    is_evaluation[fetches[order]] = votes[order][nearest] & (owners[order][nearest] == owners[order])
+
+
+def _latest(flags: Bools) -> Ints:
+    """For each position the last flagged one up to it, or -1."""
+    return np.maximum.accumulate(np.where(flags, np.arange(len(flags)), -1))
+
+
+def _earliest(flags: Bools) -> Ints:
+    """For each position the first flagged one from it on, or the length."""
+    return len(flags) - 1 - _latest(flags[::-1])[::-1]
