@@ -30,7 +30,11 @@ def analyze_timeline(
 ) -> Report:
     """`of_job` are the findings of all ranks, to stand in place of this timeline's own."""
     timeline = recording.timelines[index]
-    notes = [*recording.notes, *(_notes_on_ending(timeline) if of_job is None else ())]
+    notes = [
+        *recording.notes,
+        *timeline.notes,
+        *(_notes_on_ending(timeline) if of_job is None else ()),
+    ]
     if not len(timeline):
         return Report(
             recording,
@@ -59,6 +63,7 @@ def analyze_timeline(
         device=suspects.live_device_totals(run) if run.live else timeline.device_totals,
         device_phases=summary.device_phase_totals(run),
         bound_by=summary.bound_by(run),
+        overhead=summary.overhead(run),
         skipped_checks=summary.skipped_checks(run),
         notes=notes,
         shown=index,

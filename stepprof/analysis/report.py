@@ -103,6 +103,7 @@ class Report:
     skipped_checks: list[SkippedCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     shown: int = 0  # index of the timeline that `steps`, `phases` and `slow_steps` describe
+    overhead: float | None = None  # stepprof's own share of the run's time, as it measured it
 
     @property
     def timeline(self) -> Timeline:
@@ -128,6 +129,7 @@ class Report:
             "device": asdict(self.device),
             "device_phases": self.device_phases,
             "bound_by": self.bound_by,
+            "overhead": self.overhead,
             "skipped_checks": [check._asdict() for check in self.skipped_checks],
             "notes": self.notes,
         }

@@ -59,6 +59,12 @@ def bound_by(run: Run) -> str | None:
     return "input" if waiting > share * run.duration[rows].sum() else "host"
 
 
+def overhead(run: Run) -> float | None:
+    if not run.has("overhead_s") or not run.total_s:
+        return None
+    return min(float(run.counter("overhead_s").sum() + run.timeline.own_s.sum()) / run.total_s, 1.0)
+
+
 def skipped_checks(run: Run) -> list[SkippedCheck]:
     timeline = run.timeline
     skipped = list(timeline.skipped)

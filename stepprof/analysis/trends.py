@@ -26,6 +26,7 @@ MIN_SAMPLED_S = 0.25  # ten samples: with fewer, any line may have them by chanc
 MAX_DRIFT_BREAK = 0.2  # of the run
 MIN_LEAK_BYTES = 16e6
 LEAK_PARTS = 5
+LOOP_EDGE_STEPS = 3
 LONG_WARMUP_S, LONG_WARMUP_SHARE = 10.0, 0.1
 _POOL = np.array([0])
 
@@ -35,10 +36,18 @@ def trend_findings(run: Run, detection: Detection, times: Floats) -> Iterator[Fi
     drifts = _join_drifts(detection.drifts, len(times))
     for pattern, changes in (("shift", detection.shifts), ("drift", drifts)):
         for change in changes:
-            if change.after_s > change.before_s:
+            if change.after_s > change.before_s and not _is_new_loop(run, pattern, change):
                 yield from _explain(run, pattern, change, times, changes)
     if detection.shifts and not run.live:
         yield from _slow_start(run, detection.shifts[0])
+
+
+def _is_new_loop(run: Run, pattern: str, change: Change) -> bool:
+    """Another loop does other work, so its steps' being longer is no slowdown."""
+    first, last = change.row, change.end if pattern == "drift" else change.row
+    return any(
+        first - LOOP_EDGE_STEPS <= row <= last + LOOP_EDGE_STEPS for row in run.timeline.later_loops
+    )
 
 
 def _join_drifts(drifts: Sequence[Change], rows: int) -> list[Change]:

@@ -13,6 +13,7 @@ with StandardImports():
 
     from stepprof.api.closing import print_closing_report
     from stepprof.capture.launch import new_run_folder
+    from stepprof.capture.named_phases import OpenPhase
     from stepprof.capture.options import Options
     from stepprof.capture.session import Session, active_session
     from stepprof.errors import StepprofError
@@ -137,21 +138,29 @@ def phase(name: str) -> "Phase":
 class Phase:
     def __init__(self, name: str) -> None:
         self._name = str(name)
-        self._sessions: list[Session | None] = []
+        self._open: list[tuple[Session, OpenPhase] | None] = []
 
     def __enter__(self) -> None:
         if _is_compiling():
             return
-        session = active_session()
-        entered = session is not None and session.recorder.enter_phase(self._name)
-        self._sessions.append(session if entered else None)
+        session, phase = active_session(), None
+        if session is not None:
+            try:
+                phase = session.named_phases.enter(self._name)
+            except BaseException as error:
+                session.fail(error)
+        self._open.append((session, phase) if session is not None and phase is not None else None)
 
     def __exit__(self, *exception: object) -> None:
         if _is_compiling():
             return
-        session = self._sessions.pop()
-        if session is not None:
-            session.recorder.leave_phase()
+        entered = self._open.pop()
+        if entered is not None:
+            session, phase = entered
+            try:
+                session.named_phases.leave(phase)
+            except BaseException as error:
+                session.fail(error)
 
     def __call__(self, original: Callable[P, T]) -> Callable[P, T]:
         name = self._name

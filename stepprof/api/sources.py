@@ -21,9 +21,11 @@ def analyze(
     column: str | None = None,
     unit: str | None = None,
     pattern: str | None = None,
+    step_on: str | None = None,
 ) -> PrintableReport:
     """Diagnose a recording, a log, a trace, or a sequence of step times in seconds."""
-    return PrintableReport(**vars(analyze_recording(load(source, column, unit, pattern))))
+    recording = load(source, column, unit, pattern, step_on=step_on)
+    return PrintableReport(**vars(analyze_recording(recording)))
 
 
 def load(
@@ -32,6 +34,7 @@ def load(
     unit: str | None = None,
     pattern: str | None = None,
     progress: Progress | None = None,
+    step_on: str | None = None,
 ) -> Recording:
     if not isinstance(source, str | os.PathLike):
         return _from_sequence(source)
@@ -40,10 +43,12 @@ def load(
         if name != "-" and not os.path.exists(name):
             raise StepprofError(f"{name} does not exist: give a recording, a log or a trace")
         if name != "-" and holds_recording(Path(name)):
-            return read_recording(Path(name))
+            return read_recording(Path(name), step_on)
         from stepprof.importers import import_path
 
-        return import_path(name, column=column, unit=unit, pattern=pattern, progress=progress)
+        return import_path(
+            name, column=column, unit=unit, pattern=pattern, progress=progress, step_on=step_on
+        )
     except OSError as error:
         raise StepprofError(f"cannot read {name}: {error.strerror or error}") from error
 

@@ -29,6 +29,7 @@ class Adapter:
     """The defaults are those of a program that has called no framework yet."""
 
     name = ""
+    has_own_queue = False  # The framework queues work for threads of its own.
 
     def ranks(self) -> tuple[int, int] | None:
         """This process's rank and the world size, if the framework knows them."""

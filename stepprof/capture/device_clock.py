@@ -1,7 +1,7 @@
 """Device time and idle time from events, which are read only once they are complete.
 
 An event's *lag* is how long after it was recorded the device reached it. The lag before a sync is
-that sync's wait; no lag means that the device was idle.
+that sync's wait, and no lag means that the device was idle.
 """
 
 import time
@@ -12,15 +12,21 @@ from typing import Any
 from stepprof.capture.adapter import Device
 from stepprof.capture.calls import IDLE, WAITED, CallLedger, Row
 from stepprof.capture.journal import Journal
-from stepprof.capture.step_log import BACKWARD, FORWARD, OPTIMIZER, OTHER
+from stepprof.capture.live_calls import LiveCall
+from stepprof.steps.calls import BACKWARD, FORWARD, OTHER, UPDATE
 
-CAUGHT_UP_S = 50e-6  # an idle device needs about this long to reach an event
+CAUGHT_UP_S = 50e-6  # An idle device needs about this long to reach an event.
 # A device that keeps up with the host still ends a phase behind by its last kernel or two.
 LAST_KERNELS_SHARE, LAST_KERNELS_S = 0.05, 0.001
+# Most steps record no event between two phases that follow each other more closely than this.
+GAP_S = 0.0005
+DETAILED_EVERY, FIRST_DETAILED_STEPS = 8, 4
 MAX_EVENTS_PER_STEP = 320
 MAX_PENDING_EVENTS = 8192
 FINAL_WAIT_S = 2.0
-SPAN, BUSY, SURE, FIRST_PHASE, LAG = 1, 2, 3, 4, 7  # columns of the `device` table
+SEVERAL_PHASES = OTHER + 1
+MODEL_PHASES = (FORWARD, BACKWARD, UPDATE, SEVERAL_PHASES)
+SPAN, BUSY, SURE = 2, 3, 4  # These are columns of the `device_work` table.
 NEVER = float("inf")
 
 
@@ -28,8 +34,9 @@ NEVER = float("inf")
 class Point:
     event: Any
     time: float
-    phase: int  # from here to the next point
-    call: Row | None = None  # the sync that starts here
+    phase: int  # From here to the next point.
+    step_start: float | None = None  # Of the step that began just before it.
+    call: Row | None = None  # The sync that starts here.
     call_s: float = 0.0
     done_after: float = 0.0
     done_by: float = NEVER
@@ -42,11 +49,14 @@ class DeviceClock:
         self._journal, self._calls = journal, calls
         self._pending: deque[Point] = deque()
         self._spare: list[Any] = []
-        self._cuts: deque[float] = deque()
-        self._last: Point | None = None
+        self._newest: Point | None = None
+        self._last: Point | None = None  # The newest that has been read.
         self._row: Row | None = None
-        self._waits: list[tuple[Row, list[float]]] = []  # with the part not yet matched by idling
+        self._step_start = 0.0
+        self._waits: list[tuple[Row, list[float]]] = []  # With the part not yet matched by idling.
         self._events_left = MAX_EVENTS_PER_STEP
+        self._steps, self._in_detail = 0, True
+        self._closed: LiveCall | None = None  # The last call to end.
 
     def mark(self, phase: int, always: bool = False) -> Point | None:
         if (self._events_left <= 0 and not always) or len(self._pending) >= MAX_PENDING_EVENTS:
@@ -56,35 +66,69 @@ class DeviceClock:
         if event is None:
             return None
         self._events_left -= 1
-        point = Point(event, now, phase)
+        point = self._newest = Point(event, now, phase)
         self._pending.append(point)
         return point
 
-    def cut(self, at: float) -> None:
-        self._cuts.append(at)
+    def start_step(self, at: float, in_detail: bool = False) -> None:
+        self._steps += 1
+        is_due = self._steps <= FIRST_DETAILED_STEPS or not self._steps % DETAILED_EVERY
+        self._in_detail = in_detail or is_due
         self._events_left = MAX_EVENTS_PER_STEP
-        if len(self._cuts) > MAX_PENDING_EVENTS:
-            self._cuts.popleft()
-        self._read_complete()
+        if self._closed is not None:
+            self._closed.precedes_gap, self._closed = True, None
+        point = self.mark(OTHER, always=True)
+        self._read_complete(leave=point)
+        if point is not None:
+            point.step_start = at
 
-    def finish(self, at: float) -> None:
+    def open_phase(self, phase: int, gap_s: float) -> None:
+        closed, self._closed, newest = self._closed, None, self._newest
+        if closed is not None:
+            closed.precedes_gap = gap_s > GAP_S or phase == OTHER
+        if newest is None or not self._pending or newest.call is not None:
+            self.mark(phase)
+        elif newest.phase not in MODEL_PHASES:
+            # An event that has only just been recorded serves as this phase's first.
+            if time.perf_counter() - newest.time > GAP_S:
+                self.mark(phase)
+            else:
+                newest.phase = phase
+        elif self._in_detail or gap_s > GAP_S or phase == OTHER:
+            self.mark(phase)
+        elif newest.phase != phase:
+            newest.phase = SEVERAL_PHASES
+
+    def close_phase(self, call: LiveCall, following: int) -> None:
+        self._closed = call
+        if self._in_detail or call.precedes_gap:
+            self.mark(following)
+
+    def finish(self) -> None:
         """Give queued work a moment to end. This polls: it is no sync."""
         self.mark(OTHER, always=True)
-        self.cut(at)
+        self._read_complete()
         deadline = time.perf_counter() + FINAL_WAIT_S
         while self._pending and self.device.can_query() and time.perf_counter() < deadline:
             time.sleep(0.002)
             self._read_complete()
+        if self._last is not None:
+            self._begin_row(self._last)
+            self._begin_row(self._last)  # A last row of no length tells where the others end.
 
-    def _read_complete(self) -> None:
+    def _read_complete(self, leave: Point | None = None) -> None:
+        """`leave` has only just been recorded, and its phase is not known yet."""
         if not self.device.can_query():
             return
-        while self._pending:
-            point, asked = self._pending[0], time.perf_counter()
-            if not point.event.query():
-                point.done_after = asked
+        while self._pending and (point := self._pending[0]) is not leave:
+            asked = time.perf_counter()
+            if point.done_by == NEVER:  # Else a sync has returned since.
+                if not point.event.query():
+                    point.done_after = asked
+                    return
+                point.done_by = time.perf_counter()
+            elif not point.event.query():  # That sync was on another stream.
                 return
-            point.done_by = min(point.done_by, time.perf_counter())
             self._pending.popleft()
             self._advance(point)
 
@@ -98,37 +142,33 @@ class DeviceClock:
         point.lag = max(
             min(point.lag, point.done_by - point.time), point.done_after - point.time, 0
         )
-        start = last or point
-        while self._cuts and self._cuts[0] <= point.time:
-            at = max(self._cuts[0], start.time)
-            at_cut = point.lag if point.time - at < CAUGHT_UP_S else start.lag - (at - start.time)
-            between = Point(None, at, start.phase, lag=max(at_cut, 0))
-            self._book(start, between)
-            self._start_step(self._cuts.popleft(), between.lag)
-            start = between
-        self._book(start, point)
+        if last is not None:
+            self._book(last, point)
+        if point.step_start is not None:
+            began, self._step_start = self._step_start, point.step_start
+            self._waits = [wait for wait in self._waits if wait[0][0] >= began]
+            self._calls.write(before=began)
+        if last is None or point.step_start is not None or point.phase != last.phase:
+            self._begin_row(point)
 
     def _book(self, start: Point, end: Point) -> None:
         span = max(end.time + end.lag - start.time - start.lag, 0)
         # The device surely worked from `start` until it got there, and from `end` until it got
         # there. On its own clock, only the second of these lies in this interval.
         sure = min(span, end.lag)
-        in_model = start.phase in (FORWARD, BACKWARD, OPTIMIZER)
         behind = end.lag > max(CAUGHT_UP_S, min(LAST_KERNELS_SHARE * span, LAST_KERNELS_S))
-        busy = span if in_model and behind else sure
+        busy = span if behind and start.phase in MODEL_PHASES else sure
         idle = span - busy
         if start.call is not None:
             waited = min(start.lag, start.call_s)
             start.call[WAITED] += waited
             self._waits.append((start.call, [waited]))
-            idle -= start.call_s - waited  # that part is already the call's own cost
+            idle -= start.call_s - waited  # That part is already the call's own cost.
         self._match_idle(idle)
         if self._row is not None:
             self._row[SPAN] += span
             self._row[BUSY] += busy
             self._row[SURE] += sure
-            if in_model:
-                self._row[FIRST_PHASE + start.phase - FORWARD] += busy
 
     def _match_idle(self, idle: float) -> None:
         """Without a sync the host would be ahead by its wait, and hide that much idling."""
@@ -141,10 +181,10 @@ class DeviceClock:
             if left[0] <= 0:
                 self._waits.pop()
 
-    def _start_step(self, at: float, lag: float) -> None:
+    def _begin_row(self, point: Point) -> None:
+        """A step's first event follows its start a little later, and is dated back to it."""
         if self._row is not None:
-            self._journal.writer.row("device", *self._row)
-            began = self._row[0]
-            self._waits = [wait for wait in self._waits if wait[0][0] >= began]
-            self._calls.write(before=began)
-        self._row = [at, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, lag]
+            self._journal.writer.row("device_work", *self._row)
+        at = point.time if point.step_start is None else point.step_start
+        lag = point.lag + (point.time - at) * (point.lag > CAUGHT_UP_S)
+        self._row = [at, lag, 0.0, 0.0, 0.0, point.phase]

@@ -15,9 +15,9 @@ class Forecast:
         self.gap = 0
         self.seconds = 0.0
 
-    def add(self, index: int, seconds: float, before_first_hook: bool) -> None:
+    def add(self, index: int, seconds: float) -> None:
         alike = [at for at, s in self._stalls if 1 / ALIKE_RATIO < s / seconds < ALIKE_RATIO]
         self._stalls.append((index, seconds))
         if alike and not (index <= self.due and seconds * ALIKE_RATIO < self.seconds):
             self.gap, self.seconds = index - alike[-1], seconds
-            self.due = index + self.gap - before_first_hook if self.gap > 1 else -1
+            self.due = index + self.gap if self.gap > 1 else -1

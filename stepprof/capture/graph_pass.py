@@ -3,36 +3,31 @@
 import sys
 from collections.abc import Sequence
 
-from stepprof.capture.adapter import Adapter
-from stepprof.capture.recorder import NOT_ENTERED, Recorder
+from stepprof.capture.hooks import Hooks
+from stepprof.capture.recorder import NOT_ENTERED
 
-GRAPH_PHASE = "graph"  # forward, backward and update in one call
+GRAPH_PHASE = "graph"  # It is forward, backward and the update in one call.
 
 
 class GraphPass:
     """Made just before the call. `end` follows it."""
 
     def __init__(
-        self,
-        recorder: Recorder,
-        adapter: Adapter,
-        graph: int,
-        role: int,
-        trains: bool,
-        shapes: Sequence[Sequence[int]] = (),
+        self, hooks: Hooks, graph: object, role: int, trains: bool, inputs: Sequence[object] = ()
     ) -> None:
-        self._recorder, self._adapter, self._graph = recorder, adapter, graph
-        self._token = recorder.enter_forward(adapter, graph, role, shapes)
-        self._trains = trains and self._token != NOT_ENTERED and recorder.enter_phase(GRAPH_PHASE)
+        self._hooks, self._graph = hooks, id(graph)
+        self._token = hooks.enter_forward(graph, role, inputs)
+        entered = trains and self._token is not NOT_ENTERED
+        self._phase = hooks.named_phases.enter(GRAPH_PHASE) if entered else None
 
     def end(self) -> None:
-        recorder = self._recorder
-        if self._trains:
-            recorder.leave_phase()
-        if self._token != NOT_ENTERED:
+        recorder = self._hooks.recorder
+        if self._phase is not None:
+            self._hooks.named_phases.leave(self._phase)
+        if self._token is not NOT_ENTERED:
             recorder.leave(self._token)
-        if self._trains:
-            optimizer = -self._graph  # under the pass's own id it would look like the next turn
-            update = recorder.enter_update(self._adapter, optimizer, sys._getframe(1))
-            if update != NOT_ENTERED:
+        if self._phase is not None:
+            optimizer = -self._graph  # Under the pass's own id it would look like the next turn.
+            update = recorder.enter_update(self._hooks.adapter, optimizer, sys._getframe(1))
+            if update is not NOT_ENTERED:
                 recorder.leave_update(update)

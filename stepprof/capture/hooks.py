@@ -1,18 +1,31 @@
 """Wrappers for the calls that PyTorch and OneFlow share: modules and loaders."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
+from time import perf_counter
 from types import ModuleType
 from typing import Any
 
 from stepprof.capture.adapter import Adapter
-from stepprof.capture.evaluation import INFERENCE, LEARNING, NO_PARAMETERS, VALIDATION
-from stepprof.capture.fetches import Fetches
+from stepprof.capture.fetches import Fetch, Fetches
 from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
+from stepprof.capture.named_phases import NamedPhases
 from stepprof.capture.ownership import ignoring, is_interruption
 from stepprof.capture.patches import Patches
-from stepprof.capture.recorder import NOT_ENTERED, Recorder
+from stepprof.capture.recorder import NOT_ENTERED, Recorder, Token
+from stepprof.capture.shapes import InputSizes
+from stepprof.steps.calls import (
+    FORWARD,
+    INFERENCE,
+    ITER,
+    LEARNING,
+    NEXT,
+    NO_PARAMETERS,
+    SHUTDOWN,
+    VALIDATION,
+)
 
 MAX_MODULES = 4096
 MAX_INPUTS = 16
@@ -30,68 +43,85 @@ class Hooks:
     ) -> None:
         self.recorder, self.adapter, self.observer = recorder, adapter, observer
         self.before_pass: Callable[[], None] | None = None
+        self.named_phases = NamedPhases(recorder)
         self._fetches = Fetches(recorder)
         self._tensor_type, self._shape_of = tensor_type, shape_of
         self._is_grad_enabled = is_grad_enabled
+        self._sizes = InputSizes()
         self._roles: dict[tuple[int, type], int] = {}
-        self._trained: dict[tuple[int, type], int] = {}  # of those seen training
+        self._trained: dict[tuple[int, type], int] = {}  # Of those that were seen training.
         self._callers: list[Any] = []
 
     def install(self, patches: Patches, module_class: type, loaders: ModuleType) -> None:
-        around = self.observer.around
-        patches.wrap(module_class, "__call__", around(self._enter_module, self._leave_module))
-        for owner, name in (
-            (loaders.DataLoader, "__iter__"),
-            (loaders._BaseDataLoaderIter, "__next__"),
-        ):
-            enter = partial(self._enter_fetch, name == "__iter__")
-            patches.wrap(owner, name, around(enter, self._leave_fetch))
+        around = self.observer.around(self._enter_module, self._leave_module, gate=self.recorder)
+        patches.wrap(module_class, "__call__", around)
+        self.time_loader(patches, loaders.DataLoader, loaders._MultiProcessingDataLoaderIter)
+        self._time_fetch(patches, loaders._BaseDataLoaderIter, "__next__", NEXT)
 
-    def _enter_module(self, args: Arguments, kwargs: Keywords) -> tuple[int, Any] | None:
+    def time_loader(self, patches: Patches, loader_class: type, iterator_class: type) -> None:
+        """`iterator_class` is the one with workers, which also stop when it is dropped."""
+        self._time_fetch(patches, loader_class, "__iter__", ITER)
+        self._time_fetch(patches, iterator_class, "_shutdown_workers", SHUTDOWN)
+
+    def enter_forward(self, module: Any, role: int | None, inputs: Sequence[Any]) -> Token | None:
         recorder = self.recorder
-        token = NOT_ENTERED if recorder.busy else self._enter_forward(args, kwargs)
-        if recorder.watch_modules and not recorder.off and recorder.on_thread():
-            return token, self._name_module(args[0], inner=token == NOT_ENTERED)
-        return None if token == NOT_ENTERED else (token, None)
-
-    def _leave_module(self, state: tuple[int, Any], _: object) -> None:
-        token, forget_name = state
-        if forget_name is not None:
-            forget_name()
-        if token != NOT_ENTERED:
-            self.recorder.leave(token)
-
-    def _enter_fetch(self, starting: bool, args: Arguments, _: Keywords) -> tuple[int, bool] | None:
-        """For a loader's `__iter__` (starting) or its iterator's `__next__`."""
-        recorder, source = self.recorder, args[0]
-        # A loader and its iterators share this object, and nothing else does.
-        loader = id(getattr(source, "_index_sampler", source))
-        is_last = recorder.meters.ranges is not None and not starting and _is_spent(source)
-        entered = self._fetches.enter(self.adapter, loader, is_last)
-        workers = getattr(source, "num_workers", 0) if starting else 0
-        if workers:
-            recorder.journal.facts(loader_workers=workers)
-        return (loader, starting) if entered else None
-
-    def _leave_fetch(self, state: tuple[int, bool], result: object) -> None:
-        self._fetches.leave(*state, returned=result is not RAISED)
-
-    def _enter_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-        recorder, module = self.recorder, args[0]
-        if self.before_pass is not None:
-            self.before_pass()
-        if recorder.on_module is not None and recorder.on_thread():
-            recorder.on_module(type(module))
+        if not recorder.admit(self.adapter, FORWARD):
+            return NOT_ENTERED
+        now, owner, kind = perf_counter(), id(module), type(module)
         try:
-            role = self._trained.get((id(module), type(module)))
-            if role is None or not module.training or not self._is_grad_enabled():
-                role = self._role(module)
-            shapes = self._shapes((*args[1:], *kwargs.values()) if kwargs else args[1:], 2)
-        except Exception as error:  # A half-built module, or a tensor with no plain shape.
+            if role is None:
+                role = self._trained.get((owner, kind))
+                if role is None or not module.training or not self._is_grad_enabled():
+                    role = self._role(module)
+            shape, size = self._sizes.of(owner, self._shapes(inputs, 2))
+        except Exception as error:  # It is a half-built module, or a tensor with no plain shape.
             if is_interruption(error):
                 raise
-            role, shapes = LEARNING, []
-        return recorder.enter_forward(self.adapter, id(module), role, shapes)
+            role, shape, size = role or LEARNING, 0, 0
+        call = recorder.calls.at(sys._getframe(2), FORWARD, owner, role, kind)
+        return recorder.begin(call, now, shape, size)
+
+    def _enter_module(self, args: Arguments, kwargs: Keywords) -> Any:
+        recorder, token = self.recorder, NOT_ENTERED
+        if not recorder.busy:
+            if self.before_pass is not None:
+                self.before_pass()
+            if recorder.on_module is not None and recorder.on_thread():
+                recorder.on_module(type(args[0]))
+            inputs = (*args[1:], *kwargs.values()) if kwargs else args[1:]
+            token = self.enter_forward(args[0], None, inputs)
+        if recorder.watch_modules and not recorder.off and recorder.on_thread():
+            return [token, self._name_module(args[0], inner=token is NOT_ENTERED)]
+        return token
+
+    def _leave_module(self, state: Any, _: object) -> None:
+        if type(state) is list:
+            state, forget_name = state
+            forget_name()
+        if state is not NOT_ENTERED:
+            self.recorder.leave(state)
+
+    def _time_fetch(self, patches: Patches, owner: type, name: str, role: int) -> None:
+        enter = partial(self._enter_fetch, role)
+        patches.wrap(owner, name, self.observer.around(enter, self._leave_fetch))
+
+    def _enter_fetch(self, role: int, args: Arguments, _: Keywords) -> Fetch | None:
+        recorder, source = self.recorder, args[0]
+        if role == SHUTDOWN and (getattr(source, "_shutdown", True) or not recorder.on_thread()):
+            return None
+        # A loader and its iterators share this object, and nothing else does.
+        loader = id(getattr(source, "_index_sampler", source))
+        opens = None
+        if recorder.meters.ranges is not None and role != ITER:
+            opens = False if role == SHUTDOWN or _is_spent(source) else None
+        fetch = self._fetches.enter(self.adapter, loader, role, opens)
+        if recorder.on_thread():
+            name = "num_workers" if role == ITER else "_num_workers"
+            recorder.loader_workers = getattr(source, name, 0)
+        return fetch
+
+    def _leave_fetch(self, fetch: Fetch, result: object) -> None:
+        self._fetches.leave(fetch, result is not RAISED)
 
     def _role(self, module: Any) -> int:
         key = id(module), type(module)
@@ -118,9 +148,7 @@ class Hooks:
         shapes: list[tuple[int, ...]] = []
         for value in values:
             if isinstance(value, self._tensor_type):
-                shape = tuple(self._shape_of(value))
-                hash(shape)  # raises for symbolic sizes
-                shapes.append(shape)
+                shapes.append(tuple(self._shape_of(value)))
             elif depth and isinstance(value, list | tuple | dict) and len(value) <= MAX_INPUTS:
                 shapes += self._shapes(
                     value.values() if isinstance(value, dict) else value, depth - 1

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from stepprof.capture.sites import Site
 from stepprof.recording.frames import is_library_file
 from stepprof.recording.writer import Writer
+from stepprof.steps.calls import Call
 
 MAX_SOURCE_CHARACTERS = 200
 MAX_FRAMES = 50_000
@@ -53,6 +54,22 @@ class Journal:
             self._unwritten.append(site)
         return site.number
 
+    def place_number(self, site: Site) -> int:
+        """The number of its stack, with what the step finder needs written down at once."""
+        number = self.stack_number(site)
+        if not site.has_place_note:
+            place = site.place()
+            self.writer.note(
+                "place", number, place.path, place.loops, place.depths, place.own_loops
+            )
+            site.has_place_note = True
+        return number
+
+    def call_number(self, call: Call, site: Site) -> int:
+        number, fields = next(self._numbers), (call.owner, call.role, call.offset, call.names)
+        self.writer.note("call", number, call.kind, self.place_number(site), *fields)
+        return number
+
     def call_site_fields(self, call: LiveCallSite) -> list[Any]:
         stack, origin = self.stack_number(call.site), self.stack_number(call.origin)
         return [*call[:3], stack, *call[4:7], origin]
@@ -80,6 +97,16 @@ class Journal:
 
     def note_later(self, notes: Iterator[list[Any]]) -> None:
         self._later.append(notes)
+
+    def write_at_once(self) -> None:
+        """For the training thread. It writes what is ready, and never waits for the sampler."""
+        if self.writer.is_quick and self._flushing.acquire(blocking=False):
+            try:
+                for write in self.before_flush:
+                    write()
+                self.writer.flush()
+            finally:
+                self._flushing.release()
 
     def flush(self, pause: Callable[[], None] = lambda: None) -> None:
         """`pause` is called between short pieces of work, to let the training thread run."""

@@ -7,142 +7,113 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from stepprof.capture import profile_hook
-from stepprof.capture.fetches import Fetches
-from stepprof.capture.finders.marks import (
-    CALLED_MODEL,
-    IDLE,
-    LEARNED,
-    MarkFinder,
-    PhaseFinder,
-    StepCallFinder,
-)
-from stepprof.capture.importlib_bootstrap_style import Observer
+from stepprof.capture.fetches import Fetch, Fetches
+from stepprof.capture.importlib_bootstrap_style import RAISED, Observer
+from stepprof.capture.live_calls import class_names
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
-from stepprof.capture.step_log import PHASE_NAMES
+from stepprof.steps.calls import BOUNDARY, ITER, LEAVE, MARK, NEXT
+from stepprof.steps.marks import PHASE_NAMES, describe_step_on, dotted, is_class_named
 
 T = TypeVar("T")
+ITEMS = "items of prof.steps()"
 
 
 class Marker:
     def __init__(self, recorder: Recorder, patches: Patches) -> None:
-        self._recorder, self._patches = recorder, patches
-        self.entered = perf_counter()  # where a first step that calls no model began
-        self._fetches = Fetches(recorder, marked=True)
+        self._recorder, self._patches, self._fetches = recorder, patches, Fetches(recorder)
+        self._observer = Observer(recorder.fail)
+        self.entered = perf_counter()  # A first step that calls no model began here.
         self._iterating = False
         self._watch: profile_hook.Listener | None = None
 
-    def step(self, description: str = "calls of prof.step()") -> None:
-        recorder, log = self._recorder, self._recorder.log
-        if recorder.off or self._iterating:
-            return
-        try:
-            now = self._now()
-            if not isinstance(recorder.finder, StepCallFinder):
-                found = recorder.finder
-                activity = LEARNED if found.training else CALLED_MODEL if found.complete else IDLE
-                self._take_over(StepCallFinder(log, description, activity))
-                if log.start is None:
-                    recorder.cut(self.entered, exactly=True)
-                log.join(log.first_start(), now)
-            assert isinstance(recorder.finder, StepCallFinder)
-            recorder.finder.mark(recorder.sites.at(sys._getframe()), now)
-            recorder.cut(now, exactly=True)
-        except BaseException as error:
-            recorder.fail(error)
+    def step(self) -> None:
+        if not self._iterating:
+            self._mark(BOUNDARY, "calls of prof.step()", self.entered)
 
     def steps(self, iterable: Iterable[T]) -> Iterator[T]:
-        recorder = self._recorder
-        if not recorder.off and recorder.finder.description != "items of prof.steps()":
-            self._take_over(MarkFinder(recorder.log, "items of prof.steps()"))
-            recorder.log.drop_before(perf_counter())
         iterator: Iterator[T] | None = None
+
+        def take() -> T:
+            nonlocal iterator
+            iterator = iter(iterable) if iterator is None else iterator
+            return next(iterator)
+
+        def enter(*_: object) -> Fetch | None:
+            recorder = self._recorder
+            recorder.follow_thread()
+            role = ITER if iterator is None else NEXT
+            return self._fetches.enter(recorder.meters.adapter, 0, role, opens=True)
+
+        def leave(fetch: Fetch, result: object) -> None:
+            self._fetches.leave(fetch, result is not RAISED, ITEMS)
+
+        timed_take = self._observer.around(enter, leave)(take)
         self._iterating = True
         try:
             while True:
-                starting, returned = iterator is None, False
-                entered = self._fetches.enter(recorder.meters.adapter, 0)
                 try:
-                    iterator = iter(iterable) if iterator is None else iterator
-                    item = next(iterator)
-                    returned = recorder.finder.complete = True
+                    item = timed_take()
                 except StopIteration:
                     return
-                finally:
-                    if entered:
-                        self._fetches.leave(0, starting, returned)
                 yield item
         finally:
             self._iterating = False
-            recorder.edges.leave_loop(perf_counter())
+            if self._recorder.on_thread():
+                self._mark(LEAVE)
 
-    def start_step(self, description: str) -> None:
-        """Start a step now. The last one ends when its loop does."""
+    def step_on(self, name: str) -> None:
+        """The finder itself knows phases and optimizers. Modules and functions need marks."""
+        recorder, description = self._recorder, describe_step_on(name)
+        if name in PHASE_NAMES:
+            return
+        is_named: dict[type, bool] = {}
+
+        def on_module(kind: type) -> None:
+            if kind not in is_named:
+                is_named[kind] = is_class_named(class_names(kind), name)
+            if is_named[kind]:
+                self._stop_profiling()
+                self._mark(MARK, description)
+
+        recorder.on_module, recorder.watch_modules = on_module, True
+        self._find_function(dotted(name), description)
+
+    def _mark(self, kind: int, description: str | None = None, value: float = 0.0) -> None:
         recorder = self._recorder
         if recorder.off:
             return
         try:
-            now = self._now()
-            if recorder.finder.description != description:
-                self._take_over(MarkFinder(recorder.log, description))
-                recorder.log.drop_before(now)
-            recorder.finder.anchor = recorder.sites.at(sys._getframe())
-            recorder.finder.complete = True
-            recorder.cut(now)
+            recorder.follow_thread()
+            if recorder.options.sync_each_step:
+                recorder.meters.synchronize(recorder.phase)
+            recorder.mark(recorder.calls.at(sys._getframe(1), kind, 0, 0, description), value)
         except BaseException as error:
             recorder.fail(error)
-
-    def step_on(self, name: str) -> None:
-        """`name` is a phase, the class of a module or an optimizer, or a function."""
-        recorder, description = self._recorder, f"calls of {name} (--step-on)"
-        if name in PHASE_NAMES[:3]:
-            recorder.finder = PhaseFinder(recorder.log, description, PHASE_NAMES.index(name))
-            return
-        recorder.finder = MarkFinder(recorder.log, "")
-        target = name.removesuffix(".forward").replace(":", ".")
-
-        def is_named(kind: type) -> bool:
-            return any(
-                f".{each.__module__}.{each.__qualname__}".endswith(f".{target}")
-                for each in kind.__mro__
-            )
-
-        def on_module(kind: type) -> None:
-            if is_named(kind):
-                self._stop_profiling()
-                self.start_step(description)
-
-        def on_update(kind: type) -> None:
-            if name == "optimizer" or is_named(kind) or target == f"{kind.__name__}.step":
-                self._stop_profiling()
-                self.step(description)
-
-        recorder.on_module, recorder.on_update = on_module, on_update
-        recorder.watch_modules = True
-        if name != "optimizer":
-            self._find_function(target, description)
 
     def _find_function(self, target: str, description: str) -> None:
         """Watch calls until the function's first, then wrap it if it has a name to wrap."""
         *qualifiers, function = target.split(".")
 
         def enter(*_: object) -> bool:
-            self.start_step(description)
+            self._mark(MARK, description)
             return True
 
-        def leave(*_: object) -> None:
-            self._recorder.edges.leave_loop(perf_counter())
-
-        make_wrapper = Observer(self._recorder.fail).around(enter, leave)
+        make_wrapper = self._observer.around(enter, lambda *_: self._mark(LEAVE))
 
         def watch(frame: FrameType, event: str, _: object) -> None:
             code = frame.f_code
+            if self._recorder.finder.has_named_update:
+                self._stop_profiling()
+                return
             if event != "call" or code.co_name != function or not code.co_flags & 1:
-                return  # flag 1 tells a function from the body of a class
+                return  # Flag 1 tells a function from the body of a class.
             owners = _owners(frame)
             if qualifiers and not _matches(qualifiers[-1], owners, frame):
                 return
-            self.start_step(description)
+            if any(each.__name__ == "Optimizer" for each in owners):  # The finder counts these.
+                return
+            self._mark(MARK, description)
             for owner in owners:
                 holds_it = getattr(vars(owner).get(function), "__code__", None) is code
                 # A module's function may have been imported by name, past any wrapper.
@@ -159,15 +130,6 @@ class Marker:
     def _stop_profiling(self) -> None:
         if self._watch is not None:
             profile_hook.remove(self._watch)
-
-    def _now(self) -> float:
-        if self._recorder.options.sync_each_step:
-            self._recorder.meters.synchronize(self._recorder.phases.current)
-        return perf_counter()
-
-    def _take_over(self, finder: MarkFinder) -> None:
-        finder.training = self._recorder.finder.training
-        self._recorder.take_over(finder)
 
 
 def _owners(frame: FrameType) -> list[Any]:

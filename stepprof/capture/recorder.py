@@ -1,33 +1,49 @@
-"""The hooks that adapters call: they time phases and cut steps. None of them raises.
+"""The hooks that adapters call. Each writes a span, and judges nothing that can wait.
 
 They run with cold caches between a program's ops, where each Python call costs a microsecond or
-more. So what an ordinary step does not need is behind one test.
+more. So what an ordinary step does not need is behind one test. They may raise: the wrapper that
+calls them hands that to `fail`.
 """
 
 import sys
-from collections.abc import Callable, Sequence
-from threading import Lock, get_ident
+from _thread import allocate_lock, get_ident
+from collections.abc import Callable
 from time import perf_counter
 from types import FrameType
 
 from stepprof.capture.adapter import Adapter
-from stepprof.capture.evaluation import LEARNING, NO_PARAMETERS, EvaluationWatch
-from stepprof.capture.finders.base import Finder
-from stepprof.capture.finders.updates import UpdateFinder
 from stepprof.capture.journal import Journal
+from stepprof.capture.live_calls import LiveCall, LiveCalls
+from stepprof.capture.live_steps import LiveSteps
 from stepprof.capture.meters import Meters
 from stepprof.capture.options import Options
-from stepprof.capture.phase_clock import CLOSE, OPEN, SAME, PhaseClock
-from stepprof.capture.shapes import InputSizes
-from stepprof.capture.sites import Site, Sites
-from stepprof.capture.step_edges import StepEdges, StepEnd
-from stepprof.capture.step_log import BACKWARD, FORWARD, OPTIMIZER, OTHER, OWN, StepLog
+from stepprof.capture.sites import Sites
+from stepprof.recording.format import row_struct
+from stepprof.steps.calls import (
+    BACKWARD,
+    COMPILED,
+    FETCH,
+    FORWARD,
+    INFERENCE,
+    ITEM,
+    OTHER,
+    UPDATE,
+)
 
-NOT_ENTERED = -1
+# A span that has begun: its call, its start, its shape and value, and the phase before it.
+Token = tuple[LiveCall, float, int, float, int]
+NOT_ENTERED = None
+
+# The sampler writes twice a second, but not while a call that holds the GIL hangs. So the steps
+# that a kill would miss most are written as they end: the first few, and long ones.
+EARLY_STEPS = 32
+LONG_STEP_S = 0.1
+
+_pack_span = row_struct("spans").pack
 
 
 class Recorder:
-    """Each `enter_*` returns a token for its `leave`, or NOT_ENTERED for a call that is ignored."""
+    """Each `enter` returns a token for its `leave`, or NOT_ENTERED for a call that is ignored."""
 
     def __init__(
         self,
@@ -37,158 +53,40 @@ class Recorder:
         on_failure: Callable[[BaseException], None],
     ) -> None:
         self.journal, self.options, self.fail = journal, options, on_failure
-        self.log = StepLog(journal)
-        self.finder: Finder = UpdateFinder(self.log)
-        self.sites = Sites(frozenset(Sites().at(sys._getframe()).loops()))
-        self.meters = Meters(self.log, journal, options)
-        self.phases = PhaseClock(self.log, self.meters, journal)
-        self.edges = StepEdges(self.log)
-        self.evaluation = EvaluationWatch(self.log, journal)
-        self.adapters: dict[str, Adapter] = {}  # by name, in the order of their imports
+        self.steps = LiveSteps(options.step_on)
+        self.finder = self.steps.finder
+        self.sites = Sites(frozenset(Sites().at(sys._getframe()).place().loops))
+        self.calls = LiveCalls(journal, self.sites)
+        self.meters = Meters(self.steps, journal, options)
+        self.adapters: dict[str, Adapter] = {}  # By name, in the order of their imports.
         self.thread = get_ident()
-        self.busy = False  # inside a hooked call, whose inner calls are part of it
+        self.phase = OTHER
+        self.busy = False  # It is inside a hooked call, whose inner calls are part of it.
+        self.shut = False  # It is busy, and nobody wants to hear of inner modules.
         self.off = False
-        self.watch_modules = options.nvtx_modules  # adapters report inner modules too
-        self.on_module: Callable[[type], None] | None = None  # for --step-on
-        self.on_update: Callable[[type], None] | None = None
+        self.updating = False
+        self.loader_workers = (
+            0  # Of the loader that the running fetch reads, maybe through another.
+        )
+        self.last_end = 0.0  # Of a span.
+        self.hooks_s = 0.0  # The time spent in here so far.
+        self.updates = self.backward_passes = 0
+        self.evaluated_in = -1  # The last step with a pass that looked like evaluation.
+        self.watch_modules = options.nvtx_modules
+        self.on_module: Callable[[type], None] | None = None  # It serves --step-on.
         self.on_recovery: list[Callable[[], None]] = []
         self._on_first_step = on_first_step
-        self._starting = Lock()
-        self._first_forward = Lock()  # taken for good by the first other thread
-        self._syncs_each_step = options.sync_each_step
-        self._settled_thread = 0  # once known, unless each call needs more than `admit`'s yes
-        self._sizes = InputSizes()
-        self._started = self._evaluating = False
-        self._update: tuple[Site, int] | None = None  # the running one's place and optimizer
-
-    def enter_forward(
-        self, adapter: Adapter, module: int, role: int, shapes: Sequence[Sequence[int]]
-    ) -> int:
-        try:
-            if not self.admit(adapter, FORWARD):
-                return NOT_ENTERED
-            now, finder = perf_counter(), self.finder
-            counts = role != NO_PARAMETERS or not finder.training
-            if finder.listening or role > NO_PARAMETERS:
-                site = self.sites.at(sys._getframe(2))
-                if counts:
-                    now = self.arrive(FORWARD, site, module, now)
-                if role != LEARNING or finder.anchor:
-                    if self._is_evaluation(role, site, module):
-                        self.evaluation.begin_pass(site, role, now)
-                        self._evaluating = self.busy = True
-                        return self.phases.switch(OTHER, now, OPEN)
-                    counts = counts and not self.evaluation.occasional  # it is no larger input
-            if counts:
-                self._sizes.add(self.log.sums, module, shapes)
-            self.busy = True
-            return self.phases.switch(FORWARD, now, OPEN)
-        except BaseException as error:
-            return self._failed(error)
-
-    def note_compiled_call(self, adapter: Adapter) -> None:
-        """A compiled function hides the modules that it calls, so it stands in for them."""
-        try:
-            if self.finder.listening and self.admit(adapter, FORWARD):
-                now = self.arrive(FORWARD, self.sites.at(sys._getframe(2)), 0, perf_counter())
-                self.phases.switch(self.phases.current, now, SAME)
-                self.edges.last_call_end = now
-        except BaseException as error:
-            self.fail(error)
-
-    def enter_backward(self, adapter: Adapter, accumulates: bool) -> int:
-        try:
-            if not self.admit(adapter, BACKWARD):
-                return NOT_ENTERED
-            now = perf_counter()
-            if self.finder.listening:
-                self.evaluation.backward_is_next()
-                now = self.arrive(BACKWARD, self.sites.at(sys._getframe(2)), accumulates, now)
-            if self.evaluation.active:
-                self.evaluation.learned()
-            self.busy = True
-            return self.phases.switch(BACKWARD, now, OPEN)
-        except BaseException as error:
-            return self._failed(error)
-
-    def leave(self, token: int) -> float:
-        """Ends a hooked call, and returns the time."""
-        try:
-            if not self.off:
-                if self._syncs_each_step:
-                    self.meters.synchronize(self.phases.current)
-                now = self.edges.last_call_end = perf_counter()
-                self.busy = False
-                self.phases.switch(token, now, CLOSE)
-                if self._evaluating:
-                    self._evaluating = False
-                    self.evaluation.end_pass(now)
-                return now
-        except BaseException as error:
-            self.fail(error)
-        return perf_counter()
-
-    def enter_update(self, adapter: Adapter, optimizer: int, caller: FrameType) -> int:
-        try:
-            if self._update or not self.admit(adapter, OPTIMIZER):
-                return NOT_ENTERED
-            now, site = perf_counter(), self.sites.at(caller)
-            if self.finder.listening or self.finder.anchor:
-                now = self.arrive(OPTIMIZER, site, optimizer, now)
-            self._update = site, optimizer
-            return self.phases.switch(OPTIMIZER, now, OPEN)
-        except BaseException as error:
-            return self._failed(error)
-
-    def leave_update(self, token: int, kind: type | None = None) -> None:
-        """`kind` is the class of an optimizer that has made its update."""
-        try:
-            update, self._update = self._update, None
-            now = self.leave(token)
-            if self.off or update is None:
-                return
-            is_first = not self.finder.training
-            self.finder.updated(update[0], update[1], now)
-            self.edges.left_loop = None
-            if is_first:
-                self.journal.event("update", now, 0.0, update[0])
-                self._note_finder()
-            if self.on_update and kind:
-                self.on_update(kind)
-        except BaseException as error:
-            self.fail(error)
-
-    def interrupt_update(self, interrupted: bool) -> None:
-        """An optimizer's closure starts or ends."""
-        try:
-            if not self.off:
-                phase, change = (OTHER, CLOSE) if interrupted else (OPTIMIZER, OPEN)
-                self.phases.switch(phase, perf_counter(), change)
-        except BaseException as error:
-            self.fail(error)
-
-    def enter_phase(self, name: str) -> bool:
-        """One of the user's own. True if `leave_phase` must follow."""
-        try:
-            if self.off or not self.on_thread():
-                return False
-            now = perf_counter()
-            if self.finder.listening and not self.busy:
-                now = self.arrive(OTHER, self.sites.at(sys._getframe(2)), 0, now)
-            self.phases.open_own(name, now)
-        except BaseException as error:
-            self.fail(error)
-        return not self.off
-
-    def leave_phase(self) -> None:
-        try:
-            if not self.off:
-                if self._syncs_each_step:
-                    self.meters.synchronize(self.phases.current)
-                self.edges.last_call_end = perf_counter()
-                self.phases.close_own(self.edges.last_call_end)
-        except BaseException as error:
-            self.fail(error)
+        self._starting = allocate_lock()
+        self._first_forward = allocate_lock()  # The first other thread takes it for good.
+        self._settled_thread = 0  # It is set once each call needs no more than a yes.
+        self._is_started = False
+        self._add_span = journal.writer.queue_of("spans").append
+        self._opener: bytes | None = (
+            None  # The running step's first span, which may not have ended.
+        )
+        journal.before_flush.append(self._write_opener)
+        if options.step_on:
+            journal.facts(step_on=options.step_on)
 
     def admit(self, adapter: Adapter, kind: int) -> bool:
         """Whether a call is one of the training loop's own, and no part of another."""
@@ -197,132 +95,177 @@ class Recorder:
         if self.off or (self.busy and not self._outranks_running_call(kind)):
             return False
         if not self.on_thread():
-            # Training may run on any thread; a loader or a preview on another is not training.
-            takes_over = kind >= BACKWARD or (
-                kind == FORWARD and not self._started and self._first_forward.acquire(False)
+            # Training may run on any thread, but a loader or a preview on another is not training.
+            takes_over = kind in (BACKWARD, UPDATE) or (
+                kind == FORWARD and not self._is_started and self._first_forward.acquire(False)
             )
-            if self.finder.training or not takes_over:
+            if self.updates or not takes_over:
                 return False
-            self._follow_thread()
-        if adapter is not self.meters.adapter and not self.finder.training:
-            self.off = self.busy = adapter.in_loader_worker()
+            self.follow_thread()
+        if adapter is not self.meters.adapter and not self.updates:
+            if adapter.in_loader_worker():
+                self.turn_off()
+                return False
             self.meters.use(adapter)
-        if self._syncs_each_step and not self.off:
-            self.busy = True  # or the sampler takes this wait for a stall at the top of the loop
+        if self.options.sync_each_step:
+            self.busy = True  # Or the sampler takes this wait for a stall at the top of the loop.
             try:
-                self.meters.synchronize(self.phases.current)
+                self.meters.synchronize(self.phase)
             finally:
                 self.busy = self.off
+        elif self.updates:
+            self._settled_thread = self.thread
         return not self.off
 
-    def arrive(self, kind: int, site: Site, who: int, now: float) -> float:
-        """Tell the finder of a call, and start a step if it says so."""
-        finder = self.finder
-        if self._update:
-            return now
-        if finder.anchor:
-            self.edges.note_call(site, finder.anchor, now)
-        return self.cut(now) if finder.opens(kind, site, who, now) else now
+    def begin(self, call: LiveCall, now: float, shape: int = 0, value: float = 0.0) -> Token:
+        """Begin the span of a forward pass, a backward pass or an update that was admitted."""
+        if not self.updating and self.finder.hear(call, now):
+            self._opener = _pack_span(now, now, call.number, shape, value)
+            self.start_step(now)
+        token = call, now, shape, value, self.phase
+        kind = self.phase = call.kind
+        if kind == UPDATE:
+            self.updating = True
+        else:
+            self.busy, self.shut = True, not self.watch_modules
+            if call.role >= INFERENCE and self._looks_like_evaluation(call):
+                kind = OTHER
+        if self.meters.follows_phases:
+            self.meters.open_phase(kind, now - self.last_end)
+        self.hooks_s += perf_counter() - now
+        return token
 
-    def cut(self, now: float, exactly: bool = False) -> float:
-        """Start a step at `now`, or earlier if the sampler saw the loop come round before."""
-        phases, meters = self.phases, self.meters
-        if not self._started:
+    def leave(self, token: Token) -> None:
+        if self.off:
+            return
+        call, start, shape, value, previous = token
+        if self.options.sync_each_step:
+            self.meters.synchronize(self.phase)
+        now = self.last_end = perf_counter()
+        self.phase = previous
+        self.busy = self.shut = False
+        self._add_span(_pack_span(start, now, call.number, shape, value))
+        if self.meters.follows_phases:
+            self.meters.close_phase(call, previous)
+        self.hooks_s += perf_counter() - now
+
+    def enter_backward(self, adapter: Adapter, accumulates: bool) -> Token | None:
+        if not self.admit(adapter, BACKWARD):
+            return NOT_ENTERED
+        self.backward_passes += 1
+        now = perf_counter()
+        return self.begin(self.calls.at(sys._getframe(2), BACKWARD, 0, int(accumulates), None), now)
+
+    def enter_update(
+        self, adapter: Adapter, optimizer: int, caller: FrameType, kind: type | None = None
+    ) -> Token | None:
+        """`kind` is the optimizer's class."""
+        if self.updating or not self.admit(adapter, UPDATE):
+            return NOT_ENTERED
+        now = perf_counter()
+        return self.begin(self.calls.at(caller, UPDATE, optimizer, 0, kind), now)
+
+    def leave_update(self, token: Token) -> None:
+        self.updating = False
+        self.updates += 1
+        self.leave(token)
+        is_named = self.finder.step_on is not None and not self.off
+        if is_named and self.finder.hear_end_of_update(token[0], self.last_end):
+            self.start_step(self.last_end)
+        elif self.finder.starts.current != self.steps.start:
+            self.steps.catch_up()
+
+    def note_compiled_call(self, adapter: Adapter) -> None:
+        """A compiled function hides the modules that it calls, so it stands in for them."""
+        if not self.updating and self.admit(adapter, FORWARD):
+            self.mark(self.calls.at(sys._getframe(1), COMPILED, 0, 0, None))
+
+    def mark(self, call: LiveCall, value: float = 0.0) -> None:
+        """Write a span of no length."""
+        now = perf_counter()
+        self.write(call, now, now, value)
+        self.announce(call, now, value)
+
+    def write(self, call: LiveCall, start: float, end: float, value: float = 0.0) -> None:
+        self._add_span(_pack_span(start, end, call.number, 0, value))
+        self.last_end = end
+
+    def announce(self, call: LiveCall, start: float, value: float = 0.0) -> None:
+        """Tell the finder of a call. What runs inside an update starts no step, unless marked."""
+        is_heard = call.is_heard and (call.kind >= ITEM or not self.updating)
+        if is_heard and self.finder.hear(call, start, value):
+            self._opener = _pack_span(start, start, call.number, 0, value)
+            self.start_step(start)
+
+    def start_step(self, at: float) -> None:
+        steps, meters = self.steps, self.meters
+        if not self._is_started:
             self._start()
-            now = phases.since = now if self.busy or exactly else perf_counter()
-        at = self.edges.start_of_step(now)
-        if exactly:
-            at = now
-        phases.switch(phases.current, at, SAME)
-        tracing = meters.tracing
-        if at < now:
-            tracing.note_head(now - at)
-        tracing.end_step(meters.adapter, at)
-        self.log.cut(at)
-        if self.evaluation.active:
-            self.evaluation.start_step()
-        if at >= meters.next_reading or meters.follows_phases or meters.calls.waiting:
-            meters.start_step(at)
-        if tracing.has_plans:
-            tracing.start_step(meters.adapter)
-            watching = tracing.collector or self.on_module or self.options.nvtx_modules
+        seconds = 0.0 if steps.start is None else at - steps.start
+        is_slow = seconds > meters.slow_s
+        if meters.tracing.has_plans or is_slow:
+            meters.tracing.end_step(meters.adapter, at)
+        steps.catch_up()
+        if at >= meters.next_reading or is_slow or meters.follows_phases or meters.calls.waiting:
+            meters.start_step(at, is_slow)
+        if steps.index < EARLY_STEPS or seconds > LONG_STEP_S:
+            self.journal.write_at_once()
+        if meters.tracing.has_plans:
+            meters.tracing.start_step(meters.adapter)
+            watching = meters.tracing.collector or self.on_module or self.options.nvtx_modules
             self.watch_modules = bool(watching)
-        return now
-
-    def take_over(self, finder: Finder) -> None:
-        """From now on `finder` tells where steps start, on the calling thread."""
-        self.finder, self.log.provisional = finder, False
-        if not self.on_thread():
-            self._follow_thread()
-        self._note_finder()
-
-    def pause(self) -> None:
-        """End the running step. What follows belongs to none, until the next cut."""
-        if self.log.start is not None:
-            self._end_last_step(self.meters.pause)
-            self.log.start = None
 
     def finish(self) -> None:
         self.turn_off()
-        self._end_last_step(self.meters.finish)
+        self.meters.finish()
 
     def recover(self) -> None:
         """A hook was interrupted half-way, and the program may catch that and train on."""
         if not self.off and self.on_thread():
-            self.busy = self._evaluating = False
-            self._update = None
-            self.phases.switch(OTHER, perf_counter(), SAME)
+            self.busy = self.shut = self.updating = False
+            self.phase = OTHER
             for reset in self.on_recovery:
                 reset()
 
     def turn_off(self) -> None:
-        self.off = self.busy = True
+        self.off = self.busy = self.shut = True
         self._settled_thread = 0
-
-    def last_step_end(self) -> StepEnd | None:
-        return self.edges.end_of_run(perf_counter(), self.finder, self.phases.since)
 
     def on_thread(self) -> bool:
         return get_ident() == self.thread
 
+    def follow_thread(self) -> None:
+        if not self.on_thread():
+            self.thread, self._settled_thread = get_ident(), 0
+            self.meters.follow_thread()
+
     def _start(self) -> None:
-        with self._starting:  # two threads may make their first calls at once
-            if self._started:
+        with self._starting:  # Two threads may make their first calls at once.
+            if self._is_started:
                 return
-            if self.adapters and not self.meters.adapter.name:  # a marked loop of bare ops
+            if self.adapters and not self.meters.adapter.name:  # It is a marked loop of bare ops.
                 self.meters.use(list(self.adapters.values())[-1])
             self._on_first_step(self.meters.adapter)
-            self._note_finder()
             self.meters.start()
-            self._started = True
+            self._is_started = True
 
-    def _end_last_step(self, stop_meters: Callable[[float, float], None]) -> None:
-        now, end = perf_counter(), self.last_step_end()
-        self.evaluation.settle()
-        stop_meters(end[0] if end is not None else now, now)
-        if end is not None:
-            end[1][OWN] = self.log.sums[OWN]
-            self.log.write(self.journal.writer, *end)
-
-    def _note_finder(self) -> None:
-        self.journal.facts(step_source=self.finder.description)
-        settled = self.finder.training and not self._syncs_each_step and not self.off
-        self._settled_thread = self.thread if settled else 0
-
-    def _follow_thread(self) -> None:
-        self.thread = get_ident()
-        self.meters.follow_thread()
+    def _write_opener(self) -> None:
+        """Without it, a hang in a step's first call would leave the step before unfinished."""
+        opener, self._opener = self._opener, None
+        if opener is not None:
+            self._add_span(opener)
 
     def _outranks_running_call(self, kind: int) -> bool:
         """The first update shows which thread trains, even while another is in a forward pass."""
-        is_first_update = kind == OPTIMIZER and not self.finder.training
-        return is_first_update and self.phases.current == FORWARD and not self.on_thread()
+        is_first_update = kind == UPDATE and not self.updates
+        return is_first_update and self.phase in (FETCH, FORWARD) and not self.on_thread()
 
-    def _is_evaluation(self, role: int, site: Site, module: int) -> bool:
-        if role == NO_PARAMETERS:  # such as a loss: it goes with the pass before it
-            return self.evaluation.evaluating
-        return not self.evaluation.is_training(site, module, role) and self.finder.training
-
-    def _failed(self, error: BaseException) -> int:
-        self.fail(error)
-        return NOT_ENTERED
+    def _looks_like_evaluation(self, call: LiveCall) -> bool:
+        """It decides only the name of an NVTX range, and how the device's time is read."""
+        index = self.steps.index
+        if call.last_step != index:
+            call.is_routine, call.last_step = call.last_step == index - 1, index
+        if call.is_routine or not self.finder.rule.learns:
+            return False
+        self.evaluated_in = index
+        return True

@@ -17,9 +17,9 @@ from stepprof.capture.other_threads import (
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sites import Site, Sites
-from stepprof.capture.step_log import OTHER
 from stepprof.capture.time_slice import ask_for_short_slice
 from stepprof.capture.timer_slack import TimerSlack
+from stepprof.steps.calls import OTHER
 
 INTERVAL_S = 0.025
 MAX_INTERVAL_S = 0.1
@@ -30,6 +30,7 @@ FLUSH_INTERVAL_S = 0.5
 PAUSE_S = 0.0002  # any less, and this thread has the GIL again before another has woken
 OPEN_STEP_S = 1.0
 FROZEN_S = 0.04
+GAP_S = 0.002  # A shorter time between two spans cannot move a step's edge by much.
 
 
 class Sampler:
@@ -45,6 +46,7 @@ class Sampler:
         # Samples in a row at one place are written as one: site, phase, step, time, seconds.
         self._held: tuple[Site, int, float | None, float, float] | None = None
         self._site: Site | None = None
+        self._holding_s = 0.0  # How long samples have held the GIL.
 
     def attach(self, patches: Patches) -> None:
         """Called before the program runs. Undoing the patches also cleans up after a fork."""
@@ -57,6 +59,7 @@ class Sampler:
     def stop(self) -> None:
         self._alarm.cancel()
         self._thread.join(timeout=5)
+        self._note_cost(time.perf_counter())
 
     def _run(self) -> None:
         try:
@@ -96,6 +99,7 @@ class Sampler:
             while due <= now:
                 reached, due = due, self._tick_after(due)
             self._sample(asked_at, now, reached - counted, waited_for_gil, is_prompt)
+            self._holding_s += clock() - now
             late = now - asked_at
             if is_prompt:
                 slack.note_wait(late, max(now - counted, late))
@@ -111,13 +115,13 @@ class Sampler:
         return tick + self._interval(tick) * (0.5 + self._jitter.random())
 
     def _interval(self, now: float) -> float:
-        log = self._recorder.log
-        if log.index < 64 or not self._typical:
-            self._typical = log.typical()
+        steps = self._recorder.steps
+        if steps.index < 64 or not self._typical:
+            self._typical = steps.typical()
         usual = INTERVAL_S
         if not self._others.held_gil:  # where threads compete, each sample delays a turn
             usual = max(EARLY_INTERVAL_S, usual * min((now - self._began) / EARLY_S, 1.0) ** 2)
-        age = now - (log.start or now)
+        age = now - (steps.start or now)
         if age > 1.5 * self._typical + 0.002:
             return min(max(min(STALL_INTERVAL_S, usual), age / 50), MAX_INTERVAL_S)
         return min(max(usual, self._typical / 8), MAX_INTERVAL_S)
@@ -127,8 +131,8 @@ class Sampler:
     ) -> None:
         recorder, others, late = self._recorder, self._others, now - asked_at
         frames = _current_frames()
-        phase, step = recorder.phases.current, recorder.log.start
-        anchor, busy = recorder.finder.anchor, recorder.busy
+        phase, step = recorder.phase, recorder.steps.start
+        is_in_gap = phase == OTHER and not recorder.busy and now - recorder.last_end > GAP_S
         site = self._site = self._sites.at(frames.pop(recorder.thread, None))
         self._has_company = len(frames) > 1
         if self._has_company:
@@ -142,9 +146,8 @@ class Sampler:
         self._sampled_at = now
         if step is not None and now - step > 1.5 * self._typical:
             recorder.meters.adapter.note_stall(now, min(seconds, now - step))
-        if anchor is not None and phase == OTHER and not busy:
-            stale = late > FROZEN_S and others.most_s > late / 2
-            recorder.edges.note_sample(site, anchor, now, stale)
+        if is_in_gap:
+            self._note_sighting(site, now, late > FROZEN_S and others.most_s > late / 2)
         held = self._held
         if held is not None and held[:3] == (site, phase, step):
             seconds += held[4]
@@ -152,6 +155,11 @@ class Sampler:
             self._write_held()
         self._held = site, phase, step, now, seconds
         recorder.meters.collections.note_sample(site, recorder.thread, asked_at, now)
+
+    def _note_sighting(self, site: Site, now: float, is_stale: bool) -> None:
+        """Where no span runs, only samples show whether the loop has come round."""
+        journal = self._recorder.journal
+        journal.writer.row("sightings", now, journal.place_number(site), is_stale)
 
     def _write_busy_threads(self, frames: dict[int, FrameType], at: float) -> None:
         journal, kind = self._recorder.journal, 2 if self._others.held_gil else 1
@@ -167,9 +175,10 @@ class Sampler:
 
     def _flush(self, now: float) -> None:
         meters, journal = self._recorder.meters, self._recorder.journal
-        self._typical = self._recorder.log.typical()
+        self._typical = self._recorder.steps.typical()
         self._write_held()
         self._note_open_step(now)
+        self._note_cost(now)
         if meters.host is not None:
             # The training thread closes these counters' files when training moves to a new thread.
             with contextlib.suppress(OSError, TypeError):
@@ -180,8 +189,12 @@ class Sampler:
             journal.writer.row("clocks", now, *clocks)
         journal.flush(pause=lambda: time.sleep(PAUSE_S))
 
+    def _note_cost(self, now: float) -> None:
+        recorder = self._recorder
+        recorder.journal.writer.row("cost", now, recorder.hooks_s + self._holding_s)
+
     def _note_open_step(self, now: float) -> None:
-        journal, start = self._recorder.journal, self._recorder.log.start
+        journal, start = self._recorder.journal, self._recorder.steps.start
         if start is not None and now - start > max(OPEN_STEP_S, 2 * self._typical):
             stack = journal.stack_number(self._site)
             journal.writer.note("open_step", start, now - start, stack, time.time())

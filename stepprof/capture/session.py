@@ -15,16 +15,17 @@ from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.journal import Journal
 from stepprof.capture.marking import Marker
+from stepprof.capture.named_phases import NamedPhases
 from stepprof.capture.options import Options
 from stepprof.capture.ownership import ignoring, is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sampler import Sampler
-from stepprof.capture.step_log import DATA
 from stepprof.capture.trainers import watch_trainers
 from stepprof.recording import folders
 from stepprof.recording.writer import Writer
 from stepprof.stderr import say
+from stepprof.steps.calls import FETCH
 from stepprof.version import __version__
 
 # Each module has `attach(recorder, patches, watcher)`.
@@ -52,6 +53,7 @@ class Session:
         self._watcher = ImportWatcher(Observer(self.fail))
         self.recorder = Recorder(self._journal, options, self._open, self.fail)
         self.marker = Marker(self.recorder, self._patches)
+        self.named_phases = NamedPhases(self.recorder)
         self._sampler = Sampler(self.recorder)
         self._stopped = False
 
@@ -70,12 +72,13 @@ class Session:
         if self._stopped:
             return
         try:
+            ended = time.perf_counter()
             self._sampler.stop()
             if not self.failed:
                 self.recorder.finish()
                 if self.file is None and not self._whole_process:
                     self._open_file(self.recorder.meters.adapter)
-                self._journal.writer.note("end")
+                self._journal.writer.note("end", ended)
                 self._journal.flush()
         except Exception as error:
             self.fail(error)
@@ -94,12 +97,9 @@ class Session:
 
         assert self.file is not None
         self.flush()
-        copy, recorder = Writer(), self.recorder
+        copy = Writer()
         copy.reopen(shutil.copy(self.file, folder))
-        end = recorder.last_step_end()
-        if end is not None:
-            recorder.log.write(copy, *end)
-        copy.note("end")
+        copy.note("end", time.perf_counter())
         copy.flush()
         copy.close()
 
@@ -176,7 +176,7 @@ class Session:
 
     def leave_to_parent(self) -> None:
         """After a fork the file is the parent's. A child that trains gets one of its own."""
-        loader_worker = self.recorder.phases.current == DATA
+        loader_worker = self.recorder.phase == FETCH
         self.recorder.meters.ranges = None
         self.is_own_process = False
         self._release()

@@ -4,26 +4,25 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from stepprof.capture.step_log import INPUT_SIZE, NEW_SHAPES
-
 MAX_SHAPES_KEPT = 20_000
 MAX_SHAPES_SHOWN = 3
 
 
 class InputSizes:
     def __init__(self) -> None:
-        self._sizes: dict[int, int] = {}  # of the input shapes seen so far
+        self._known: dict[int, tuple[int, int]] = {}
 
-    def add(self, sums: list[float], module: int, shapes: Sequence[Sequence[int]]) -> None:
+    def of(self, module: int, shapes: Sequence[Sequence[int]]) -> tuple[int, int]:
+        """The number of these shapes among those seen so far, and their count of elements."""
         key = hash((module, *shapes))
-        size = self._sizes.get(key)
-        if size is None:
+        known = self._known.get(key)
+        if known is None:
             # The ragged dimension of a nested tensor is a symbol.
             size = sum(prod(n for n in shape if type(n) is int) for shape in shapes)
-            if len(self._sizes) < MAX_SHAPES_KEPT:
-                self._sizes[key] = size
-                sums[NEW_SHAPES] += 1
-        sums[INPUT_SIZE] += size
+            if len(self._known) >= MAX_SHAPES_KEPT:
+                return 0, size
+            known = self._known[key] = len(self._known) + 1, size
+        return known
 
 
 def describe_shapes(tensors: list[Any]) -> str:

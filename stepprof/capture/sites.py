@@ -8,66 +8,50 @@ from types import CodeType, FrameType
 
 from stepprof.capture.loops import loop_lines
 from stepprof.capture.ownership import is_ours
+from stepprof.steps.calls import Loop, Place
 
 MAX_SITES = 8192
 
 Line = tuple[CodeType, int]
-Loop = int  # identifies one `for` or `while` statement, as reached through one stack
+ID_MASK = (1 << 40) - 1  # It keeps the file small, and collisions out of reach.
 
 
 class Site:
     """One stack, outermost line first."""
 
-    __slots__ = ("_loops", "_outer", "_relation", "key", "lines", "number", "offset")
+    __slots__ = ("_outer", "_place", "has_place_note", "key", "lines", "number", "offset")
 
     def __init__(self, lines: tuple[Line, ...], offset: int, outer: frozenset[Loop]) -> None:
         self._outer = outer
-        self._relation = 0, 0, False  # to the site last asked about, which seldom changes
+        self._place: Place | None = None
         self.lines = lines
         self.key = hash(tuple((id(code), line) for code, line in lines))
-        self.offset = offset  # tells apart calls on one line
-        self.number = 0  # its id in the file, once written
-        self._loops: dict[bool, tuple[Loop, ...]] = {}
+        self.offset = offset  # It tells apart the calls on one line.
+        self.number = 0  # Its id in the file, once it is written.
+        self.has_place_note = False
 
-    def loops(self, in_generators: bool = True) -> tuple[Loop, ...]:
-        """The loops that this site runs in, outermost first."""
-        if in_generators not in self._loops:
-            found: list[Loop] = []
-            path = 0
-            for code, line in self.lines:
-                if in_generators or not code.co_flags & inspect.CO_GENERATOR:
-                    found += [
-                        hash((path, id(code), first))
-                        for first, last in loop_lines(code, code.co_filename)
-                        if first <= line <= last
-                    ]
-                path = hash((path, id(code), line))
-            self._loops[in_generators] = tuple(loop for loop in found if loop not in self._outer)
-        return self._loops[in_generators]
-
-    def compare(self, other: "Site") -> int:
-        """-1 if this comes earlier in the source, 1 if later, 0 if that cannot be told."""
-        relation = self._relation
-        return (relation if relation[0] == other.key else self._relate(other))[1]
-
-    def shares_loop(self, other: "Site") -> bool:
-        relation = self._relation
-        return (relation if relation[0] == other.key else self._relate(other))[2]
-
-    def _relate(self, other: "Site") -> tuple[int, int, bool]:
-        order = 0
-        for (code, line), (other_code, other_line) in zip(self.lines, other.lines, strict=False):
-            if code is not other_code or line != other_line:
-                order = 0 if code is not other_code else -1 if line < other_line else 1
-                break
-        mine, theirs = self.loops(), other.loops()
-        self._relation = other.key, order, bool(mine and theirs) and mine[0] == theirs[0]
-        return self._relation
+    def place(self) -> Place:
+        if self._place is None:
+            path: list[int] = []
+            loops: list[tuple[Loop, int, bool]] = []
+            for depth, (code, line) in enumerate(self.lines):
+                path.append(id(code) & ID_MASK)
+                is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+                loops += [
+                    (hash((*path, first)) & ID_MASK, depth, is_generator)
+                    for first, last in loop_lines(code, code.co_filename)
+                    if first <= line <= last
+                ]
+                path.append(line)
+            loops = [each for each in loops if each[0] not in self._outer]
+            own = [loop for loop, _, is_generator in loops if not is_generator]
+            self._place = Place(path, [each[0] for each in loops], [each[1] for each in loops], own)
+        return self._place
 
 
 class Sites:
     def __init__(self, outer_loops: frozenset[Loop] = frozenset()) -> None:
-        self.outer_loops = outer_loops  # round the whole recording, so none of its business
+        self.outer_loops = outer_loops  # Loops that enclose the whole recording are ignored.
         self._known: dict[int, Site] = {}
 
     def at(self, frame: FrameType | None) -> Site:

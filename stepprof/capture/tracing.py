@@ -7,8 +7,8 @@ from typing import Any
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.forecast import ALIKE_RATIO, Forecast
 from stepprof.capture.journal import Journal
+from stepprof.capture.live_steps import LiveSteps
 from stepprof.capture.op_collector import OpCollector
-from stepprof.capture.step_log import OWN, StepLog
 
 FIRST_TRACED_STEP = 6
 LAST_TRY_STEP = 29
@@ -17,19 +17,17 @@ MIN_BUDGET_S = 0.035
 NORMAL_BUDGET_S = 1.5
 MAX_SLOW_TRACES = 3
 SLOW_RATIO, SLOW_EXCESS_S = 2.0, 0.005
-REVIEW_STEPS = 64  # what counts as slow is set in each of so many first steps, and then this often
 
 
 class Tracing:
     """One normal step soon after warm-up; then the next slow one, when its beat is known."""
 
-    def __init__(self, log: StepLog, journal: Journal, chosen: Sequence[int] | None) -> None:
-        self._log, self._journal = log, journal
+    def __init__(self, steps: LiveSteps, journal: Journal, chosen: Sequence[int] | None) -> None:
+        self._steps, self._journal = steps, journal
         self._chosen = None if chosen is None else frozenset(chosen)
         self.collector: OpCollector | None = None
         self._began = time.perf_counter()
-        self.has_plans = True  # else `start_step` has nothing to do
-        self._slow_s = float("inf")
+        self.has_plans = True  # Else a step of the usual length needs no call.
         self._forecast = Forecast()
         self._corrections = 0
         self._need_normal = True
@@ -37,49 +35,44 @@ class Tracing:
         self._slow_traces = 0
         self._traced_gaps: set[int] = set()
         self._longest_tried_s = 0.0
-        self._head = -1, 0.0  # the last step to stall before its first hook, and for how long
 
-    def note_head(self, seconds: float) -> None:
-        """The step that is about to be cut has already run for so long."""
-        self._head = self._log.index + 1, seconds
-
-    def end_step(self, adapter: Adapter, end: float) -> None:
-        log, collector = self._log, self.collector
-        if log.start is None:
-            return
-        seconds = end - log.start
-        review = log.index < REVIEW_STEPS or not log.index % REVIEW_STEPS
-        if not (review or collector or seconds > self._slow_s):
+    def end_step(self, adapter: Adapter, end: float, is_last: bool = False) -> None:
+        """Called after a slow step, and after each one while there are plans."""
+        steps, collector = self._steps, self.collector
+        if steps.start is None:
             return
         self.has_plans = True
+        seconds = end - steps.start
         if collector is not None:
             adapter.stop_trace()
-            log.sums[OWN] = min(collector.own_s + collector.waited_s, seconds)
-            seconds -= log.sums[OWN]
-        if review:
-            self._slow_s = SLOW_RATIO * (log.typical() or float("inf")) + SLOW_EXCESS_S
-        slow = seconds > self._slow_s
-        if slow and log.index:
-            at_head = self._head[0] == log.index and self._head[1] > seconds / 2
-            self._forecast.add(log.index, seconds, at_head)
+            added_s = min(collector.own_s + collector.waited_s, seconds)
+            self._journal.writer.row("tracing", steps.start, added_s)
+            seconds -= added_s
+        slow = seconds > SLOW_RATIO * (steps.typical() or float("inf")) + SLOW_EXCESS_S
+        if slow and steps.index:
+            self._forecast.add(steps.index, seconds)
         if collector is not None:
-            saw_next = collector.reason == "slow" and self._head[0] == log.index + 1 and not slow
-            self._write(collector, slow or saw_next, end if saw_next else log.start)
+            # A stall at the top of the loop will be cut into the next step, and its trace with it.
+            in_stall = slow and collector.reason == "slow" and not is_last
+            self._write(collector, slow, (steps.start + end) / 2 if in_stall else steps.start)
 
     def start_step(self, adapter: Adapter) -> None:
-        index = self._log.index
-        if self._corrections != self._log.corrections:  # step numbers meant something else
-            self._corrections = self._log.corrections
+        index = self._steps.index
+        if self._corrections != self._steps.corrections:  # step numbers meant something else
+            self._corrections = self._steps.corrections
             self._need_normal |= index <= FIRST_TRACED_STEP
             self._forecast = Forecast()
-        self.has_plans = index < self._forecast.due or self._chosen is not None
         collector = self._plan(index)
         if collector is not None and adapter.start_trace(collector):
             self.collector = collector
+        is_waiting = index < self._forecast.due or (self._need_normal and index < LAST_TRY_STEP)
+        if self._chosen is not None:
+            is_waiting = bool(self._chosen)
+        self.has_plans = is_waiting or self.collector is not None
 
     def _plan(self, index: int) -> OpCollector | None:
         if self._chosen is not None:
-            return OpCollector("chosen") if self._log.number in self._chosen else None
+            return OpCollector("chosen") if self._steps.number in self._chosen else None
         forecast = self._forecast
         if self._need_normal:
             wanted = FIRST_TRACED_STEP <= index <= LAST_TRY_STEP and index != forecast.due

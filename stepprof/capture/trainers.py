@@ -8,73 +8,75 @@ from time import perf_counter
 from types import ModuleType
 from typing import Any
 
-from stepprof.capture.fetches import Fetches
-from stepprof.capture.finders.marks import MarkFinder
-from stepprof.capture.finders.updates import UpdateFinder
+from stepprof.capture.fetches import Fetch, Fetches
 from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
-from stepprof.capture.sites import Site
-from stepprof.capture.step_log import BACKWARD, OPTIMIZER
+from stepprof.steps.calls import CLOSURE, DONE, NEXT, NUMBERED, PAUSE, TRAINER, UPDATE
 
 LIGHTNING_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 LIGHTNING_STEPS = "Lightning's global_step as training_step sees it, from 0"
 HUGGING_FACE_STEPS = "the Trainer's global_step after each update, from 1"
 
 
-class TrainerFinder(MarkFinder):
+class TrainerSteps:
     """A step runs from the fetch of its first batch to the next step's."""
 
-    training = True
-    has_updated = False
-
-    def updated(self, site: Site, optimizer: int, now: float) -> None:
-        self.has_updated = True
-
-
-class TrainerSteps:
     def __init__(self, recorder: Recorder, description: str) -> None:
-        self._recorder = recorder
-        self.finder = TrainerFinder(recorder.log, description)
-        self.number: int | None = None  # what the trainer called the running step
+        self._recorder, self._description = recorder, description
+        self.number: int | None = None  # What the trainer called the running step.
+        self._counts_at_start = 0, 0
 
     @property
     def in_charge(self) -> bool:
-        return self._recorder.finder is self.finder
+        return self._recorder.finder.rule.description == self._description
+
+    @property
+    def is_accumulating(self) -> bool:
+        """The running step has made gradients, and no update yet."""
+        backward_passes, updates = self._counts_at_start
+        return (
+            self._recorder.backward_passes > backward_passes and self._recorder.updates == updates
+        )
 
     def take_over(self) -> None:
-        """Steps that the user marks come first."""
         recorder = self._recorder
-        found = recorder.finder
-        if not isinstance(found, UpdateFinder | TrainerFinder):
-            return
-        recorder.pause()
-        if not found.training:
-            recorder.log.drop_before(perf_counter())
-        self.number = None
-        recorder.meters.use(recorder.adapters["torch"])
-        recorder.take_over(self.finder)
+        if recorder.finder.yields_to_trainers:
+            recorder.follow_thread()
+            recorder.meters.use(recorder.adapters["torch"])
+            self.number = None
+            self._pause(TRAINER)
 
     def begin_batch(self, number: int) -> None:
         """Start step `number`, unless the running step is still accumulating gradients."""
-        recorder, finder, log = self._recorder, self.finder, self._recorder.log
-        if not self.in_charge or (log.start is not None and not finder.complete):
+        recorder, steps = self._recorder, self._recorder.steps
+        if not self.in_charge or (steps.start is not None and not recorder.finder.rule.complete):
             return
-        finder.complete = finder.has_updated = False
         # An optimizer that the trainer does not know of leaves its count where it was.
-        renumbered = number != self.number and (number != log.number + 1 or log.start is None)
-        if renumbered:
-            log.offset = number - log.index - 1
+        if number != self.number:
+            steps.offset = number - steps.index - 1
         self.number = number
-        recorder.cut(perf_counter(), exactly=True)
-        if renumbered:
-            recorder.journal.writer.note("number", log.start, number)
+        self._counts_at_start = recorder.backward_passes, recorder.updates
+        self._mark(NUMBERED, steps.number + 1)
+
+    def end_step(self) -> None:
+        if self.in_charge:
+            self._mark(DONE)
 
     def end_training(self) -> None:
         if self.in_charge:
-            self._recorder.edges.leave_loop(perf_counter())
-            self._recorder.pause()
+            self._pause(PAUSE)
+
+    def _pause(self, kind: int) -> None:
+        recorder = self._recorder
+        self._mark(kind)
+        if recorder.steps.start is not None:
+            recorder.meters.pause()
+        recorder.steps.catch_up()
+
+    def _mark(self, kind: int, value: float = 0.0) -> None:
+        self._recorder.mark(self._recorder.calls.at(None, kind, 0, 0, self._description), value)
 
 
 class _Hooks:
@@ -125,10 +127,9 @@ class LightningHooks(_Hooks):
         elif hook_name in ("on_train_epoch_start", "on_train_batch_start"):
             steps.begin_batch(trainer.global_step)
         elif hook_name == "on_train_batch_end":
-            accumulated = self._recorder.log.sums[BACKWARD] and not steps.finder.has_updated
-            steps.finder.complete = trainer.global_step != steps.number or not (
-                accumulated or trainer.lightning_module.automatic_optimization
-            )
+            is_manual = not trainer.lightning_module.automatic_optimization
+            if trainer.global_step != steps.number or (is_manual and not steps.is_accumulating):
+                steps.end_step()
         elif hook_name in ("on_train_end", "on_exception"):
             steps.end_training()
 
@@ -142,13 +143,13 @@ class LightningHooks(_Hooks):
         """Lightning takes any iterable for a loader."""
         meters, fetches = self._recorder.meters, Fetches(self._recorder)
 
-        def enter(args: Arguments, _: Keywords) -> int | None:
+        def enter(args: Arguments, _: Keywords) -> Fetch | None:
             loader = id(args[0])
-            entered = loader == self._untimed_fetcher and fetches.enter(meters.adapter, loader)
-            return loader if entered else None
+            is_untimed = loader == self._untimed_fetcher
+            return fetches.enter(meters.adapter, loader, NEXT) if is_untimed else None
 
-        def leave(loader: int, result: object) -> None:
-            fetches.leave(loader, False, result is not RAISED)
+        def leave(fetch: Fetch, result: object) -> None:
+            fetches.leave(fetch, result is not RAISED)
 
         return self._observer.around(enter, leave)(original)
 
@@ -156,13 +157,22 @@ class LightningHooks(_Hooks):
         """`training_step` and backward run inside the optimizer's step, and are no part of it."""
         recorder = self._recorder
 
-        def enter(*_: object) -> bool | None:
-            if recorder.phases.current != OPTIMIZER or not recorder.on_thread():
+        def enter(*_: object) -> float | None:
+            if recorder.off or recorder.phase != UPDATE or not recorder.on_thread():
                 return None
-            recorder.interrupt_update(True)
-            return True
+            recorder.phase = CLOSURE
+            if recorder.meters.follows_phases:
+                recorder.meters.close_phase(recorder.calls.at(None, CLOSURE, 0, 0, None), CLOSURE)
+            return perf_counter()
 
-        return self._observer.around(enter, lambda *_: recorder.interrupt_update(False))(original)
+        def leave(began: float, _: object) -> None:
+            if not recorder.off:
+                recorder.write(recorder.calls.at(None, CLOSURE, 0, 0, None), began, perf_counter())
+                recorder.phase = UPDATE
+                if recorder.meters.follows_phases:
+                    recorder.meters.open_phase(UPDATE, 0.0)
+
+        return self._observer.around(enter, leave)(original)
 
 
 class HuggingFaceHooks(_Hooks):
@@ -183,7 +193,7 @@ class HuggingFaceHooks(_Hooks):
         if event in ("on_epoch_begin", "on_step_begin"):
             steps.begin_batch(state.global_step + 1)
         elif event == "on_step_end":
-            steps.finder.complete = True
+            steps.end_step()
         elif event == "on_train_end" or "train_runtime" in more.get("logs", ()):
             steps.end_training()  # the summary is logged before the best model is loaded
 

@@ -30,7 +30,9 @@ def load_source(source: str, args: argparse.Namespace) -> "Recording":
     from stepprof.api.sources import load
 
     with _progress_bar() as progress:
-        return load(source, args.column, args.unit, args.pattern, progress)
+        return load(
+            source, args.column, args.unit, args.pattern, progress, getattr(args, "step_on", None)
+        )
 
 
 def check_output(path: str, inputs: Sequence[str]) -> None:

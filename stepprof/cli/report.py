@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a folder or a file; - for standard input")
     parser.add_argument("--json", action="store_true", help="print JSON alone")
     parser.add_argument("-o", "--output", metavar="FILE", help="write .json, .md, .html or .txt")
+    parser.add_argument("--step-on", metavar="NAME", help="cut the steps again, at each of these")
     add_reading_arguments(parser)
 
 

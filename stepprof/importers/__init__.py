@@ -22,6 +22,7 @@ def import_path(
     unit: str | None = None,
     pattern: str | None = None,
     progress: Progress | None = None,
+    step_on: str | None = None,
 ) -> Recording:
     """Read a file, a folder of traces or of TensorBoard events, or standard input for "-"."""
     options = steptimes.Options(column, unit, pattern)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepprof.recording.model import MEMORY_LEVELS, PHASES, Floats, Table, Timeline
+from stepprof.recording.model import MEMORY_LEVELS, PHASES, Floats, Ints, Table, Timeline
 
 RUNNING_TOTAL_TABLES = ("host", "machine", "allocator", "cost")
 AMOUNT_TABLES = ("frozen", "held", "collections", "collectives", "tracing")
@@ -46,7 +46,7 @@ def device_counters(work: Table, starts: Floats, ends: Floats) -> dict[str, Floa
     time, span = work["time"], work["span_s"].astype(float)
     reached = time + work["lag_s"]
 
-    def locate(times: Floats) -> tuple[Floats, Floats]:
+    def locate(times: Floats) -> tuple[Ints, Floats]:
         """The row of each time, and how much of the row's span is still to come."""
         row = np.maximum(np.searchsorted(time, times, "right") - 1, 0)
         return row, span[row] - np.clip(times - reached[row], 0, span[row])
@@ -70,7 +70,9 @@ def device_counters(work: Table, starts: Floats, ends: Floats) -> dict[str, Floa
     }
     # A row that spans several phases is shared out as the rows of one phase are in this run.
     model = {name: work["phase"] == PHASES.index(name) for name in PHASES[1:-1]}
-    typical = {name: float(np.minimum(busy, _cap(busy[own]))[own].sum()) for name, own in model.items()}
+    typical = {
+        name: float(np.minimum(busy, _cap(busy[own]))[own].sum()) for name, own in model.items()
+    }
     for name, own in model.items():
         share = typical[name] / (sum(typical.values()) or 1)
         weights = own + share * (work["phase"] >= len(PHASES))

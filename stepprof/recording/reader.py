@@ -17,6 +17,10 @@ from stepprof.recording.records import (
 NO_STEPS_ADVICE = (
     "name the model or function that starts a step with --step-on NAME, or call prof.step()"
 )
+STEP_ON_ADVICE = (
+    "a recording knows its phases, its optimizers, the modules that the loop itself calls and the "
+    "functions around those calls. For an inner module, use `stepprof run --step-on`"
+)
 NOT_LOADED_ADVICE = (
     "stepprof was never loaded into the program. It needs Python 3.10 or later, started without "
     "-I, -E or -S, and a launch script must add to PYTHONPATH rather than reset it"
@@ -42,14 +46,14 @@ def process_files(run: Path) -> list[Path]:
     return sorted(run.glob(f"*{SUFFIX}")) if run.is_dir() else [run]
 
 
-def read_recording(path: Path) -> Recording:
+def read_recording(path: Path, step_on: str | None = None) -> Recording:
     run = newest_run(path)
     recording = Recording([], source=str(run))
     failures: list[StepprofError] = []
     read: list[tuple[float, Timeline]] = []
     for file in process_files(run):
         try:
-            read.append(_read_process(file, recording.notes))
+            read.append(_read_process(file, step_on, recording.notes))
         except StepprofError as error:
             failures.append(error)
     if failures and not read:
@@ -57,6 +61,8 @@ def read_recording(path: Path) -> Recording:
     recording.notes += [f"Left out: {error}." for error in failures]
     read.sort(key=lambda pair: (pair[1].rank, pair[1].restart, pair[0]))
     recording.timelines = [timeline for _, timeline in read if len(timeline)]
+    if not recording.timelines and step_on is not None:
+        raise NoStepsError(f"--step-on {step_on} fits no call in {run}: {STEP_ON_ADVICE}")
     if not recording.timelines:
         raise NoStepsError(f"no steps were recorded in {run}: {_why_no_steps(run)}")
     return recording
@@ -70,10 +76,10 @@ def _why_no_steps(run: Path) -> str:
     return NO_STEPS_ADVICE
 
 
-def _read_process(file: Path, notes: list[str]) -> tuple[float, Timeline]:
+def _read_process(file: Path, step_on: str | None, notes: list[str]) -> tuple[float, Timeline]:
     with explaining_failure(file):
         contents = read_contents(file)
-        timeline = assemble_timeline(contents)
+        timeline = assemble_timeline(contents, step_on)
         timeline.file = file.name
         started = float(contents.header["started"])
     if contents.damaged_bytes:

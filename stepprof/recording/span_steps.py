@@ -111,7 +111,9 @@ class SpanSteps:
         # These name the loop's line now and then, for waits that are too short for the sampler.
         is_long = seconds > LOADER_EVENT_S
         spaced = _first_of_each(is_long, (spans.start / LOADER_EVENT_SPACING_S).astype(np.int64))
-        timeline.events += self._events("loader", np.union1d(spaced, np.flatnonzero(is_long & is_start)))
+        timeline.events += self._events(
+            "loader", np.union1d(spaced, np.flatnonzero(is_long & is_start))
+        )
 
     def _events(self, kind: str, indices: Ints, timed: bool = True) -> list[Event]:
         own = self._spans.select(indices)
@@ -156,9 +158,13 @@ def _read_spans(contents: Contents, places: dict[int, Place]) -> tuple[Spans, In
     seen = contents.tables["sightings"]
     seen = seen[np.isin(seen["place"], list(places))]
     sightings = Sightings(
-        seen["time"].astype(float), [places[each] for each in seen["place"].tolist()], seen["is_stale"] > 0
+        seen["time"].astype(float),
+        [places[each] for each in seen["place"].tolist()],
+        seen["is_stale"] > 0,
     )
     until = next((note[0] for note in contents.notes["end"] if note), None)
     values = table["value"][order].astype(float)
-    spans = Spans(list(known.values()), call[order], start[order], end[order], values, sightings, until)
+    spans = Spans(
+        list(known.values()), call[order], start[order], end[order], values, sightings, until
+    )
     return spans, table["shape"][order].astype(np.int64)

@@ -14,8 +14,6 @@ SLOW_WRITE_S = 0.001
 SLOW_WRITES_TOLERATED = 3
 FORGIVEN_AFTER_S = 60.0
 _ROWS = {table: format.row_struct(table) for table in format.TABLES}
-_PACK_STEP = _ROWS["steps"].pack
-_STEP_OPENING = format.RECORD.pack(format.SYNC, format.STEP, _ROWS["steps"].size, 0)[:-4]
 
 
 def _record(kind: int, payload: bytes) -> bytes:
@@ -23,11 +21,7 @@ def _record(kind: int, payload: bytes) -> bytes:
 
 
 class Writer:
-    """Steps go to the file at once; everything else waits for `flush`, on another thread.
-
-    A step that hangs while it holds the GIL stops that thread too, so only a step written at
-    once is sure to survive a kill. While writes prove slow, steps wait for `flush` as well.
-    """
+    """Rows and notes wait in memory until `flush`."""
 
     def __init__(self) -> None:
         self._fd: int | None = None
@@ -45,16 +39,18 @@ class Writer:
     def reopen(self, path: str) -> None:
         self._fd = open_apart(path, os.O_WRONLY | os.O_APPEND)
 
+    @property
+    def is_quick(self) -> bool:
+        """False while writes prove slow, so that no training thread should wait for one."""
+        return self._slow_writes < SLOW_WRITES_TOLERATED
+
+    def queue_of(self, table: str) -> deque[bytes]:
+        """A hook that packs its own rows saves a call for each."""
+        return self._rows[table]
+
     def step(self, *values: float) -> None:
-        row = _PACK_STEP(*values)
-        if self._slow_writes >= SLOW_WRITES_TOLERATED:
-            self._rows["steps"].append(row)
-            return
-        began = time.perf_counter()
-        self._write(_STEP_OPENING + zlib.crc32(row, format.STEP).to_bytes(4, "little") + row)
-        if time.perf_counter() - began > SLOW_WRITE_S:
-            self._slow_writes += 1
-            self._last_slow_write = began
+        """Write a step that is already cut, as a row of the `steps` table."""
+        self._write(_record(format.STEP, _ROWS["steps"].pack(*values)))
 
     def row(self, table: str, *values: float) -> None:
         self._rows[table].append(_ROWS[table].pack(*values))
@@ -72,11 +68,13 @@ class Writer:
             sizes = {name: len(data) for name, data in tables.items()}
             index = json.dumps({"notes": notes, "sizes": sizes}, separators=(",", ":"))
             payload = b"".join([index.encode(), b"\n", *tables.values()])
-            record = _record(format.BATCH, zlib.compress(payload, 3))
+            record = _record(format.BATCH, zlib.compress(payload, 1))
             began = time.perf_counter()
             self._write(record)
-            is_quick = time.perf_counter() - began < SLOW_WRITE_S
-            if is_quick and began - self._last_slow_write > FORGIVEN_AFTER_S:
+            if time.perf_counter() - began > SLOW_WRITE_S:
+                self._slow_writes += 1
+                self._last_slow_write = began
+            elif began - self._last_slow_write > FORGIVEN_AFTER_S:
                 self._slow_writes = 0
 
     def close(self) -> None:

@@ -65,7 +65,9 @@ def _is_heard(spans: Spans) -> Ints:
 
 def _feed(spans: Spans, finder: StepFinder) -> None:
     """Once the same calls have made a step many times over, their repeats are cut in one go."""
-    call, start, end, value = (each.data for each in (spans.call, spans.start, spans.end, spans.value))
+    call, start, end, value = (
+        each.data for each in (spans.call, spans.start, spans.end, spans.value)
+    )
     starts, index = finder.starts, 0
     last_cut = length = alike = corrections = 0
     while index < len(call):
@@ -133,14 +135,21 @@ def _note_earlier_loop(spans: Spans, steps: Steps) -> None:
 
 
 def _add_later_loop(spans: Spans, steps: Steps) -> bool:
-    """A long loop that follows, as of sampling after training, has steps too. Validation has none."""
+    """A long loop that follows, such as sampling, has steps too, unless it validates.
+
+    A loop that is left out is noted.
+    """
     is_later = spans.start >= steps.end[-1]
     found = _other_loop(spans.select(is_later), is_later=True)
     if found is None:
         return False
     turns, loop = found
     in_steps = np.unique(spans.call[~is_later & (spans.kind == calls.FORWARD)])
-    lines = {spans.calls[each].place.path[-2:] for each in in_steps.tolist() if spans.calls[each].role >= calls.INFERENCE}
+    lines = {
+        spans.calls[each].place.path[-2:]
+        for each in in_steps.tolist()
+        if spans.calls[each].role >= calls.INFERENCE
+    }
     is_validation = is_named_evaluation(loop.place) or loop.place.path[-2:] in lines
     total_s = loop.seconds + float((steps.end - steps.start).sum())
     if is_validation or loop.seconds < MIN_LATER_SHARE * total_s:

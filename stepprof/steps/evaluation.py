@@ -24,7 +24,7 @@ def is_named_evaluation(place: calls.Place) -> bool:
 
 
 def classify_passes(spans: Spans, steps: Steps, rows: Ints) -> Passes:
-    """A teacher or a generator runs in every step, and validation did not run in the step before."""
+    """A teacher or a generator runs in every step. Validation did not run in the step before."""
     kind, role = spans.kind, spans.role
     passes = np.flatnonzero(
         (kind == calls.FORWARD) & (rows != NO_STEP) & (spans.start < steps.learns_until)
@@ -70,7 +70,13 @@ def evaluation_seconds(spans: Spans, is_evaluation: Bools, rows: Ints) -> Floats
     is_repeat = np.ones(len(row), bool)
     is_repeat[firsts] = False
     follows = (row == np.append(NO_STEP, row[:-1])) & (is_repeat | (gap < MAX_GAP_S + 2 * seconds))
-    adjacent = np.diff(np.cumsum(np.isin(spans.kind, (calls.BACKWARD, calls.UPDATE)))[is_evaluation], prepend=-1) == 0
+    adjacent = (
+        np.diff(
+            np.cumsum(np.isin(spans.kind, (calls.BACKWARD, calls.UPDATE)))[is_evaluation],
+            prepend=-1,
+        )
+        == 0
+    )
     return np.asarray(seconds + np.where(follows & adjacent, np.maximum(gap, 0), 0))
 
 
@@ -110,7 +116,9 @@ def _add_loaders(spans: Spans, is_evaluation: Bools) -> None:
         np.minimum(_earliest(gives_batch[order]), len(order) - 1),
         _latest(gives_batch[order]),
     )
-    is_evaluation[fetches[order]] = votes[order][nearest] & (owners[order][nearest] == owners[order])
+    is_evaluation[fetches[order]] = votes[order][nearest] & (
+        owners[order][nearest] == owners[order]
+    )
 
 
 def _latest(flags: Bools) -> Ints:

@@ -31,6 +31,7 @@ class StepFinder:
     def __init__(self, step_on: str | None = None, is_marked: bool = True) -> None:
         self.starts = Starts()
         self.step_on = step_on
+        self.has_named_update = False
         self.rule: Rule = TurnRule(self.starts)
         if step_on is not None:
             self.rule = NamedRule(self.starts, step_on, kinds_only=is_marked)
@@ -38,6 +39,11 @@ class StepFinder:
     @property
     def is_guessing(self) -> bool:
         return type(self.rule) in (TurnRule, UpdateRule)
+
+    @property
+    def yields_to_trainers(self) -> bool:
+        """Steps that the user marks come first."""
+        return self.is_guessing or type(self.rule) is AnnouncedRule
 
     @property
     def may_join_steps(self) -> bool:
@@ -58,6 +64,7 @@ class StepFinder:
         """Only `step_on` can make this a boundary."""
         if self.step_on is None or not is_update_named(call, self.step_on):
             return False
+        self.has_named_update = True
         first = self.rule.first_call if type(self.rule) is NamedRule else None
         return self._cross(describe_step_on(self.step_on), call.place, time, first or time)
 
@@ -95,8 +102,7 @@ class StepFinder:
         return False
 
     def _yield_to_trainer(self, description: str, time: float) -> bool:
-        """Steps that the user marks come first."""
-        if not self.is_guessing and type(self.rule) is not AnnouncedRule:
+        if not self.yields_to_trainers:
             return False
         self._pause()
         if not self.rule.learns:

@@ -8,6 +8,7 @@ IDLE, CALLED_MODEL, LEARNED = range(3)
 EMPTY_SHARE = 0.1
 _ACTIVITIES = {FORWARD: CALLED_MODEL, COMPILED: CALLED_MODEL, BACKWARD: LEARNED, UPDATE: LEARNED}
 _KINDS = {"data": (FETCH,), "forward": (FORWARD, COMPILED), "backward": (BACKWARD,)}
+PHASE_NAMES = (*_KINDS, "optimizer")
 
 
 class AnnouncedRule(Rule):
@@ -50,7 +51,9 @@ class NamedRule(Rule):
     def __init__(self, starts: Starts, name: str, kinds_only: bool) -> None:
         super().__init__(starts, describe_step_on(name))
         self._name, self._kinds_only = name, kinds_only
-        self._in_function: tuple[Call, int] | None = None  # The last call, and the function's frame.
+        self._in_function: tuple[Call, int] | None = (
+            None  # The last call, and the function's frame.
+        )
         self._seen_in_function: set[Call] = set()
         self.first_call: float | None = None
 
@@ -82,7 +85,9 @@ class NamedRule(Rule):
             enters = True
         else:
             before = previous[0].place
-            inner = {loop for loop, at in zip(place.loops, place.depths, strict=True) if at >= depth}
+            inner = {
+                loop for loop, at in zip(place.loops, place.depths, strict=True) if at >= depth
+            }
             came_round = call in self._seen_in_function or place.compare(before) < 0
             enters = place.path[caller] != before.path[caller] or (
                 came_round and inner.isdisjoint(before.loops)

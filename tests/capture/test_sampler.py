@@ -5,13 +5,13 @@ import sys
 import threading
 
 import pytest
+from stepprof.capture.step_log import StepLog
 
 from stepprof import analyze
 from stepprof.api.sources import load
 from stepprof.capture import hidden_thread, other_threads
 from stepprof.capture.alarm import SKIPPED_CHECK
 from stepprof.capture.journal import Journal
-from stepprof.capture.step_log import StepLog
 from stepprof.recording.writer import Writer
 from tests.support import PROGRAMS, call, finding_for, line_of
 

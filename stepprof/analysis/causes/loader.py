@@ -12,11 +12,19 @@ from stepprof.recording.model import Ints
 
 def claim(contrast: Contrast) -> Iterator[Claim]:
     run = contrast.run
-    workers = run.timeline.settings.get("loader_workers", 0 if run.live else None)
-    starting = run.counter("loader_start_s") * (workers != 0)
+    usual = run.timeline.settings.get("loader_workers", 0 if run.live else None)
+    by_step = run.timeline.counters.get("loader_workers")
+    starting = run.counter("loader_start_s") * ((usual if by_step is None else by_step) != 0)
     waiting = np.maximum(run.phase("data") - starting, 0)
 
+    def workers_in(units: Ints) -> int | None:
+        if by_step is None:
+            return None if usual is None else int(usual)
+        rows = contrast.rows_of(units)
+        return int(np.bincount(by_step[rows].astype(int), run.phase("data")[rows]).argmax())
+
     def explain_start(units: Ints) -> Explanation:
+        workers = workers_in(units)
         return Explanation(
             f"Starting a pass over the loader took {contrast.against(starting, units, duration)}"
             + (f": its {counted(workers, 'worker')} start afresh." if workers else "."),
@@ -25,6 +33,7 @@ def claim(contrast: Contrast) -> Iterator[Claim]:
         )
 
     def explain_wait(units: Ints) -> Explanation:
+        workers = workers_in(units)
         evidence = f"Waiting for the next batch took {contrast.against(waiting, units, duration)}."
         if workers:
             evidence += f" The loader has {counted(workers, 'worker')}."

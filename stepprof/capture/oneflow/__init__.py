@@ -19,13 +19,16 @@ from stepprof.capture.recorder import Recorder
 
 class OneFlowAdapter(Adapter):
     name = "oneflow"
+    has_own_queue = True
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.queue = WorkQueue(recorder)
         self.tracer = OpTracer(recorder, self.queue)
         self.reads = ReadWrappers(recorder, self.queue, self.tracer)
-        self.training = TrainingHooks(recorder, self, self.tracer)
+        observer = Observer(recorder.fail, flow._oneflow_internal.lazy_mode.is_enabled)
+        self.hooks = Hooks(recorder, self, observer, flow.Tensor, flow.is_grad_enabled)
+        self.training = TrainingHooks(self.hooks, self.tracer)
 
     def ranks(self) -> tuple[int, int]:
         return flow.env.get_rank(), flow.env.get_world_size()
@@ -71,9 +74,7 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     if "oneflow" in recorder.adapters:  # under oneflow.mock_torch it has two names
         return
     adapter = recorder.adapters["oneflow"] = OneFlowAdapter(recorder)
-    observer = Observer(recorder.fail, flow._oneflow_internal.lazy_mode.is_enabled)
-    hooks = Hooks(recorder, adapter, observer, flow.Tensor, flow.is_grad_enabled)
-    hooks.install(patches, flow.nn.Module, flow.utils.data.dataloader)
+    adapter.hooks.install(patches, flow.nn.Module, flow.utils.data.dataloader)
     adapter.training.install(patches)
     adapter.reads.install(patches)
     patches.on_undo(adapter.queue.close)

@@ -26,7 +26,7 @@ from stepprof.capture.recorder import Recorder
 from stepprof.capture.shapes import describe_shapes, size_in_bytes
 from stepprof.capture.sites import Site
 from stepprof.capture.stand_ins import MethodStandIn, StandIn
-from stepprof.capture.step_log import DATA
+from stepprof.steps.calls import FETCH
 
 UNTRACED = "untraced ops"  # such as a function that was imported by name
 UNTRACED_S = 0.001
@@ -208,7 +208,7 @@ class OpTracer:
         self.note_device(device)
         site = self._recorder.sites.at(sys._getframe(2))
         call = self.describe(LiveCallSite(op, "op", device, site), inputs or outputs)
-        on_host = self._device_in_use and device == "cpu" and self._recorder.phases.current != DATA
+        on_host = self._device_in_use and device == "cpu" and self._recorder.phase != FETCH
         # Scalars belong on the CPU, and a view does no work there.
         misplaced = on_host and not _VIEWS.match(op) and any(each.numel() > 1 for each in tensors)
         origin = (call.origin if inputs else None) if on_host else None

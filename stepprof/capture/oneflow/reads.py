@@ -121,7 +121,7 @@ class ReadWrappers:
         recorder, tracer, queue = self._recorder, self._tracer, self._queue
         if recorder.off or tracer.in_graph or queue.in_known_wait or not recorder.on_thread():
             return None
-        if recorder.log.start is None:
+        if recorder.steps.start is None:
             return None
         call, size = None, 0
         if self._open is None:

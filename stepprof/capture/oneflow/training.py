@@ -6,24 +6,24 @@ from typing import Any
 
 import oneflow as flow
 
-from stepprof.capture.adapter import Adapter
-from stepprof.capture.evaluation import INFERENCE, LEARNING
 from stepprof.capture.graph_pass import GraphPass
+from stepprof.capture.hooks import Hooks
 from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords
 from stepprof.capture.oneflow.ops import OpTracer
-from stepprof.capture.oneflow.tensors import tensors_in
 from stepprof.capture.ownership import ignoring
 from stepprof.capture.patches import Patches
-from stepprof.capture.recorder import NOT_ENTERED, Recorder
+from stepprof.capture.recorder import NOT_ENTERED, Token
+from stepprof.steps.calls import INFERENCE, LEARNING
 
 
 class TrainingHooks:
-    def __init__(self, recorder: Recorder, adapter: Adapter, tracer: OpTracer) -> None:
-        self._recorder, self._adapter, self._tracer = recorder, adapter, tracer
+    def __init__(self, hooks: Hooks, tracer: OpTracer) -> None:
+        self._hooks, self._tracer = hooks, tracer
+        self._recorder, self._adapter = hooks.recorder, hooks.adapter
         self.made_optimizer = False
         self.compiled_graphs = 0
         self._around = tracer.observer.around
-        self._updates: dict[int, tuple[int, type]] = {}  # They are kept by the id of their guard.
+        self._updates: dict[int, Token] = {}  # They are kept by the id of their guard.
 
     def install(self, patches: Patches) -> None:
         # Patched where they are looked up on each call, so that names imported earlier count too.
@@ -42,11 +42,10 @@ class TrainingHooks:
     def _wrap_backward(self, original: Any, accumulates: bool) -> Any:
         recorder = self._recorder
 
-        def enter(*_: object) -> int | None:
+        def enter(*_: object) -> Token | None:
             if flow._oneflow_internal.lazy_mode.is_enabled():
                 return None
-            token = recorder.enter_backward(self._adapter, accumulates)
-            return None if token == NOT_ENTERED else token
+            return recorder.enter_backward(self._adapter, accumulates)
 
         traced = self._tracer.wrap(original, "backward")
         return self._around(enter, lambda token, _: recorder.leave(token))(traced)
@@ -57,15 +56,16 @@ class TrainingHooks:
     def _enter_update(self, args: Arguments, _: Keywords) -> None:
         frame = sys._getframe(2)
         optimizer = getattr(frame.f_locals.get("step"), "__self__", None)
-        token = self._recorder.enter_update(self._adapter, _identity(optimizer), frame)
-        if token != NOT_ENTERED:
-            self._updates[id(args[0])] = token, type(optimizer)
+        identity, kind = _identity(optimizer), type(optimizer)
+        token = self._recorder.enter_update(self._adapter, identity, frame, kind)
+        if token is not NOT_ENTERED:
+            self._updates[id(args[0])] = token
 
-    def _find_update(self, args: Arguments, _: Keywords) -> tuple[int, type] | None:
+    def _find_update(self, args: Arguments, _: Keywords) -> Token | None:
         return self._updates.pop(id(args[0]), None)
 
-    def _leave_update(self, update: tuple[int, type], _: object) -> None:
-        self._recorder.leave_update(*update)
+    def _leave_update(self, token: Token, _: object) -> None:
+        self._recorder.leave_update(token)
 
     def _wrap_graph_call(self, original: Any) -> Any:
         recorder = self._recorder
@@ -75,9 +75,8 @@ class TrainingHooks:
             if recorder.on_module is not None and recorder.on_thread():
                 recorder.on_module(type(graph))
             trains = bool(vars(graph).get("_opts"))
-            shapes = [tuple(tensor.shape) for tensor in tensors_in((*args, *kwargs.values()))]
             role = LEARNING if trains else INFERENCE
-            return GraphPass(recorder, self._adapter, id(graph), role, trains, shapes)
+            return GraphPass(self._hooks, graph, role, trains, (*args[1:], *kwargs.values()))
 
         traced = self._tracer.wrap(self._unwatched(original), "oneflow.nn.Graph")
         return self._around(enter, lambda timed, _: timed.end())(traced)

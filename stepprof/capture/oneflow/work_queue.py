@@ -14,7 +14,6 @@ import oneflow as flow
 from stepprof.capture import hidden_thread
 from stepprof.capture.calls import IDLE, WAITED, Row
 from stepprof.capture.recorder import Recorder
-from stepprof.capture.step_log import EVALUATION_CALLS
 
 TASKS = "/proc/self/task"
 FUTEX = b"202"  # the system call's number on x86-64, the only processor that OneFlow is built for
@@ -51,10 +50,10 @@ class WorkQueue:
     def note_wait(self, row: Row, began: float, seconds: float) -> None:
         if len(self._waits) < MAX_WAITS:
             self._waits[id(row)] = row
-        log = self._recorder.log
-        if log.sums[EVALUATION_CALLS] and log.index > self._waited_in_step + 1:
+        index = self._recorder.steps.index
+        if self._recorder.evaluated_in == index > self._waited_in_step + 1:
             self._recorder.journal.event("backlog", began, seconds, None)
-        self._waited_in_step = log.index
+        self._waited_in_step = index
 
     def read_busy_s(self) -> float:
         """A running total. Called at step boundaries."""

@@ -98,6 +98,14 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
         module for name, module in list(sys.modules.items()) if name.startswith("stepprof.")
     )
     hooks.install(patches, torch.nn.Module, torch.utils.data.dataloader)
+    watcher.watch(
+        "torchdata.stateful_dataloader.stateful_dataloader",
+        lambda module: hooks.time_loader(
+            patches,
+            module.StatefulDataLoader,
+            getattr(module, "_StatefulMultiProcessingDataLoaderIter", object),
+        ),
+    )
     training.TrainingHooks(hooks, adapter.tracer).install(patches)
     patches.on_undo(adapter.tracer.stop)
     on_call = functools.partial(recorder.note_compiled_call, adapter)

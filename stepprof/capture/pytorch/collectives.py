@@ -9,7 +9,6 @@ import torch
 from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords, Observer
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
-from stepprof.capture.step_log import COLLECTIVE
 
 
 class CollectiveWatch:
@@ -42,7 +41,7 @@ class CollectiveWatch:
 
     def _end_wait(self, began: float, _: object) -> None:
         if self._recorder.on_thread() and not self._gradients_done:
-            self._recorder.log.sums[COLLECTIVE] += perf_counter() - began
+            self._write_wait(began)
 
     def _enter_backward(self, args: Arguments, kwargs: Keywords) -> Any:
         """DDP waits for its all-reduces in a final callback of the pass. Ours is queued first."""
@@ -52,8 +51,13 @@ class CollectiveWatch:
     def _leave_backward(self, hook: Any, _: object) -> None:
         hook.remove()
         if self._gradients_done:
-            self._recorder.log.sums[COLLECTIVE] += perf_counter() - self._gradients_done
+            self._write_wait(self._gradients_done)
         self._forget_backward()
+
+    def _write_wait(self, began: float) -> None:
+        if not self._recorder.off:
+            seconds = perf_counter() - began
+            self._recorder.journal.writer.row("collectives", began + seconds / 2, seconds)
 
     def _forget_backward(self) -> None:
         self._in_backward, self._gradients_done = False, 0.0

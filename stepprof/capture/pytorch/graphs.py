@@ -4,22 +4,21 @@ import sys
 
 import torch
 
-from stepprof.capture.adapter import Adapter
-from stepprof.capture.evaluation import LEARNING
 from stepprof.capture.graph_pass import GraphPass
-from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
+from stepprof.capture.hooks import Hooks
+from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords
 from stepprof.capture.patches import Patches
-from stepprof.capture.recorder import Recorder
+from stepprof.steps.calls import LEARNING
 
 
 class GraphHooks:
-    def __init__(self, recorder: Recorder, adapter: Adapter) -> None:
-        self._recorder, self._adapter = recorder, adapter
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
         self._captured = 0
         self._training: set[int] = set()  # The graphs that hold an update.
 
-    def install(self, patches: Patches, observer: Observer) -> None:
-        graph, around = torch.cuda.CUDAGraph, observer.around
+    def install(self, patches: Patches) -> None:
+        graph, around = torch.cuda.CUDAGraph, self._hooks.observer.around
         patches.wrap(graph, "capture_begin", around(self._end_capture, self._begin_capture))
         patches.wrap(graph, "capture_end", around(self._end_capture))
         patches.wrap(graph, "replay", around(self._enter_replay, lambda timed, _: timed.end()))
@@ -40,5 +39,4 @@ class GraphHooks:
         # PyTorch's own replays are inside a module or a compiled function, which is seen.
         if sys._getframe(2).f_globals.get("__name__", "").startswith("torch."):
             return None
-        graph = id(args[0])
-        return GraphPass(self._recorder, self._adapter, graph, LEARNING, graph in self._training)
+        return GraphPass(self._hooks, args[0], LEARNING, id(args[0]) in self._training)

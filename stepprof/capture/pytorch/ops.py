@@ -17,7 +17,7 @@ from stepprof.capture.pytorch.op_rows import OpRows
 from stepprof.capture.pytorch.op_watch import OpWatch, SeenOp
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.shapes import describe_shapes
-from stepprof.capture.step_log import DATA
+from stepprof.steps.calls import FETCH
 
 EVENT_COST_S = 1e-6  # Of each call and return that the profile function hears.
 
@@ -133,7 +133,7 @@ class OpTracer:
                 self._explicit_syncs += rows.count_syncs(op)
             else:
                 site = recorder.sites.at(sys._getframe(2))
-                rows.add_op(op, site, loading=recorder.phases.current == DATA)
+                rows.add_op(op, site, loading=recorder.phase == FETCH)
         self._spend(rows.collector, perf_counter() - began)
 
     def _add_events(self, count: int) -> None:

@@ -3,7 +3,6 @@
 import functools
 import sys
 from collections.abc import Callable
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -114,20 +113,13 @@ class SyncWrappers:
             device = device or recorder.meters.clock.device.kind
             call = LiveCallSite(op, kind, device, recorder.sites.at(sys._getframe(1)), direction)
             call = self._tracer.begin_explicit(call, tensor)
-        self._note_call(call)
         self.shut = True
-        return TimedCall(recorder.meters, call, recorder.phases.current, drains), call, size
+        return TimedCall(recorder.meters, call, recorder.phase, drains), call, size
 
     def _end(self, state: tuple[TimedCall, LiveCallSite, int], _: object) -> None:
         timed, call, size = state
         self.shut = False
         self._tracer.end_explicit(call, timed.end(size), size)
-        self._note_call(call)
-
-    def _note_call(self, call: LiveCallSite) -> None:
-        anchor = self._recorder.finder.anchor
-        if anchor is not None:
-            self._recorder.edges.note_call(call.site, anchor, perf_counter())
 
 
 def _is_on_host(tensor: Any) -> bool:

@@ -14,12 +14,12 @@ from torch.optim.optimizer import (
 
 from stepprof.capture.hooks import Hooks
 from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords
-from stepprof.capture.ownership import hide_frames, ignoring
+from stepprof.capture.ownership import hide_frames, is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch.compiler import is_building_graph, is_compiling
 from stepprof.capture.pytorch.graphs import GraphHooks
 from stepprof.capture.pytorch.ops import OpTracer
-from stepprof.capture.recorder import NOT_ENTERED
+from stepprof.capture.recorder import NOT_ENTERED, Token
 from stepprof.capture.sites import Site
 
 
@@ -28,10 +28,11 @@ class TrainingHooks:
         self._hooks, self._tracer = hooks, tracer
         self._recorder, self._adapter = hooks.recorder, hooks.adapter
         # The update in progress: its token, and the id and code of the frame that runs it.
-        self._update: tuple[int, int, object] | None = None
-        self._graphs = GraphHooks(hooks.recorder, hooks.adapter)
+        self._update: tuple[Token, int, object] | None = None
+        self._graphs = GraphHooks(hooks)
         self._anomaly_site: Site | None = None
         self._anomaly_noted = False
+        hooks.recorder.on_recovery.append(self._forget_update)
 
     def install(self, patches: Patches) -> None:
         around = self._hooks.observer.around
@@ -41,24 +42,24 @@ class TrainingHooks:
         patches.wrap(torch.amp.GradScaler, "step", around(self._enter_scaler, self._leave_scaler))
         patches.wrap(torch.autograd.detect_anomaly, "__enter__", around(self._note_switch))
         patches.wrap(torch.autograd.set_detect_anomaly, "__init__", around(self._note_switch))
-        self._graphs.install(patches, self._hooks.observer)
+        self._graphs.install(patches)
         before, after = self._hook(self._enter_update), self._hook(self._leave_update)
         patches.on_undo(register_optimizer_step_pre_hook(before).remove)
         patches.on_undo(register_optimizer_step_post_hook(after).remove)
 
-    def _enter_backward(self, args: Arguments, kwargs: Keywords) -> tuple[int, Any]:
+    def _enter_backward(self, args: Arguments, kwargs: Keywords) -> tuple[Token | None, Any]:
         if self._update is not None:
             self._forget_failed_update()
         token = self._recorder.enter_backward(self._adapter, kwargs.get("accumulate_grad", False))
-        if token != NOT_ENTERED and torch.is_anomaly_enabled() and not is_building_graph():
+        if token is not NOT_ENTERED and torch.is_anomaly_enabled() and not is_building_graph():
             self._note_anomaly_detection()
         return token, self._tracer.begin_backward(args[0] if args else ())
 
-    def _leave_backward(self, state: tuple[int, Any], _: object) -> None:
+    def _leave_backward(self, state: tuple[Token | None, Any], _: object) -> None:
         token, end_in_trace = state
         if end_in_trace is not None:
             end_in_trace()
-        if token != NOT_ENTERED:
+        if token is not NOT_ENTERED:
             self._recorder.leave(token)
 
     def _note_switch(self, *_: object) -> None:
@@ -67,19 +68,20 @@ class TrainingHooks:
 
     def _note_anomaly_detection(self) -> None:
         journal = self._recorder.journal
-        if not self._anomaly_noted and self._recorder.log.index >= 2:
+        if not self._anomaly_noted and self._recorder.steps.index >= 2:
             self._anomaly_noted = True
             journal.facts(anomaly_detection=True)
             journal.event("debug_mode", perf_counter(), 0.0, self._anomaly_site)
 
-    def _enter_scaler(self, args: Arguments, kwargs: Keywords) -> tuple[int, type] | None:
+    def _enter_scaler(self, args: Arguments, kwargs: Keywords) -> Token | None:
         """The scaler may skip the optimizer, and that is still a step."""
-        optimizer = args[1] if len(args) > 1 else kwargs.get("optimizer")
-        token = self._recorder.enter_update(self._adapter, _identity(optimizer), sys._getframe(1))
-        return None if token == NOT_ENTERED else (token, type(optimizer))
+        optimizer, frame = args[1] if len(args) > 1 else kwargs.get("optimizer"), sys._getframe(1)
+        return self._recorder.enter_update(
+            self._adapter, _identity(optimizer), frame, type(optimizer)
+        )
 
-    def _leave_scaler(self, state: tuple[int, type], _: object) -> None:
-        self._recorder.leave_update(*state)
+    def _leave_scaler(self, token: Token, _: object) -> None:
+        self._recorder.leave_update(token)
 
     def _hook(self, listen: Callable[[Any, FrameType], None]) -> Any:
         """PyTorch calls these itself, so no wrapper guards them."""
@@ -104,16 +106,18 @@ class TrainingHooks:
             self._forget_failed_update()
         self._graphs.note_update()
         caller = frame.f_back or frame  # It is not PyTorch's loop over its hooks.
-        token = self._recorder.enter_update(self._adapter, _identity(optimizer), caller)
-        if token != NOT_ENTERED:
+        token = self._recorder.enter_update(
+            self._adapter, _identity(optimizer), caller, type(optimizer)
+        )
+        if token is not NOT_ENTERED:
             self._update = token, id(frame), frame.f_code
             self._hooks.before_pass = self._forget_failed_update
 
     def _leave_update(self, optimizer: Any, frame: FrameType) -> None:
         update = self._update
         if update is not None and update[1] == id(frame):
-            self._update = self._hooks.before_pass = None
-            self._recorder.leave_update(update[0], type(optimizer))
+            self._forget_update()
+            self._recorder.leave_update(update[0])
 
     def _forget_failed_update(self) -> None:
         """PyTorch calls no hook when step() raises, so look for its frame."""
@@ -125,12 +129,18 @@ class TrainingHooks:
             if id(frame) == update[1] and frame.f_code is update[2]:
                 return
             frame = frame.f_back
-        self._update = self._hooks.before_pass = None
+        self._forget_update()
         self._recorder.leave_update(update[0])
+
+    def _forget_update(self) -> None:
+        self._update = self._hooks.before_pass = None
 
 
 def _identity(optimizer: Any) -> int:
     """An optimizer that is made anew over the same parameters is the same one to us."""
-    with ignoring(AttributeError, LookupError, TypeError):
+    try:
         return id(optimizer.param_groups[0]["params"][0])
-    return id(optimizer)
+    except (AttributeError, LookupError, TypeError) as error:
+        if is_interruption(error):
+            raise
+        return id(optimizer)

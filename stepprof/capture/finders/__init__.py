@@ -1,1 +1,0 @@
-"""Ways to tell where a step starts, from the calls that a loop makes."""

@@ -1,0 +1,45 @@
+"""Numbers the calls that the hooks see, and writes each one down once."""
+
+from types import FrameType
+
+from stepprof.capture.journal import Journal
+from stepprof.capture.sites import MAX_SITES, Sites
+from stepprof.steps.calls import Call
+
+NEVER = -2
+
+
+class LiveCall(Call):
+    __slots__ = ("is_routine", "last_step", "number", "precedes_gap")
+
+    number: int
+    last_step: int  # The index of the last step that made it.
+    is_routine: bool  # The step before that one made it too.
+    precedes_gap: bool  # A pause or a new step followed it last time.
+
+
+class LiveCalls:
+    def __init__(self, journal: Journal, sites: Sites) -> None:
+        self._journal, self._sites = journal, sites
+        self._known: dict[tuple[object, ...], LiveCall] = {}
+
+    def at(
+        self, frame: FrameType | None, kind: int, owner: int, role: int, label: type | str | None
+    ) -> LiveCall:
+        """`label` is the owner's class, or the call's name."""
+        site = self._sites.at(frame)
+        call = self._known.get((site, kind, owner, role, label))
+        if call is None:
+            if len(self._known) >= MAX_SITES:
+                self._known.clear()
+            names = (label,) if isinstance(label, str) else class_names(label)
+            call = LiveCall(kind, site.place(), owner, role, site.offset, names)
+            call.last_step, call.is_routine, call.precedes_gap = NEVER, False, True
+            call.number = self._journal.call_number(call, site)
+            self._known[site, kind, owner, role, label] = call
+        return call
+
+
+def class_names(kind: type | None) -> tuple[str, ...]:
+    classes = kind.__mro__[:-1] if kind is not None else ()
+    return tuple(f"{each.__module__}.{each.__qualname__}" for each in classes)
