@@ -40,6 +40,7 @@ class Point:
     call_s: float = 0.0
     done_after: float = 0.0
     done_by: float = NEVER
+    is_done: bool = False
     lag: float = 0.0
 
 
@@ -120,14 +121,15 @@ class DeviceClock:
         """`leave` has only just been recorded, and its phase is not known yet."""
         if not self.device.can_query():
             return
-        while self._pending and (point := self._pending[0]) is not leave:
-            asked = time.perf_counter()
-            if point.done_by == NEVER:  # Else a sync has returned since.
+        while self._pending:
+            point = self._pending[0]
+            if not point.is_done:
+                asked = time.perf_counter()
                 if not point.event.query():
                     point.done_after = asked
                     return
-                point.done_by = time.perf_counter()
-            elif not point.event.query():  # That sync was on another stream.
+                point.is_done, point.done_by = True, min(point.done_by, time.perf_counter())
+            if point is leave:
                 return
             self._pending.popleft()
             self._advance(point)

@@ -39,8 +39,8 @@ class SpanSteps:
         timeline = Timeline(steps.numbers, steps.start, steps.end - steps.start)
         timeline.step_source, timeline.later_loops = steps.description, steps.later_loops
         timeline.notes = [self._describe(each) for each in steps.other_loops]
+        timeline.phases = self._phases()
         if len(steps):
-            timeline.phases = self._phases()
             self._count_passes(timeline)
             self._count_fetches(timeline)
             updates = np.flatnonzero((self._spans.kind == calls.UPDATE) & (self._rows >= 0))

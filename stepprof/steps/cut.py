@@ -7,6 +7,7 @@ import numpy as np
 from stepprof.steps import calls, edges
 from stepprof.steps.evaluation import is_named_evaluation
 from stepprof.steps.finder import StepFinder
+from stepprof.steps.marks import AnnouncedRule
 from stepprof.steps.spans import Floats, Ints, OtherLoop, Spans, Steps
 
 SETTLED_STEPS = 20  # This is more than any rule counts up to.
@@ -39,9 +40,8 @@ def _cut_one_loop(spans: Spans, finder: StepFinder) -> Steps:
     numbers = _number(spans, starts)
     starts = edges.move_to_top_of_loop(starts, gaps, found.anchors, spans.sightings)
     ends = np.append(starts[1:], np.inf)[: len(starts)]
-    pauses = np.append(spans.start[np.isin(spans.kind, (calls.PAUSE, calls.TRAINER))], np.inf)
-    if not finder.is_guessing and len(pauses) > 1:
-        ends = np.minimum(ends, pauses[np.searchsorted(pauses[:-1], starts, "right")])
+    if type(rule) is AnnouncedRule:
+        ends = np.minimum(ends, _announced_ends(spans, starts))
     if len(ends) and np.isinf(ends[-1]) and rule.complete:
         usual_gap = float(np.median(gaps[1:])) if len(gaps) > 1 else 0.0
         end, has_left = edges.end_of_last_step(spans, starts[-1], rule.anchor, usual_gap)
@@ -53,6 +53,15 @@ def _cut_one_loop(spans: Spans, finder: StepFinder) -> Steps:
     kept = np.isfinite(ends)
     learns_until = np.inf if rule.learns else -np.inf
     return Steps(starts[kept], ends[kept], numbers[kept], rule.description, learns_until)
+
+
+def _announced_ends(spans: Spans, starts: Floats) -> Floats:
+    """A step ends at a pause, and at the next one's start even if that came to nothing."""
+    takeovers = spans.start[spans.kind == calls.TRAINER]
+    takeovers = takeovers - edges.gaps_before(spans, takeovers)  # Its set-up is no part of a step.
+    marks = spans.start[np.isin(spans.kind, (calls.PAUSE, calls.NUMBERED))]
+    ends = np.sort(np.concatenate([takeovers, marks, [np.inf]]))
+    return np.asarray(ends[np.searchsorted(ends, starts, "right")])
 
 
 def _is_heard(spans: Spans) -> Ints:

@@ -24,7 +24,7 @@ def is_named_evaluation(place: calls.Place) -> bool:
 
 
 def classify_passes(spans: Spans, steps: Steps, rows: Ints) -> Passes:
-    """A teacher or a generator runs in every step. Validation did not run in the step before."""
+    """A teacher or a generator runs in every step. Validation runs in no two steps in a row."""
     kind, role = spans.kind, spans.role
     passes = np.flatnonzero(
         (kind == calls.FORWARD) & (rows != NO_STEP) & (spans.start < steps.learns_until)
@@ -44,7 +44,7 @@ def classify_passes(spans: Spans, steps: Steps, rows: Ints) -> Passes:
     # The first backward pass of a second training loop starts a step, after its forward passes.
     is_next = _earliest(kind != calls.FORWARD)[doubted] == backward
     leads_to_backward |= is_next & (backward < len(spans)) & (role[doubted] == calls.LEARNING)
-    routine = _is_routine(spans.call[doubted], rows[doubted])
+    routine = _is_routine(_lines(spans)[doubted], rows[doubted])
     occasional = ~routine & after_update & leads_to_backward & (role[doubted] != calls.VALIDATION)
     # Pseudo-labels and adversarial examples come from the trained model in eval mode.
     named = spans.of_calls([is_named_evaluation(each.place) for each in spans.calls])[doubted]
@@ -80,10 +80,17 @@ def evaluation_seconds(spans: Spans, is_evaluation: Bools, rows: Ints) -> Floats
     return np.asarray(seconds + np.where(follows & adjacent, np.maximum(gap, 0), 0))
 
 
-def _is_routine(call: Ints, row: Ints) -> Bools:
-    """Whether the step before made the same call. The first step has only the next to go by."""
-    keys = call * (row.max() + 2) + row
-    return np.isin(np.where(row > 0, keys - 1, keys + 1), keys)
+def _lines(spans: Spans) -> Ints:
+    """A number for each span's line and owner, whatever its role."""
+    lines = [hash((each.place.key, each.owner)) for each in spans.calls]
+    return np.asarray(np.unique(lines, return_inverse=True)[1][spans.call])
+
+
+def _is_routine(line: Ints, row: Ints) -> Bools:
+    """Whether the step before or the step after makes the same call."""
+    keys = line * (row.max() + 2) + row
+    known = np.unique(keys)
+    return np.isin(keys - 1, known) | np.isin(keys + 1, known)
 
 
 def _has_own_loader(spans: Spans, passes: Ints, backward: Ints) -> Bools:
@@ -105,8 +112,7 @@ def _add_loaders(spans: Spans, is_evaluation: Bools) -> None:
     is_model &= (kind != calls.FORWARD) | (role != calls.NO_PARAMETERS)
     feeds = np.append(is_evaluation, False)[_earliest(is_model)[fetches]]
     gives_batch = np.isin(role[fetches], (calls.NEXT, calls.FIRST))
-    lines = [hash((each.place.key, each.owner)) for each in spans.calls]
-    line = np.unique(lines, return_inverse=True)[1][spans.call[fetches]]
+    line = _lines(spans)[fetches]
     votes = np.bincount(line, np.where(feeds, 1, -1) * gives_batch)[line] > 0
     # `iter()` and a shutdown may stand on lines of their own, so they go with the nearest batch.
     owners = np.array([each.owner for each in spans.calls], np.int64)[spans.call[fetches]]

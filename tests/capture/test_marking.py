@@ -221,6 +221,18 @@ def test_ops_are_traced_where_asked_and_never_make_a_spike(profile, trainer):
     assert traced[None].suspects == []
 
 
+def test_the_trace_of_a_stall_at_the_top_goes_with_the_step_that_it_delays(profile, trainer):
+    with profile() as prof:
+        for step in range(32):
+            if step % 10 == 9:
+                torch.zeros(2)
+                time.sleep(0.5)
+            trainer()
+    report = prof.report()
+    assert report.findings[0].steps == [9, 19, 29]
+    assert [op.op for op in report.slow_step_ops] == ["aten::zeros"]
+
+
 def test_a_marked_loop_of_bare_ops_is_traced(profile):
     matrix = torch.ones(64, 64)
     with profile(trace_steps=[5]) as prof:

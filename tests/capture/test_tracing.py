@@ -2,22 +2,21 @@
 
 from unittest.mock import Mock
 
-from stepprof.capture.step_log import StepLog
+from stepprof.capture.live_steps import LiveSteps
 from stepprof.capture.tracing import Tracing
 
 NORMAL_S = 0.01
 
 
-def traced(stalls, steps=100, at_top=False):
+def traced(stalls, steps=100):
     """`stalls` maps a step to its extra seconds. Returns why each traced step was traced."""
-    journal, adapter = Mock(), Mock()
-    log = StepLog(journal)
-    tracing, now, reasons = Tracing(log, journal, None), 1.0, {}
+    adapter, live = Mock(), LiveSteps()
+    tracing, now, reasons = Tracing(live, Mock(), None), 1.0, {}
     for step in range(steps):
-        if at_top and step in stalls:
-            tracing.note_head(stalls[step])
-        tracing.end_step(adapter, now)
-        log.cut(now)
+        if tracing.has_plans or step - 1 in stalls:
+            tracing.end_step(adapter, now)
+        live.finder.starts.add(now)
+        live.catch_up()
         if tracing.has_plans:
             tracing.start_step(adapter)
         if tracing.collector:
@@ -35,10 +34,6 @@ def test_an_even_run_has_one_traced_step():
 
 def test_a_rhythm_is_traced_once_on_its_third_beat():
     assert traced(EVERY_TENTH) == {6: "normal", 29: "slow"}
-
-
-def test_a_stall_at_the_top_is_traced_from_the_step_before():
-    assert traced(EVERY_TENTH, at_top=True) == {6: "normal", 28: "slow"}
 
 
 def test_hiccups_between_the_beats_do_not_move_them():

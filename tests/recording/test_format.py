@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import stepprof
+from stepprof.capture.journal import Journal
 from stepprof.errors import StepprofError
 from stepprof.recording import format, writer
 from stepprof.recording.reader import read_recording
@@ -91,25 +92,19 @@ def test_a_file_is_never_overwritten(tmp_path):
         write(tmp_path)
 
 
-def test_on_a_slow_disk_steps_wait_for_the_flush(tmp_path, monkeypatch):
+def test_a_slow_disk_is_left_to_the_sampler_until_it_has_recovered(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "SLOW_WRITE_S", -1)
     run = FakeRun(tmp_path)
+    journal, sizes = Journal(run.writer), {run.path.stat().st_size}
     for _ in range(10):
-        run.step((0, 0.01))
-    assert len(steps_in(run.path)) == writer.SLOW_WRITES_TOLERATED
-    assert len(steps_in(run.finish())) == 10
-
-
-def test_steps_are_written_at_once_again_when_the_disk_has_recovered(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "SLOW_WRITE_S", -1)
-    monkeypatch.setattr(writer, "FORGIVEN_AFTER_S", -1)
-    run = FakeRun(tmp_path)
-    for _ in range(5):
-        run.step((0, 0.01))
+        run.writer.note("end")
+        journal.write_at_once()
+        sizes.add(run.path.stat().st_size)
+    assert len(sizes) - 1 == writer.SLOW_WRITES_TOLERATED
     monkeypatch.setattr(writer, "SLOW_WRITE_S", 60)
-    run.writer.flush()
-    run.step((0, 0.01))
-    assert len(steps_in(run.path)) == 6
+    monkeypatch.setattr(writer, "FORGIVEN_AFTER_S", -1)
+    journal.flush()
+    assert run.writer.is_quick
 
 
 def test_version_1_opens_whole():
