@@ -100,6 +100,13 @@ class DeviceClock:
         elif newest.phase != phase:
             newest.phase = SEVERAL_PHASES
 
+    def open_fetch(self) -> None:
+        """A fetch may take long, and the work that was queued before it would end unseen."""
+        newest = self._newest
+        is_fresh = newest is not None and time.perf_counter() - newest.time < GAP_S
+        if newest is None or not is_fresh or newest.phase != OTHER or newest.step_start is not None:
+            self.mark(OTHER)
+
     def close_phase(self, call: LiveCall, following: int) -> None:
         self._closed = call
         if self._in_detail or call.precedes_gap:
@@ -151,7 +158,10 @@ class DeviceClock:
             self._waits = [wait for wait in self._waits if wait[0][0] >= began]
             self._calls.write(before=began)
         if last is None or point.step_start is not None or point.phase != last.phase:
-            self._begin_row(point)
+            # Work that is queued between two steps' calls is waited for in the later step, and
+            # goes to it. But where no event marks the end of a step's own work, this one does.
+            ends_work = last is None or last.step_start is not None or last.phase in MODEL_PHASES
+            self._begin_row(point, point.step_start if ends_work else None)
 
     def _book(self, start: Point, end: Point) -> None:
         span = max(end.time + end.lag - start.time - start.lag, 0)
@@ -183,10 +193,9 @@ class DeviceClock:
             if left[0] <= 0:
                 self._waits.pop()
 
-    def _begin_row(self, point: Point) -> None:
-        """A step's first event follows its start a little later, and is dated back to it."""
+    def _begin_row(self, point: Point, dated_back_to: float | None = None) -> None:
         if self._row is not None:
             self._journal.writer.row("device_work", *self._row)
-        at = point.time if point.step_start is None else point.step_start
+        at = point.time if dated_back_to is None else dated_back_to
         lag = point.lag + (point.time - at) * (point.lag > CAUGHT_UP_S)
         self._row = [at, lag, 0.0, 0.0, 0.0, point.phase]

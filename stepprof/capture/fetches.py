@@ -22,9 +22,11 @@ class Fetches:
         recorder = self._recorder
         if not recorder.admit(adapter, FETCH):
             return None
+        meters = recorder.meters
+        if meters.clock is not None:
+            meters.clock.open_fetch()
         fetch = loader, role, perf_counter(), recorder.phase
         recorder.busy, recorder.phase, recorder.loader_workers = True, FETCH, 0
-        meters = recorder.meters
         if meters.ranges is not None:
             if self._likely_opens(loader) if opens is None else opens:
                 meters.ranges.step(recorder.steps.number + 1)

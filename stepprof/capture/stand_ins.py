@@ -83,3 +83,19 @@ class MethodStandIn(StandIn):
         if instance is None or (self._is_exempt is not None and self._is_exempt(instance)):
             return self.__wrapped__.__get__(instance, owner)
         return MethodType(self, instance)
+
+
+class ComparisonStandIn(property):
+    """A lookup of `==` or `<` that raises is taken for "not implemented", and so gives False.
+
+    A signal handler can raise in any Python code, so this one binds without running any. The
+    price is that on the class it only equals the original, and is not the same object.
+    """
+
+    __call__: Any = property(operator.attrgetter("__wrapped__"))
+
+    def __init__(self, stand_in: StandIn) -> None:
+        super().__init__(functools.partial(MethodType, stand_in))
+        self.__wrapped__ = stand_in.__wrapped__
+
+    __eq__, __hash__, __reduce__ = StandIn.__eq__, StandIn.__hash__, StandIn.__reduce__  # type: ignore[assignment]

@@ -5,6 +5,7 @@ import os
 import time
 import zlib
 from collections import deque
+from itertools import islice
 from typing import Any
 
 from stepprof.recording import format
@@ -62,16 +63,22 @@ class Writer:
         if self._fd is None:
             return
         # Rows first: a row that refers to a note is always queued after it.
-        tables = {name: b"".join(_drain(rows)) for name, rows in self._rows.items() if rows}
-        notes = _drain(self._notes)
-        if tables or notes:
+        waiting = {name: list(rows) for name, rows in self._rows.items() if rows}
+        notes = list(self._notes)
+        if waiting or notes:
+            tables = {name: b"".join(rows) for name, rows in waiting.items()}
             sizes = {name: len(data) for name, data in tables.items()}
             index = json.dumps({"notes": notes, "sizes": sizes}, separators=(",", ":"))
             payload = b"".join([index.encode(), b"\n", *tables.values()])
             record = _record(format.BATCH, zlib.compress(payload, 1))
             began = time.perf_counter()
             self._write(record)
-            if time.perf_counter() - began > SLOW_WRITE_S:
+            is_slow = time.perf_counter() - began > SLOW_WRITE_S
+            # They leave their queues only now, since a signal handler may raise at any point.
+            for name, rows in waiting.items():
+                _drop(self._rows[name], len(rows))
+            _drop(self._notes, len(notes))
+            if is_slow:
                 self._slow_writes += 1
                 self._last_slow_write = began
             elif began - self._last_slow_write > FORGIVEN_AFTER_S:
@@ -87,5 +94,5 @@ class Writer:
             data = data[os.write(self._fd, data) :]
 
 
-def _drain(queue: deque[Any]) -> list[Any]:
-    return [queue.popleft() for _ in range(len(queue))]
+def _drop(queue: deque[Any], count: int) -> None:
+    deque(islice(iter(queue.popleft, None), count), maxlen=0)

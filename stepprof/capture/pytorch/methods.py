@@ -7,7 +7,9 @@ from typing import Any
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.patches import Patches
-from stepprof.capture.stand_ins import MethodStandIn
+from stepprof.capture.stand_ins import ComparisonStandIn, MethodStandIn
+
+_COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 
 
 class MethodSet:
@@ -15,7 +17,7 @@ class MethodSet:
 
     def __init__(self) -> None:
         self.is_applied = False
-        self._methods: list[tuple[type, str, MethodStandIn]] = []
+        self._methods: list[tuple[type, str, Any]] = []
         self._applied = Patches()
 
     def add(
@@ -26,7 +28,9 @@ class MethodSet:
         is_exempt: Callable[[Any], bool] | None = None,
     ) -> None:
         original = getattr(owner, name)
-        stand_in = MethodStandIn(original, make_wrapper(original), is_exempt)
+        stand_in: Any = MethodStandIn(original, make_wrapper(original), is_exempt)
+        if name in _COMPARISONS:
+            stand_in = ComparisonStandIn(stand_in)
         self._methods.append((owner, name, stand_in))
 
     def apply(self) -> None:
@@ -68,5 +72,5 @@ def _hide_from_copy(variables: ModuleType) -> None:
     """Dynamo copies the tensor class's dictionary when it is imported."""
     methods = getattr(variables, "all_tensor_attrs", {})
     for name, method in list(methods.items()):
-        if type(method) is MethodStandIn:
+        if type(method) in (MethodStandIn, ComparisonStandIn):
             methods[name] = method.__wrapped__

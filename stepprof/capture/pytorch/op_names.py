@@ -8,6 +8,7 @@ import torch
 
 WRAPS_DATA = "torch.tensor"
 FROM_BUFFER = "torch.from_numpy"
+READS = ("aten::item", "aten::is_nonzero", "aten::tolist")  # They take only their tensor.
 
 _OP_MODULES = re.compile(r"torch(\._C\._(nn|linalg|special|fft|sparse|nested))?$")
 _REGISTERED = "torch._ops."

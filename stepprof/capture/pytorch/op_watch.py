@@ -25,7 +25,7 @@ from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywor
 from stepprof.capture.ownership import hide_frames, is_ours
 from stepprof.capture.pytorch import op_names
 from stepprof.capture.pytorch.methods import MethodSet
-from stepprof.capture.stand_ins import call_from
+from stepprof.capture.stand_ins import MethodStandIn, call_from
 
 EVENTS_BETWEEN_REPORTS = 1000
 MAX_YOUNG_OBJECTS = 100_000
@@ -53,7 +53,8 @@ class OpWatch:
         self._thread = 0  # It is zero while nothing is watched.
         self._events = 0
         self.is_inside = False  # What an op or our own bookkeeping calls is no op of its own.
-        self._builtin: Any = None  # The mode is pushed for this function.
+        self._builtin: Any = None  # The function whose call has begun.
+        self._needs_mode = False
         self._name, self._began = "", 0.0
         self._seen: SeenOp | None = None
         self._visitors = 0  # Python calls that have begun since the mode was pushed.
@@ -96,7 +97,7 @@ class OpWatch:
             elif event == "c_call":
                 name = op_names.name_of_builtin(callee)
                 if name is not None:
-                    self._push_mode(callee, name)
+                    self._begin_call(callee, name)
                 elif callee is sys.getprofile and not is_ours(frame.f_code):
                     profile_hook.remove(self._on_event)  # The program gets the answer it expects.
             elif self._events > EVENTS_BETWEEN_REPORTS:
@@ -110,11 +111,21 @@ class OpWatch:
                 hide_frames(error)
                 raise
 
-    def _push_mode(self, builtin: Any, name: str) -> None:
-        if not _is_being_recorded():
-            self._builtin, self._name, self._seen, self._visitors = builtin, name, None, 0
+    def _begin_call(self, builtin: Any, name: str) -> None:
+        # To call a mode, PyTorch looks the method up on the class. Where a stand-in of ours
+        # answers that, PyTorch would drop whatever a signal handler raised meanwhile.
+        has_stand_in = type(_TENSOR_METHODS.get(builtin.__name__)) is MethodStandIn
+        has_stand_in &= builtin.__module__ is None
+        if _is_being_recorded() or (has_stand_in and name not in op_names.READS):
+            return
+        self._builtin, self._name, self._seen, self._visitors = builtin, name, None, 0
+        self._needs_mode = not has_stand_in and name != op_names.FROM_BUFFER
+        self._push_mode()
+        self._began = perf_counter()
+
+    def _push_mode(self) -> None:
+        if self._needs_mode:
             torch._C._push_on_torch_function_stack(self)
-            self._began = perf_counter()
 
     def _pop_mode(self) -> None:
         depth = torch._C._len_torch_function_stack()
@@ -132,12 +143,14 @@ class OpWatch:
         elif event == "return":
             self._visitors -= 1
             if not self._visitors:
-                torch._C._push_on_torch_function_stack(self)
+                self._push_mode()
         elif not self._visitors:
             self._pop_mode()
-            seen, self._seen, self._builtin = self._seen, None, None
-            if self._name == op_names.FROM_BUFFER and event == "c_return":
-                seen = SeenOp(self._name, (), {}, _newest_tensor(), perf_counter() - self._began)
+            seen, builtin, self._seen, self._builtin = self._seen, self._builtin, None, None
+            if not self._needs_mode and event == "c_return":
+                seconds, is_read = perf_counter() - self._began, self._name in op_names.READS
+                given, result = ((builtin.__self__,), None) if is_read else ((), _newest_tensor())
+                seen = SeenOp(self._name, given, {}, result, seconds)
             if seen is not None and self._thread:
                 self._on_op(seen)
 
@@ -171,21 +184,22 @@ class OpWatch:
         for method, name in op_names.OPERATORS.items():
             original = getattr(torch.Tensor, method, None)
             if original is not None and not isinstance(original, FunctionType):
-                before = functools.partial(self._enter_operator, name)
-                around = self._observer.around(before, self._leave_operator)
+                before = functools.partial(self.enter_op, name)
+                around = self._observer.around(before, self.leave_op)
                 operators.add(torch.Tensor, method, around, self._is_unwatched)
         return operators
 
     def _is_unwatched(self, _: object) -> bool:
         return self.is_inside or self._builtin is not None or self._thread != get_ident()
 
-    def _enter_operator(self, name: str, args: Arguments, kwargs: Keywords) -> Any:
+    def enter_op(self, name: str, args: Arguments, kwargs: Keywords) -> Any:
+        """For a wrapper, which knows the arguments. Unless it returns None, `leave_op` follows."""
         if self._is_unwatched(None) or _is_being_recorded():
             return None
         self.is_inside = True
         return name, args, kwargs, perf_counter()
 
-    def _leave_operator(self, state: Any, result: Any) -> None:
+    def leave_op(self, state: Any, result: Any) -> None:
         try:
             name, args, kwargs, began = state
             seconds = perf_counter() - began
@@ -199,6 +213,7 @@ class OpWatch:
         self._on_events(events)
 
 
+_TENSOR_METHODS = vars(torch.Tensor)
 _HANDLER = OpWatch.__torch_function__.__code__
 
 

@@ -27,6 +27,7 @@ class OpTracer:
         self._recorder = recorder
         self._rows: OpRows | None = None
         self._watch = OpWatch(observer, self._add_op, self._add_events)
+        self.enter_op, self.leave_op = self._watch.enter_op, self._watch.leave_op
         self._is_paused = False
         self._backward_syncs: int | None = None  # It is None outside a backward pass.
         self._explicit_syncs: int | None = None  # Printing a tensor, for one, makes several.

@@ -31,6 +31,9 @@ _SCALAR_READS = {
     "__index__": "index",
     "__repr__": "print",
 }
+_MOVES = {"aten::copy_": "aten::copy_"} | dict.fromkeys(
+    ("aten::to", "aten::cuda", "aten::cpu"), "aten::to"
+)
 _BINDINGS = {
     "_cuda_synchronize": "cuda.synchronize",
     "_accelerator_synchronizeDevice": "accelerator.synchronize",
@@ -96,7 +99,7 @@ class SyncWrappers:
 
     def _begin(
         self, op: str, classify: Classifier, drains: bool, args: Arguments, kwargs: Keywords
-    ) -> tuple[TimedCall, LiveCallSite, int] | None:
+    ) -> Any:
         recorder, effect = self._recorder, None
         if recorder.off or recorder.meters.clock is None or torch._C._is_tracing():
             return None
@@ -104,7 +107,9 @@ class SyncWrappers:
             with ignoring(Exception):  # The original explains bad arguments better.
                 effect = classify(args, kwargs)
             if effect is None:
-                return None
+                moved = _MOVES.get(op)
+                traced = self._tracer.enter_op(moved, args, kwargs) if moved else None
+                return None if traced is None else [traced]
             if not recorder.on_thread():
                 self._tracer.note_read_on_another_thread()
                 return None
@@ -116,7 +121,10 @@ class SyncWrappers:
         self.shut = True
         return TimedCall(recorder.meters, call, recorder.phase, drains), call, size
 
-    def _end(self, state: tuple[TimedCall, LiveCallSite, int], _: object) -> None:
+    def _end(self, state: Any, result: object) -> None:
+        if type(state) is list:  # It made nobody wait, and is only an op of a traced step.
+            self._tracer.leave_op(state[0], result)
+            return
         timed, call, size = state
         self.shut = False
         self._tracer.end_explicit(call, timed.end(size), size)

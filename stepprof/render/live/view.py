@@ -100,7 +100,10 @@ def _choose_ranks(processes: list[Process]) -> list[Process]:
     def interest(at: int) -> tuple[int, float]:
         # Ranks wait for each other in backward or in a collective, so the rest tells them apart.
         timeline = processes[at].timeline
-        backward, collectives = timeline.phases["backward"], timeline.counters.get("collective_s", 0)
+        backward, collectives = (
+            timeline.phases["backward"],
+            timeline.counters.get("collective_s", 0),
+        )
         own = (timeline.duration_s - np.maximum(backward, collectives))[-RECENT_STEPS:]
         return states.count(states[at]), -float(own.mean()) if len(own) else -np.inf
 

@@ -47,7 +47,7 @@ def step():
     for batch in loader:
         with stepprof.phase("upload"):
             batch = batch.to(DEVICE)
-        loss = (model(batch) * 2).sum()
+        loss = (model(batch) * (batch == 1)).sum()
         loss.backward()
         optimizer.step()
         loss.item()
