@@ -1,7 +1,8 @@
 """What stepprof adds to a training step, in alternating blocks within one process.
 
 python benchmarks/overhead.py            # a tiny step and a 10 ms step
-python benchmarks/overhead.py --device cuda   # the same on a GPU, and ResNet-50
+python benchmarks/overhead.py --device cuda   # the same on a GPU, 150 layers, and ResNet-50
+python benchmarks/overhead.py --early    # at the sampling rate of a run's first seconds
 python benchmarks/overhead.py --long     # memory, file size and own stalls over a million steps
 """
 
@@ -21,16 +22,19 @@ import torch
 from torch import nn
 
 import stepprof
+from stepprof.capture import sampler
 
-TINY_RATIO, LARGE_RATIO = 1.25, 1.01
-MAX_GROWTH_MB, MAX_STEP_BYTES, MAX_STALL_S = 30, 200, 0.002
-SETTLING_STEPS = 8  # they hold the one traced step
+TINY_RATIO, LARGE_RATIO = 1.10, 1.01
+DEVICE_TINY_RATIO, DEEP_RATIO = 1.20, 1.03
+MAX_GROWTH_MB, MAX_STEP_BYTES, MAX_STALL_S = 30, 100, 0.002
+SETTLING_STEPS = 36  # They hold the traced step, and the first steps, which are written at once.
 
 
-def make_step(width: int, batch_size: int, device: str = "cpu") -> Callable[[], None]:
-    layers = [nn.Linear(width, width) for _ in range(3)]
-    model = nn.Sequential(*layers).to(device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+def make_step(
+    width: int, batch_size: int, device: str = "cpu", depth: int = 3
+) -> Callable[[], None]:
+    model = nn.Sequential(*(nn.Linear(width, width) for _ in range(depth))).to(device)
+    optimizer = (torch.optim.SGD if depth == 3 else torch.optim.AdamW)(model.parameters(), lr=1e-4)
     batch = torch.randn(batch_size, width, device=device)
 
     def step() -> None:
@@ -82,7 +86,7 @@ def report(name: str, plain: float, ratios: list[float], once: float, target: fl
     print(
         f"{name}: {plain * 1e6:,.0f} µs plain, {ratio:.3f} times with stepprof "
         f"({low:.3f} to {high:.3f}), {(ratio - 1) * plain * 1e6:+.0f} µs; target {target}. "
-        f"Starting and tracing a step add {once * 1e3:.1f} ms, once."
+        f"The first {SETTLING_STEPS} steps add {once * 1e3:.1f} ms, once."
     )
     return ratio <= target
 
@@ -100,6 +104,22 @@ def resnet_step(device: str) -> Callable[[], None]:
 
     training = Training(64, 224, device)
     return lambda: training.step().item()
+
+
+def report_own_figures(step: Callable[[], None], count: int) -> None:
+    """The size of a step in the file, the events that it records, and the report's `overhead`."""
+    record, events = torch.cuda.Event.record, itertools.count()
+    torch.cuda.Event.record = lambda *args: (next(events), record(*args))[1]
+    with tempfile.TemporaryDirectory() as folder:
+        with stepprof.profile(folder, quiet=True):
+            time_steps(step, count)
+        written = sum(file.stat().st_size for file in Path(folder).rglob("*.stepprof"))
+        overhead = stepprof.analyze(folder).overhead
+    torch.cuda.Event.record = record
+    print(
+        f"  {written / count:.0f} bytes and {next(events) / count:.2f} device events a step; "
+        f"the report gives an overhead of {overhead:.1%}."
+    )
 
 
 def resident_mb() -> float:
@@ -155,17 +175,28 @@ def main() -> int:
     parser.add_argument("--long", nargs="?", type=int, const=1_000_000, metavar="STEPS")
     parser.add_argument("--blocks", type=int, default=200)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--early", action="store_true")
+    parser.add_argument("--only", nargs="+", default=["tiny", "10ms", "deep", "resnet"])
     args = parser.parse_args()
     torch.set_num_threads(1)
     if args.long:
         return 0 if long_run(args.long) else 1
-    tiny = alternate(make_step(16, 8, args.device), 300, args.blocks)
-    met = report("tiny step", *tiny, TINY_RATIO)
-    large = alternate(ten_millisecond_step(args.device), 20, args.blocks)
-    met &= report("10 ms step", *large, LARGE_RATIO)
-    if args.device != "cpu":
-        resnet = alternate(resnet_step(args.device), 10, max(args.blocks // 3, 9))
-        met &= report("ResNet-50", *resnet, LARGE_RATIO)
+    if not args.early:  # Each block is a new recording, and would never reach the lasting rate.
+        sampler.EARLY_S = 1e-6
+    on_device, few_blocks, met = args.device != "cpu", max(args.blocks // 3, 9), True
+    if "tiny" in args.only:
+        step, target = make_step(16, 8, args.device), DEVICE_TINY_RATIO if on_device else TINY_RATIO
+        met &= report("tiny step", *alternate(step, 300, args.blocks), target)
+        report_own_figures(step, 5000)
+    if "10ms" in args.only:
+        step = ten_millisecond_step(args.device)
+        met &= report("10 ms step", *alternate(step, 50, few_blocks), LARGE_RATIO)
+        report_own_figures(step, 500)
+    if "deep" in args.only and on_device:
+        step = make_step(16, 8, args.device, depth=150)
+        met &= report("150 layers with AdamW", *alternate(step, 20, few_blocks), DEEP_RATIO)
+    if "resnet" in args.only and on_device:
+        met &= report("ResNet-50", *alternate(resnet_step(args.device), 10, 9), LARGE_RATIO)
     return 0 if met else 1
 
 

@@ -25,7 +25,7 @@ from typing import NamedTuple
 from peers.environment import enter_profilers_environment
 from peers.traceml_service import aggregator, connect
 
-MAX_SHARE = 1 / 3
+MAX_SHARE = 0.25
 PLAIN_S, SETTLING_S = 1.0, 0.3
 PROFILED_S = 4.0  # two of TraceML's background ticks
 CHUNK_STEPS = 100

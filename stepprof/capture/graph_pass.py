@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from stepprof.capture.hooks import Hooks
 from stepprof.capture.recorder import NOT_ENTERED
+from stepprof.steps.calls import UPDATE
 
 GRAPH_PHASE = "graph"  # It is forward, backward and the update in one call.
 
@@ -28,6 +29,6 @@ class GraphPass:
             recorder.leave(self._token)
         if self._phase is not None:
             optimizer = -self._graph  # Under the pass's own id it would look like the next turn.
-            update = recorder.enter_update(self._hooks.adapter, optimizer, sys._getframe(1))
+            update = recorder.enter(self._hooks.adapter, sys._getframe(1), UPDATE, optimizer)
             if update is not NOT_ENTERED:
-                recorder.leave_update(update)
+                recorder.leave(update)

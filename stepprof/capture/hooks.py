@@ -3,8 +3,6 @@
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import attrgetter
-from time import perf_counter
 from types import ModuleType
 from typing import Any
 
@@ -39,7 +37,7 @@ class Hooks:
         observer: Observer,
         tensor_type: type,
         is_grad_enabled: Callable[[], bool],
-        shape_of: Callable[[Any], Any] = attrgetter("shape"),
+        shape_of: Callable[[Any], Any] = lambda tensor: tuple(tensor.shape),
     ) -> None:
         self.recorder, self.adapter, self.observer = recorder, adapter, observer
         self.before_pass: Callable[[], None] | None = None
@@ -64,34 +62,42 @@ class Hooks:
         self._time_fetch(patches, iterator_class, "_shutdown_workers", SHUTDOWN)
 
     def enter_forward(self, module: Any, role: int | None, inputs: Sequence[Any]) -> Token | None:
-        recorder = self.recorder
-        if not recorder.admit(self.adapter, FORWARD):
-            return NOT_ENTERED
-        now, owner, kind = perf_counter(), id(module), type(module)
+        owner, kind = id(module), type(module)
         try:
             if role is None:
-                role = self._trained.get((owner, kind))
-                if role is None or not module.training or not self._is_grad_enabled():
-                    role = self._role(module)
-            shape, size = self._sizes.of(owner, self._shapes(inputs, 2))
+                role = self._role(module)
+            shape, size = self._sizes.of((owner, *self._shapes(inputs, 2)))
         except Exception as error:  # It is a half-built module, or a tensor with no plain shape.
             if is_interruption(error):
                 raise
             role, shape, size = role or LEARNING, 0, 0
-        call = recorder.calls.at(sys._getframe(2), FORWARD, owner, role, kind)
-        return recorder.begin(call, now, shape, size)
+        caller = sys._getframe(2)
+        return self.recorder.enter(self.adapter, caller, FORWARD, owner, role, kind, shape, size)
 
     def _enter_module(self, args: Arguments, kwargs: Keywords) -> Any:
-        recorder, token = self.recorder, NOT_ENTERED
+        recorder, module = self.recorder, args[0]
+        owner, kind = id(module), type(module)
+        # The commonest call by far takes a short way: a model in training, given one plain tensor.
+        if (
+            len(args) == 2
+            and type(args[1]) is self._tensor_type
+            and (owner, kind) in self._trained
+            and not (kwargs or recorder.watch_modules or self.before_pass)
+            and module.training
+            and self._is_grad_enabled()
+            and (known := self._sizes.known.get(hash((owner, self._shape_of(args[1])))))
+        ):
+            role, caller = self._trained[owner, kind], sys._getframe(1).f_back
+            return recorder.enter(self.adapter, caller, FORWARD, owner, role, kind, *known)
+        token = NOT_ENTERED
         if not recorder.busy:
             if self.before_pass is not None:
                 self.before_pass()
             if recorder.on_module is not None and recorder.on_thread():
-                recorder.on_module(type(args[0]))
-            inputs = (*args[1:], *kwargs.values()) if kwargs else args[1:]
-            token = self.enter_forward(args[0], None, inputs)
+                recorder.on_module(kind)
+            token = self.enter_forward(module, None, (*args[1:], *kwargs.values()))
         if recorder.watch_modules and not recorder.off and recorder.on_thread():
-            return [token, self._name_module(args[0], inner=token is NOT_ENTERED)]
+            return [token, self._name_module(module, inner=token is NOT_ENTERED)]
         return token
 
     def _leave_module(self, state: Any, _: object) -> None:
@@ -148,7 +154,7 @@ class Hooks:
         shapes: list[tuple[int, ...]] = []
         for value in values:
             if isinstance(value, self._tensor_type):
-                shapes.append(tuple(self._shape_of(value)))
+                shapes.append(self._shape_of(value))
             elif depth and isinstance(value, list | tuple | dict) and len(value) <= MAX_INPUTS:
                 shapes += self._shapes(
                     value.values() if isinstance(value, dict) else value, depth - 1

@@ -10,9 +10,10 @@ NEVER = -2
 
 
 class LiveCall(Call):
-    __slots__ = ("is_routine", "last_step", "number", "precedes_gap")
+    __slots__ = ("codes", "is_routine", "last_step", "number", "precedes_gap")
 
     number: int
+    codes: list[object]  # They are kept alive, so that no other code gets their ids.
     last_step: int  # The index of the last step that made it.
     is_routine: bool  # The step before that one made it too.
     precedes_gap: bool  # A pause or a new step followed it last time.
@@ -27,16 +28,32 @@ class LiveCalls:
         self, frame: FrameType | None, kind: int, owner: int, role: int, label: type | str | None
     ) -> LiveCall:
         """`label` is the owner's class, or the call's name."""
+        parts: list[object] = [kind, owner, role, label]
+        walker = frame
+        while walker is not None:  # Line numbers are slow to work out, and offsets are not.
+            parts += id(walker.f_code), walker.f_lasti
+            walker = walker.f_back
+        key = tuple(parts)
+        return self._known.get(key) or self._add(key, frame, kind, owner, role, label)
+
+    def _add(
+        self,
+        key: tuple[object, ...],
+        frame: FrameType | None,
+        kind: int,
+        owner: int,
+        role: int,
+        label: type | str | None,
+    ) -> LiveCall:
+        if len(self._known) >= MAX_SITES:
+            self._known.clear()
         site = self._sites.at(frame)
-        call = self._known.get((site, kind, owner, role, label))
-        if call is None:
-            if len(self._known) >= MAX_SITES:
-                self._known.clear()
-            names = (label,) if isinstance(label, str) else class_names(label)
-            call = LiveCall(kind, site.place(), owner, role, site.offset, names)
-            call.last_step, call.is_routine, call.precedes_gap = NEVER, False, True
-            call.number = self._journal.call_number(call, site)
-            self._known[site, kind, owner, role, label] = call
+        names = (label,) if isinstance(label, str) else class_names(label)
+        call = LiveCall(kind, site.place(), owner, role, site.offset, names)
+        call.last_step, call.is_routine, call.precedes_gap = NEVER, False, True
+        call.codes = [code for code, _ in site.lines]
+        call.number = self._journal.call_number(call, site)
+        self._known[key] = call
         return call
 
 

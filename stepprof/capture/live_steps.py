@@ -2,10 +2,12 @@
 
 from itertools import pairwise
 
-from stepprof.steps.finder import StepFinder
+from stepprof.steps.calls import Call
+from stepprof.steps.finder import SETTLED_STEPS, StepFinder
 
 RECENT_STEPS = 15
 STARTS_KEPT = 4096
+MAX_CYCLE_CALLS = 1024
 
 
 class LiveSteps:
@@ -16,6 +18,14 @@ class LiveSteps:
         self.start: float | None = None  # Of the running step.
         self.index = -1
         self.offset = 0  # From the index to a trainer's own number.
+        self.may_settle = True
+        # Once each step makes the same calls, the recorder only ticks them off in `cycle`, and
+        # the finder hears of nothing until a call differs.
+        self.cycle: list[Call | None] = [None]
+        self.position = 0
+        self._heard: list[Call | None] = []
+        self._previous: list[Call | None] = []
+        self._alike = self._corrections = 0
 
     @property
     def number(self) -> int:
@@ -24,6 +34,27 @@ class LiveSteps:
     @property
     def corrections(self) -> int:
         return self.finder.starts.corrections
+
+    def hear(self, call: Call, time: float, value: float = 0.0) -> bool:
+        """For a call that is not the cycle's next. True if it starts a step."""
+        finder = self.finder
+        if self.cycle[0] is not None:
+            self._heard = self.cycle[: self.position or None]
+            for earlier in filter(None, self._heard[1:]):
+                finder.hear(earlier, time)
+            self.cycle, self.position, self._alike = [None], 0, 0
+        if not finder.hear(call, time, value):
+            if len(self._heard) <= MAX_CYCLE_CALLS:
+                self._heard.append(call)
+            return False
+        heard, corrections = self._heard, self.corrections
+        is_alike = heard == self._previous and corrections == self._corrections
+        self._alike = self._alike + 1 if is_alike and heard[:1] == [call] else 0
+        self._heard, self._previous, self._corrections = [call], heard, corrections
+        is_settled = self._alike >= SETTLED_STEPS and len(heard) <= MAX_CYCLE_CALLS
+        if is_settled and self.may_settle and finder.is_guessing:
+            self.cycle, self.position = heard, 1 % len(heard)
+        return True
 
     def catch_up(self) -> None:
         """Follow the finder, which may have started a step or joined earlier ones."""

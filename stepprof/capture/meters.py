@@ -141,6 +141,7 @@ class Meters:
     def _attach_ranges(self) -> None:
         self.ranges = self.ranges or attached_ranges()
         self.follows_phases |= self.ranges is not None
+        self._steps.may_settle = self.ranges is None  # A range's name needs the finder's view.
 
     def _is_accumulating(self) -> bool:
         """Micro-batches before the first update will be joined, but a range cannot be."""

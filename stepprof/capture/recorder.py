@@ -81,9 +81,8 @@ class Recorder:
         self._settled_thread = 0  # It is set once each call needs no more than a yes.
         self._is_started = False
         self._add_span = journal.writer.queue_of("spans").append
-        self._opener: bytes | None = (
-            None  # The running step's first span, which may not have ended.
-        )
+        self._starts, self._syncs_each_step = self.finder.starts, options.sync_each_step
+        self._opener: tuple[float, ...] | None = None  # The step's first span, perhaps still open.
         journal.before_flush.append(self._write_opener)
         if options.step_on:
             journal.facts(step_on=options.step_on)
@@ -107,39 +106,62 @@ class Recorder:
                 self.turn_off()
                 return False
             self.meters.use(adapter)
-        if self.options.sync_each_step:
+        if self._syncs_each_step:
             self.busy = True  # Or the sampler takes this wait for a stall at the top of the loop.
             try:
                 self.meters.synchronize(self.phase)
             finally:
                 self.busy = self.off
-        elif self.updates:
+        elif self.updates or (self.steps.cycle[0] is not None and len(self.adapters) == 1):
             self._settled_thread = self.thread
         return not self.off
 
-    def begin(self, call: LiveCall, now: float, shape: int = 0, value: float = 0.0) -> Token:
-        """Begin the span of a forward pass, a backward pass or an update that was admitted."""
-        if not self.updating and self.finder.hear(call, now):
-            self._opener = _pack_span(now, now, call.number, shape, value)
+    def enter(
+        self,
+        adapter: Adapter,
+        frame: FrameType | None,
+        kind: int,
+        owner: int = 0,
+        role: int = 0,
+        label: type | None = None,
+        shape: int = 0,
+        value: float = 0.0,
+    ) -> Token | None:
+        """Begin the span of a forward pass, a backward pass or an update, called from `frame`."""
+        if (self.busy or get_ident() != self._settled_thread) and not self.admit(adapter, kind):
+            return NOT_ENTERED
+        now, steps = perf_counter(), self.steps
+        call = self.calls.at(frame, kind, owner, role, label)
+        if self.updating:
+            if kind == UPDATE:
+                return NOT_ENTERED
+        elif steps.cycle[position := steps.position] is call:
+            steps.position = (position + 1) % len(steps.cycle)
+            if not position:
+                self._starts.add(now)
+                self._opener = now, now, call.number, shape, value
+                self.start_step(now)
+        elif steps.hear(call, now):
+            self._opener = now, now, call.number, shape, value
             self.start_step(now)
         token = call, now, shape, value, self.phase
-        kind = self.phase = call.kind
+        self.phase = kind
         if kind == UPDATE:
             self.updating = True
         else:
             self.busy, self.shut = True, not self.watch_modules
-            if call.role >= INFERENCE and self._looks_like_evaluation(call):
+            if role >= INFERENCE and self._looks_like_evaluation(call):
                 kind = OTHER
         if self.meters.follows_phases:
             self.meters.open_phase(kind, now - self.last_end)
         self.hooks_s += perf_counter() - now
         return token
 
-    def leave(self, token: Token) -> None:
+    def leave(self, token: Token, _result: object = None) -> None:
         if self.off:
             return
         call, start, shape, value, previous = token
-        if self.options.sync_each_step:
+        if self._syncs_each_step:
             self.meters.synchronize(self.phase)
         now = self.last_end = perf_counter()
         self.phase = previous
@@ -147,33 +169,14 @@ class Recorder:
         self._add_span(_pack_span(start, now, call.number, shape, value))
         if self.meters.follows_phases:
             self.meters.close_phase(call, previous)
+        if call.kind == UPDATE:
+            self.updating = False
+            self.updates += 1
+            if self.steps.cycle[0] is None:
+                self._after_update(call, now)
+        elif call.kind == BACKWARD:
+            self.backward_passes += 1
         self.hooks_s += perf_counter() - now
-
-    def enter_backward(self, adapter: Adapter, accumulates: bool) -> Token | None:
-        if not self.admit(adapter, BACKWARD):
-            return NOT_ENTERED
-        self.backward_passes += 1
-        now = perf_counter()
-        return self.begin(self.calls.at(sys._getframe(2), BACKWARD, 0, int(accumulates), None), now)
-
-    def enter_update(
-        self, adapter: Adapter, optimizer: int, caller: FrameType, kind: type | None = None
-    ) -> Token | None:
-        """`kind` is the optimizer's class."""
-        if self.updating or not self.admit(adapter, UPDATE):
-            return NOT_ENTERED
-        now = perf_counter()
-        return self.begin(self.calls.at(caller, UPDATE, optimizer, 0, kind), now)
-
-    def leave_update(self, token: Token) -> None:
-        self.updating = False
-        self.updates += 1
-        self.leave(token)
-        is_named = self.finder.step_on is not None and not self.off
-        if is_named and self.finder.hear_end_of_update(token[0], self.last_end):
-            self.start_step(self.last_end)
-        elif self.finder.starts.current != self.steps.start:
-            self.steps.catch_up()
 
     def note_compiled_call(self, adapter: Adapter) -> None:
         """A compiled function hides the modules that it calls, so it stands in for them."""
@@ -192,9 +195,17 @@ class Recorder:
 
     def announce(self, call: LiveCall, start: float, value: float = 0.0) -> None:
         """Tell the finder of a call. What runs inside an update starts no step, unless marked."""
-        is_heard = call.is_heard and (call.kind >= ITEM or not self.updating)
-        if is_heard and self.finder.hear(call, start, value):
-            self._opener = _pack_span(start, start, call.number, 0, value)
+        steps = self.steps
+        if not call.is_heard or (self.updating and call.kind < ITEM):
+            return
+        if steps.cycle[position := steps.position] is call:
+            steps.position = (position + 1) % len(steps.cycle)
+            if opens := not position:
+                self._starts.add(start)
+        else:
+            opens = steps.hear(call, start, value)
+        if opens:
+            self._opener = start, start, call.number, 0, value
             self.start_step(start)
 
     def start_step(self, at: float) -> None:
@@ -249,11 +260,17 @@ class Recorder:
             self.meters.start()
             self._is_started = True
 
+    def _after_update(self, call: LiveCall, now: float) -> None:
+        if self.finder.hear_end_of_update(call, now):
+            self.start_step(now)
+        else:
+            self.steps.catch_up()  # The update may have shown earlier steps to be one.
+
     def _write_opener(self) -> None:
         """Without it, a hang in a step's first call would leave the step before unfinished."""
         opener, self._opener = self._opener, None
         if opener is not None:
-            self._add_span(opener)
+            self._add_span(_pack_span(*opener))
 
     def _outranks_running_call(self, kind: int) -> bool:
         """The first update shows which thread trains, even while another is in a forward pass."""

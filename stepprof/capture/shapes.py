@@ -1,6 +1,5 @@
 """Sizes and shapes of tensors, whichever framework they are of."""
 
-from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -10,18 +9,18 @@ MAX_SHAPES_SHOWN = 3
 
 class InputSizes:
     def __init__(self) -> None:
-        self._known: dict[int, tuple[int, int]] = {}
+        self.known: dict[int, tuple[int, int]] = {}
 
-    def of(self, module: int, shapes: Sequence[Sequence[int]]) -> tuple[int, int]:
+    def of(self, module_and_shapes: tuple[Any, ...]) -> tuple[int, int]:
         """The number of these shapes among those seen so far, and their count of elements."""
-        key = hash((module, *shapes))
-        known = self._known.get(key)
+        key, shapes = hash(module_and_shapes), module_and_shapes[1:]
+        known = self.known.get(key)
         if known is None:
             # The ragged dimension of a nested tensor is a symbol.
             size = sum(prod(n for n in shape if type(n) is int) for shape in shapes)
-            if len(self._known) >= MAX_SHAPES_KEPT:
+            if len(self.known) >= MAX_SHAPES_KEPT:
                 return 0, size
-            known = self._known[key] = len(self._known) + 1, size
+            known = self.known[key] = len(self.known) + 1, size
         return known
 
 

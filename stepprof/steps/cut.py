@@ -6,11 +6,10 @@ import numpy as np
 
 from stepprof.steps import calls, edges
 from stepprof.steps.evaluation import is_named_evaluation
-from stepprof.steps.finder import StepFinder
+from stepprof.steps.finder import SETTLED_STEPS, StepFinder
 from stepprof.steps.marks import AnnouncedRule
 from stepprof.steps.spans import Floats, Ints, OtherLoop, Spans, Steps
 
-SETTLED_STEPS = 20  # This is more than any rule counts up to.
 MIN_OTHER_TURNS = 16
 MIN_LATER_SHARE = 0.2  # Of the time of all steps.
 MAX_LATER_LOOPS = 8

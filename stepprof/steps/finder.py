@@ -20,6 +20,9 @@ from stepprof.steps.starts import Starts
 from stepprof.steps.turns import TurnRule
 from stepprof.steps.updates import UpdateRule
 
+# After so many steps of the same calls, a rule's answers repeat. None counts further than this.
+SETTLED_STEPS = 20
+
 
 class StepFinder:
     """Until the first update, steps are turns of the loop. Marks take over from both rules.

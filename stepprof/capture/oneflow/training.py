@@ -13,7 +13,7 @@ from stepprof.capture.oneflow.ops import OpTracer
 from stepprof.capture.ownership import ignoring
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import NOT_ENTERED, Token
-from stepprof.steps.calls import INFERENCE, LEARNING
+from stepprof.steps.calls import BACKWARD, INFERENCE, LEARNING, UPDATE
 
 
 class TrainingHooks:
@@ -35,7 +35,7 @@ class TrainingHooks:
         patches.wrap(optimizers.Optimizer, "__init__", self._around(self._note_optimizer))
         guard = optimizers._SourceOpOnlyResourceDependenceMode
         patches.wrap(guard, "__enter__", self._around(self._enter_update))
-        patches.wrap(guard, "__exit__", self._around(self._find_update, self._leave_update))
+        patches.wrap(guard, "__exit__", self._around(self._find_update, self._recorder.leave))
         patches.wrap(flow.nn.Graph, "__call__", self._wrap_graph_call)
         patches.wrap(flow.nn.Graph, "_compile", self._wrap_compile)
 
@@ -45,10 +45,10 @@ class TrainingHooks:
         def enter(*_: object) -> Token | None:
             if flow._oneflow_internal.lazy_mode.is_enabled():
                 return None
-            return recorder.enter_backward(self._adapter, accumulates)
+            return recorder.enter(self._adapter, sys._getframe(2), BACKWARD, 0, int(accumulates))
 
         traced = self._tracer.wrap(original, "backward")
-        return self._around(enter, lambda token, _: recorder.leave(token))(traced)
+        return self._around(enter, recorder.leave)(traced)
 
     def _note_optimizer(self, *_: object) -> None:
         self.made_optimizer = True
@@ -57,15 +57,12 @@ class TrainingHooks:
         frame = sys._getframe(2)
         optimizer = getattr(frame.f_locals.get("step"), "__self__", None)
         identity, kind = _identity(optimizer), type(optimizer)
-        token = self._recorder.enter_update(self._adapter, identity, frame, kind)
+        token = self._recorder.enter(self._adapter, frame, UPDATE, identity, 0, kind)
         if token is not NOT_ENTERED:
             self._updates[id(args[0])] = token
 
     def _find_update(self, args: Arguments, _: Keywords) -> Token | None:
         return self._updates.pop(id(args[0]), None)
-
-    def _leave_update(self, token: Token, _: object) -> None:
-        self._recorder.leave_update(token)
 
     def _wrap_graph_call(self, original: Any) -> Any:
         recorder = self._recorder

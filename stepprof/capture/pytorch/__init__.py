@@ -19,6 +19,8 @@ from stepprof.capture.pytorch.methods import Compilations
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
 
+_has_torch_function, _is_tracing = torch._C._has_torch_function_unary, torch._C._is_tracing
+
 
 class TorchAdapter(Adapter):
     name = "torch"
@@ -117,7 +119,8 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
 
 def _shape_of(tensor: Any) -> Any:
     """A subclass, a function mode and `torch.jit.trace` would each notice a plain `.shape`."""
-    if not torch._C._has_torch_function_unary(tensor) and not torch._C._is_tracing():
+    if not (_has_torch_function(tensor) or _is_tracing() or tensor.is_nested):
         return tensor.shape
     with torch._C.DisableTorchFunction():
-        return () if torch._C._is_tracing() else tensor.shape
+        is_strided_nest = tensor.is_nested and tensor.layout == torch.strided  # It has no shape.
+        return () if _is_tracing() or is_strided_nest else tensor.shape

@@ -14,7 +14,7 @@ from stepprof.steps.calls import LEARNING
 class GraphHooks:
     def __init__(self, hooks: Hooks) -> None:
         self._hooks = hooks
-        self._captured = 0
+        self.captured = 0
         self._training: set[int] = set()  # The graphs that hold an update.
 
     def install(self, patches: Patches) -> None:
@@ -24,16 +24,15 @@ class GraphHooks:
         patches.wrap(graph, "replay", around(self._enter_replay, lambda timed, _: timed.end()))
 
     def note_update(self) -> None:
-        if self._captured:
-            self._training.add(self._captured)
+        self._training.add(self.captured)
 
     def _end_capture(self, args: Arguments, _: Keywords) -> int:
-        self._captured = 0
+        self.captured = 0
         return id(args[0])
 
     def _begin_capture(self, graph: int, result: object) -> None:
         self._training.discard(graph)  # An earlier graph may have had this address.
-        self._captured = 0 if result is RAISED else graph
+        self.captured = 0 if result is RAISED else graph
 
     def _enter_replay(self, args: Arguments, _: Keywords) -> GraphPass | None:
         # PyTorch's own replays are inside a module or a compiled function, which is seen.

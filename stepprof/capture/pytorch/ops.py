@@ -25,7 +25,7 @@ EVENT_COST_S = 1e-6  # Of each call and return that the profile function hears.
 class OpTracer:
     def __init__(self, recorder: Recorder, observer: Observer) -> None:
         self._recorder = recorder
-        self._rows: OpRows | None = None
+        self.rows: OpRows | None = None  # It is None unless a step is being traced.
         self._watch = OpWatch(observer, self._add_op, self._add_events)
         self.enter_op, self.leave_op = self._watch.enter_op, self._watch.leave_op
         self._is_paused = False
@@ -38,10 +38,10 @@ class OpTracer:
         if device is not None and device.kind != "cuda":
             self._recorder.journal.skip("hidden syncs", "they are known only for CUDA")
         began = perf_counter()
-        self._rows, self._is_paused = OpRows(collector, device), False
+        self.rows, self._is_paused = OpRows(collector, device), False
         self._backward_syncs = self._explicit_syncs = None
         if not self._watch.start():
-            self._rows = None
+            self.rows = None
             self._recorder.journal.skip("op tracing", profile_hook.TAKEN)
             return False
         collector.own_s += perf_counter() - began
@@ -49,13 +49,13 @@ class OpTracer:
 
     def stop(self) -> None:
         self._stop_watching()
-        rows, self._rows = self._rows, None
+        rows, self.rows = self.rows, None
         if rows is not None:
             profile_hook.drop_copied_locals()
 
     def pause(self) -> Callable[[], None] | None:
         """Returns how to go on."""
-        rows = self._rows
+        rows = self.rows
         if rows is None or self._is_paused or not self._recorder.on_thread():
             return None
         if self._watch.is_inside or rows.collector.full:
@@ -65,7 +65,7 @@ class OpTracer:
 
         def resume() -> None:
             self._is_paused = False
-            if self._rows is rows and not rows.collector.full and not self._watch.start():
+            if self.rows is rows and not rows.collector.full and not self._watch.start():
                 rows.collector.full = True
 
         return resume
@@ -73,14 +73,14 @@ class OpTracer:
     def step_aside(self) -> Callable[[], None] | None:
         """Like `pause`, but where that is not possible the trace ends early."""
         resume = self.pause()
-        if resume is None and self._rows is not None and not self._is_paused:
-            self._rows.collector.full = True
+        if resume is None and self.rows is not None and not self._is_paused:
+            self.rows.collector.full = True
             self._stop_watching()
         return resume
 
     def begin_backward(self, roots: Any) -> Callable[[], None] | None:
         """A backward pass runs its ops from C++, so it counts as one. Returns how to end it."""
-        rows = self._rows
+        rows = self.rows
         resume = self.pause()
         if rows is None or resume is None:
             return None
@@ -104,7 +104,7 @@ class OpTracer:
 
     def begin_explicit(self, call: LiveCallSite, tensor: Any) -> LiveCallSite:
         """Adds what only a traced step knows to a call that is timed in every step."""
-        rows = self._rows
+        rows = self.rows
         if rows is None:
             return call
         self._explicit_syncs = 0
@@ -114,18 +114,18 @@ class OpTracer:
 
     def end_explicit(self, call: LiveCallSite, seconds: float, size: int) -> None:
         syncs, self._explicit_syncs = self._explicit_syncs, None
-        if self._rows is not None and syncs is not None:
-            self._rows.collector.add(call, seconds, size, max(syncs, 1), explicit=True)
+        if self.rows is not None and syncs is not None:
+            self.rows.collector.add(call, seconds, size, max(syncs, 1), explicit=True)
 
     def _stop_watching(self) -> None:
         began = perf_counter()
         saw_all = self._watch.stop()
-        if self._rows is not None:
-            self._rows.collector.full |= not saw_all
-            self._rows.collector.own_s += perf_counter() - began
+        if self.rows is not None:
+            self.rows.collector.full |= not saw_all
+            self.rows.collector.own_s += perf_counter() - began
 
     def _add_op(self, op: SeenOp) -> None:
-        rows, recorder, began = self._rows, self._recorder, perf_counter()
+        rows, recorder, began = self.rows, self._recorder, perf_counter()
         if rows is None:
             return
         # An exotic tensor costs its op's row, nothing more.
@@ -138,8 +138,8 @@ class OpTracer:
         self._spend(rows.collector, perf_counter() - began)
 
     def _add_events(self, count: int) -> None:
-        if self._rows is not None:
-            self._spend(self._rows.collector, count * EVENT_COST_S)
+        if self.rows is not None:
+            self._spend(self.rows.collector, count * EVENT_COST_S)
 
     def _spend(self, collector: OpCollector, seconds: float) -> None:
         collector.spend(seconds)

@@ -1,7 +1,6 @@
 """Hooks on the backward pass, optimizers and the gradient scaler."""
 
 import sys
-from collections.abc import Callable
 from time import perf_counter
 from types import FrameType
 from typing import Any
@@ -14,13 +13,14 @@ from torch.optim.optimizer import (
 
 from stepprof.capture.hooks import Hooks
 from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords
-from stepprof.capture.ownership import hide_frames, is_interruption
+from stepprof.capture.ownership import is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch.compiler import is_building_graph, is_compiling
 from stepprof.capture.pytorch.graphs import GraphHooks
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import NOT_ENTERED, Token
 from stepprof.capture.sites import Site
+from stepprof.steps.calls import BACKWARD, UPDATE
 
 
 class TrainingHooks:
@@ -39,28 +39,31 @@ class TrainingHooks:
         # Both backward() and grad() end up here, and the compiler knows those two by identity.
         backward = around(self._enter_backward, self._leave_backward)
         patches.wrap(torch.autograd, "_engine_run_backward", backward)
-        patches.wrap(torch.amp.GradScaler, "step", around(self._enter_scaler, self._leave_scaler))
+        patches.wrap(torch.amp.GradScaler, "step", around(self._enter_scaler, self._recorder.leave))
         patches.wrap(torch.autograd.detect_anomaly, "__enter__", around(self._note_switch))
         patches.wrap(torch.autograd.set_detect_anomaly, "__init__", around(self._note_switch))
         self._graphs.install(patches)
-        before, after = self._hook(self._enter_update), self._hook(self._leave_update)
-        patches.on_undo(register_optimizer_step_pre_hook(before).remove)
-        patches.on_undo(register_optimizer_step_post_hook(after).remove)
+        patches.on_undo(register_optimizer_step_pre_hook(self._before_update).remove)
+        patches.on_undo(register_optimizer_step_post_hook(self._after_update).remove)
 
-    def _enter_backward(self, args: Arguments, kwargs: Keywords) -> tuple[Token | None, Any]:
+    def _enter_backward(self, args: Arguments, kwargs: Keywords) -> Any:
         if self._update is not None:
             self._forget_failed_update()
-        token = self._recorder.enter_backward(self._adapter, kwargs.get("accumulate_grad", False))
-        if token is not NOT_ENTERED and torch.is_anomaly_enabled() and not is_building_graph():
+        role = int(kwargs.get("accumulate_grad", False))
+        token = self._recorder.enter(self._adapter, sys._getframe(2), BACKWARD, 0, role)
+        if torch.is_anomaly_enabled() and token is not NOT_ENTERED and not is_building_graph():
             self._note_anomaly_detection()
-        return token, self._tracer.begin_backward(args[0] if args else ())
+        if self._tracer.rows is None:
+            return token
+        return [token, self._tracer.begin_backward(args[0] if args else ())]
 
-    def _leave_backward(self, state: tuple[Token | None, Any], _: object) -> None:
-        token, end_in_trace = state
-        if end_in_trace is not None:
-            end_in_trace()
-        if token is not NOT_ENTERED:
-            self._recorder.leave(token)
+    def _leave_backward(self, state: Any, _: object) -> None:
+        if type(state) is list:
+            state, end_in_trace = state
+            if end_in_trace is not None:
+                end_in_trace()
+        if state is not NOT_ENTERED:
+            self._recorder.leave(state)
 
     def _note_switch(self, *_: object) -> None:
         if not (self._recorder.busy or is_building_graph() or torch.is_anomaly_enabled()):
@@ -76,67 +79,56 @@ class TrainingHooks:
     def _enter_scaler(self, args: Arguments, kwargs: Keywords) -> Token | None:
         """The scaler may skip the optimizer, and that is still a step."""
         optimizer, frame = args[1] if len(args) > 1 else kwargs.get("optimizer"), sys._getframe(1)
-        return self._recorder.enter_update(
-            self._adapter, _identity(optimizer), frame, type(optimizer)
-        )
+        owner, kind = optimizer_identity(optimizer), type(optimizer)
+        return self._recorder.enter(self._adapter, frame, UPDATE, owner, 0, kind)
 
-    def _leave_scaler(self, token: Token, _: object) -> None:
-        self._recorder.leave_update(token)
+    def _before_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        """PyTorch calls this hook and the next itself, so no wrapper guards them."""
+        if is_compiling():
+            return
+        try:
+            if self._update is not None:
+                self._forget_failed_update()
+            if self._graphs.captured:
+                self._graphs.note_update()
+            frame, owner = sys._getframe(1), optimizer_identity(optimizer)
+            caller = frame.f_back or frame  # It is not PyTorch's loop over its hooks.
+            token = self._recorder.enter(self._adapter, caller, UPDATE, owner, 0, type(optimizer))
+            if token is not NOT_ENTERED:
+                self._update = token, id(frame), frame.f_code
+                self._hooks.before_pass = self._forget_failed_update
+        except BaseException as error:
+            self._recorder.fail(error)
 
-    def _hook(self, listen: Callable[[Any, FrameType], None]) -> Any:
-        """PyTorch calls these itself, so no wrapper guards them."""
-        on_error = self._recorder.fail
-
-        def hook(optimizer: Any, args: Any, kwargs: Any) -> None:
-            if is_compiling():
-                return
-            try:
-                try:
-                    listen(optimizer, sys._getframe(1))
-                except BaseException as error:
-                    on_error(error)
-            except BaseException as error:
-                hide_frames(error)
-                raise
-
-        return hook
-
-    def _enter_update(self, optimizer: Any, frame: FrameType) -> None:
-        if self._update is not None:
-            self._forget_failed_update()
-        self._graphs.note_update()
-        caller = frame.f_back or frame  # It is not PyTorch's loop over its hooks.
-        token = self._recorder.enter_update(
-            self._adapter, _identity(optimizer), caller, type(optimizer)
-        )
-        if token is not NOT_ENTERED:
-            self._update = token, id(frame), frame.f_code
-            self._hooks.before_pass = self._forget_failed_update
-
-    def _leave_update(self, optimizer: Any, frame: FrameType) -> None:
-        update = self._update
-        if update is not None and update[1] == id(frame):
-            self._forget_update()
-            self._recorder.leave_update(update[0])
+    def _after_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if is_compiling():
+            return
+        try:
+            update = self._update
+            if update is not None and update[1] == id(sys._getframe(1)):
+                self._update = self._hooks.before_pass = None
+                self._recorder.leave(update[0])
+        except BaseException as error:
+            self._recorder.fail(error)
 
     def _forget_failed_update(self) -> None:
         """PyTorch calls no hook when step() raises, so look for its frame."""
         update = self._update
         if update is None or self._recorder.busy or not self._recorder.on_thread():
             return
-        frame: FrameType | None = sys._getframe(4)
+        frame: FrameType | None = sys._getframe(3)
         while frame is not None:
             if id(frame) == update[1] and frame.f_code is update[2]:
                 return
             frame = frame.f_back
         self._forget_update()
-        self._recorder.leave_update(update[0])
+        self._recorder.leave(update[0])
 
     def _forget_update(self) -> None:
         self._update = self._hooks.before_pass = None
 
 
-def _identity(optimizer: Any) -> int:
+def optimizer_identity(optimizer: Any) -> int:
     """An optimizer that is made anew over the same parameters is the same one to us."""
     try:
         return id(optimizer.param_groups[0]["params"][0])
