@@ -69,7 +69,8 @@ class StepFinder:
             return False
         self.has_named_update = True
         first = self.rule.first_call if type(self.rule) is NamedRule else None
-        return self._cross(describe_step_on(self.step_on), call.place, time, first or time)
+        entered = time if first is None else first
+        return self._cross(describe_step_on(self.step_on), call.place, time, entered)
 
     def _start_training(self, turns: TurnRule, call: Call, time: float) -> None:
         candidates = turns.learning_since, turns.turn_start(call.place), time

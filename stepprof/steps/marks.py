@@ -59,7 +59,8 @@ class NamedRule(Rule):
 
     def hear(self, call: Call, time: float) -> bool:
         super().hear(call, time)
-        self.first_call = self.first_call or time
+        if self.first_call is None:
+            self.first_call = time
         if self._name in _KINDS or self._kinds_only:
             opens = call.kind in _KINDS.get(self._name, ())
         else:

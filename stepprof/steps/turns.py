@@ -85,7 +85,8 @@ class TurnRule(Rule):
 
     def _note_gradients(self, call: Call, time: float) -> None:
         if self.learning_since is None:
-            self.learning_since = self.turn_start(call.place) or time
+            start = self.turn_start(call.place)
+            self.learning_since = time if start is None else start
         if len(self._learning_loops) < MAX_REMEMBERED:
             self._learning_loops.update(call.place.loops)
         if not self.learns and call in self._last_heard and call.place.loops:
@@ -136,7 +137,8 @@ class TurnRule(Rule):
 
     def _turn(self, state: _LoopState, outer: list[_LoopState], call: Hashable, now: float) -> bool:
         began, state.turn_start, state.seen = state.turn_start, now, {call}
-        whole_since, state.first_call = state.first_call or began, None
+        whole_since = began if state.first_call is None else state.first_call
+        state.first_call = None
         for each in outer[-1:]:
             each.inner_turns += 1 if not state.reads_loader else LONG_INNER_TURNS
             each.inner_s += now - max(began, each.turn_start)
