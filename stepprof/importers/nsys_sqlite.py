@@ -53,12 +53,12 @@ def recognises(source: Source) -> bool:
     return source.head.startswith(SQLITE_MAGIC) or _is_report(source)
 
 
-def read(source: Source) -> Recording:
+def read(source: Source, step_on: str | None = None) -> Recording:
     with source.as_file() as path, _as_sqlite(source, path) as export:
         try:
             uri = f"{export.resolve().as_uri()}?mode=ro&immutable=1"
             with closing(sqlite3.connect(uri, uri=True)) as connection:
-                return _read_export(source, _Export(connection))
+                return _read_export(source, _Export(connection), step_on)
         except (sqlite3.Error, TypeError, ValueError, OverflowError) as error:
             raise StepprofError(
                 f"{source.name}: the SQLite file is damaged or cut off ({error}). Export it again."
@@ -210,7 +210,7 @@ class _Export:
         return str((used[0][1] if used else None) or "GPU")
 
 
-def _read_export(source: Source, export: _Export) -> Recording:
+def _read_export(source: Source, export: _Export, step_on: str | None) -> Recording:
     if "StringIds" not in export.tables:
         raise StepprofError(
             f"{source.name}: is an SQLite database but not an Nsight Systems export. Make one "
@@ -218,12 +218,14 @@ def _read_export(source: Source, export: _Export) -> Recording:
         )
     rows = export.spans()
     built = [
-        _read_process(source, export, rows.compress(rows["owner"] >> _THREAD_BITS == process))
+        _read_process(
+            source, export, rows.compress(rows["owner"] >> _THREAD_BITS == process), step_on
+        )
         for process in _training_processes(rows)
     ]
     has_cuda = bool((rows["kind"] >= Kind.RUNTIME).any())
     built = [each for each in built if has_cuda or len(each.timeline)]
-    if not built:
+    if not built and step_on is None:  # Else the caller says that the name fits nothing.
         raise NoStepsError(
             f"{source.name}: the capture has no CUDA tables and no NVTX steps, so nsys traced no "
             "GPU work. Check that the program used the GPU, and profile it again with "
@@ -257,7 +259,7 @@ def _main_device(devices: Ints) -> int:
     return int(values[counts.argmax()])
 
 
-def _read_process(source: Source, export: _Export, rows: Table) -> Built:
+def _read_process(source: Source, export: _Export, rows: Table, step_on: str | None) -> Built:
     spans = np.empty(len(rows), SPAN)
     for column in SPAN.names or ():
         spans[column] = rows[column]
@@ -271,7 +273,7 @@ def _read_process(source: Source, export: _Export, rows: Table) -> Built:
             "Profile fewer steps."
         )
     activity = Activity.from_spans(spans, list(export.names))
-    built = build_timeline(activity, ADVICE)
+    built = build_timeline(activity, ADVICE, step_on)
     timeline = built.timeline
     # Ranks share the export's clock.
     timeline.start_s += activity.origin * NS

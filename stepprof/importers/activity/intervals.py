@@ -110,6 +110,15 @@ def outermost(spans: Table) -> Table:
     return spans.compress(outer)
 
 
+def commonest_thread(spans: Table) -> int:
+    return int(np.bincount(spans["thread"]).argmax())
+
+
+def on_one_thread(spans: Table) -> Table:
+    """The outermost of those on the thread that has the most."""
+    return outermost(spans[spans["thread"] == commonest_thread(spans)]) if len(spans) else spans
+
+
 def holders(outer: Table, spans: Table) -> Ints:
     """For each span the index of the one in `outer` (from `outermost`) that holds it, or NONE."""
     if not len(outer):

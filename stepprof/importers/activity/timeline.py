@@ -12,7 +12,7 @@ from stepprof.importers.activity.intervals import Cover, holders, in_time_order,
 from stepprof.importers.activity.model import NONE, NS, Activity, Kind
 from stepprof.importers.activity.phases import Phases, find_phases
 from stepprof.importers.activity.stacks import StackTrack
-from stepprof.importers.activity.steps import Steps, find_steps
+from stepprof.importers.activity.steps import Steps, cut_steps
 from stepprof.importers.activity.totals import Totals, add_total, count_device_totals
 from stepprof.recording.model import OUTSIDE, Event, Floats, SkippedCheck, Table, Timeline
 
@@ -31,9 +31,9 @@ class Built(NamedTuple):
     device_span_s: float  # from the first device event to the last
 
 
-def build_timeline(activity: Activity, advice: Advice) -> Built:
+def build_timeline(activity: Activity, advice: Advice, step_on: str | None = None) -> Built:
     _drop_inner_driver_calls(activity)
-    steps = find_steps(activity)
+    steps = cut_steps(activity, step_on)
     ops = outermost(activity.named(activity.ranges, words.OP))
     happenings = _find_happenings(activity, steps.thread)
     phases = find_phases(activity, ops, steps.thread, happenings["evaluation"])
@@ -61,6 +61,8 @@ def build_timeline(activity: Activity, advice: Advice) -> Built:
         timeline.counters = _count(activity, steps, phases, happenings)
         if len(activity.work) and not activity.cut_off:
             timeline.counters |= device.counters(steps)
+    if step_on is not None:
+        advice = advice._replace(steps=f"--step-on {step_on} fits nothing here")
     timeline.skipped = _list_skipped(activity, timeline, stacks, advice)
     return Built(timeline, _list_notes(activity, timeline), (device.last - device.first) * NS)
 

@@ -17,16 +17,18 @@ def recognises(source: Source) -> bool:
     return bool(_OBJECT.match(head) or _BARE_LIST.match(head))
 
 
-def read(source: Source) -> Recording:
-    window = read_window(source)
+def read(source: Source, step_on: str | None = None) -> Recording:
+    window = read_window(source, step_on)
     return Recording([window.timeline], source.name, "kineto", window.notes)
 
 
-def read_folder(paths: list[Path], progress: Progress | None = None) -> Recording:
+def read_folder(
+    paths: list[Path], progress: Progress | None = None, step_on: str | None = None
+) -> Recording:
     """One timeline for each rank. Several files of one rank are consecutive windows."""
     windows = []
     for path in paths:
         with open_source(path, progress) as source:
-            windows.append(read_window(source))
+            windows.append(read_window(source, step_on))
     timelines, notes = join_ranks(windows)
     return Recording(timelines, str(paths[0].parent), "kineto", notes)

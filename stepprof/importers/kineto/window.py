@@ -46,12 +46,12 @@ class Window:
     device_span_s: float
 
 
-def read_window(source: Source) -> Window:
+def read_window(source: Source, step_on: str | None = None) -> Window:
     decoder, columns = TraceDecoder(source), _Columns()
     for events in decoder.pieces():
         columns.add(events)
     activity = columns.finish(source, decoder.cut_off)
-    built = build_timeline(activity, ADVICE)
+    built = build_timeline(activity, ADVICE, step_on)
     timeline, header = built.timeline, decoder.header
     timeline.framework = "torch"
     timeline.device = _device_name(header, columns.device) if len(activity.work) else None

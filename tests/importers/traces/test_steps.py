@@ -53,6 +53,38 @@ def test_updates_alone_give_steps(tmp_path, optimizers):
     assert program.timeline(tmp_path).duration_s == approx([(20 + 10 * len(optimizers)) * US] * 4)
 
 
+def test_a_mark_without_length_keeps_none(tmp_path):
+    program = Program()
+    for number, length in enumerate([100, 0, 100, 0]):
+        program.pause(f"ProfilerStep#{number}", length)
+        program.idle(7)
+    assert program.timeline(tmp_path).duration_s / US == approx([100, 0, 100, 0])
+
+
+@pytest.mark.parametrize(("updates", "lengths"), [(3, [160] * 40), (4, [120, 20, 20, 20] * 40)])
+def test_a_few_updates_share_a_batch_but_many_are_steps(tmp_path, updates, lengths):
+    program = Program()
+    for _ in range(40):
+        program.pause(FETCH, 100)
+        for _ in range(updates):
+            program.backward(5)
+            program.update()
+    assert program.timeline(tmp_path).duration_s / US == approx(lengths)
+
+
+def test_the_parts_of_steps_at_the_ends_of_a_trace_are_left_out(tmp_path):
+    program = Program()
+    program.update()
+    for _ in range(3):
+        program.pause(FETCH, 100)
+        program.backward(5)
+        program.update()
+        program.idle(30)
+    program.idle(5000)
+    program.pause(FETCH, 100)
+    assert program.timeline(tmp_path).duration_s / US == approx([150] * 3)
+
+
 def test_the_fetch_that_ends_an_epoch_is_no_step(tmp_path):
     program = Program()
     for _epoch in range(2):
