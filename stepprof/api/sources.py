@@ -37,6 +37,11 @@ def load(
     step_on: str | None = None,
 ) -> Recording:
     if not isinstance(source, str | os.PathLike):
+        if step_on is not None:
+            raise StepprofError(
+                "step_on needs a recording or a trace, and a sequence of times holds steps that "
+                "are already cut: leave it out"
+            )
         return _from_sequence(source)
     name = os.fspath(source)
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepprof.errors import StepprofError
+from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers import kineto, nsys_sqlite, nsys_stats, steptimes
 from stepprof.importers.source import Progress, Source, open_source
 from stepprof.importers.steptimes.sheet import listed
@@ -27,33 +27,52 @@ def import_path(
     """Read a file, a folder of traces or of TensorBoard events, or standard input for "-"."""
     options = steptimes.Options(column, unit, pattern)
     if path != "-" and Path(path).is_dir():
-        recording = _read_folder(Path(path), options, progress)
+        recording = _read_folder(Path(path), options, progress, step_on)
         recording.source = path
     else:
         with open_source(path, progress) as source:
-            recording = _read_file(source, options)
+            recording = _read_file(source, options, step_on)
             recording.source = source.name
             recording.notes += [note for note in source.notes if note not in recording.notes]
+    if step_on is not None and not any(len(each) for each in recording.timelines):
+        raise NoStepsError(
+            f"--step-on {step_on} fits no range or Python function in {recording.source}: name "
+            "one that the trace holds. It holds functions only if profiled with with_stack=True."
+        )
     if any(options) and recording.kind not in ("table", "log", "tensorboard"):
         recording.notes.append("--column, --unit and --pattern apply only to tables and logs.")
     return recording
 
 
-def _read_file(source: Source, options: steptimes.Options) -> Recording:
-    for reader in (kineto, nsys_sqlite, nsys_stats):
+def _read_file(source: Source, options: steptimes.Options, step_on: str | None) -> Recording:
+    for reader in (kineto, nsys_sqlite):
         if reader.recognises(source):
-            recording: Recording = reader.read(source)
+            recording: Recording = reader.read(source, step_on)
             return recording
+    if nsys_stats.recognises(source):
+        _refuse_step_on(step_on, source.name, "summary statistics hold only totals")
+        return nsys_stats.read(source)
+    _refuse_step_on(step_on, source.name, "a log or a table holds steps that are already cut")
     return steptimes.read(source, options)
 
 
-def _read_folder(folder: Path, options: steptimes.Options, progress: Progress | None) -> Recording:
+def _refuse_step_on(step_on: str | None, name: str, cause: str) -> None:
+    if step_on is not None:
+        raise StepprofError(
+            f"{name}: --step-on needs a recording or a trace, and {cause}. Leave it out."
+        )
+
+
+def _read_folder(
+    folder: Path, options: steptimes.Options, progress: Progress | None, step_on: str | None
+) -> Recording:
     """Read the shallowest level that holds traces or event files."""
     for depth in range(FOLDER_DEPTH + 1):
         traces, events = _sort_files(sorted(folder.glob("*/" * depth + "*")))
         if traces:
-            return kineto.read_folder(_one_run(folder, traces), progress)
+            return kineto.read_folder(_one_run(folder, traces), progress, step_on)
         if events:
+            _refuse_step_on(step_on, str(folder), "event files hold steps that are already cut")
             sources = _open_each(_one_run(folder, events), progress)
             return steptimes.read_event_files(sources, str(folder), options)
     raise StepprofError(
