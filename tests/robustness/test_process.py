@@ -3,7 +3,6 @@
 import random
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -17,6 +16,16 @@ LOOP = """
             time.sleep(0.002)
             {body}
     {after}
+"""
+# On a slow disk, steps wait in memory for the next flush, so a kill has something to lose.
+PRINTS_ITS_STEP_STARTS = """
+    import itertools, os, sys, time, stepprof
+    if sys.argv[1] == "slow":
+        os.write = lambda *given, write=os.write: (time.sleep(0.005), write(*given))[1]
+    with stepprof.profile(quiet=True) as prof:
+        for step in prof.steps(itertools.count()):
+            print(time.monotonic(), flush=True)
+            time.sleep(0.002)
 """
 
 
@@ -55,15 +64,19 @@ def test_a_change_of_directory_does_not_move_the_recording(tmp_path, command):
     assert count_steps(tmp_path) == 30
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_kill_at_any_moment_keeps_the_steps_that_ended(tmp_path, seed):
-    script = loop(tmp_path, "print(step, flush=True)", steps=10**6)
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("disk", ["quick", "slow"])
+def test_a_kill_at_any_moment_loses_at_most_a_second_of_steps(tmp_path, disk, seed):
+    script = write_script(tmp_path, PRINTS_ITS_STEP_STARTS)
     with subprocess.Popen(
-        [sys.executable, script], cwd=tmp_path, env=environment(), stdout=subprocess.PIPE
+        [sys.executable, script, disk], cwd=tmp_path, env=environment(), stdout=subprocess.PIPE
     ) as process:
-        process.stdout.readline(), process.stdout.readline()
-        time.sleep(random.Random(seed).uniform(0, 0.7))
+        starts = [float(process.stdout.readline())]
+        # The run lasts well over a second, so that most of its steps must be in the file.
+        length_s = random.Random(f"{disk} {seed}").uniform(2, 3)
+        while starts[-1] - starts[0] < length_s:
+            starts.append(float(process.stdout.readline()))
         process.kill()
-        started = 2 + len(process.stdout.readlines())
-    # Where writes are slow, steps wait for the next flush: at most a second's worth.
-    assert max(started - 500, 1) <= count_steps(tmp_path) <= started
+        starts += map(float, process.stdout.readlines())
+    ended_a_second_before = sum(start <= starts[-1] - 1 for start in starts[1:])
+    assert ended_a_second_before <= count_steps(tmp_path) <= len(starts)
