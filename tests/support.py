@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,10 @@ from stepprof import analyze
 ROOT = Path(__file__).parent.parent
 PROGRAMS = Path(__file__).parent / "programs"
 STEPPROF = [sys.executable, "-m", "stepprof"]
+ONEFLOW_PYTHON = Path(os.environ.get("STEPPROF_ONEFLOW_PYTHON", ROOT / ".venv-oneflow/bin/python"))
+
+# Spinning thread pools on a shared machine would be the loudest stall of all.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def environment(**extra):
@@ -33,6 +38,11 @@ def call(command, cwd=None, env=None, **options):
 
 def stepprof(*arguments, **options):
     return call([*STEPPROF, *arguments], **options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def report_of(source):
@@ -69,8 +79,12 @@ def finding_for(report, cause, pattern=None):
 
 
 def alarms(report):
-    """Findings about the program. A busy test machine may truly pause it or take its core."""
-    return [f for f in report["findings"] if f["cause"] not in ("cpu_contention", "unknown")]
+    """All findings but those in which stepprof measured that the machine held the program up."""
+    return [f for f in report["findings"] if f["cause"] != "cpu_contention" and not is_pause(f)]
+
+
+def is_pause(finding):
+    return finding["cause"] == "unknown" and "stood still" in finding["evidence"]
 
 
 def write_script(folder, text, name="train.py"):

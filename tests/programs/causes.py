@@ -45,7 +45,6 @@ def gc_called():
 
 
 def gc_automatic():
-    gc.set_threshold(*gc.get_threshold()[:2], 10)  # the default, which sitecustomize.py raises
     heap = [[number] for number in range(400_000)]
     for _ in range(100):
         train(model, optimizer)

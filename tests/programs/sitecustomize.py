@@ -1,7 +1,6 @@
-"""Spares the test programs the full collections that take a fifth of starting and leaving torch."""
+"""Spares the test programs the collections at exit, which come after their last step."""
 
 import atexit
 import gc
 
-gc.set_threshold(*gc.get_threshold()[:2], 1_000_000)
 atexit.register(gc.freeze)
