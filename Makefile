@@ -2,15 +2,25 @@ PYTHON ?= python3
 VENV := .venv
 ONEFLOW_VENV := .venv-oneflow
 PIP := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal -ra
 
-.PHONY: demo test lint env oneflow-env
+.PHONY: demo test test-slow recordings lint env oneflow-env test-env
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/stepprof run examples/periodic_stall.py
 
-test: env oneflow-env
+test: test-env
+	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
+
+test-slow: test-env
+	$(PYTEST) -m slow $(PYTEST_ARGS)
+
+# Records what the tests replay. ONLY takes names, groups or `stale`, as in ONLY='host/drift ranks'.
+recordings: test-env
+	$(VENV)/bin/python -m tests.replay.record $(ONLY)
+
+test-env: env oneflow-env
 	@$(VENV)/bin/python -m compileall -q stepprof  # the tests start it hundreds of times
-	$(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal -ra $(PYTEST_ARGS)
 
 lint: env
 	$(VENV)/bin/ruff check .

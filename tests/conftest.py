@@ -1,21 +1,26 @@
+import functools
 import os
-from pathlib import Path
+import sys
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.replay import replaying
+from tests.replay.scenarios import SCENARIOS
+from tests.support import ONEFLOW_PYTHON, ROOT
 
-# Spinning thread pools on a shared machine would be the loudest stall of all.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-
+# This runs first, because `-m` must see the marks that it adds.
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    on_device = [item for item in items if item.get_closest_marker("cuda")]
-    if on_device and not _has_cuda():
-        for item in on_device:
+    for item in items:
+        mode = item.callspec.params.get("run_of") if hasattr(item, "callspec") else None
+        if mode == "live" and not item.get_closest_marker("also_live"):
+            item.add_marker(pytest.mark.slow)
+        if mode != "replayed" and item.get_closest_marker("cuda") and not _has_cuda():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
 
 
+@functools.cache
 def _has_cuda():
     try:
         import torch
@@ -24,15 +29,36 @@ def _has_cuda():
     return torch.cuda.is_available()
 
 
+@pytest.fixture(params=["replayed", "live"])
+def run_of(request):
+    """Gives a scenario's report. A test that uses it runs twice: on the recording, and live."""
+    return request.getfixturevalue("replay" if request.param == "replayed" else "run_live")
+
+
+@pytest.fixture(scope="session")
+def replay(tmp_path_factory):
+    return functools.cache(lambda name: replaying.replay(name, tmp_path_factory.mktemp("replay")))
+
+
+@pytest.fixture(scope="session")
+def run_live(request, tmp_path_factory):
+    @functools.cache
+    def run(name):
+        on_oneflow = SCENARIOS[name].platform == "oneflow"
+        python = request.getfixturevalue("oneflow_python") if on_oneflow else sys.executable
+        return replaying.run_live(name, python, tmp_path_factory.mktemp("live"))
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def oneflow_python():
-    python = Path(os.environ.get("STEPPROF_ONEFLOW_PYTHON", ROOT / ".venv-oneflow/bin/python"))
-    if not python.exists():
+    if not ONEFLOW_PYTHON.exists():
         reason = "no OneFlow environment: `make test` builds one where it finds Python 3.10"
         if os.environ.get("STEPPROF_REQUIRE_ONEFLOW"):
             pytest.fail(reason)
         pytest.skip(reason)
-    return python
+    return ONEFLOW_PYTHON
 
 
 @pytest.fixture(scope="session")

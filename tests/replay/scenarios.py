@@ -1,0 +1,84 @@
+"""The runs that have a committed recording, by name. docs/testing.md says how to add one."""
+
+from typing import NamedTuple
+
+
+class Scenario(NamedTuple):
+    arguments: str  # These are Python's, with paths from the repository's root.
+    options: str = ""  # These are for `stepprof run`.
+    variables: str = ""  # These are added to the environment, each as NAME=VALUE.
+    platform: str = "torch"  # The others are "cuda" and "oneflow".
+
+
+HOST_CAUSES = """
+    healthy gc_called gc_automatic gc_every_step data_wait starved_workers starved_loader
+    worker_start checkpoint evaluation logging recompile larger_input gil_contention cpu_contention
+    allocator debug_mode user_code two_causes by_the_clock drift shift paused
+"""
+LOOP_SHAPES = """
+    ordinary stall_at_top accumulation inner_accumulation gan gan_with_critic_loop
+    delayed_actor_loop occasional_second_update two_stages pseudo_labels optimizers_in_a_list
+    ensemble closure scaler_skips validation no_module manual_updates forward_only
+    forward_only_with_loader layers_in_a_list sampling compiled_model compiled_late compiled_step
+    compiled_function
+"""
+DEVICE_CAUSES = """
+    healthy never_syncs periodic_item item_then_host_work periodic_mask download cpu_op
+    periodic_cpu_op cpu_op_at_top validation_with_reads reads_one_by_one growth empty_cache pressure
+    leak new_shape device_slow device_slow_unseen many_syncs
+"""
+DEVICE_FIXES = "item_then_host_work periodic_item download empty_cache"
+ONEFLOW_STALLS = "sleep lock gc loader item numpy mask validate"
+
+SYNCED = "--sync-each-step"
+LOOPS = "tests/programs/loops.py"
+DDP = "tests/ranks/programs/train_ddp.py"
+LIGHTNING = "tests/trainers/programs/fit_lightning.py"
+TORCHRUN = (
+    "-m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port}"
+)
+
+
+def on_cuda(arguments, options="", variables=""):
+    return Scenario(f"tests/programs/on_cuda.py {arguments}", options, variables, "cuda")
+
+
+def oneflow_stall(arguments, options=""):
+    return Scenario(f"tests/oneflow/programs/stalls.py {arguments}", options, platform="oneflow")
+
+
+def oneflow_neus(steps, options=""):
+    arguments = f"-m models.neus --framework oneflow --size small --forward-only --steps {steps}"
+    return Scenario(arguments, options, platform="oneflow")
+
+
+SCENARIOS = {
+    "phases/torch": Scenario("tests/programs/timed_phases.py torch"),
+    "phases/oneflow": Scenario("tests/programs/timed_phases.py oneflow", platform="oneflow"),
+    "phases/lightning": Scenario("tests/trainers/programs/timed_lightning.py"),
+    **{f"host/{n}": Scenario(f"tests/programs/causes.py {n}") for n in HOST_CAUSES.split()},
+    **{f"cuda/{n}": on_cuda(n) for n in DEVICE_CAUSES.split()},
+    **{f"cuda/{n}_fixed": on_cuda(f"{n} fixed") for n in DEVICE_FIXES.split()},
+    "cuda/periodic_item_synced": on_cuda("periodic_item", SYNCED),
+    "cuda/launch_blocking": on_cuda("healthy", variables="CUDA_LAUNCH_BLOCKING=1"),
+    "cuda/ranks": Scenario(f"{DDP} spawn stall", variables="DEVICE=cuda", platform="cuda"),
+    **{f"oneflow/{n}": oneflow_stall(f"{n} 62") for n in ONEFLOW_STALLS.split()},
+    "oneflow/queue": oneflow_stall("queue 120"),
+    "oneflow/queue_synced": oneflow_stall("queue 30", SYNCED),
+    "oneflow/work": oneflow_stall("work 82 --read"),
+    "oneflow/compile": oneflow_stall("compile 22 --read"),
+    "oneflow/short": oneflow_stall("none 30"),
+    "oneflow/neus": oneflow_neus(85),
+    "oneflow/neus_synced": oneflow_neus(29, SYNCED),
+    "ranks/mixed": Scenario(f"{TORCHRUN} {DDP} given mixed"),
+    "ranks/restart": Scenario(f"{TORCHRUN} --max-restarts=1 {DDP} given crash"),
+    "ranks/gc": Scenario(f"{DDP} spawn gc"),
+    "ranks/straggler": Scenario(f"{DDP} fork steady"),
+    "ranks/helper": Scenario("tests/ranks/programs/helper.py"),
+    "trainers/huggingface": Scenario(
+        "tests/trainers/programs/train_huggingface.py with_everything"
+    ),
+    "trainers/lightning": Scenario(f"{LIGHTNING} with_everything"),
+    "trainers/lightning_ranks": Scenario(f"{LIGHTNING} with_two_ranks"),
+    **{f"loops/{n}": Scenario(f"{LOOPS} {n}") for n in LOOP_SHAPES.split()},
+}
