@@ -4,6 +4,10 @@ import sys
 
 import pytest
 
+# Spinning thread pools on a shared machine would be the loudest stall of all.
+# NumPy reads this when it is imported, so it comes before the imports below.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 from tests.replay import replaying
 from tests.replay.scenarios import SCENARIOS
 from tests.support import ONEFLOW_PYTHON, ROOT

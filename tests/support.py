@@ -15,13 +15,10 @@ PROGRAMS = Path(__file__).parent / "programs"
 STEPPROF = [sys.executable, "-m", "stepprof"]
 ONEFLOW_PYTHON = Path(os.environ.get("STEPPROF_ONEFLOW_PYTHON", ROOT / ".venv-oneflow/bin/python"))
 
-# Spinning thread pools on a shared machine would be the loudest stall of all.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
-
 
 def environment(**extra):
     paths = os.pathsep.join([str(ROOT), str(PROGRAMS)])
-    return {**os.environ, "PYTHONPATH": paths, "STEPPROF_DEBUG": "1", **extra}
+    return {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": paths, "STEPPROF_DEBUG": "1", **extra}
 
 
 def call(command, cwd=None, env=None, **options):
