@@ -26,8 +26,8 @@ def seconds_of(report):
         ("device_slow_unseen", "device_slow", 10, False),
     ],
 )
-def test_periodic_loss(tmp_path, scenario, cause, period, has_line):
-    report = diagnose(tmp_path, PROGRAM, scenario)
+def test_periodic_loss(run_of, scenario, cause, period, has_line):
+    report = run_of(f"cuda/{scenario}")
     finding = finding_for(report, cause, "periodic")
     assert finding == alarms(report)[0], report["text"]
     assert finding["period"] == period
@@ -36,8 +36,8 @@ def test_periodic_loss(tmp_path, scenario, cause, period, has_line):
 
 
 @pytest.mark.parametrize("scenario", ["healthy", "never_syncs"])
-def test_a_busy_device_is_healthy(tmp_path, scenario):
-    report = diagnose(tmp_path, PROGRAM, scenario)
+def test_a_busy_device_is_healthy(run_of, scenario):
+    report = run_of(f"cuda/{scenario}")
     assert [f for f in alarms(report) if f["lost_s"] > 0.05 * seconds_of(report)] == []
     assert report["bound_by"] == "device"
     expected = 0.03 if scenario == "healthy" else 0.015
@@ -45,8 +45,8 @@ def test_a_busy_device_is_healthy(tmp_path, scenario):
 
 
 @pytest.mark.parametrize("scenario", ["periodic_item", "periodic_mask"])
-def test_a_sync_in_a_device_bound_loop_is_a_wait_and_no_loss(tmp_path, scenario):
-    report = diagnose(tmp_path, PROGRAM, scenario)
+def test_a_sync_in_a_device_bound_loop_is_a_wait_and_no_loss(run_of, scenario):
+    report = run_of(f"cuda/{scenario}")
     finding = finding_for(report, "host_sync", "periodic")
     assert (finding["period"], finding["site"]["line"]) == (8, line_of(PROGRAM, scenario))
     assert finding["waited_s"] > 1.2
@@ -63,9 +63,9 @@ def test_a_sync_in_a_device_bound_loop_is_a_wait_and_no_loss(tmp_path, scenario)
         ("empty_cache", "allocator"),
     ],
 )
-def test_the_fix_saves_what_was_promised(tmp_path, scenario, cause):
-    before = diagnose(tmp_path, PROGRAM, scenario)
-    after = diagnose(tmp_path, PROGRAM, scenario, "fixed")
+def test_the_fix_saves_what_was_promised(run_of, scenario, cause):
+    before = run_of(f"cuda/{scenario}")
+    after = run_of(f"cuda/{scenario}_fixed")
     finding = finding_for(before, cause)
     assert finding["site"]["line"] == line_of(PROGRAM, scenario), before["text"]
     saved, near_zero = seconds_of(before) - seconds_of(after), 0.08 * seconds_of(before)
@@ -74,8 +74,8 @@ def test_the_fix_saves_what_was_promised(tmp_path, scenario, cause):
     assert cause not in [each["cause"] for each in after["findings"]]
 
 
-def test_a_cpu_op_is_listed_with_its_upload(tmp_path):
-    report = diagnose(tmp_path, PROGRAM, "cpu_op")
+def test_a_cpu_op_is_listed_with_its_upload(run_of):
+    report = run_of("cuda/cpu_op")
     assert finding_for(report, "cpu_op", "every_step")["site"]["line"] == line_of(PROGRAM, "cpu_op")
     made, uploaded = report["suspects"][:2]
     assert (made["op"], made["kind"], made["device"]) == ("aten::randn", "cpu_op", "cpu")
@@ -91,27 +91,27 @@ def test_cudnn_tunes_again_for_each_shape(tmp_path):
     assert "cudnn.benchmark is on" in finding["evidence"]
 
 
-def test_a_leak(tmp_path):
-    finding = finding_for(diagnose(tmp_path, PROGRAM, "leak"), "allocator", "drift")
+def test_a_leak(run_of):
+    finding = finding_for(run_of("cuda/leak"), "allocator", "drift")
     assert finding["site"]["line"] == line_of(PROGRAM, "leak")
     assert "MB a step" in finding["evidence"]
 
 
-def test_launch_blocking(tmp_path):
-    report = diagnose(tmp_path, PROGRAM, "healthy", env={"CUDA_LAUNCH_BLOCKING": "1"})
+def test_launch_blocking(run_of):
+    report = run_of("cuda/launch_blocking")
     assert "CUDA_LAUNCH_BLOCKING" in finding_for(report, "debug_mode")["evidence"]
     assert report["bound_by"] is None
 
 
-def test_syncing_each_step_gives_the_true_step_time(tmp_path):
-    report = diagnose(tmp_path, PROGRAM, "periodic_item", options=["--sync-each-step"])
+def test_syncing_each_step_gives_the_true_step_time(run_of):
+    report = run_of("cuda/periodic_item_synced")
     assert report["steps"]["median_s"] == pytest.approx(0.04, rel=0.25)
     assert report["steps"]["device_median_s"] == pytest.approx(0.04, rel=0.25)
     assert [f for f in alarms(report) if f["pattern"] == "periodic"] == []
 
 
-def test_every_sync_is_counted_on_its_line(tmp_path):
-    report = diagnose(tmp_path, PROGRAM, "many_syncs")
+def test_every_sync_is_counted_on_its_line(run_of):
+    report = run_of("cuda/many_syncs")
     syncs = [each for each in report["suspects"] if each["kind"] in ("host_sync", "device_copy")]
     by_line = {each["site"]["line"]: each for each in syncs}
     for tag in ("item", "mask", "backward"):
@@ -119,7 +119,7 @@ def test_every_sync_is_counted_on_its_line(tmp_path):
     assert by_line[line_of(PROGRAM, "cpu")]["bytes_per_step"] == 4 * 16 * 4
     assert by_line[line_of(PROGRAM, "tensor")]["direction"] == "to_device"
     assert line_of(PROGRAM, "on_host") not in by_line
-    if os.environ.get("CUDASIM"):  # the simulator knows the true count
+    if "simulated" in report["source"]["device"]:  # The simulator knows the true count.
         true_count = int(report["stdout"].split()[0])
         assert sum(each["calls_per_step"] for each in syncs) == pytest.approx(true_count)
         assert report["device"]["syncs"] == pytest.approx(20 * true_count, abs=2)

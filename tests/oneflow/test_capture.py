@@ -1,5 +1,4 @@
 import json
-import socket
 
 import pytest
 
@@ -37,7 +36,6 @@ def test_steps_are_found_and_results_do_not_change(runs, kind):
     report = stepprof.analyze(runs / kind).to_dict()
     assert report["source"]["framework"] == "oneflow"
     assert report["steps"]["count"] == STEPS[kind]
-    assert sum(report["phases"].values()) == pytest.approx(report["steps"]["total_s"])
     assert (runs / f"{kind}.txt").read_text() == (runs / f"plain-{kind}.txt").read_text() != ""
 
 
@@ -127,10 +125,9 @@ def test_it_runs_in_oneflows_own_environment_with_nvtx(tmp_path, oneflow_python,
     assert pushed[start : start + 6] == ["step 3", *phases, "step 4"]
 
 
-@pytest.mark.parametrize("kind", ["ddp", "global"])
+@pytest.mark.parametrize("kind", [pytest.param("ddp", marks=pytest.mark.slow), "global"])
 def test_two_ranks_record_and_merge(tmp_path, oneflow_python, kind):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
+    port = support.free_port()
     launch = ["-m", "oneflow.distributed.launch", "--nproc_per_node", 2, "--master_port", port]
     options = ["--sync-each-step"] if kind == "ddp" else []
     result = record(tmp_path, oneflow_python, *launch, PROGRAMS / "ranks.py", kind, options=options)

@@ -1,33 +1,18 @@
 import pytest
 
-import stepprof
-from tests.oneflow.running import PROGRAMS, line_of, record, record_several
+from tests.oneflow.running import line_of
 from tests.support import alarms, finding_for
 
 pytestmark = pytest.mark.oneflow
-
-KINDS = ("sleep", "lock", "gc", "loader", "item", "numpy", "mask", "validate")
-
-
-@pytest.fixture(scope="module")
-def reports(tmp_path_factory, oneflow_python):
-    programs = {kind: f"stalls.py {kind} 62" for kind in KINDS}
-    programs |= {
-        "queue": "stalls.py queue 120",
-        "work": "stalls.py work 82 --read",
-        "compile": "stalls.py compile 22 --read",
-        "short": "stalls.py none 30",
-    }
-    folder = record_several(tmp_path_factory.mktemp("stalls"), oneflow_python, programs)
-    return {name: stepprof.analyze(folder / name).to_dict() for name in programs}
 
 
 def causes(report):
     return {finding["cause"] for finding in report["findings"]}
 
 
-def test_a_full_queue_is_a_wait_on_no_line(reports):
-    report = reports["queue"]
+@pytest.mark.also_live
+def test_a_full_queue_is_a_wait_on_no_line(run_of):
+    report = run_of("oneflow/queue")
     finding = finding_for(report, "queue_backpressure", "periodic")
     assert (finding["site"], finding["lost_s"]) == (None, 0)
     assert 15 < finding["period"] < 26  # half of the queue holds about 20 steps
@@ -39,10 +24,16 @@ def test_a_full_queue_is_a_wait_on_no_line(reports):
         assert other is finding or not set(other["steps"]) & set(finding["steps"])
 
 
-def test_syncing_each_step_shows_the_true_cost_and_no_stall(tmp_path, oneflow_python):
-    options = ["--sync-each-step"]
-    record(tmp_path, oneflow_python, PROGRAMS / "stalls.py", "queue", 30, options=options)
-    report = stepprof.analyze(tmp_path / "runs").to_dict()
+@pytest.mark.parametrize("name", ["queue", "neus"])
+def test_the_true_cost_is_what_a_step_takes_in_a_synced_run(replay, name):
+    # A machine's speed wanders between two runs, so this is never checked live.
+    queued, synced = replay(f"oneflow/{name}"), replay(f"oneflow/{name}_synced")
+    assert queued["steps"]["true_cost_s"] == pytest.approx(synced["steps"]["mean_s"], rel=0.3)
+
+
+@pytest.mark.also_live
+def test_syncing_each_step_shows_the_true_cost_and_no_stall(run_of):
+    report = run_of("oneflow/queue_synced")
     assert "queue_backpressure" not in causes(report)
     assert report["steps"]["true_cost_s"] is None  # no step ran ahead
     assert report["phases"]["forward"] > 0.8 * report["steps"]["total_s"]
@@ -53,18 +44,23 @@ def test_syncing_each_step_shows_the_true_cost_and_no_stall(tmp_path, oneflow_py
     ("kind", "cause"),
     [("sleep", "user_code"), ("lock", "user_code"), ("gc", "gc"), ("loader", "data_wait")],
 )
-def test_other_stalls_keep_their_cause_while_work_is_queued(reports, kind, cause):
-    finding = finding_for(reports[kind], cause, "periodic")
+def test_other_stalls_keep_their_cause_while_work_is_queued(run_of, kind, cause):
+    finding = finding_for(run_of(f"oneflow/{kind}"), cause, "periodic")
     assert finding["period"] == pytest.approx(10, abs=0.1)
     assert kind == "loader" or finding["site"]["line"] == line_of("stalls.py", kind)
-    assert "queue_backpressure" not in causes(reports[kind])
+    assert "queue_backpressure" not in causes(run_of(f"oneflow/{kind}"))
 
 
 @pytest.mark.parametrize(
-    ("kind", "cause"), [("item", "host_sync"), ("numpy", "device_copy"), ("mask", "host_sync")]
+    ("kind", "cause"),
+    [
+        pytest.param("item", "host_sync", marks=pytest.mark.also_live),
+        ("numpy", "device_copy"),
+        ("mask", "host_sync"),
+    ],
 )
-def test_a_read_that_drains_the_queue_is_a_wait_on_its_line(reports, kind, cause):
-    report = reports[kind]
+def test_a_read_that_drains_the_queue_is_a_wait_on_its_line(run_of, kind, cause):
+    report = run_of(f"oneflow/{kind}")
     finding = finding_for(report, cause, "periodic")
     assert finding["period"] == pytest.approx(10, abs=0.1)
     assert finding["site"]["line"] == line_of("stalls.py", kind)
@@ -73,22 +69,35 @@ def test_a_read_that_drains_the_queue_is_a_wait_on_its_line(reports, kind, cause
     assert "queue_backpressure" not in causes(report)
 
 
-def test_extra_work_is_not_blamed_on_the_read_that_waits_for_it(reports):
-    (finding,) = [each for each in alarms(reports["work"]) if each["pattern"] == "periodic"]
+@pytest.mark.also_live
+def test_extra_work_is_not_blamed_on_the_read_that_waits_for_it(run_of):
+    (finding,) = [each for each in alarms(run_of("oneflow/work")) if each["pattern"] == "periodic"]
     assert (finding["cause"], finding["period"]) == ("user_code", pytest.approx(10, abs=0.1))
     assert finding["site"]["line"] == line_of("stalls.py", "work")
 
 
-def test_validation_is_a_loss_though_its_time_is_in_reads(reports):
-    finding = finding_for(reports["validate"], "evaluation", "periodic")
+def test_validation_is_a_loss_though_its_time_is_in_reads(run_of):
+    finding = finding_for(run_of("oneflow/validate"), "evaluation", "periodic")
     assert finding["site"]["line"] == line_of("stalls.py", "validate")
-    assert finding["lost_s"] > 0.2 * reports["validate"]["steps"]["total_s"]
+    assert finding["lost_s"] > 0.2 * run_of("oneflow/validate")["steps"]["total_s"]
 
 
-def test_a_graph_made_in_the_loop_is_named(reports):
-    finding = finding_for(reports["compile"], "recompile")
+def test_a_graph_made_in_the_loop_is_named(run_of):
+    finding = finding_for(run_of("oneflow/compile"), "recompile")
     assert finding["site"]["line"] == line_of("stalls.py", "compile")
 
 
-def test_a_run_too_short_to_fill_the_queue_says_that_its_times_mislead(reports):
-    assert "what a step really costs" in [e["check"] for e in reports["short"]["skipped_checks"]]
+def test_a_run_too_short_to_fill_the_queue_says_that_its_times_mislead(run_of):
+    skipped = run_of("oneflow/short")["skipped_checks"]
+    assert "what a step really costs" in [each["check"] for each in skipped]
+
+
+def test_forward_only_neus_stalls_on_the_queue(run_of):
+    queued, synced = run_of("oneflow/neus"), run_of("oneflow/neus_synced")
+    finding = finding_for(queued, "queue_backpressure", "periodic")
+    assert finding["site"] is None
+    assert 12 < finding["period"] < 22
+    assert "NeuS.sdf" in finding["evidence"]
+    assert finding["waited_s"] / len(finding["steps"]) > 10 * queued["steps"]["median_s"]
+    assert queued["steps"]["true_cost_s"] > 1.5 * queued["steps"]["median_s"]
+    assert "queue_backpressure" not in causes(synced)

@@ -1,6 +1,5 @@
 """Real gloo ranks on the loopback interface, started in each of the usual ways."""
 
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,17 +12,6 @@ pytest.importorskip("torch")
 
 PROGRAM = Path(__file__).parent / "programs" / "train_ddp.py"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def torchrun(*options):
-    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address, *options]
 
 
 def record(folder, *command, env=None):
@@ -46,8 +34,9 @@ def assert_rank_1_stalls(report):
     assert stalls(report) == {(1, "user_code", 10, support.line_of(PROGRAM, "stall"))}, report
 
 
-def test_torchrun_gives_each_stall_its_rank_period_and_line(tmp_path):
-    report = record(tmp_path, *torchrun(), PROGRAM, "given", "mixed")
+@pytest.mark.also_live
+def test_torchrun_gives_each_stall_its_rank_period_and_line(run_of):
+    report = run_of("ranks/mixed")
     assert (report["steps"]["count"], report["notes"]) == (90, [])
     assert stalls(report) == {
         (1, "user_code", 10, support.line_of(PROGRAM, "stall")),
@@ -58,30 +47,35 @@ def test_torchrun_gives_each_stall_its_rank_period_and_line(tmp_path):
     assert "Every 10 steps: your code on rank 1" in report["text"]
 
 
-def test_an_elastic_restart_is_reported(tmp_path):
-    report = record(tmp_path, *torchrun("--max-restarts=1"), PROGRAM, "given", "crash")
+def test_an_elastic_restart_is_reported(run_of):
+    report = run_of("ranks/restart")
     assert_rank_1_stalls(report)
     assert 90 + 51 <= report["steps"]["count"] <= 90 + 53
     assert any("restarted 1 time" in note for note in report["notes"])
 
 
-def test_spawned_ranks_that_collect_in_turn(tmp_path):
-    report = record(tmp_path, sys.executable, PROGRAM, "spawn", "gc")
+def test_spawned_ranks_that_collect_in_turn(run_of):
+    report = run_of("ranks/gc")
     finding = support.finding_for(report, "gc")
     assert (finding["rank"], finding["site"]["line"]) == (None, support.line_of(PROGRAM, "gc"))
     assert set(range(3, 90, 10)) <= set(finding["steps"])
     assert "same step on every rank" in finding["fix"]
 
 
-def test_forked_ranks_show_a_straggler_and_train_the_same(tmp_path):
-    report = record(tmp_path, sys.executable, PROGRAM, "fork", "steady")
+def test_forked_ranks_show_a_straggler(run_of):
+    report = run_of("ranks/straggler")
     assert stalls(report) == {(1, "straggler", None, support.line_of(PROGRAM, "steady"))}
+
+
+@pytest.mark.slow
+def test_recorded_ranks_train_the_same(tmp_path):
+    report = record(tmp_path, sys.executable, PROGRAM, "fork", "steady")
     command = [sys.executable, PROGRAM, "fork", "nothing"]
     plain = support.call(command, cwd=tmp_path, env={**LOOPBACK, "RUN": "plain"})
     assert plain.stdout == report["stdout"] != ""
 
 
-@pytest.mark.parametrize("through", ["run", "profile"])
+@pytest.mark.parametrize("through", [pytest.param("run", marks=pytest.mark.slow), "profile"])
 def test_ranks_started_apart_share_a_recording(tmp_path, through):
     command = [sys.executable, str(PROGRAM), "given", "stall", "runs"]
     if through == "run":
@@ -99,48 +93,28 @@ def test_ranks_started_apart_share_a_recording(tmp_path, through):
     assert_rank_1_stalls(support.report_of(tmp_path / "runs"))
 
 
+@pytest.mark.slow
 def test_accelerate_launches_ranks_into_one_recording(tmp_path):
     pytest.importorskip("accelerate")
     # Its launcher for several devices is the one that needs no MPI. It takes none here.
     launcher = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
-    address = ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
+    address = ["--main_process_ip=127.0.0.1", f"--main_process_port={support.free_port()}"]
     assert_rank_1_stalls(
         record(tmp_path, *launcher, "--num_processes=2", *address, PROGRAM, "given", "stall")
     )
 
 
 @pytest.mark.cuda
-def test_ranks_on_a_device(tmp_path):
-    command = [sys.executable, PROGRAM, "spawn", "stall"]
-    report = record(tmp_path, *command, env={"DEVICE": "cuda"})
+def test_ranks_on_a_device(run_of):
+    report = run_of("cuda/ranks")
     first = report["findings"][0]
     assert (first["rank"], first["cause"], first["period"]) == (1, "user_code", 10), report["text"]
     assert first["site"]["line"] == support.line_of(PROGRAM, "stall")
     assert not [f for f in support.alarms(report) if f["rank"] == 0], report["text"]
 
 
-def test_a_helper_that_calls_a_model_is_not_taken_for_the_training(tmp_path):
-    script = support.write_script(
-        tmp_path,
-        """
-        import multiprocessing, time, torch
-
-        def serve():
-            for _ in range(60):
-                model(torch.ones(1))
-                time.sleep(0.005)
-
-        model = torch.nn.Linear(1, 1)
-        helper = multiprocessing.get_context("fork").Process(target=serve)
-        helper.start()
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        for _ in range(20):
-            model(torch.ones(1)).backward()
-            optimizer.step()
-        helper.join()
-        """,
-    )
-    report = record(tmp_path, sys.executable, script)
+def test_a_helper_that_calls_a_model_is_not_taken_for_the_training(run_of):
+    report = run_of("ranks/helper")
     assert report["steps"]["count"] == 20
     (note,) = report["notes"]
     assert "not ranks of one job" in note

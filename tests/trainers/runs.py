@@ -5,18 +5,14 @@ import sys
 from pathlib import Path
 
 from tests import support
+from tests.replay.launching import LOCAL_ONLY
 
 PROGRAMS = Path(__file__).parent / "programs"
-OFFLINE = {"HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
-
-
-def unmodified(folder, program):
-    return support.diagnose(folder, program, "with_everything", env=OFFLINE)
 
 
 def with_callback(folder, program):
     """What the program printed last, with its reports as `text`."""
-    result = support.call([sys.executable, program, "with_callback"], cwd=folder, env=OFFLINE)
+    result = support.call([sys.executable, program, "with_callback"], cwd=folder, env=LOCAL_ONLY)
     assert result.returncode == 0, result.stderr
     assert "stepprof:" not in result.stderr, result.stderr
     return {**json.loads(result.stdout.splitlines()[-1]), "text": result.stderr}

@@ -11,9 +11,9 @@ pytestmark = pytest.mark.skipif(
 PROGRAM = runs.PROGRAMS / "train_huggingface.py"
 
 
-@pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    return runs.unmodified(tmp_path_factory.mktemp("unmodified"), PROGRAM)
+@pytest.fixture
+def report(run_of):
+    return run_of("trainers/huggingface")
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +21,7 @@ def results(tmp_path_factory):
     return runs.with_callback(tmp_path_factory.mktemp("callback"), PROGRAM)
 
 
+@pytest.mark.also_live
 def test_steps_are_updates_and_neither_micro_batches_nor_evaluation(report):
     assert runs.numbers(report["source"]["path"]) == list(range(1, 71))
     assert "Steps: the Trainer's global_step" in report["text"]
@@ -30,6 +31,7 @@ def test_steps_are_updates_and_neither_micro_batches_nor_evaluation(report):
 @pytest.mark.parametrize(
     ("cause", "period"), [("checkpoint", 10), ("evaluation", 13), ("logging", 17)]
 )
+@pytest.mark.also_live
 def test_each_stall_is_named_on_the_trainers_own_steps(report, cause, period):
     runs.assert_on_beat(support.finding_for(report, cause, "periodic"), range(period, 71, period))
 

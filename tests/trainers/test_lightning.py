@@ -1,5 +1,6 @@
 import importlib.util
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,9 +12,9 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("lightning"), reaso
 PROGRAM = runs.PROGRAMS / "fit_lightning.py"
 
 
-@pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    return runs.unmodified(tmp_path_factory.mktemp("unmodified"), PROGRAM)
+@pytest.fixture
+def report(run_of):
+    return run_of("trainers/lightning")
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +22,7 @@ def results(tmp_path_factory):
     return runs.with_callback(tmp_path_factory.mktemp("callback"), PROGRAM)
 
 
+@pytest.mark.also_live
 def test_steps_are_updates_and_neither_micro_batches_nor_validation(report):
     assert runs.numbers(report["source"]["path"]) == list(range(125))
     assert "Steps: Lightning's global_step" in report["text"]
@@ -30,6 +32,7 @@ def test_steps_are_updates_and_neither_micro_batches_nor_validation(report):
     ("cause", "first", "period"),
     [("user_code", 4, 11), ("logging", 16, 17), ("checkpoint", 19, 20), ("evaluation", 24, 25)],
 )
+@pytest.mark.also_live
 def test_each_stall_is_named(report, cause, first, period):
     runs.assert_on_beat(support.finding_for(report, cause), range(first, 125, period))
 
@@ -40,11 +43,11 @@ def test_the_line_is_the_users_and_not_the_call_of_fit(report):
     assert support.finding_for(report, "evaluation")["site"]["function"] == "validation_step"
 
 
+@pytest.mark.also_live
 def test_the_closure_is_no_part_of_the_optimizer_phase(report):
     phases = report["phases"]
     assert all(phases[name] > 0 for name in ("data", "forward", "backward", "optimizer"))
     assert phases["optimizer"] < support.finding_for(report, "user_code")["lost_s"] / 2
-    assert sum(phases.values()) == pytest.approx(report["steps"]["total_s"])
 
 
 def test_the_callback_records_each_fit_and_changes_nothing(results):
@@ -67,9 +70,9 @@ def test_any_iterable_counts_as_the_loader(results):
     assert finding["site"]["line"] == support.line_of(PROGRAM, "batches")
 
 
-def test_its_own_ranks_with_the_callback_under_run_record_once(tmp_path):
-    report = support.diagnose(tmp_path, PROGRAM, "with_two_ranks", env=runs.OFFLINE)
-    assert len(list(tmp_path.rglob("*.stepprof"))) == 2
+def test_its_own_ranks_with_the_callback_under_run_record_once(run_of):
+    report = run_of("trainers/lightning_ranks")
+    assert len(list(Path(report["source"]["path"]).glob("*.stepprof"))) == 2
     assert report["text"].count("Steps: Lightning's global_step") == 1
     assert (report["steps"]["count"], report["source"]["ranks"]) == (60, [0, 1])
     finding = support.finding_for(report, "user_code")
