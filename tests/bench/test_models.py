@@ -5,6 +5,7 @@ from stepprof.bench.models import ModelRow, parse_settings, summarise
 from tests.bench.command import FILES, bench_json
 
 
+@pytest.mark.slow
 @pytest.mark.oneflow
 def test_both_frameworks_alone_and_under_ddp(oneflow_python):
     pytest.importorskip("torch")

@@ -16,6 +16,7 @@ def rows(oneflow_python):
     return {(row["op"], row["framework"]): row for row in result["rows"]}
 
 
+@pytest.mark.slow
 @pytest.mark.oneflow
 class TestBothFrameworks:
     def test_a_case_that_raises_gives_its_reason(self, rows):
@@ -68,6 +69,7 @@ class TestBothFrameworks:
         assert (row["kernel_s"] is None) == (row["bytes_per_s"] is None)
 
 
+@pytest.mark.slow
 def test_a_hang_costs_one_cell_and_a_missing_framework_is_said_once(tmp_path):
     source = """
         import time

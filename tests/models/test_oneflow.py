@@ -5,7 +5,7 @@ import pytest
 
 from tests.models.programs import results
 
-pytestmark = pytest.mark.oneflow
+pytestmark = [pytest.mark.oneflow, pytest.mark.slow]
 
 NEUS = ("neus", "--steps", "25")
 
