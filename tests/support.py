@@ -18,7 +18,13 @@ ONEFLOW_PYTHON = Path(os.environ.get("STEPPROF_ONEFLOW_PYTHON", ROOT / ".venv-on
 
 def environment(**extra):
     paths = os.pathsep.join([str(ROOT), str(PROGRAMS)])
-    return {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": paths, "STEPPROF_DEBUG": "1", **extra}
+    return {
+        "OMP_NUM_THREADS": "1",
+        **os.environ,
+        "PYTHONPATH": paths,
+        "STEPPROF_DEBUG": "1",
+        **extra,
+    }
 
 
 def call(command, cwd=None, env=None, **options):
