@@ -4,6 +4,7 @@ An event's *lag* is how long after it was recorded the device reached it. The la
 that sync's wait, and no lag means that the device was idle.
 """
 
+import random
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -20,7 +21,9 @@ CAUGHT_UP_S = 50e-6  # An idle device needs about this long to reach an event.
 LAST_KERNELS_SHARE, LAST_KERNELS_S = 0.05, 0.001
 # Most steps record no event between two phases that follow each other more closely than this.
 GAP_S = 0.0005
-DETAILED_EVERY, FIRST_DETAILED_STEPS = 8, 4
+DETAILED_SHARE, FIRST_DETAILED_STEPS = 1 / 8, 4
+# Events are cheaper to read several at a time, so short steps leave them for a later one.
+READING_INTERVAL_S = 0.005
 MAX_EVENTS_PER_STEP = 320
 MAX_PENDING_EVENTS = 8192
 FINAL_WAIT_S = 2.0
@@ -56,6 +59,8 @@ class DeviceClock:
         self._step_start = 0.0
         self._waits: list[tuple[Row, list[float]]] = []  # With the part not yet matched by idling.
         self._events_left = MAX_EVENTS_PER_STEP
+        # A fixed beat for the extra work would show in the report as a rhythm of the program's.
+        self._chance, self._next_reading = random.Random(0).random, 0.0
         self._steps, self._in_detail = 0, True
         self._closed: LiveCall | None = None  # The last call to end.
 
@@ -73,15 +78,17 @@ class DeviceClock:
 
     def start_step(self, at: float, in_detail: bool = False) -> None:
         self._steps += 1
-        is_due = self._steps <= FIRST_DETAILED_STEPS or not self._steps % DETAILED_EVERY
+        is_due = self._steps <= FIRST_DETAILED_STEPS or self._chance() < DETAILED_SHARE
         self._in_detail = in_detail or is_due
         self._events_left = MAX_EVENTS_PER_STEP
         if self._closed is not None:
             self._closed.precedes_gap, self._closed = True, None
         point = self.mark(OTHER, always=True)
-        self._read_complete(leave=point)
         if point is not None:
             point.step_start = at
+        if at >= self._next_reading:
+            self._next_reading = at + 2 * READING_INTERVAL_S * self._chance()
+            self._read_complete(leave=point)
 
     def open_phase(self, phase: int, gap_s: float) -> None:
         closed, self._closed, newest = self._closed, None, self._newest

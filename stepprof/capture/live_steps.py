@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from stepprof.steps.calls import Call
+from stepprof.capture.live_calls import LiveCall
 from stepprof.steps.finder import SETTLED_STEPS, StepFinder
 
 RECENT_STEPS = 15
@@ -21,10 +21,10 @@ class LiveSteps:
         self.may_settle = True
         # Once each step makes the same calls, the recorder only ticks them off in `cycle`, and
         # the finder hears of nothing until a call differs.
-        self.cycle: list[Call | None] = [None]
+        self.cycle: list[LiveCall | None] = [None]
         self.position = 0
-        self._heard: list[Call | None] = []
-        self._previous: list[Call | None] = []
+        self._heard: list[LiveCall | None] = []
+        self._previous: list[LiveCall | None] = []
         self._alike = self._corrections = 0
 
     @property
@@ -35,7 +35,7 @@ class LiveSteps:
     def corrections(self) -> int:
         return self.finder.starts.corrections
 
-    def hear(self, call: Call, time: float, value: float = 0.0) -> bool:
+    def hear(self, call: LiveCall, time: float, value: float = 0.0) -> bool:
         """For a call that is not the cycle's next. True if it starts a step."""
         finder = self.finder
         if self.cycle[0] is not None:

@@ -131,11 +131,17 @@ class Recorder:
         if (self.busy or get_ident() != self._settled_thread) and not self.admit(adapter, kind):
             return NOT_ENTERED
         now, steps = perf_counter(), self.steps
-        call = self.calls.at(frame, kind, owner, role, label)
+        position = steps.position
+        call = steps.cycle[position]
+        # Walking the stack is the dearest part. Amid a settled step, a backward pass or an update
+        # like the expected one is taken to be that one.
+        is_expected = position and kind != FORWARD and call is not None and call.kind == kind
+        if call is None or not (is_expected and call.owner == owner and call.role == role):
+            call = self.calls.at(frame, kind, owner, role, label)
         if self.updating:
             if kind == UPDATE:
                 return NOT_ENTERED
-        elif steps.cycle[position := steps.position] is call:
+        elif steps.cycle[position] is call:
             steps.position = (position + 1) % len(steps.cycle)
             if not position:
                 self._starts.add(now)

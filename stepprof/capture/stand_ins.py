@@ -66,23 +66,12 @@ class StandIn:
 
 
 class MethodStandIn(StandIn):
-    """Only instances get the wrapper. `Tensor.to` stays the original, which is known by identity.
+    """Only instances get the wrapper. `Tensor.to` stays the original, known by its identity."""
 
-    An instance for which `is_exempt` holds gets the original too.
-    """
-
-    __slots__ = ("_is_exempt",)
-
-    def __init__(
-        self, original: Any, wrapper: Any, is_exempt: Callable[[Any], bool] | None = None
-    ) -> None:
-        super().__init__(original, wrapper)
-        self._is_exempt = is_exempt
+    __slots__ = ()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        if instance is None or (self._is_exempt is not None and self._is_exempt(instance)):
-            return self.__wrapped__.__get__(instance, owner)
-        return MethodType(self, instance)
+        return self.__wrapped__ if instance is None else MethodType(self, instance)
 
 
 class ComparisonStandIn(property):

@@ -25,10 +25,10 @@ class MethodSet:
         owner: type,
         name: str,
         make_wrapper: Callable[[Any], Any],
-        is_exempt: Callable[[Any], bool] | None = None,
+        kind: type[MethodStandIn] = MethodStandIn,
     ) -> None:
         original = getattr(owner, name)
-        stand_in: Any = MethodStandIn(original, make_wrapper(original), is_exempt)
+        stand_in: Any = kind(original, make_wrapper(original))
         if name in _COMPARISONS:
             stand_in = ComparisonStandIn(stand_in)
         self._methods.append((owner, name, stand_in))
@@ -72,5 +72,5 @@ def _hide_from_copy(variables: ModuleType) -> None:
     """Dynamo copies the tensor class's dictionary when it is imported."""
     methods = getattr(variables, "all_tensor_attrs", {})
     for name, method in list(methods.items()):
-        if type(method) in (MethodStandIn, ComparisonStandIn):
+        if issubclass(type(method), MethodStandIn | ComparisonStandIn):
             methods[name] = method.__wrapped__

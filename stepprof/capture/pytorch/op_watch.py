@@ -114,7 +114,7 @@ class OpWatch:
     def _begin_call(self, builtin: Any, name: str) -> None:
         # To call a mode, PyTorch looks the method up on the class. Where a stand-in of ours
         # answers that, PyTorch would drop whatever a signal handler raised meanwhile.
-        has_stand_in = type(_TENSOR_METHODS.get(builtin.__name__)) is MethodStandIn
+        has_stand_in = isinstance(_TENSOR_METHODS.get(builtin.__name__), MethodStandIn)
         has_stand_in &= builtin.__module__ is None
         if _is_being_recorded() or (has_stand_in and name not in op_names.READS):
             return
@@ -186,15 +186,13 @@ class OpWatch:
             if original is not None and not isinstance(original, FunctionType):
                 before = functools.partial(self.enter_op, name)
                 around = self._observer.around(before, self.leave_op)
-                operators.add(torch.Tensor, method, around, self._is_unwatched)
+                operators.add(torch.Tensor, method, around)
         return operators
-
-    def _is_unwatched(self, _: object) -> bool:
-        return self.is_inside or self._builtin is not None or self._thread != get_ident()
 
     def enter_op(self, name: str, args: Arguments, kwargs: Keywords) -> Any:
         """For a wrapper, which knows the arguments. Unless it returns None, `leave_op` follows."""
-        if self._is_unwatched(None) or _is_being_recorded():
+        is_busy = self.is_inside or self._builtin is not None
+        if is_busy or self._thread != get_ident() or _is_being_recorded():
             return None
         self.is_inside = True
         return name, args, kwargs, perf_counter()

@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch.methods import Compilations, MethodSet
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
+from stepprof.capture.stand_ins import MethodStandIn
 from stepprof.capture.timed_call import TimedCall
 
 # What a call does: its kind, the device's type, its direction, and the tensor that it moves.
@@ -63,8 +65,8 @@ class SyncWrappers:
             "copy_": ("aten::copy_", _copy),
         }
         for name, (op, classify) in methods.items():
-            is_exempt = _is_on_host if classify in (_scalar_read, _download) else None
-            self._methods.add(torch.Tensor, name, self._timed(op, classify), is_exempt)
+            kind = _ReadStandIn if classify in (_scalar_read, _download) else MethodStandIn
+            self._methods.add(torch.Tensor, name, self._timed(op, classify), kind)
         for owner in (torch.cuda.Stream, torch.cuda.Event):
             timed = self._timed(f"{owner.__name__}.synchronize", _wait)
             self._methods.add(owner, "synchronize", timed)
@@ -130,9 +132,16 @@ class SyncWrappers:
         self._tracer.end_explicit(call, timed.end(size), size)
 
 
-def _is_on_host(tensor: Any) -> bool:
+class _ReadStandIn(MethodStandIn):
     """Adam reads a counter on the CPU for each parameter, so such reads skip the wrapper."""
-    return type(tensor) is _TENSOR and not _has_function_mode() and tensor.is_cpu
+
+    __slots__ = ()
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self.__wrapped__
+        is_on_host = type(instance) is _TENSOR and not _has_function_mode() and instance.is_cpu
+        return MethodType(self.__wrapped__ if is_on_host else self, instance)
 
 
 def _device_type(tensor: Any) -> str:
