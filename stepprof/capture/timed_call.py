@@ -12,11 +12,11 @@ class TimedCall:
         self._row = meters.calls.row(call, perf_counter())
         self._point = meters.clock.mark(phase) if meters.clock is not None else None
         self._drains = drains  # it returns only when the stream in use is empty
-        self._began = perf_counter()
+        self.began = perf_counter()
 
     def end(self, size: int) -> float:
         now, row, point = perf_counter(), self._row, self._point
-        seconds = now - self._began
+        seconds = now - self.began
         row[COUNT] += 1
         row[SECONDS] += seconds
         row[BYTES] += size

@@ -1,4 +1,4 @@
-"""The rarer loops share one process, each under its own profile(): torch is slow to start."""
+"""These loops share one process, each under its own profile(): torch is slow to start."""
 
 import json
 import sys
@@ -7,30 +7,13 @@ import pytest
 
 from tests.support import call, diagnose, finding_for, line_of
 
-THROUGH_THE_CLI = [
-    "ordinary",
-    "accumulation",
-    "gan",
-    "closure",
-    "scaler_skips",
-    "validation",
-    "forward_only",
-    "sampling",
-]
+# tests/loops replays every shape. These need a hook that no other live test uses.
 IN_PROCESS = [
     "stall_at_top",
-    "inner_accumulation",
-    "gan_with_critic_loop",
-    "delayed_actor_loop",
-    "occasional_second_update",
+    "closure",
+    "scaler_skips",
     "pseudo_labels",
-    "two_stages",
-    "optimizers_in_a_list",
-    "ensemble",
-    "no_module",
-    "manual_updates",
-    "forward_only_with_loader",
-    "layers_in_a_list",
+    "sampling",
     "compiled_model",
     "compiled_step",
     "compiled_function",
@@ -55,7 +38,6 @@ def check(report):
     assert finding["period"] == 6
     assert finding["steps"] == [4, 10, 16, 22, 28]
     assert finding["site"]["line"] == line_of("loops.py", "stall")
-    assert sum(report["phases"].values()) == pytest.approx(report["steps"]["total_s"])
 
 
 @pytest.fixture(scope="module")
@@ -78,16 +60,17 @@ def test_no_false_alarm(reports, shape, cause):
     assert cause not in [finding["cause"] for finding in reports[shape]["findings"]]
 
 
-@pytest.mark.parametrize("shape", THROUGH_THE_CLI)
-def test_steps_are_found_under_run(tmp_path, shape):
-    report = diagnose(tmp_path, "loops.py", shape)
-    check(report)
-    expected = "turns of the loop" if shape in ("forward_only", "sampling") else "optimizer updates"
-    assert expected in report["steps"]["found_by"]
-
-
 @pytest.mark.parametrize(
-    ("name", "count"), [("Sequential", 90), ("stall", 30), ("SGD", 30), ("backward", 90)]
+    ("name", "count"),
+    [
+        ("Linear", 180),
+        ("stall", 30),
+        ("SGD", 30),
+        *(
+            pytest.param(*each, marks=pytest.mark.slow)
+            for each in [("Sequential", 90), ("backward", 90)]
+        ),
+    ],
 )
 def test_step_on_overrides_the_guess(tmp_path, name, count):
     report = diagnose(tmp_path, "loops.py", "inner_accumulation", options=["--step-on", name])

@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
+from time import perf_counter
 from types import MethodType
 from typing import Any
 
@@ -102,7 +103,7 @@ class SyncWrappers:
     def _begin(
         self, op: str, classify: Classifier, drains: bool, args: Arguments, kwargs: Keywords
     ) -> Any:
-        recorder, effect = self._recorder, None
+        recorder, effect, entered = self._recorder, None, perf_counter()
         if recorder.off or recorder.meters.clock is None or torch._C._is_tracing():
             return None
         with torch._C.DisableTorchFunction():  # The program's own mode would see our questions.
@@ -121,7 +122,9 @@ class SyncWrappers:
             call = LiveCallSite(op, kind, device, recorder.sites.at(sys._getframe(1)), direction)
             call = self._tracer.begin_explicit(call, tensor)
         self.shut = True
-        return TimedCall(recorder.meters, call, recorder.phase, drains), call, size
+        timed = TimedCall(recorder.meters, call, recorder.phase, drains)
+        recorder.hooks_s += timed.began - entered
+        return timed, call, size
 
     def _end(self, state: Any, result: object) -> None:
         if type(state) is list:  # It made nobody wait, and is only an op of a traced step.
