@@ -5,6 +5,7 @@ The bytes are searched directly: `dis` would hold the GIL for milliseconds over 
 
 import dis
 import functools
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,9 @@ from types import CodeType
 
 JUMPS_ARE_ABSOLUTE = sys.version_info < (3, 11)
 HANDLERS_ARE_MOVED = sys.version_info >= (3, 12)
+# A compiled call is seen from a line where this file loops over its hooks. That loop never turns
+# as a program's does, so it must not pass for the innermost one.
+_COMPILED_CALL_WRAPPER = os.path.join("torch", "_dynamo", "eval_frame.py")
 
 
 def _any_of(opcodes: Iterable[int | None]) -> re.Pattern[bytes]:
@@ -29,7 +33,7 @@ def loop_lines(code: CodeType, _file: str) -> list[tuple[int, int]]:
     """First and last line of each loop, outermost first. Equal code from two files differs."""
     opcodes = code.co_code[::2]
     jumps = list(_backward_jumps(opcodes, code.co_code[1::2]))
-    if not jumps:
+    if not jumps or _file.endswith(_COMPILED_CALL_WRAPPER):
         return []
     lines: list[int | None] = []  # of each instruction
     for start, end, line in code.co_lines():

@@ -1,6 +1,5 @@
 """The PyTorch adapter. It is imported only after the program has imported torch."""
 
-import functools
 import os
 import sys
 from typing import Any
@@ -15,6 +14,7 @@ from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch import compiler, devices, syncs, training
 from stepprof.capture.pytorch.collectives import CollectiveWatch
+from stepprof.capture.pytorch.compiled_updates import CompiledUpdates
 from stepprof.capture.pytorch.methods import Compilations
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
@@ -110,10 +110,12 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     )
     training.TrainingHooks(hooks, adapter.tracer).install(patches)
     patches.on_undo(adapter.tracer.stop)
-    on_call = functools.partial(recorder.note_compiled_call, adapter)
+    calls = CompiledUpdates(recorder, adapter, patches)
     watcher.watch(
         "torch._dynamo.eval_frame",
-        lambda module: compiler.watch_compiled_calls(module, patches, adapter.observer, on_call),
+        lambda module: compiler.watch_compiled_calls(
+            module, patches, adapter.observer, calls.on_call, calls.on_return
+        ),
     )
 
 

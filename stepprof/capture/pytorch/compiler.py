@@ -1,9 +1,10 @@
-"""Keeps torch.compile from noticing stepprof, and counts its compilations."""
+"""Keeps torch.compile from noticing stepprof, and watches its calls and compilations."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 from time import perf_counter
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -11,11 +12,13 @@ import torch
 from stepprof.capture import stand_ins
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.journal import Journal
-from stepprof.capture.ownership import ignoring
+from stepprof.capture.ownership import hide_frames, ignoring
 from stepprof.capture.patches import Patches
 
 is_compiling = torch.compiler.is_dynamo_compiling
 MAX_REASON_CHARACTERS = 200
+_HOOKS = "enter_exit_hooks"
+_CONTEXTS = ("OptimizeContext", "RunOnlyContext")
 
 
 def is_building_graph() -> bool:
@@ -65,13 +68,57 @@ def _code_objects(module: ModuleType) -> Iterator[CodeType]:
 
 
 def watch_compiled_calls(
-    frames: ModuleType, patches: Patches, observer: Observer, on_call: Callable[[], None]
+    frames: ModuleType,
+    patches: Patches,
+    observer: Observer,
+    on_call: Callable[[], None],
+    on_return: Callable[[FrameType], None] | None = None,
 ) -> None:
-    def before(*_: object) -> None:
-        if sys._getframe(2).f_code.co_name == "compile_wrapper":
-            on_call()
+    """`frames` is Dynamo's `eval_frame`. `on_return` gets the frame that made the call.
 
-    patches.wrap(frames, "_is_skip_guard_eval_unsafe_stance", observer.around(before))
+    The wrapper that `torch.compile` returns reads its context's list of hooks in every call, on
+    every supported PyTorch. A property on the context's class hears that read. So it also covers
+    functions that were compiled earlier, and leaves nothing behind in them. The wrapper of
+    `torch.compiler.disable`, which optimizers go through, has another class and pays nothing.
+    """
+
+    def leave() -> None:
+        try:
+            try:
+                wrapper = sys._getframe(1)
+                if on_return is not None:
+                    on_return(wrapper.f_back or wrapper)
+            except BaseException as error:
+                observer.on_error(error)
+        except BaseException as error:
+            hide_frames(error)
+            raise
+
+    # Each hook returns what to call afterwards. Ours is the last, and runs no Python on the way
+    # in, so an interruption inside our code never keeps Dynamo from restoring its settings.
+    enter = repeat(leave).__next__
+
+    def read(context: Any) -> Any:
+        hooks = vars(context)[_HOOKS]
+        try:
+            try:
+                # Only the wrapper closes over the function. A constructor needs the list itself.
+                if "fn" in sys._getframe(1).f_code.co_freevars:
+                    on_call()
+                    return [*hooks, enter]
+            except BaseException as error:
+                observer.on_error(error)
+        except BaseException as error:
+            hide_frames(error)
+            raise
+        return hooks
+
+    def write(context: Any, hooks: Any) -> None:
+        vars(context)[_HOOKS] = hooks
+
+    for name in _CONTEXTS:
+        if hasattr(frames, name):
+            patches.set(getattr(frames, name), _HOOKS, property(read, write))
 
 
 class CompileWatch:

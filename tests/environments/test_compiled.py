@@ -1,0 +1,66 @@
+"""Compiled calls and the updates inside them are seen, and the compiler notices nothing."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import call
+
+PROGRAM = Path(__file__).parent / "programs" / "compiled.py"
+# Each loop makes 24 passes. Those that accumulate gradients update after every third.
+TURNS = {"no_optimizer": 24, "two_functions_in_a_turn": 24}
+CYCLES = {
+    "optimizer_alone": 8,
+    "under_inductor": 8,
+    "fused": 8,
+    "in_one_graph": 8,
+    "left_to_python": 8,
+    "whole_step": 24,
+    "whole_step_accumulating": 8,
+    "two_optimizers": 24,
+    "beside_another_thread": 8,
+    "first_call_inside_a_hook": 8,
+}
+
+
+def run(mode, folder):
+    """Dynamo remembers some frames for good, so each side needs a process of its own."""
+    result = call([sys.executable, PROGRAM, mode, *TURNS, *CYCLES], cwd=folder)
+    assert result.returncode == 0 and "stepprof:" not in result.stderr, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    return run("recorded", tmp_path_factory.mktemp("run"))
+
+
+def test_steps_are_cycles_of_updates_or_else_turns_of_the_loop(outcomes):
+    assert {name: outcomes[name]["steps"] for name in TURNS | CYCLES} == TURNS | CYCLES
+    assert [name for name in TURNS | CYCLES if "updates" in outcomes[name]["source"]] == [*CYCLES]
+
+
+def test_the_graphs_and_the_weights_are_those_of_a_plain_run(outcomes, tmp_path):
+    for name, plain in run("plain", tmp_path).items():
+        for part in ("graphs", "weights"):
+            assert outcomes[name]["recorded"][part] == plain[part], name
+
+
+def test_watching_adds_no_compilation_and_no_graph_break(outcomes, tmp_path):
+    """The other side is recorded too, since the ordinary hooks can move a break by themselves."""
+    for name, unwatched in run("unwatched", tmp_path).items():
+        assert outcomes[name]["recorded"] == unwatched, name
+
+
+def test_a_function_that_was_compiled_earlier_is_seen_and_not_compiled_again(outcomes):
+    earlier = outcomes["earlier"]
+    assert (earlier["steps"], earlier["graphs"]) == (24, 1)
+    assert not earlier["recorded"], "a pickled compiled module names stepprof"
+
+
+def test_an_update_pays_nothing_for_this_in_a_program_that_compiles_nothing(outcomes):
+    files = set(outcomes["compiles_nothing"]["recorded"])
+    assert "training.py" in files
+    assert not files & {"compiler.py", "compiled_updates.py", "importlib_bootstrap_style.py"}
