@@ -7,9 +7,15 @@ import torch
 
 from stepprof.capture.journal import Journal
 from stepprof.capture.ownership import is_interruption
+from stepprof.capture.pytorch.device_choice import DeviceChoice, allocator_statistics
 
 _COUNTERS = ("num_device_alloc", "num_device_free", "num_alloc_retries")
 _LEVELS = ("reserved_bytes", "allocated_bytes")
+# NVML has renamed this call. The first is the new name.
+_REASON_CALLS = (
+    "nvmlDeviceGetCurrentClocksEventReasons",
+    "nvmlDeviceGetCurrentClocksThrottleReasons",
+)
 
 
 class TorchDevice:
@@ -21,7 +27,8 @@ class TorchDevice:
         self._module: Any = getattr(torch, kind)
         get_name = getattr(self._module, "get_device_name", None)
         self.name: str = get_name(index) if get_name is not None else kind
-        self.chosen_when_current = index
+        self.choice = DeviceChoice(self._module)  # It is handed on when the work moves.
+        self._has_statistics = True
         self._has_clocks = True
         self._has_events = kind != "mps"
         if not self._has_events:
@@ -29,6 +36,7 @@ class TorchDevice:
         self._capturing = False
         self._current: tuple[object, Any] = None, None  # a stream's identity, and the stream
         self._nvml: Any = None
+        self._reason_calls = list(_REASON_CALLS)
 
     def record(self, spare: Any) -> Any:
         if not self._has_events:
@@ -53,11 +61,12 @@ class TorchDevice:
         return self._has_events and not self._capturing
 
     def allocator_counters(self) -> tuple[float, ...] | None:
-        # Six times cheaper than memory_stats().
-        read = getattr(self._module, "memory_stats_as_nested_dict", None)
-        stats = read(self.index) if read is not None else None
+        if not self._has_statistics:
+            return None
+        stats = allocator_statistics(self._module, self.index)
         if not stats:
-            self._journal.skip("allocator", f"{self.kind} has no allocator statistics")
+            self._has_statistics = False
+            self._journal.skip("allocator", f"the {self.kind} allocator in use keeps no statistics")
             return None
         levels = [stats[name]["all"]["current"] if name in stats else math.nan for name in _LEVELS]
         return (*(stats.get(name, math.nan) for name in _COUNTERS), *levels)
@@ -70,9 +79,8 @@ class TorchDevice:
 
             if self._nvml is None:
                 self._nvml = self._module._get_pynvml_handler(self.index)
-            return (
-                pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM),
-                pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._nvml),
+            return pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM), self._reasons(
+                pynvml
             )
         except Exception:  # not installed, not NVIDIA, or no driver
             self._has_clocks = False
@@ -86,6 +94,16 @@ class TorchDevice:
     def synchronize(self) -> None:
         if self.can_query() or not self._has_events:
             self._module.synchronize(*([] if self.kind == "mps" else [self.index]))
+
+    def _reasons(self, pynvml: Any) -> Any:
+        """The bindings may lack the new call, or have it while the driver does not."""
+        try:
+            return getattr(pynvml, self._reason_calls[0])(self._nvml)
+        except (AttributeError, pynvml.NVMLError):
+            if len(self._reason_calls) == 1:
+                raise
+        del self._reason_calls[0]
+        return self._reasons(pynvml)
 
     def _stream(self) -> Any:
         if self.kind != "cuda":
@@ -105,20 +123,18 @@ class TorchDevice:
 
 
 def device_in_use(known: TorchDevice | None, journal: Journal) -> TorchDevice | None:
-    """The device that holds the program's tensors. Looking starts none."""
+    """The device that does the program's work. Looking starts none."""
     for kind in ("cuda", "xpu"):
         module: Any = getattr(torch, kind, None)
         if module is None or not module.is_initialized():
             continue
-        current = module.current_device()
-        if known is not None and known.chosen_when_current == current:
+        same_kind = known if known is not None and known.kind == kind else None
+        choice = same_kind.choice if same_kind is not None else DeviceChoice(module)
+        index = choice.review(same_kind.index if same_kind is not None else None)
+        if index is None or (same_kind is not None and index == same_kind.index):
             return known
-        reserved = [module.memory_reserved(index) for index in range(module.device_count())]
-        if not any(reserved):
-            return known
-        index = current if reserved[current] else reserved.index(max(reserved))
-        device = known if known and known.index == index else TorchDevice(kind, index, journal)
-        device.chosen_when_current = current
+        device = TorchDevice(kind, index, journal)
+        device.choice = choice
         return device
     if known is None and _mps_in_use():
         return TorchDevice("mps", 0, journal)
