@@ -2,8 +2,10 @@
 
 import math
 import os
+import re
 import threading
 import time
+from pathlib import PurePosixPath
 
 from stepprof.capture.journal import Journal
 from stepprof.capture.ownership import ignoring, is_interruption
@@ -14,14 +16,19 @@ try:
 except ImportError:  # Windows
     resource = None  # type: ignore[assignment]
 
-_CGROUP_STATS = ("/sys/fs/cgroup/cpu.stat", "/sys/fs/cgroup/cpu/cpu.stat")
+_THROTTLED_FIELDS = ((b"throttled_usec", 1e-6), (b"throttled_time", 1e-9))  # Of cgroup v2 and v1.
 
 
-def _open(*paths: str) -> int | None:
-    for path in paths:
-        with ignoring(OSError):
-            return open_apart(path, os.O_RDONLY)
+def _open(path: str) -> int | None:
+    with ignoring(OSError):
+        return open_apart(path, os.O_RDONLY)
     return None
+
+
+def _lines(path: str) -> list[str]:
+    with ignoring(OSError), open(path, "rb") as file:
+        return os.fsdecode(file.read()).splitlines()
+    return []
 
 
 def _field(fd: int | None, index: int) -> float:
@@ -39,6 +46,59 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def cgroup_folders(process: str = "/proc/self") -> list[str]:
+    """The folder of the cgroup that limits a process's CPU, then those of its visible parents."""
+    groups = {}
+    for line in _lines(f"{process}/cgroup"):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        groups.update(dict.fromkeys(controllers.split(","), PurePosixPath(path)))
+    # Version 2 lists no controllers. Where both are mounted, it has the CPU only if v1 has not.
+    is_v1 = "cpu" in groups
+    group = groups.get("cpu" if is_v1 else "")
+    if group is None:
+        return []
+    folders: list[str] = []
+    for line in _lines(f"{process}/mountinfo"):
+        mount, _, system = (part.split(" ") for part in line.partition(" - "))
+        has_cpu = system[0] == "cgroup" and "cpu" in system[-1].split(",")
+        if not (has_cpu if is_v1 else system[0] == "cgroup2"):
+            continue
+        # A container may mount only its own part of the tree, whose top is then `root`.
+        root, mount_point = (PurePosixPath(_unescape(each)) for each in mount[3:5])
+        if group.is_relative_to(root) and ".." not in (below := group.relative_to(root)).parts:
+            found = [str(mount_point / each) for each in (below, *below.parents)]
+            folders = max(folders, found, key=len)
+    return folders
+
+
+def _unescape(path: str) -> str:
+    """The table of mounts writes a space, for one, as an octal number."""
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
+
+
+class Throttling:
+    """A cgroup counts only the time that its own quota took, so its parents are read too."""
+
+    def __init__(self, folders: list[str]) -> None:
+        opened = (_open(f"{folder}/cpu.stat") for folder in folders)
+        self._files = [fd for fd in opened if fd is not None]
+        self._seconds: dict[int, float] = {}
+
+    def read(self) -> float:
+        for fd in self._files:
+            with ignoring(OSError):  # A cgroup that has been removed keeps its last reading.
+                words = os.pread(fd, 4096, 0).split()
+                for name, unit in _THROTTLED_FIELDS:
+                    if name in words:
+                        self._seconds[fd] = float(words[words.index(name) + 1]) * unit
+        return sum(self._seconds.values()) if self._seconds else math.nan
+
+    def close(self) -> None:
+        files, self._files = self._files, []
+        for fd in files:
+            os.close(fd)
+
+
 class HostCounters:
     """Made and read on the training thread, except for `read_machine`."""
 
@@ -47,7 +107,7 @@ class HostCounters:
         self._statm = _open("/proc/self/statm")
         self._io = _open("/proc/self/io")
         self._stat = _open("/proc/stat")
-        self._cgroup = _open(*_CGROUP_STATS)
+        self._throttling = Throttling(cgroup_folders())
         self._page_bytes = os.sysconf("SC_PAGE_SIZE") if self._statm is not None else 0
         self._cores = os.cpu_count() or 1
         if self._schedstat is None:
@@ -69,17 +129,13 @@ class HostCounters:
         return _field(self._statm, 1) * self._page_bytes, _field(self._io, 3)
 
     def read_machine(self) -> tuple[float, float]:
-        """Seconds throttled by the cgroup's quota, and seconds stolen from each core."""
-        throttled = math.nan
-        if self._cgroup is not None:
-            words = os.pread(self._cgroup, 1024, 0).split()
-            for name, unit in ((b"throttled_usec", 1e-6), (b"throttled_time", 1e-9)):
-                if name in words:
-                    throttled = float(words[words.index(name) + 1]) * unit
-        return throttled, _field(self._stat, 8) / 100 / self._cores  # USER_HZ is always 100
+        """Seconds throttled by the cgroups' quotas, and seconds stolen from each core."""
+        stolen_s = _field(self._stat, 8) / 100 / self._cores  # USER_HZ is always 100.
+        return self._throttling.read(), stolen_s
 
     def close(self) -> None:
-        for fd in (self._schedstat, self._statm, self._io, self._stat, self._cgroup):
+        self._throttling.close()
+        for fd in (self._schedstat, self._statm, self._io, self._stat):
             if fd is not None:
                 os.close(fd)
-        self._schedstat = self._statm = self._io = self._stat = self._cgroup = None
+        self._schedstat = self._statm = self._io = self._stat = None
