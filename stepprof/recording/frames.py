@@ -21,6 +21,9 @@ _LIBRARY = re.compile(
     r"|/Python\d+/Lib/"
     r"|^<(frozen |built-in|eval_with_key)"
     r"|/torchinductor_[^/]*/"
+    # Inductor's cache can be anywhere. It names each file by a hash, in a folder that repeats
+    # the hash's first two characters.
+    r"|(^|/)(?P<start>[a-z2-7]{2})/c(?P=start)[a-z2-7]{49}\.py$"
     r"|^(torch|torchvision|oneflow)/"  # PyTorch's profiler cuts the path's head off
 )
 
