@@ -1,7 +1,8 @@
 """The one wrapper that stands between the program and each call that stepprof observes.
 
 The file's name matters. `warnings` and `logging` skip the frames of any file whose path holds
-both "importlib" and "_bootstrap", so a `stacklevel` counts as it does without stepprof.
+both "importlib" and "_bootstrap", so a `stacklevel` counts as it does without stepprof. On Python
+3.10 only `warnings` does.
 """
 
 import sys

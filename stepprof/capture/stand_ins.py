@@ -14,6 +14,10 @@ Call = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 # It must stay on one line, which becomes the caller's.
 _call: Call = lambda original, args, kwargs: original(*args, **kwargs)  # noqa: E731
 
+# Since Python 3.12 a tool can watch lines through `sys.monitoring`. These are its numbers, but for
+# those of a profiler and an optimizer.
+_LINE_TOOLS = (0, 1, 3, 4)
+
 # Each is told of every new code object, so that a compiler can be kept away from it.
 on_new_code: list[Callable[[CodeType], None]] = []
 
@@ -25,9 +29,15 @@ def call_from(frame: FrameType | None) -> Call:
     line and the filters that apply. A debugger or a line counter would see that line run twice,
     so under one of those the frame stays our own.
     """
-    if frame is None or sys.gettrace() is not None:
+    if frame is None or _are_lines_watched():
         return _call
     return FunctionType(_code_at(frame.f_code.co_filename, frame.f_lineno), frame.f_globals)
+
+
+def _are_lines_watched() -> bool:
+    if sys.version_info >= (3, 12) and any(map(sys.monitoring.get_tool, _LINE_TOOLS)):
+        return True
+    return sys.gettrace() is not None
 
 
 @functools.lru_cache(maxsize=4096)

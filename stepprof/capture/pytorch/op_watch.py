@@ -87,9 +87,9 @@ class OpWatch:
 
     def _on_event(self, frame: FrameType, event: str, callee: Any) -> None:
         self._events += 1
-        if self.is_inside:
-            return
         try:
+            if self.is_inside:
+                return
             if self._builtin is not None:
                 self._follow_call(frame, event)
             elif self._thread != get_ident():
@@ -110,6 +110,9 @@ class OpWatch:
             except BaseException:
                 hide_frames(error)
                 raise
+        finally:
+            if profile_hook.WRITES_LOCALS_BACK:
+                frame.f_locals  # noqa: B018
 
     def _begin_call(self, builtin: Any, name: str) -> None:
         # To call a mode, PyTorch looks the method up on the class. Where a stand-in of ours

@@ -106,6 +106,24 @@ def at_random_times():
     return [is_caught(disturb, trial) for trial in range(300)]
 
 
+def while_generators_close():
+    """Python drops what a finalizer raises, and a profile function runs inside each one."""
+    delays = random.Random(0)
+
+    def endless():
+        while True:
+            yield
+
+    def disturb():
+        step()
+        signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-4, 3e-4))
+        while not raised:
+            next(endless())
+        len(raised)  # An exception that is raised again needs a call to come out of.
+
+    return [is_caught(disturb, trial) for trial in range(200)]
+
+
 def during_collections():
     def disturb():
         signal.setitimer(signal.ITIMER_REAL, 0.002)
@@ -134,6 +152,7 @@ print(
         {
             "on_each_line": outcome(on_each_line),
             "in_traced_steps": outcome(at_random_times, trace_steps=range(3000)),
+            "in_finalizers": outcome(while_generators_close, trace_steps=range(3000)),
             "during_collections": outcome(during_collections),
         }
     )

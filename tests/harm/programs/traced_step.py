@@ -150,7 +150,8 @@ def where_warnings_point(model):
         ones(2)[ones(2, dtype=torch.uint8)]
     torch.set_warn_always(False)
     assert len(caught) >= 5 and {each.filename for each in caught} == {__file__}, caught
-    return caller, [each.lineno for each in caught]
+    # The `logging` of Python 3.10 skips no frames, so its `stacklevel` counts our wrapper's too.
+    return caller if sys.version_info >= (3, 11) else None, [each.lineno for each in caught]
 
 
 def where_errors_point(model):
