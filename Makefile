@@ -4,7 +4,7 @@ ONEFLOW_VENV := .venv-oneflow
 PIP := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal -ra
 
-.PHONY: demo test test-slow recordings lint env oneflow-env test-env
+.PHONY: demo test test-slow smoke recordings lint env oneflow-env test-env
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/stepprof run examples/periodic_stall.py
@@ -21,6 +21,10 @@ recordings: test-env
 
 test-env: env oneflow-env
 	@$(VENV)/bin/python -m compileall -q stepprof  # the tests start it hundreds of times
+
+# The newest Python and the oldest PyTorch, each in an environment of several GB.
+smoke:
+	scripts/smoke
 
 lint: env
 	$(VENV)/bin/ruff check .

@@ -88,9 +88,10 @@ class Hooks:
             and (known := self._sizes.known.get(hash((owner, self._shape_of(args[1])))))
         ):
             role, caller = self._trained[owner, kind], sys._getframe(1).f_back
-            return recorder.enter(self.adapter, caller, FORWARD, owner, role, kind, *known)
-        token = NOT_ENTERED
-        if not recorder.busy:
+            token = recorder.enter(self.adapter, caller, FORWARD, owner, role, kind, *known)
+        elif recorder.busy:
+            token = NOT_ENTERED
+        else:
             if self.before_pass is not None:
                 self.before_pass()
             if recorder.on_module is not None and recorder.on_thread():

@@ -41,7 +41,8 @@ class Marker:
 
         def enter(*_: object) -> Fetch | None:
             recorder = self._recorder
-            recorder.follow_thread()
+            if iterator is None:
+                recorder.follow_thread()
             role = ITER if iterator is None else NEXT
             return self._fetches.enter(recorder.meters.adapter, 0, role, opens=True)
 
@@ -59,8 +60,7 @@ class Marker:
                 yield item
         finally:
             self._iterating = False
-            if self._recorder.on_thread():
-                self._mark(LEAVE)
+            self._mark(LEAVE)
 
     def step_on(self, name: str) -> None:
         """The finder itself knows phases and optimizers. Modules and functions need marks."""
@@ -84,7 +84,13 @@ class Marker:
         if recorder.off:
             return
         try:
-            recorder.follow_thread()
+            if (
+                description not in (None, recorder.finder.rule.description)
+                or not recorder.steps.start
+            ):
+                recorder.follow_thread()  # The first mark shows which thread makes the steps.
+            if not recorder.on_thread() and kind != BOUNDARY:
+                return
             if recorder.options.sync_each_step:
                 recorder.meters.synchronize(recorder.phase)
             recorder.mark(recorder.calls.at(sys._getframe(1), kind, 0, 0, description), value)
@@ -102,6 +108,13 @@ class Marker:
         make_wrapper = self._observer.around(enter, lambda *_: self._mark(LEAVE))
 
         def watch(frame: FrameType, event: str, _: object) -> None:
+            try:
+                look_at(frame, event)
+            finally:
+                if profile_hook.WRITES_LOCALS_BACK:
+                    frame.f_locals  # noqa: B018
+
+        def look_at(frame: FrameType, event: str) -> None:
             code = frame.f_code
             if self._recorder.finder.has_named_update:
                 self._stop_profiling()

@@ -27,6 +27,7 @@ from stepprof.steps.calls import (
     INFERENCE,
     ITEM,
     OTHER,
+    PHASE,
     UPDATE,
 )
 
@@ -211,7 +212,7 @@ class Recorder:
         else:
             opens = steps.hear(call, start, value)
         if opens:
-            self._opener = start, start, call.number, 0, value
+            self._opener = (start, start, call.number, 0, value) if call.kind == PHASE else None
             self.start_step(start)
 
     def start_step(self, at: float) -> None:

@@ -11,6 +11,8 @@ from stepprof.recording.model import Timeline
 
 READ_BYTES = 8 << 20
 SILENT_S = 3.0  # a live process writes twice a second
+LEAD_IN_STEPS = 16  # The finder needs some steps before the window to learn the loop's shape.
+_CUT_FROM = ("spans", "sightings")
 _TIMED_NOTES = ("event", "trace", "op", "join", "number")  # their first value is a time
 
 
@@ -79,9 +81,10 @@ class Process:
         if first < self._window // 4:
             return
         since, number = float(self.timeline.start_s[first]), int(self.timeline.numbers[first])
+        lead_in, self._contents.since = self.timeline.start_s[max(first - LEAD_IN_STEPS, 0)], since
         tables, notes = self._contents.tables, self._contents.notes
         for name, table in tables.items():
-            tables[name] = table[table["time"] >= since]
+            tables[name] = table[table["time"] >= (lead_in if name in _CUT_FROM else since)]
         for kind in _TIMED_NOTES:
             notes[kind] = [note for note in notes[kind] if note[0] >= since]
         notes["number"].insert(0, [since, number])

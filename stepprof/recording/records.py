@@ -32,6 +32,7 @@ class Contents:
         self.notes: dict[str, list[list[Any]]] = defaultdict(list)
         self.intact_bytes = format.PREAMBLE.size
         self.damaged_bytes = 0
+        self.since = -np.inf  # Spans before this time are kept only so that the finder can settle.
 
     def add(self, data: bytes) -> int:
         """Take in the whole records of `data`. Returns where the last of them ends."""

@@ -30,7 +30,8 @@ class SpanSteps:
             place.functions = tuple((frame.file, frame.function) for frame in stack)
         self._spans, self._shapes = _read_spans(contents, places)
         recorded = next((i["step_on"] for (i,) in contents.notes["info"] if "step_on" in i), None)
-        self._steps = steps = cut(self._spans, step_on or recorded, step_on in (None, recorded))
+        steps = cut(self._spans, step_on or recorded, step_on in (None, recorded))
+        self._steps = steps = steps.since(contents.since)
         self._rows = steps.rows(self._spans.start)
         self._passes = classify_passes(self._spans, steps, self._rows)
 

@@ -8,10 +8,10 @@ from stepprof.steps import calls, edges
 from stepprof.steps.evaluation import is_named_evaluation
 from stepprof.steps.finder import SETTLED_STEPS, StepFinder
 from stepprof.steps.marks import AnnouncedRule
-from stepprof.steps.spans import Floats, Ints, OtherLoop, Spans, Steps
+from stepprof.steps.spans import Bools, Floats, Ints, OtherLoop, Spans, Steps
 
 MIN_OTHER_TURNS = 16
-MIN_LATER_SHARE = 0.2  # Of the time of all steps.
+MIN_LATER_SHARE, MIN_VALIDATION_SHARE = 0.2, 2 / 3  # Of the time of all steps.
 MAX_LATER_LOOPS = 8
 
 
@@ -143,24 +143,14 @@ def _note_earlier_loop(spans: Spans, steps: Steps) -> None:
 
 
 def _add_later_loop(spans: Spans, steps: Steps) -> bool:
-    """A long loop that follows, such as sampling, has steps too, unless it validates.
-
-    A loop that is left out is noted.
-    """
+    """A loop that follows and takes much of the run has steps too. Any other is only noted."""
     is_later = spans.start >= steps.end[-1]
     found = _other_loop(spans.select(is_later), is_later=True)
     if found is None:
         return False
     turns, loop = found
-    in_steps = np.unique(spans.call[~is_later & (spans.kind == calls.FORWARD)])
-    lines = {
-        spans.calls[each].place.path[-2:]
-        for each in in_steps.tolist()
-        if spans.calls[each].role >= calls.INFERENCE
-    }
-    is_validation = is_named_evaluation(loop.place) or loop.place.path[-2:] in lines
-    total_s = loop.seconds + float((steps.end - steps.start).sum())
-    if is_validation or loop.seconds < MIN_LATER_SHARE * total_s:
+    least = MIN_VALIDATION_SHARE if _may_validate(spans, is_later, loop) else MIN_LATER_SHARE
+    if loop.seconds < least * (loop.seconds + float((steps.end - steps.start).sum())):
         steps.other_loops.append(loop)
         return False
     steps.later_loops.append(len(steps))
@@ -169,3 +159,12 @@ def _add_later_loop(spans: Spans, steps: Steps) -> bool:
     steps.numbers = np.append(steps.numbers, turns.numbers + len(steps))
     steps.start, steps.end = np.append(steps.start, turns.start), np.append(steps.end, turns.end)
     return True
+
+
+def _may_validate(spans: Spans, is_later: Bools, loop: OtherLoop) -> bool:
+    """It is named so, it ran during training, or it feeds the trained model from a loader."""
+    validates = (spans.kind == calls.FORWARD) & (spans.role == calls.VALIDATION)
+    earlier = np.unique(spans.call[validates & ~is_later]).tolist()
+    reads_loader = (spans.kind[is_later] == calls.FETCH).any() and validates[is_later].any()
+    ran_before = any(spans.calls[each].place.path[-2:] == loop.place.path[-2:] for each in earlier)
+    return bool(reads_loader or ran_before or is_named_evaluation(loop.place))

@@ -81,6 +81,12 @@ class Steps:
     def __len__(self) -> int:
         return len(self.start)
 
+    def since(self, time: float) -> "Steps":
+        first = int(np.searchsorted(self.start, time))
+        columns = {name: getattr(self, name)[first:] for name in ("start", "end", "numbers")}
+        later_loops = [row - first for row in self.later_loops if row > first]
+        return replace(self, later_loops=later_loops, **columns)
+
     def rows(self, times: Any) -> Ints:
         """The step that each time lies in, or NO_STEP."""
         if not len(self):

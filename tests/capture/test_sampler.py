@@ -5,14 +5,12 @@ import sys
 import threading
 
 import pytest
-from stepprof.capture.step_log import StepLog
 
 from stepprof import analyze
 from stepprof.api.sources import load
 from stepprof.capture import hidden_thread, other_threads
 from stepprof.capture.alarm import SKIPPED_CHECK
-from stepprof.capture.journal import Journal
-from stepprof.recording.writer import Writer
+from stepprof.capture.live_steps import LiveSteps
 from tests.support import PROGRAMS, call, finding_for, line_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="prompt samples need Linux")
@@ -140,19 +138,20 @@ def test_a_hidden_thread_is_known_by_its_native_id_while_it_runs():
 
 
 def test_the_typical_step_can_be_read_while_steps_are_added():
-    log = StepLog(Journal(Writer()))
+    steps = LiveSteps()
+    starts = steps.finder.starts
     for second in range(20):
-        log.cut(float(second))
+        starts.add(float(second))
 
     def cut_at_each_instruction(frame, event, argument):  # wherever another thread could run
         frame.f_trace_opcodes = True
-        log.cut(log.start + 1)
+        starts.add(starts.current + 1)
         return cut_at_each_instruction
 
     tracer = sys.gettrace()
     sys.settrace(cut_at_each_instruction)
     try:
-        typical = log.typical()
+        typical = steps.typical()
     finally:
         sys.settrace(tracer)
     assert typical == 1

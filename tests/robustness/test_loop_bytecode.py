@@ -90,7 +90,9 @@ SHAPES = [with_continue, endless, nested, handler_at_the_end, handlers_and_no_lo
 
 @pytest.mark.parametrize("program", [*SHAPES, awaiting])
 def test_each_line_is_in_as_many_loops_as_the_source_says(program):
-    sites, depths = Sites(frozenset(Sites().at(sys._getframe()).loops())), []
-    program(lambda expected: depths.append((expected, len(sites.at(sys._getframe()).loops()))))
+    sites, depths = Sites(frozenset(Sites().at(sys._getframe()).place().loops)), []
+    program(
+        lambda expected: depths.append((expected, len(sites.at(sys._getframe()).place().loops)))
+    )
     assert len(depths) > 2
     assert [found for _, found in depths] == [expected for expected, _ in depths]

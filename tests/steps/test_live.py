@@ -5,6 +5,7 @@ import time
 import pytest
 
 import stepprof
+from stepprof.recording.following import Process
 from stepprof.recording.format import MAX_PHASE_NAMES, MORE_PHASES
 from tests.programs import small
 from tests.support import ROOT, finding_for, report_of
@@ -194,3 +195,35 @@ def test_phase_names_beyond_the_limit_share_one(tmp_path):
     assert named == {MORE_PHASES, *(f"batch {step}" for step in range(MAX_PHASE_NAMES))}
     assert report["steps"]["count"] == 20_000
     assert "some named phases" in [each["check"] for each in report["skipped_checks"]]
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+def test_a_follower_s_window_has_the_steps_of_the_whole_recording(tmp_path, is_marked):
+    model, optimizer = small.make()
+    with stepprof.profile(tmp_path, quiet=True) as prof:
+        for _ in range(300):
+            if is_marked:
+                prof.step()
+                continue
+            for _ in range(2):
+                model(BATCH).mean().backward()
+            optimizer.step()
+    whole = prof.report().timeline
+    window = Process(next(tmp_path.rglob("*.stepprof")), window=100)
+    assert (window.count, len(window.timeline)) == (len(whole), 100)
+    assert window.timeline.numbers.tolist() == whole.numbers[-100:].tolist()
+    assert window.timeline.start_s.tolist() == whole.start_s[-100:].tolist()
+
+
+def test_a_settled_loop_that_changes_is_still_followed_while_it_runs(tmp_path):
+    model, optimizer = small.make()
+    with stepprof.profile(tmp_path, quiet=True, trace_steps=[70, 99]) as prof:
+        for step in range(100):
+            for _ in range(3 if step % 30 == 29 else 2):
+                model(BATCH).mean().backward()
+            optimizer.step()
+            if step % 45 == 44:
+                with torch.no_grad():
+                    model(BATCH)
+    timeline = prof.report().timeline
+    assert (len(timeline), [trace.row for trace in timeline.traces]) == (100, [70, 99])

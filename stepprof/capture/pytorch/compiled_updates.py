@@ -18,8 +18,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch.compiler import is_compiling
-from stepprof.capture.pytorch.training import _identity
+from stepprof.capture.pytorch.training import optimizer_identity
 from stepprof.capture.recorder import NOT_ENTERED, Recorder
+from stepprof.steps.calls import UPDATE
 
 
 class _Mark:
@@ -60,9 +61,10 @@ class CompiledUpdates:
         optimizer = _mark.optimizer
         if optimizer is not None:
             _mark.optimizer, self._updating_thread = None, get_ident()
-            token = self._recorder.enter_update(self._adapter, _identity(optimizer), caller)
-            if token != NOT_ENTERED:
-                self._recorder.leave_update(token, type(optimizer))
+            owner, kind = optimizer_identity(optimizer), type(optimizer)
+            token = self._recorder.enter(self._adapter, caller, UPDATE, owner, 0, kind)
+            if token is not NOT_ENTERED:
+                self._recorder.leave(token)
 
     def _add_hook(self) -> None:
         """Waits for the first compiled call, so that a program without one pays nothing."""
