@@ -97,4 +97,4 @@ class ComparisonStandIn(property):
         super().__init__(functools.partial(MethodType, stand_in))
         self.__wrapped__ = stand_in.__wrapped__
 
-    __eq__, __hash__, __reduce__ = StandIn.__eq__, StandIn.__hash__, StandIn.__reduce__  # type: ignore[assignment]
+    __eq__, __hash__, __reduce__ = StandIn.__eq__, StandIn.__hash__, StandIn.__reduce__

@@ -71,8 +71,8 @@ def _renumber(timeline: Timeline, labels: list[list[Any]]) -> None:
     rows = timeline.rows_at(np.array([at for at, _ in labels]))
     inside = rows != OUTSIDE
     rows, numbers = rows[inside], np.array([number for _, number in labels], np.int64)[inside]
-    latest = np.searchsorted(rows, timeline.numbers, "right")
-    timeline.numbers += np.append(0, numbers - rows)[latest]
+    latest = np.searchsorted(rows, np.arange(len(timeline)), "right")
+    timeline.numbers += np.append(0, numbers - timeline.numbers[rows])[latest]
 
 
 def _add_stack_data(

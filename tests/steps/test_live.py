@@ -204,7 +204,6 @@ def test_a_follower_s_window_has_the_steps_of_the_whole_recording(tmp_path, is_m
         for _ in range(300):
             if is_marked:
                 prof.step()
-                continue
             for _ in range(2):
                 model(BATCH).mean().backward()
             optimizer.step()
