@@ -11,6 +11,7 @@ MIN_MEASURED_STALL_S = 0.05
 BUSY_MACHINE_SHARE = 0.05
 MIN_STEP_S = 0.002  # counters are not read for each step below this
 TRACING_SLACK_S = 0.005
+MAX_BYTECODE_SLOWDOWN = 2.0  # It adds so many times the step's usual length.
 
 
 def add_measured_stalls(found: Detection, series: Series, *measured: Floats) -> None:
@@ -54,4 +55,6 @@ def drop_tracing_spikes(found: Detection, series: Series, own_s: Floats, tries: 
     excess = series.duration_s[slow] - found.baseline_s[slow]
     all_slow = len(tries) > 1 and np.isin(tries, slow).all()
     unseen = own_s[slow] * np.where(np.isin(slow, tries) & all_slow, 5, 0.5)
+    # Before Python 3.12, a profile function also slows plain bytecode, which no clock of ours sees.
+    unseen += MAX_BYTECODE_SLOWDOWN * found.baseline_s[slow] * np.isin(slow, tries)
     found.slow = slow[(own_s[slow] == 0) | (excess > unseen + TRACING_SLACK_S)]

@@ -27,6 +27,8 @@ class Fetches:
             meters.clock.open_fetch()
         fetch = loader, role, perf_counter(), recorder.phase
         recorder.busy, recorder.phase, recorder.loader_workers = True, FETCH, 0
+        if meters.tracing.collector is not None:
+            meters.tracing.note_fetch(fetch[2])
         if meters.ranges is not None:
             if self._likely_opens(loader) if opens is None else opens:
                 meters.ranges.step(recorder.steps.number + 1)

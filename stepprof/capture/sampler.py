@@ -43,8 +43,9 @@ class Sampler:
         self._others = OtherThreads()
         self._has_company = False  # the program has more threads than the one that trains
         self._began = self._sampled_at = self._typical = 0.0
-        # Samples in a row at one place are written as one: site, phase, step, time, seconds.
-        self._held: tuple[Site, int, float | None, float, float] | None = None
+        # Samples in a row at one place, with no span's end between them, are written as one:
+        # the site, the phase, the last such end, the time and the seconds.
+        self._held: tuple[Site, int, float, float, float] | None = None
         self._site: Site | None = None
         self._holding_s = 0.0  # How long samples have held the GIL.
 
@@ -123,7 +124,9 @@ class Sampler:
             usual = max(EARLY_INTERVAL_S, usual * min((now - self._began) / EARLY_S, 1.0) ** 2)
         age = now - (steps.start or now)
         if age > 1.5 * self._typical + 0.002:
-            return min(max(min(STALL_INTERVAL_S, usual), age / 50), MAX_INTERVAL_S)
+            # While calls go on, as in a long evaluation, the rate falls only to the usual one.
+            slower = max(min(age / 50, usual), (now - self._recorder.last_end) / 50)
+            return min(max(min(STALL_INTERVAL_S, usual), min(slower, age / 50)), MAX_INTERVAL_S)
         return min(max(usual, self._typical / 8), MAX_INTERVAL_S)
 
     def _sample(
@@ -149,11 +152,11 @@ class Sampler:
         if is_in_gap:
             self._note_sighting(site, now, late > FROZEN_S and others.most_s > late / 2)
         held = self._held
-        if held is not None and held[:3] == (site, phase, step):
+        if held is not None and held[:3] == (site, phase, recorder.last_end):
             seconds += held[4]
         else:
             self._write_held()
-        self._held = site, phase, step, now, seconds
+        self._held = site, phase, recorder.last_end, now, seconds
         recorder.meters.collections.note_sample(site, recorder.thread, asked_at, now)
 
     def _note_sighting(self, site: Site, now: float, is_stale: bool) -> None:

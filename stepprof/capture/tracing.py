@@ -35,6 +35,12 @@ class Tracing:
         self._slow_traces = 0
         self._traced_gaps: set[int] = set()
         self._longest_tried_s = 0.0
+        self._last_fetch = 0.0, 0.0  # Its start, and what tracing had added to the step by then.
+
+    def note_fetch(self, began: float) -> None:
+        """Only when a fetch returns is it known to start a step."""
+        if self.collector is not None:
+            self._last_fetch = began, self.collector.own_s + self.collector.waited_s
 
     def end_step(self, adapter: Adapter, end: float, is_last: bool = False) -> None:
         """Called after a slow step, and after each one while there are plans."""
@@ -45,9 +51,13 @@ class Tracing:
         seconds = end - steps.start
         if collector is not None:
             adapter.stop_trace()
-            added_s = min(collector.own_s + collector.waited_s, seconds)
-            self._journal.writer.row("tracing", steps.start, added_s)
-            seconds -= added_s
+            added_s = collector.own_s + collector.waited_s
+            fetch_began, before_fetch_s = self._last_fetch
+            if fetch_began == end:  # The trace ran on through the fetch that starts the next step.
+                self._journal.writer.row("tracing", end, added_s - before_fetch_s)
+                added_s = before_fetch_s
+            self._journal.writer.row("tracing", steps.start, min(added_s, seconds))
+            seconds = max(seconds - added_s, 0.0)
         slow = seconds > SLOW_RATIO * (steps.typical() or float("inf")) + SLOW_EXCESS_S
         if slow and steps.index:
             self._forecast.add(steps.index, seconds)

@@ -20,6 +20,8 @@ def add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
             amounts = timeline.sum_by_row(timeline.rows_at(table["time"]), table[name])
             counters[name] = counters.get(name, 0) + amounts
 
+    counters["own_s"] = np.minimum(counters["own_s"], timeline.duration_s)  # Part is an estimate.
+
     clocks = tables["clocks"]
     if len(clocks):
         latest = np.maximum(np.searchsorted(clocks["time"], ends) - 1, 0)

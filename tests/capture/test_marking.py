@@ -250,3 +250,19 @@ def test_a_trace_that_is_full_lets_the_later_passes_run_untraced(profile, monkey
                 model(torch.ones(4, 16))
     assert is_traced == [False, False, True, False, False, False]
     assert [trace.truncated for trace in prof.report().timeline.traces] == [True]
+
+
+def test_the_cost_of_tracing_python_in_a_loader_is_no_stall_of_the_next_step(profile):
+    class Rows(torch.utils.data.Dataset):
+        def __len__(self):
+            return 16
+
+        def __getitem__(self, _):
+            return torch.ones(16) * sum(1 for _ in range(200_000))
+
+    model, optimizer = small.make()
+    with profile(trace_steps=[6]) as prof:
+        for batch in torch.utils.data.DataLoader(Rows()):
+            small.train(model, optimizer, batch)
+    own_s = prof.report().timeline.own_s
+    assert own_s.nonzero()[0].tolist() == [6, 7] and own_s[7] > own_s[6]

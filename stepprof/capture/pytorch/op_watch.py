@@ -28,6 +28,7 @@ from stepprof.capture.pytorch.methods import MethodSet
 from stepprof.capture.stand_ins import MethodStandIn, call_from
 
 EVENTS_BETWEEN_REPORTS = 1000
+CALIBRATION_CALLS = 40
 MAX_YOUNG_OBJECTS = 100_000
 
 
@@ -40,18 +41,18 @@ class SeenOp(NamedTuple):
 
 
 class OpWatch:
-    """`on_events` is told how many calls and returns were heard, each of which has a cost."""
+    """`on_cost` is told how long it took to hear the calls and returns that were no ops."""
 
     def __init__(
         self,
         observer: Observer,
         on_op: Callable[[SeenOp], None],
-        on_events: Callable[[int], None],
+        on_cost: Callable[[float], None],
     ) -> None:
-        self._observer, self._on_op, self._on_events = observer, on_op, on_events
+        self._observer, self._on_op, self._on_cost = observer, on_op, on_cost
         self._operators: MethodSet | None = None
         self._thread = 0  # It is zero while nothing is watched.
-        self._events = 0
+        self._events, self._event_s = 0, 0.0
         self.is_inside = False  # What an op or our own bookkeeping calls is no op of its own.
         self._builtin: Any = None  # The function whose call has begun.
         self._needs_mode = False
@@ -67,6 +68,7 @@ class OpWatch:
         if not profile_hook.add(self._on_event):
             self._thread = 0
             return False
+        self._event_s = self._event_s or _time_an_event()
         self._operators.apply()
         return True
 
@@ -211,11 +213,26 @@ class OpWatch:
 
     def _report_events(self) -> None:
         events, self._events = self._events, 0
-        self._on_events(events)
+        self._on_cost(events * self._event_s)
 
 
 _TENSOR_METHODS = vars(torch.Tensor)
 _HANDLER = OpWatch.__torch_function__.__code__
+
+
+def _time_an_event() -> float:
+    """Call it while the profile function listens."""
+
+    def call_builtin() -> int:
+        return abs(0)
+
+    times = []
+    for _ in range(3):  # The quickest round is the one that nothing else disturbed.
+        began = perf_counter()
+        for _ in range(CALIBRATION_CALLS):
+            call_builtin()
+        times.append(perf_counter() - began)
+    return min(times) / (4 * CALIBRATION_CALLS)  # Each function is called, and returns.
 
 
 def _is_being_recorded() -> bool:

@@ -19,14 +19,12 @@ from stepprof.capture.recorder import Recorder
 from stepprof.capture.shapes import describe_shapes
 from stepprof.steps.calls import FETCH
 
-EVENT_COST_S = 1e-6  # Of each call and return that the profile function hears.
-
 
 class OpTracer:
     def __init__(self, recorder: Recorder, observer: Observer) -> None:
         self._recorder = recorder
         self.rows: OpRows | None = None  # It is None unless a step is being traced.
-        self._watch = OpWatch(observer, self._add_op, self._add_events)
+        self._watch = OpWatch(observer, self._add_op, self._add_cost)
         self.enter_op, self.leave_op = self._watch.enter_op, self._watch.leave_op
         self._is_paused = False
         self._backward_syncs: int | None = None  # It is None outside a backward pass.
@@ -137,9 +135,9 @@ class OpTracer:
                 rows.add_op(op, site, loading=recorder.phase == FETCH)
         self._spend(rows.collector, perf_counter() - began)
 
-    def _add_events(self, count: int) -> None:
+    def _add_cost(self, seconds: float) -> None:
         if self.rows is not None:
-            self._spend(self.rows.collector, count * EVENT_COST_S)
+            self._spend(self.rows.collector, seconds)
 
     def _spend(self, collector: OpCollector, seconds: float) -> None:
         collector.spend(seconds)
