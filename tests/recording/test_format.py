@@ -119,3 +119,20 @@ def test_version_1_opens_whole():
     assert {"aten::item", "aten::rand", "aten::nonzero"} <= {op.op for op in report.suspects}
     assert report.steps.device_median_s > 0 and len(timeline.samples) and timeline.traces
     assert {"faults", "rss_bytes", "device_allocs", "device_lag_s"} <= set(timeline.counters)
+
+
+def test_version_2_opens_whole():
+    """Never rewrite this file either. It was recorded on a simulated device."""
+    folder = Path(__file__).with_name("version-2")
+    report = stepprof.analyze(folder)
+    timeline = report.recording.timelines[0]
+    assert report.recording.notes == [] and timeline.finished
+    assert report.steps.count == 40
+    assert set(report.phases) == {"data", "forward", "backward", "optimizer", "other", "preview"}
+    (collection,) = [finding for finding in report.findings if finding.cause == "gc"]
+    assert (collection.period, collection.site.source) == (8, "gc.collect()")
+    assert {"aten::item", "aten::rand", "aten::nonzero"} <= {op.op for op in report.suspects}
+    assert report.steps.device_median_s > 0 and len(timeline.samples) and timeline.traces
+    assert {"faults", "rss_bytes", "device_allocs", "device_lag_s"} <= set(timeline.counters)
+    assert timeline.counters["evaluation_calls"].sum() == 6 and report.overhead > 0
+    assert stepprof.analyze(folder, step_on="Linear").steps.count == 46

@@ -15,6 +15,10 @@ HOST_CAUSES = """
     worker_start checkpoint evaluation logging recompile larger_input gil_contention cpu_contention
     allocator debug_mode user_code two_causes by_the_clock drift shift paused
 """
+ACCOUNTING = """
+    shift_on_one_line shift_in_computing slow_start long_slow_start growth_in_each_epoch
+    stall_beside_a_larger_input save_after_validation short_stall too_few_workers rollout
+"""
 LOOP_SHAPES = """
     ordinary stall_at_top accumulation inner_accumulation gan gan_with_critic_loop
     delayed_actor_loop occasional_second_update two_stages pseudo_labels optimizers_in_a_list
@@ -31,6 +35,7 @@ DEVICE_FIXES = "item_then_host_work periodic_item download empty_cache"
 ONEFLOW_STALLS = "sleep lock gc loader item numpy mask validate"
 
 SYNCED = "--sync-each-step"
+ACCOUNTS = "tests/programs/accounting.py"
 LOOPS = "tests/programs/loops.py"
 DDP = "tests/ranks/programs/train_ddp.py"
 LIGHTNING = "tests/trainers/programs/fit_lightning.py"
@@ -57,6 +62,8 @@ SCENARIOS = {
     "phases/oneflow": Scenario("tests/programs/timed_phases.py oneflow", platform="oneflow"),
     "phases/lightning": Scenario("tests/trainers/programs/timed_lightning.py"),
     **{f"host/{n}": Scenario(f"tests/programs/causes.py {n}") for n in HOST_CAUSES.split()},
+    **{f"accounting/{n}": Scenario(f"{ACCOUNTS} {n}") for n in ACCOUNTING.split()},
+    "cuda/loader": Scenario(f"{ACCOUNTS} loader_beside_a_busy_device", platform="cuda"),
     **{f"cuda/{n}": on_cuda(n) for n in DEVICE_CAUSES.split()},
     **{f"cuda/{n}_fixed": on_cuda(f"{n} fixed") for n in DEVICE_FIXES.split()},
     "cuda/periodic_item_synced": on_cuda("periodic_item", SYNCED),
