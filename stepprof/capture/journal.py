@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from stepprof.capture.sites import Site
 from stepprof.recording.frames import is_library_file
-from stepprof.recording.writer import Writer
+from stepprof.recording.writer import Maker, Writer, make_call
 from stepprof.steps.calls import Call
 
 MAX_SOURCE_CHARACTERS = 200
@@ -108,7 +108,7 @@ class Journal:
             finally:
                 self._flushing.release()
 
-    def flush(self, pause: Callable[[], None] = lambda: None) -> None:
+    def flush(self, pause: Callable[[], None] = lambda: None, make: Maker = make_call) -> None:
         """`pause` is called between short pieces of work, to let the training thread run."""
         with self._flushing:
             resumed = perf_counter()
@@ -117,11 +117,11 @@ class Journal:
             for count, note in enumerate(self._waiting_notes(), 1):
                 self.writer.note(*note)
                 if not count % NOTES_IN_BATCH:
-                    self.writer.flush()
+                    self.writer.flush(make)
                 if perf_counter() - resumed > LONGEST_HOLD_S:
                     pause()
                     resumed = perf_counter()
-            self.writer.flush()
+            self.writer.flush(make)
 
     def _waiting_notes(self) -> Iterator[list[Any]]:
         while self._later:

@@ -5,7 +5,9 @@ import gc
 import random
 import sys
 import time
+from collections.abc import Callable
 from types import FrameType
+from typing import Any, TypeVar
 
 from stepprof.capture.alarm import Alarm
 from stepprof.capture.hidden_thread import HiddenThread
@@ -30,7 +32,10 @@ FLUSH_INTERVAL_S = 0.5
 PAUSE_S = 0.0002  # any less, and this thread has the GIL again before another has woken
 OPEN_STEP_S = 1.0
 FROZEN_S = 0.04
+BLIND_S = 0.02  # A flush that waits this long for the GIL has met a call that holds it.
 GAP_S = 0.002  # A shorter time between two spans cannot move a step's edge by much.
+
+Result = TypeVar("Result")
 
 
 class Sampler:
@@ -48,6 +53,7 @@ class Sampler:
         self._held: tuple[Site, int, float, float, float] | None = None
         self._site: Site | None = None
         self._holding_s = 0.0  # How long samples have held the GIL.
+        self._counted = 0.0  # The time up to which samples stand for the run.
 
     def attach(self, patches: Patches) -> None:
         """Called before the program runs. Undoing the patches also cleans up after a fork."""
@@ -80,12 +86,14 @@ class Sampler:
         sample ended, a call that holds the GIL would get its lateness on top of its share.
         """
         alarm, slack, clock = self._alarm, TimerSlack(), time.perf_counter
-        counted = next_flush = self._began = self._sampled_at = clock()
-        due = self._tick_after(counted)
+        self._counted = next_flush = self._began = self._sampled_at = clock()
+        due = self._tick_after(self._counted)
         while True:
             is_prompt = alarm.can_be_prompt and not self._others.may_compete
             sleeps = sleeps_of_this_thread() if self._has_company else None
             cpu, slept_at = _program_cpu_s(), clock()
+            if slept_at - due > BLIND_S:  # The next sample cannot speak for what ran meanwhile.
+                self._counted = slept_at
             while due <= slept_at:  # a sample taken now would land where the GIL was released
                 due = self._tick_after(due)
             if is_prompt:
@@ -99,12 +107,12 @@ class Sampler:
             reached, due = due, self._tick_after(due)
             while due <= now:
                 reached, due = due, self._tick_after(due)
-            self._sample(asked_at, now, reached - counted, waited_for_gil, is_prompt)
+            self._sample(asked_at, now, reached - self._counted, waited_for_gil, is_prompt)
             self._holding_s += clock() - now
             late = now - asked_at
             if is_prompt:
-                slack.note_wait(late, max(now - counted, late))
-            counted = reached
+                slack.note_wait(late, max(now - self._counted, late))
+            self._counted = reached
             if late > FROZEN_S and _program_cpu_s() - cpu < asked_at - slept_at + BUSY_SHARE * late:
                 self._recorder.journal.writer.row("frozen", now - late / 2, late)
             if now >= next_flush:
@@ -185,12 +193,25 @@ class Sampler:
         if meters.host is not None:
             # The training thread closes these counters' files when training moves to a new thread.
             with contextlib.suppress(OSError, TypeError):
-                journal.writer.row("machine", now, *meters.host.read_machine())
+                journal.writer.row("machine", now, *self._watch(meters.host.read_machine))
         clock = meters.clock
         clocks = clock.device.clocks() if clock is not None else None
         if clocks is not None:
             journal.writer.row("clocks", now, *clocks)
-        journal.flush(pause=lambda: time.sleep(PAUSE_S))
+        journal.flush(lambda: self._watch(time.sleep, PAUSE_S), self._watch)
+
+    def _watch(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        """Make a call that releases the GIL once, and sample a stall that begins meanwhile.
+
+        If the training thread then holds the GIL for long, this thread gets it back on that line.
+        """
+        began = time.perf_counter()
+        result = call(*arguments)
+        now = time.perf_counter()
+        if now - max(began, self._recorder.last_end) > max(BLIND_S, (now - began) / 2):
+            self._sample(began, now, now - began, waited_for_gil=False, was_prompt=False)
+            self._counted = now
+        return result
 
     def _note_cost(self, now: float) -> None:
         recorder = self._recorder

@@ -5,6 +5,7 @@ import os
 import time
 import zlib
 from collections import deque
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -19,6 +20,13 @@ _ROWS = {table: format.row_struct(table) for table in format.TABLES}
 
 def _record(kind: int, payload: bytes) -> bytes:
     return format.RECORD.pack(format.SYNC, kind, len(payload), zlib.crc32(payload, kind)) + payload
+
+
+Maker = Callable[..., Any]  # It is given a function and its arguments, and returns the result.
+
+
+def make_call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 class Writer:
@@ -59,7 +67,8 @@ class Writer:
     def note(self, kind: str, *values: Any) -> None:
         self._notes.append([kind, *values])
 
-    def flush(self) -> None:
+    def flush(self, make: Maker = make_call) -> None:
+        """`make` makes each of the calls that release the GIL."""
         if self._fd is None:
             return
         # Rows first: a row that refers to a note is always queued after it.
@@ -70,9 +79,9 @@ class Writer:
             sizes = {name: len(data) for name, data in tables.items()}
             index = json.dumps({"notes": notes, "sizes": sizes}, separators=(",", ":"))
             payload = b"".join([index.encode(), b"\n", *tables.values()])
-            record = _record(format.BATCH, zlib.compress(payload, 1))
+            record = _record(format.BATCH, make(zlib.compress, payload, 1))
             began = time.perf_counter()
-            self._write(record)
+            self._write(record, make)
             is_slow = time.perf_counter() - began > SLOW_WRITE_S
             # They leave their queues only now, since a signal handler may raise at any point.
             for name, rows in waiting.items():
@@ -89,9 +98,9 @@ class Writer:
         if fd is not None:
             os.close(fd)
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes, make: Maker = make_call) -> None:
         while data and self._fd is not None:
-            data = data[os.write(self._fd, data) :]
+            data = data[make(os.write, self._fd, data) :]
 
 
 def _drop(queue: deque[Any], count: int) -> None:

@@ -11,7 +11,7 @@ from stepprof.api.sources import load
 from stepprof.capture import hidden_thread, other_threads
 from stepprof.capture.alarm import SKIPPED_CHECK
 from stepprof.capture.live_steps import LiveSteps
-from tests.support import PROGRAMS, call, finding_for, line_of
+from tests.support import PROGRAMS, call, finding_for, line_of, write_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="prompt samples need Linux")
 
@@ -155,3 +155,20 @@ def test_the_typical_step_can_be_read_while_steps_are_added():
     finally:
         sys.settrace(tracer)
     assert typical == 1
+
+
+def test_a_stall_that_begins_while_the_file_is_flushed_keeps_its_line(tmp_path):
+    """Nearly every flush here gives the GIL to a collection, which keeps it for long."""
+    script = """
+        import gc, stepprof
+        heap = [[number] for number in range(3_000_000)]
+        with stepprof.profile("runs", quiet=True) as prof:
+            for step in prof.steps(range(300)):
+                sum(range(3000))
+                if step % 10 == 9:
+                    gc.collect()
+    """
+    assert call([sys.executable, write_script(tmp_path, script)], cwd=tmp_path).returncode == 0
+    events = [each for each in timeline_in(tmp_path / "runs").events if each.seconds > 0.03]
+    named = [each for each in events if each.stack and each.stack[-1].source == "gc.collect()"]
+    assert len(events) == 30 and len(named) >= 27
