@@ -2,11 +2,15 @@
 
 import numpy as np
 
-from stepprof.analysis import ranks, spikes, summary, suspects, trends
-from stepprof.analysis.detection import detect
+from stepprof.analysis import ranks, summary, suspects
+from stepprof.analysis.leaks import leak_findings
+from stepprof.analysis.ledger import Ledger, book, book_device
 from stepprof.analysis.report import Finding, Report, StepSummary
 from stepprof.analysis.run import Run
+from stepprof.analysis.savings import Promises
+from stepprof.analysis.spikes import spike_findings
 from stepprof.analysis.steady import steady_findings
+from stepprof.analysis.trends import trend_findings, warmup_findings
 from stepprof.analysis.units import duration, place
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import PHASES, Recording, Timeline
@@ -47,7 +51,8 @@ def analyze_timeline(
             shown=index,
         )
     run = Run(timeline, live=recording.kind == "recording")
-    findings = find_findings(run) if of_job is None else of_job
+    ledger = book(run)
+    findings = find_findings(run, ledger) if of_job is None else of_job
     if of_job is None and (timeline.world_size > 1 or run.live):
         for finding in findings:
             finding.rank = timeline.rank
@@ -67,24 +72,23 @@ def analyze_timeline(
         skipped_checks=summary.skipped_checks(run),
         notes=notes,
         shown=index,
+        run=run,
+        ledger=ledger,
     )
 
 
-def find_findings(run: Run) -> list[Finding]:
-    findings = spikes.spike_findings(run)
-    detection, times = run.detection, run.duration
+def find_findings(run: Run, ledger: Ledger | None = None) -> list[Finding]:
+    ledger = book(run) if ledger is None else ledger
+    promises, calm = Promises(run, ledger), run.normal.copy()
+    findings = spike_findings(run, ledger, promises)
     if run.on_device:
-        span = run.timeline.counters["device_span_s"]
-        times = np.where(np.isfinite(span), span, np.nanmedian(span))
-        series = run.series_of(times)
-        detection = detect(series)
-        findings = _merge(findings, spikes.device_spike_findings(run, series, detection))
-    findings += trends.trend_findings(run, detection, times)
-    changed = {finding.cause for finding in findings if finding.pattern in ("shift", "drift")}
-    findings += [each for each in steady_findings(run) if each.cause not in changed]
+        findings = _merge(findings, spike_findings(run, book_device(run), promises))
+    findings += trend_findings(run, ledger, promises, calm)
+    findings += steady_findings(run, ledger, np.flatnonzero(calm & run.normal), promises)
     if all(finding.cause != "allocator" for finding in findings):
-        findings += trends.leak_findings(run)
-    findings += trends.warmup_findings(run)
+        findings += leak_findings(run)
+    if not any(finding.faster for finding in findings if run.live):
+        findings += warmup_findings(run, ledger, promises)
     return sorted(findings, key=importance)
 
 

@@ -52,8 +52,11 @@ _TRAINER_JOB = re.compile(
 _SAVES = re.compile(r"save|checkpoint|ckpt", re.IGNORECASE)
 _HANDLES_FILES = re.compile(r"\bopen\(|\bshutil\.|\bos\.(fsync|replace|rename|remove|unlink)\(")
 _EVALUATES = re.compile(r"eval|valid|test|estimate_loss", re.IGNORECASE)
+_TRAINER = re.compile(r"/(pytorch_)?lightning\w*/|/transformers/trainer\w*\.py|/accelerate/")
+# Frames that only pass a call on.
 _PLUMBING = re.compile(
-    r"/(nn/modules/module|contextlib|_contextlib|threading|runpy|selectors|queue)\.py|^<"
+    r"/(nn/modules/module|contextlib|_contextlib|runpy|functools)\.py|/threading\.py:(_boot|run)"
+    r"|^/<|:_?(wrapper|wrapped\w*|inner|decorate\w*|use_grad|fn)$|/tqdm/\w+\.py:__iter__"
 )
 
 
@@ -78,21 +81,29 @@ def label_stacks(stacks: list[Stack], events: list[Event]) -> list[str]:
 
 
 def library_frame(stack: Stack) -> Frame | None:
-    """Where the time goes inside the library that the user's innermost line called."""
+    """The library function that the user's innermost line called.
+
+    A trainer's `fit()` would say nothing, so there it is the job that the trainer is running, or
+    else the first function outside the trainer.
+    """
     inside = list(takewhile(lambda frame: not frame.user, reversed(stack)))
-    jobs = [f for f in inside if _TRAINER_JOB.search(f"{f.file}:{f.function}".replace("\\", "/"))]
-    return next((frame for frame in jobs + inside if not _PLUMBING.search(frame.file)), None)
+    jobs = [frame for frame in inside if _TRAINER_JOB.search(_name(frame))]
+    entries = [frame for frame in reversed(inside) if not _PLUMBING.search(_name(frame))]
+    beyond = [frame for frame in entries if not _TRAINER.search(_name(frame))]
+    return next(iter(jobs + beyond + entries[-1:]), None)
+
+
+def _name(frame: Frame) -> str:
+    return "/" + frame.file.replace("\\", "/") + ":" + frame.function
 
 
 def _label(stack: Stack) -> str:
     innermost = user_frame(stack)
     below = max((index for index, frame in enumerate(stack) if frame.user), default=-1)
     names = [
-        name
+        _name(frame)
         for index, frame in enumerate(stack)
-        if not frame.user
-        and (name := "/" + frame.file.replace("\\", "/") + ":" + frame.function)
-        and (index > below or _CALLS_BACK.search(name))
+        if not frame.user and (index > below or _CALLS_BACK.search(_name(frame)))
     ]
     for cause, pattern in _LIBRARY_RULES:
         if any(pattern.search(name) for name in names):

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from stepprof.analysis.detection import Detection, Series, detect, find_rhythms
-from stepprof.recording.model import Floats
+from stepprof.analysis.detection import Detection, Rhythm, Series, detect, find_rhythms
+from stepprof.recording.model import Bools, Floats
 
 MIN_MEASURED_STALL_S = 0.05
 BUSY_MACHINE_SHARE = 0.05
@@ -58,3 +58,29 @@ def drop_tracing_spikes(found: Detection, series: Series, own_s: Floats, tries: 
     # Before Python 3.12, a profile function also slows plain bytecode, which no clock of ours sees.
     unseen += MAX_BYTECODE_SLOWDOWN * found.baseline_s[slow] * np.isin(slow, tries)
     found.slow = slow[(own_s[slow] == 0) | (excess > unseen + TRACING_SLACK_S)]
+
+
+def estimate_traced_steps(found: Detection, series: Series, raw_s: Floats, traced: Bools) -> None:
+    """What tracing cost is only estimated, so a traced step is given the time of those like it.
+
+    That is a normal step's, or a stall's if it lies on a beat and was long enough to hold one.
+    """
+    times = series.duration_s
+    for row in np.flatnonzero(traced & ~found.warmup).tolist():
+        baseline = found.baseline_s[row]
+        beats = [each for each in found.rhythms if not each.faint and is_on_beat(row, each)]
+        for rhythm in beats:
+            others = rhythm.rows[~traced[rhythm.rows]]
+            height = np.median((times - found.baseline_s)[others]) if len(others) else np.inf
+            if raw_s[row] > baseline + height / 2:
+                found.slow, rhythm.rows = np.union1d(found.slow, row), np.union1d(rhythm.rows, row)
+                if times[row] < baseline + height / 2:
+                    times[row] = min(baseline + height, raw_s[row])
+        if row not in found.slow:
+            times[row] = min(baseline, raw_s[row])
+
+
+def is_on_beat(row: int, rhythm: Rhythm) -> bool:
+    """Whether the row is one of the rhythm's, or lies one period from one."""
+    gaps = np.abs(rhythm.rows - row)
+    return bool(((gaps == 0) | (np.abs(gaps - rhythm.period) < 0.5)).any())

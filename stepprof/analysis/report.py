@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from stepprof.analysis.ledger import Ledger
+from stepprof.analysis.run import Run
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import DeviceTotals, Recording, SkippedCheck, Timeline
 
@@ -25,6 +27,7 @@ class Finding:
     rank: int | None = None
     waited_s: float | None = None
     faster: bool = False  # a shift after which steps are faster: the slow ones are those before it
+    lines: tuple[Frame, ...] = field(default=(), compare=False)  # All that hold some of its time.
 
     @property
     def is_spike(self) -> bool:
@@ -104,6 +107,9 @@ class Report:
     notes: list[str] = field(default_factory=list)
     shown: int = 0  # index of the timeline that `steps`, `phases` and `slow_steps` describe
     overhead: float | None = None  # stepprof's own share of the run's time, as it measured it
+    # The shown timeline's steps and their ledger. Both are None for a source without steps.
+    run: Run | None = field(default=None, repr=False, compare=False)
+    ledger: Ledger | None = field(default=None, repr=False, compare=False)
 
     @property
     def timeline(self) -> Timeline:

@@ -1,41 +1,32 @@
-"""One timeline with what every cause needs: its detection, and its samples by place."""
+"""One timeline with its detection. This is where a normal step is defined."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from stepprof.analysis import live_stalls
 from stepprof.analysis.detection import Detection, Series, detect
 from stepprof.analysis.labels import label_stacks
-from stepprof.recording.frames import Frame, user_frame
-from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, OpTrace, Table, Timeline
-
-DATA_PHASE = PHASES.index("data")
-OTHER_PHASE = PHASES.index("other")
-
-
-class Place(NamedTuple):
-    label: str
-    frame: Frame | None
-    in_model: bool  # in a forward or backward pass or an update, which every step runs
+from stepprof.recording.model import OUTSIDE, Bools, Floats, OpTrace, Table, Timeline
 
 
 class Run:
     def __init__(self, timeline: Timeline, live: bool) -> None:
         self.timeline = timeline
-        self.live = live  # a recording sees every hiccup of the machine; a log seldom does
+        self.live = live  # A recording sees every hiccup of the machine, and a log seldom does.
         self._counters: dict[str, Floats] = {}
-        own = self.counter("own_s")
-        self.traced: Bools = own > 0
-        self.duration: Floats = np.maximum(timeline.duration_s - own, 0)
+        self.on_device = self.has("device_span_s")
+        tracing_s = self.counter("own_s")
+        self.traced: Bools = tracing_s > 0
+        # What each step would have taken if it had not been traced.
+        self.duration: Floats = np.maximum(timeline.duration_s - tracing_s, 0)
         self.weights: Floats = np.ones(len(timeline)) * (
             1 if timeline.spans is None else timeline.spans
         )
         self.total_s = float(timeline.duration_s @ self.weights)
-        self.stub = np.zeros(len(timeline), bool)  # a trace's last step, cut short by its profiler
+        self.stub = np.zeros(len(timeline), bool)  # A trace's last step, cut short by its profiler.
         self.stub[-1] = not live and bool(timeline.phases) and timeline.ends_in_stub
-        self.left_out: Bools = self.traced | self.stub  # of baselines and medians
+        self.left_out: Bools = self.traced | self.stub  # They enter no baseline and no median.
         self.series = self.series_of(self.duration)
         self.detection: Detection = detect(self.series)
         if live:
@@ -44,17 +35,17 @@ class Run:
             live_stalls.add_measured_stalls(found, series, *measured)
             live_stalls.add_drowned_rhythms(found, series, self.counter("runqueue_s"))
             tries = [trace.row for trace in timeline.traces if trace.reason == "normal"]
-            live_stalls.drop_tracing_spikes(found, series, own, tries)
+            live_stalls.drop_tracing_spikes(found, series, tracing_s, tries)
+            live_stalls.estimate_traced_steps(found, series, timeline.duration_s, self.traced)
         self.settled: Bools = ~self.detection.warmup & ~self.left_out
         self.normal: Bools = self.settled.copy()
         self.normal[self.detection.slow] = False
         if not self.normal.any():
             self.normal[:] = True
-        self.on_device = self.has("device_span_s")
 
     def _sampled(self, label: str) -> Floats:
-        wanted = np.array([place.label == label for place in self.places], bool)
-        seconds = self.samples["seconds"] * wanted[self.sample_places]
+        wanted = np.array([each == label for each in self.stack_labels], bool)
+        seconds = self.samples["seconds"] * wanted[self.samples["stack"]]
         return self.timeline.sum_by_row(self.samples["row"], seconds)
 
     def series_of(self, durations: Floats) -> Series:
@@ -89,10 +80,40 @@ class Run:
         return np.maximum(self.duration, self.counter("device_span_s"))
 
     @cached_property
-    def idle_s(self) -> Floats:
-        """The most that the device can have idled in each step."""
+    def length_s(self) -> float:
+        """A host that only queues work is done long before the device."""
+        return max(self.total_s, float(self.counter("device_span_s").sum()))
+
+    @cached_property
+    def device_series(self) -> Series:
         span = self.timeline.counters["device_span_s"]
-        return np.where(np.isfinite(span), span - self.counter("device_sure_s"), self.duration)
+        return self.series_of(np.where(np.isfinite(span), span, np.nanmedian(span)))
+
+    @cached_property
+    def device_detection(self) -> Detection:
+        return detect(self.device_series)
+
+    @cached_property
+    def device_idle_s(self) -> Floats:
+        """The most that the device can have idled in each step.
+
+        A phase that ends with work still queued counts as busy. In a slow step that may hide a
+        stall, so no step is granted more of such unproven work than normal steps have.
+        """
+        span, sure = self.timeline.counters["device_span_s"], self.counter("device_sure_s")
+        unproven = np.maximum(self.counter("device_s") - sure, 0)
+        unproven = np.where(
+            self.normal, unproven, np.minimum(unproven, np.median(unproven[self.normal]))
+        )
+        return np.where(np.isfinite(span), np.maximum(span - sure - unproven, 0), self.duration)
+
+    @cached_property
+    def idle_fraction(self) -> float | None:
+        """No fix on the host can save a larger share of the run."""
+        rows = self.settled_or_normal & (self.counter("device_span_s") > 0)
+        if not rows.any():
+            return None
+        return float(self.device_idle_s[rows].sum() / self.counter("device_span_s")[rows].sum())
 
     @cached_property
     def samples(self) -> Table:
@@ -109,47 +130,8 @@ class Run:
         return label_stacks([site.stack for site in self.timeline.call_sites], self.timeline.events)
 
     @cached_property
-    def is_evaluations_call(self) -> Bools:
-        """Which of `calls` an evaluation made, batch by batch."""
-        calls = self.calls
-        if not (self.live and self.on_device):
-            return np.zeros(len(calls), bool)
-        starts = np.full(len(self.timeline), np.inf)
-        for event in self.timeline.events:
-            if event.kind == "evaluation" and event.row >= 0:
-                starts[event.row] = min(starts[event.row], event.start_s)
-        rows, counts = calls["row"], calls["count"]
-        since, passes = calls["start_s"] - starts[rows], self.counter("evaluation_calls")[rows]
-        # Only a site's first call is dated, and a batch is uploaded before its pass.
-        repeats = (counts > 1) & (passes > 1) & (counts % np.maximum(passes, 1) == 0)
-        return np.asarray(((since >= 0) | repeats) & (since < self.counter("evaluation_s")[rows]))
-
-    @cached_property
-    def _placed(self) -> tuple[list[Place], Ints]:
-        stacks, samples = self.timeline.stacks, self.samples
-        labels = label_stacks(stacks, self.timeline.events)
-        keys, inverse = np.unique(
-            samples["stack"] * len(PHASES) + samples["phase"], return_inverse=True
-        )
-        numbers: dict[Place, int] = {}
-        of_key = []
-        for stack, phase in (divmod(int(key), len(PHASES)) for key in keys):
-            label = (
-                "data_wait"
-                if phase == DATA_PHASE and labels[stack] != "evaluation"
-                else labels[stack]
-            )
-            place = Place(label, user_frame(stacks[stack]), phase not in (DATA_PHASE, OTHER_PHASE))
-            of_key.append(numbers.setdefault(place, len(numbers)))
-        return list(numbers), np.array(of_key, dtype=np.int64)[inverse]
-
-    @property
-    def places(self) -> list[Place]:
-        return self._placed[0]
-
-    @property
-    def sample_places(self) -> Ints:
-        return self._placed[1]
+    def stack_labels(self) -> list[str]:
+        return label_stacks(self.timeline.stacks, self.timeline.events)
 
     @cached_property
     def normal_trace(self) -> OpTrace | None:

@@ -1,87 +1,81 @@
-"""Findings for slow steps: each cause's steps, split into its rhythms and the rest."""
+"""Findings for slow steps: each delta's steps, split into its rhythms and the rest."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stepprof.analysis import causes
-from stepprof.analysis.attribution import gather_claims, make_finding, unknown_claim
-from stepprof.analysis.contrast import Claim, Contrast
+from stepprof.analysis.causes import find_deltas
+from stepprof.analysis.deltas import Case, Delta
 from stepprof.analysis.detection import Detection, Rhythm, Series, find_rhythms
+from stepprof.analysis.diff import Diff, diff_each, diff_means, share_out_unsampled
+from stepprof.analysis.explain import POOLED, explain, unexplained, unknown_unless_sure
+from stepprof.analysis.ledger import Ledger
 from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
+from stepprof.analysis.savings import Promises
+from stepprof.analysis.significance import HICCUP_S, OF_THE_MACHINE, beyond_hiccups, is_large
 from stepprof.recording.model import Bools, Floats, Ints
 
-MAJOR_SHARE = 0.25  # of a step's extra time
+MAJOR_SHARE, MINOR_SHARE = 0.25, 0.05  # These are shares of a step's extra time.
+SLOW_SHARE = 0.2  # A step is slow if it takes this much longer than a normal one.
 MIN_STALL_S = 0.02
 ALSO_AT_THE_END = ("checkpoint", "evaluation", "logging")
-ECHO_SHARE = 0.05  # of the stall that it follows
-# What a recording may show on a busy machine without anything being wrong with the program.
-VAGUE_CAUSES = ("unknown", "cpu_contention")
-NOISE_S, VAGUE_NOISE_S, PERIODIC_NOISE_S = 0.05, 0.25, 0.002
 
 
-def spike_findings(run: Run) -> list[Finding]:
-    return _findings(run, run.series, run.detection, causes.OF_HOST_TIME)
+@dataclass(eq=False)
+class Stall:
+    case: Case
+    weights: Floats | float  # How many steps each of the case's units stands for.
+    rhythm: Rhythm | None = None
+
+    @property
+    def total_s(self) -> float:
+        return float((self.case.delta.seconds[self.case.units] * self.weights).sum())
 
 
-def device_spike_findings(run: Run, series: Series, detection: Detection) -> list[Finding]:
-    """Steps in which the device worked longer, whether or not the host noticed."""
-    rows = detection.slow
-    contrast = Contrast(run, rows, series.duration_s[rows] - detection.baseline_s[rows])
-    worked = contrast.extra("device_sure_s") >= 0.5 * contrast.excess
-    return _findings(run, series, detection, causes.OF_DEVICE_TIME, rows[worked])
+def spike_findings(run: Run, ledger: Ledger, promises: Promises) -> list[Finding]:
+    on_device = ledger.is_of_device
+    series = run.device_series if on_device else run.series
+    detection = run.device_detection if on_device else run.detection
+    stalls, told = [], np.zeros(len(series), bool)
+    if len(rows := detection.slow):
+        diff = diff_each(run, ledger, rows, (series.duration_s - detection.baseline_s)[rows])
+        share_out_unsampled(diff, detection.rhythms)
+        stalls = _find_stalls(diff, series, detection, told)
+    for rhythm in () if on_device else detection.rhythms:
+        if rhythm.faint or told[rhythm.rows].mean() < 0.5:
+            untold = replace(rhythm, rows=rhythm.rows[~told[rhythm.rows]])
+            stalls = _add_pooled(run, ledger, untold, stalls)
+    stalls = [each for each in stalls if not (run.live and _is_aftermath(each, stalls))]
+    stalls.sort(key=lambda each: -each.total_s)
+    return _fold_strays([_explain(each, promises) for each in stalls])
 
 
-def _findings(
-    run: Run,
-    series: Series,
-    detection: Detection,
-    candidates: Sequence[causes.Cause],
-    rows: Ints | None = None,
-) -> list[Finding]:
-    rows = detection.slow if rows is None else rows
-    contrast = Contrast(run, rows, series.duration_s[rows] - detection.baseline_s[rows])
-    claims = gather_claims(contrast, candidates) if len(rows) else []
-    baseline = detection.baseline_s[rows]
-    members = [_is_major(claim.seconds, contrast.excess, baseline) for claim in claims]
-    unexplained = ~np.any(members, axis=0) if members else np.ones(len(rows), bool)
-    _adopt_unsampled(contrast, detection, claims, members, unexplained)
-    claims.append(unknown_claim(contrast, contrast.excess))
-    findings: list[Finding] = []
-    on_a_beat = np.zeros(len(run.timeline), bool)
-    for claim, member in zip(claims, [*members, unexplained], strict=True):
-        units = np.flatnonzero(member)
-        on_a_beat[rows[units]] |= claim.silent
-        if claim.silent or not len(units):
-            continue
-        if claim.period is not None:
-            rhythms = [Rhythm(rows[units], claim.period, None, faint=False, p_value=0.0)]
-        elif len(units) == len(detection.slow) and sum(map(np.any, members)) <= 1:
-            rhythms = [rhythm for rhythm in detection.rhythms if not rhythm.faint]
+def _find_stalls(diff: Diff, series: Series, detection: Detection, told: Bools) -> list[Stall]:
+    """Marks in `told` the rows whose rhythm is accounted for."""
+    deltas, baseline = find_deltas(diff), detection.baseline_s[diff.rows]
+    present = [_is_present(diff, each, detection) for each in deltas]
+    for delta, units in zip(deltas, present, strict=True):
+        delta.cells *= units[:, None]
+    deltas = [each for each in deltas if each.cells.any()]
+    is_open = np.ones(len(diff.rows), bool)
+    stalls = []
+    for delta in deltas:
+        is_open &= ~_is_major(delta.seconds, diff.excess, baseline)
+        units = np.flatnonzero(delta.seconds)
+        if delta.explain is None:
+            told[diff.rows[units]] = True
         else:
-            rhythms = find_rhythms(series, rows[units], claim.seconds[units])
-        if claim.cause in ALSO_AT_THE_END and rows[units[-1]] == len(series) - 1:
-            rhythms = _before_the_end(series, rows[units], claim.seconds[units], rhythms)
-        for rhythm in rhythms:
-            on_a_beat[rhythm.rows] = True
-        findings += _split_by_rhythm(contrast, claim, units, rhythms, baseline)
-    for rhythm in detection.rhythms if candidates is causes.OF_HOST_TIME else ():
-        if rhythm.faint or on_a_beat[rhythm.rows].mean() < 0.5:
-            untold = rhythm.rows[~on_a_beat[rhythm.rows]]  # or their stalls would count twice
-            findings = _add_pooled(run, replace(rhythm, rows=untold), findings)
-    findings = _fold_strays(findings)
-    return [each for each in findings if not (run.live and _is_echo(each, findings))]
-
-
-def _before_the_end(
-    series: Series, rows: Ints, seconds: Floats, rhythms: list[Rhythm]
-) -> list[Rhythm]:
-    """A final save is due whatever the beat, and must not turn it into a fraction of itself."""
-    before = find_rhythms(series, rows[:-1], seconds[:-1])
-    shortest = min((rhythm.period for rhythm in rhythms), default=0)
-    return before if before and min(each.period for each in before) > 1.2 * shortest else rhythms
+            rhythms = _find_rhythms(diff, delta, units, series, detection, len(deltas) == 1)
+            stalls += _split_by_rhythm(Case(diff, delta, units), rhythms, baseline, told)
+    if not diff.ledger.is_of_device:  # The host's ledger says why a device idled.
+        unknown = unexplained(diff, deltas)
+        if len(units := np.flatnonzero(is_open & (unknown.seconds > 0))):
+            rhythms = _find_rhythms(diff, unknown, units, series, detection, not deltas)
+            # The rest of another stall's beats, which the samples missed, is no rhythm of its own.
+            rhythms = [each for each in rhythms if not _repeats(each, stalls, detection)]
+            stalls += _split_by_rhythm(Case(diff, unknown, units), rhythms, baseline, told)
+    return stalls
 
 
 def _is_major(seconds: Floats, excess: Floats, baseline: Floats) -> Bools:
@@ -89,93 +83,110 @@ def _is_major(seconds: Floats, excess: Floats, baseline: Floats) -> Bools:
     return (seconds > MAJOR_SHARE * excess) | (seconds > np.maximum(2 * baseline, MIN_STALL_S))
 
 
-def _adopt_unsampled(
-    contrast: Contrast, detection: Detection, claims: list[Claim], members: list[Bools], free: Bools
-) -> None:
-    """The sampler misses some short stalls. One on the beat has the cause of the others."""
-    for rhythm in detection.rhythms:
-        beats = np.isin(contrast.rows, rhythm.rows)
-        counts = [int((member & beats).sum()) for member in members]
-        if not counts or max(counts) < max(2, 0.7 * (beats & ~free).sum(), 0.1 * beats.sum()):
-            continue
-        claim, member = claims[int(np.argmax(counts))], members[int(np.argmax(counts))]
-        ratio = contrast.excess / np.median(contrast.excess[member & beats])
-        adopted = beats & free & (ratio > 1 / 3) & (ratio < 3)
-        for column in (claim.lost, claim.waited, claim.seconds):
-            if column is not None:
-                column[adopted] = np.minimum(
-                    np.median(column[member & beats]), contrast.excess[adopted]
-                )
-        member |= adopted
-        free &= ~adopted
+def _is_present(diff: Diff, delta: Delta, detection: Detection) -> Bools:
+    """What normal steps do not do counts wherever it would have made a step slow by itself."""
+    baseline, noise = detection.baseline_s[diff.rows], detection.noise_s[diff.rows]
+    enough = np.maximum(np.maximum(SLOW_SHARE * baseline, 3 * noise), MINOR_SHARE * diff.excess)
+    is_own_stall = delta.part_of(diff.grown * diff.is_rare) > np.minimum(enough, HICCUP_S)
+    is_own_stall &= delta.cause not in OF_THE_MACHINE
+    return _is_major(delta.seconds, diff.excess, baseline) | is_own_stall
+
+
+def _find_rhythms(
+    diff: Diff, delta: Delta, units: Ints, series: Series, detection: Detection, is_alone: bool
+) -> list[Rhythm]:
+    rows, seconds = diff.rows[units], delta.seconds[units]
+    if delta.period is not None:
+        return [Rhythm(rows, delta.period, None, faint=False, p_value=0.0)]
+    if is_alone and len(rows) == len(detection.slow):
+        rhythms = [each for each in detection.rhythms if not each.faint]
+    else:
+        rhythms = find_rhythms(series, rows, seconds)
+    if delta.cause in ALSO_AT_THE_END and rows[-1] == len(series) - 1:
+        # A final save is due whatever the beat, and must not turn it into a fraction of itself.
+        before = find_rhythms(series, rows[:-1], seconds[:-1])
+        shortest = min((each.period for each in rhythms), default=0)
+        if before and min(each.period for each in before) > 1.2 * shortest:
+            return before
+    return rhythms
+
+
+def _repeats(rhythm: Rhythm, stalls: list[Stall], detection: Detection) -> bool:
+    whole = [
+        each.rows for each in detection.rhythms if np.isin(rhythm.rows, each.rows).mean() > 0.7
+    ]
+    return any(
+        stall.rhythm is not None
+        and abs(stall.rhythm.period - rhythm.period) < 0.5
+        and np.isin(stall.rhythm.rows, rows).mean() > 0.7
+        for stall in stalls
+        for rows in whole
+    )
 
 
 def _split_by_rhythm(
-    contrast: Contrast, claim: Claim, units: Ints, rhythms: list[Rhythm], baseline: Floats
-) -> Iterator[Finding]:
-    run, rows = contrast.run, contrast.rows
-    on_beat = [units[np.isin(rows[units], rhythm.rows)] for rhythm in rhythms]
+    case: Case, rhythms: list[Rhythm], baseline: Floats, told: Bools
+) -> list[Stall]:
+    run, rows, units, seconds = case.run, case.diff.rows, case.units, case.delta.seconds
+    on_beat = [units[np.isin(rows[units], each.rows)] for each in rhythms]
     sharers = np.bincount(np.concatenate([units[:0], *on_beat]), minlength=len(rows))
+    stalls = []
     for rhythm, beats in zip(rhythms, on_beat, strict=True):
-        if len(beats) and _rhythm_matters(run, claim, claim.seconds[beats]):
+        told[rhythm.rows] = True
+        if len(beats):
             weights = run.weights[rows[beats]] / sharers[beats]
-            yield _with_period(make_finding(contrast, claim, beats, "periodic", weights), rhythm)
-    strays = units[sharers[units] == 0]
-    if run.live:
-        strays = _clear_of_noise(claim, strays, baseline, run.total_s)
-    if len(strays) and _strays_matter(run, claim.seconds[strays] * run.weights[rows[strays]]):
-        yield make_finding(contrast, claim, strays, "sporadic", run.weights[rows[strays]])
+            stalls.append(Stall(unknown_unless_sure(replace(case, units=beats)), weights, rhythm))
+    if len(strays := units[sharers[units] == 0]):
+        case = unknown_unless_sure(replace(case, units=strays))
+        strays = strays[beyond_hiccups(run, case.delta.cause, seconds[strays], baseline[strays])]
+    if len(strays):
+        stalls.append(Stall(replace(case, units=strays), run.weights[rows[strays]]))
+    return [each for each in stalls if _is_large(each)]
 
 
-def _clear_of_noise(claim: Claim, strays: Ints, baseline: Floats, total_s: float) -> Ints:
-    seconds = claim.seconds[strays]
-    vague = claim.cause in VAGUE_CAUSES
-    if seconds.sum() > max(
-        (0.3 if vague else 0.1) * total_s, 4 * VAGUE_NOISE_S if vague else 4 * NOISE_S
-    ):
-        return strays
-    floor = np.maximum(
-        VAGUE_NOISE_S if vague else NOISE_S, baseline[strays] * (2 if vague else 0.5)
-    )
-    return strays[seconds > floor]
+def _is_large(stall: Stall) -> bool:
+    case, pattern = stall.case, "sporadic" if stall.rhythm is None else "periodic"
+    each_s = case.delta.seconds[case.units] * (stall.weights if stall.rhythm is None else 1)
+    return is_large(case.run, pattern, case.delta.cause, each_s, stall.total_s)
 
 
-def _rhythm_matters(run: Run, claim: Claim, seconds: Floats) -> bool:
-    if not run.live or seconds.mean() > NOISE_S:
-        return True
-    share = 0.1 if claim.cause == "cpu_contention" else 0.005  # other jobs have rhythms too
-    return bool(seconds.mean() > PERIODIC_NOISE_S and seconds.sum() > share * run.total_s)
-
-
-def _strays_matter(run: Run, seconds: Floats) -> bool:
-    if run.live:
-        return bool(seconds.sum() > max(0.01 * run.total_s, 2 * NOISE_S) or seconds.max() > 1)
-    typical = float(np.median(run.detection.baseline_s))
-    return bool(seconds.sum() > 0.005 * run.total_s or seconds.max() > 2 * typical)
-
-
-def _add_pooled(run: Run, rhythm: Rhythm, findings: list[Finding]) -> list[Finding]:
-    """A rhythm whose single steps hold too little evidence may show its cause in their sum."""
+def _add_pooled(run: Run, ledger: Ledger, rhythm: Rhythm, stalls: list[Stall]) -> list[Stall]:
+    """A rhythm whose single steps hold too little evidence may show its cause in their mean."""
     beats = rhythm.rows[(run.normal if rhythm.faint else run.settled)[rhythm.rows]]
     others = np.setdiff1d(np.flatnonzero(run.normal), rhythm.rows)
     if not len(beats) or not len(others):
-        return findings
-    contrast = Contrast.of_means(run, beats, others)
-    claims = gather_claims(contrast, causes.OF_HOST_TIME)
-    claim = max(claims, key=lambda each: float(each.seconds[0]), default=None)
-    if claim is None or claim.seconds[0] < contrast.excess[0] / 2:
-        claim = unknown_claim(contrast, contrast.excess)
-    steps = set(run.timeline.numbers[beats].tolist())
-    strays = [each for each in findings if each.pattern == "sporadic"]
-    inside = [each for each in strays if len(steps & set(each.steps)) > 0.7 * len(each.steps)]
-    named = sum(len(each.steps) for each in inside if each.cause not in VAGUE_CAUSES)
-    if claim.cause == "unknown" and named > len(steps) / 2:
-        return findings
-    if not _rhythm_matters(run, claim, np.repeat(claim.seconds, len(beats))):
-        return findings
-    finding = make_finding(contrast, claim, np.array([0]), "periodic", run.weights[beats].sum())
-    finding.evidence += " It is too faint to see in any one step." * rhythm.faint
-    return [*(each for each in findings if each not in inside), _with_period(finding, rhythm)]
+        return stalls
+    diff = diff_means(run, ledger, beats, others)
+    main = [each for each in find_deltas(diff) if each.seconds[0] > diff.excess[0] / 2]
+    case = unknown_unless_sure(Case(diff, main[0] if main else unexplained(diff, []), POOLED))
+    strays = [each for each in stalls if each.rhythm is None]
+    inside = [each for each in strays if np.isin(each.case.rows, beats).mean() > 0.7]
+    named = sum(len(s.case.rows) for s in inside if s.case.delta.cause not in OF_THE_MACHINE)
+    if case.delta.explain is None or (case.delta.cause == "unknown" and named > len(beats) / 2):
+        return stalls
+    stall = Stall(case, float(run.weights[beats].sum()), rhythm)
+    if not case.seconds or not _is_large(stall):
+        return stalls
+    return [*(each for each in stalls if each not in inside), stall]
+
+
+def _is_aftermath(stall: Stall, stalls: list[Stall]) -> bool:
+    """A long stall leaves cold caches, which slow ordinary lines in its step and the next."""
+    case = stall.case
+    if case.delta.cause not in ("user_code", *OF_THE_MACHINE) or case.seconds > HICCUP_S:
+        return False
+    longer = [each.case.rows for each in stalls if each.total_s * MINOR_SHARE > stall.total_s]
+    rows = np.concatenate([case.rows[:0], *longer])
+    return bool(np.isin(case.rows, [rows, rows + 1]).mean() > 0.7)
+
+
+def _explain(stall: Stall, promises: Promises) -> Finding:
+    rhythm = stall.rhythm
+    finding = explain(stall.case, "periodic" if rhythm else "sporadic", stall.weights, promises)
+    if rhythm is not None:
+        finding.period, finding.period_s = float(rhythm.period), rhythm.period_s
+        finding.evidence += " It is too faint to see in any one step." * rhythm.faint
+    return finding
 
 
 def _fold_strays(findings: list[Finding]) -> list[Finding]:
@@ -183,8 +194,11 @@ def _fold_strays(findings: list[Finding]) -> list[Finding]:
     kept = [each for each in findings if each.pattern == "periodic"]
     for stray in (each for each in findings if each.pattern != "periodic"):
         for host in kept:
-            same_line = stray.site is not None and stray.site == host.site
-            if same_line and _is_on_beat(stray.steps, host):
+            if (
+                stray.site is not None
+                and stray.site == host.site
+                and _is_on_beat(stray.steps, host)
+            ):
                 host.steps = sorted({*host.steps, *stray.steps})
                 host.lost_s = (host.lost_s or 0) + (stray.lost_s or 0)
                 break
@@ -193,22 +207,8 @@ def _fold_strays(findings: list[Finding]) -> list[Finding]:
     return kept
 
 
-def _is_echo(finding: Finding, findings: list[Finding]) -> bool:
-    """A long stall leaves cold caches, which slow ordinary lines in its step and the next."""
-    lost = finding.lost_s or 0
-    if finding.cause not in ("user_code", *VAGUE_CAUSES) or lost > NOISE_S * len(finding.steps):
-        return False
-    stalls = [s for each in findings if (each.lost_s or 0) * ECHO_SHARE > lost for s in each.steps]
-    return bool(np.isin(finding.steps, [*stalls, *(step + 1 for step in stalls)]).mean() > 0.7)
-
-
 def _is_on_beat(steps: list[int], finding: Finding) -> bool:
     if finding.period is None:
         return False
     beats = np.array(finding.steps)[:, None] + round(finding.period) * np.array([-1, 0, 1])
     return bool(np.isin(steps, beats).all())
-
-
-def _with_period(finding: Finding, rhythm: Rhythm) -> Finding:
-    finding.period, finding.period_s = float(rhythm.period), rhythm.period_s
-    return finding

@@ -66,8 +66,6 @@ def live_device_totals(run: Run) -> DeviceTotals:
     calls += [
         (op.site, op.syncs * len(run.detection.slow)) for k, op in slow.items() if k not in known
     ]
-    rows = run.settled_or_normal
-    span, busy = (run.counter(name)[rows].sum() for name in ("device_span_s", "device_s"))
     return DeviceTotals(
         syncs=round(sum(count for site, count in calls if site.kind != "allocator")),
         allocations=round(run.counter("device_allocs").sum()) if run.has("device_allocs") else None,
@@ -75,7 +73,7 @@ def live_device_totals(run: Run) -> DeviceTotals:
         copies_to_device=round(
             sum(count for site, count in calls if site.direction == "to_device")
         ),
-        idle_fraction=float(1 - busy / span) if span else None,
+        idle_fraction=run.idle_fraction,
     )
 
 

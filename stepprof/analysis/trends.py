@@ -1,174 +1,193 @@
-"""Findings for steps that became slower and stayed so: shifts, drifts, leaks and long warm-ups."""
+"""Findings for stretches of slower steps: shifts, drifts, slow starts and long warm-ups."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stepprof.analysis import causes
-from stepprof.analysis.attribution import gather_claims, make_finding, unknown_claim
-from stepprof.analysis.causes.allocator import GROWTH_FIX
-from stepprof.analysis.contrast import Claim, Contrast
+from stepprof.analysis.causes import find_deltas
+from stepprof.analysis.deltas import Case
 from stepprof.analysis.detection import Change, Detection
+from stepprof.analysis.diff import Diff, diff_means
+from stepprof.analysis.explain import POOLED, explain, unexplained
+from stepprof.analysis.ledger import Ledger, book_device
 from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
-from stepprof.analysis.spikes import VAGUE_CAUSES
-from stepprof.analysis.units import duration, size
-from stepprof.recording.frames import user_frame
-from stepprof.recording.model import Floats, Ints
+from stepprof.analysis.savings import Promises
+from stepprof.analysis.significance import (
+    LASTING_LOSS_S,
+    MACHINE_RATIO,
+    OF_THE_MACHINE,
+    is_large,
+    is_sure,
+    stands_out,
+)
+from stepprof.analysis.units import duration
+from stepprof.recording.model import Bools, Floats, Ints
 
-# A shared machine's speed wanders, and slows every line alike.
-MACHINE_RATIO = 2.5
+MAJOR_SHARE = 0.25  # Of a rise, for a delta to be a finding.
 SLOW_START_RATIO = 1.2
-MIN_RISE_S = 0.002
-MIN_LOSS_S, MIN_SMALL_RISE_LOSS_S = 0.25, 2.0
-MIN_SAMPLED_S = 0.25  # ten samples: with fewer, any line may have them by chance
-MAX_DRIFT_BREAK = 0.2  # of the run
-MIN_LEAK_BYTES = 16e6
-LEAK_PARTS = 5
+MIN_LEVEL_STEPS = 10  # A warm-up of fewer steps is no level of its own.
+MAX_DRIFT_BREAK = 0.2  # Of the run.
+SAME_LEVEL_RATIO = 1.33
 LOOP_EDGE_STEPS = 3
-LONG_WARMUP_S, LONG_WARMUP_SHARE = 10.0, 0.1
-_POOL = np.array([0])
 
 
-def trend_findings(run: Run, detection: Detection, times: Floats) -> Iterator[Finding]:
-    """`times` is the device's series where there is one: a filling queue shifts only the host's."""
-    drifts = _join_drifts(detection.drifts, len(times))
-    for pattern, changes in (("shift", detection.shifts), ("drift", drifts)):
-        for change in changes:
-            if change.after_s > change.before_s and not _is_new_loop(run, pattern, change):
-                yield from _explain(run, pattern, change, times, changes)
-    if detection.shifts and not run.live:
-        yield from _slow_start(run, detection.shifts[0])
+@dataclass
+class Trend:
+    pattern: str
+    change: Change
+    slow: Ints  # These rows are set against the `fast` ones.
+    fast: Ints
+    affected: slice
+    restarts: int = 0  # How often a drift fell back and began again.
+
+    @property
+    def is_slow_start(self) -> bool:
+        return self.change.after_s < self.change.before_s
 
 
-def _is_new_loop(run: Run, pattern: str, change: Change) -> bool:
-    """Another loop does other work, so its steps' being longer is no slowdown."""
-    first, last = change.row, change.end if pattern == "drift" else change.row
-    return any(
-        first - LOOP_EDGE_STEPS <= row <= last + LOOP_EDGE_STEPS for row in run.timeline.later_loops
-    )
+def trend_findings(run: Run, ledger: Ledger, promises: Promises, calm: Bools) -> list[Finding]:
+    """Clears `calm` for the rows that a finding tells of."""
+    # A filling queue shifts only the host's times, so the device's count where there are some.
+    detection = run.device_detection if run.on_device else run.detection
+    times = run.device_series.duration_s if run.on_device else run.duration
+    findings: list[Finding] = []
+    for trend in _list_trends(run, detection, times):
+        if len(trend.slow) and len(trend.fast) and not _is_new_loop(run, trend):
+            for finding in _explain(run, ledger, trend, times, promises):
+                findings.append(finding)
+                calm[trend.affected] = False
+                calm[trend.fast] = True
+    return findings
 
 
-def _join_drifts(drifts: Sequence[Change], rows: int) -> list[Change]:
-    """A busy spell of the machine breaks a drift in two, which goes on from where it had got."""
-    joined: list[Change] = []
+def _list_trends(run: Run, detection: Detection, times: Floats) -> Iterator[Trend]:
+    normal = np.flatnonzero(run.normal)
+
+    def between(first: int, end: int) -> Ints:
+        return normal[np.searchsorted(normal, first) : np.searchsorted(normal, end)]
+
+    for pieces in _join_drifts(detection.drifts, len(times)):
+        rows = [between(each.row, each.end) for each in pieces]
+        lasts = [each[-max(len(each) // 4, 1) :] for each in rows]
+        firsts = [each[: max(len(each) // 4, 1)] for each in rows]
+        starts = [_is_level(each.before_s, pieces[0].before_s) for each in pieces]
+        ends = [*starts[1:], True]
+        change = replace(pieces[0], end=pieces[-1].end, after_s=max(p.after_s for p in pieces))
+        slow = np.concatenate([each for each, is_end in zip(lasts, ends, strict=True) if is_end])
+        fast = np.concatenate([each for each, begins in zip(firsts, starts, strict=True) if begins])
+        yield Trend("drift", change, slow, fast, slice(change.row, change.end), sum(starts) - 1)
+    since = 0
+    for change in detection.shifts:
+        before, after = between(since, change.row), between(change.row, change.end)
+        if change.after_s > change.before_s:
+            yield Trend("shift", change, after, before, slice(change.row, change.end))
+        elif not since and change.before_s > SLOW_START_RATIO * change.after_s:
+            if not any(each.row < change.row for each in detection.drifts):
+                yield Trend("shift", change, before, after, slice(0, change.row))
+        since = change.row
+    # A slow start that is short, or far slower than the rest, has been taken for warm-up.
+    early = np.flatnonzero(detection.warmup & ~run.left_out)
+    if run.live and len(early) >= MIN_LEVEL_STEPS and len(run.series.runs()) == 1:
+        level, end = float(np.median(times[early])), int(early[-1]) + 1
+        change = Change(end, len(times), level, float(detection.baseline_s[early[-1]]))
+        early = early[1:][times[early[1:]] < MACHINE_RATIO * level]
+        if level > SLOW_START_RATIO * change.after_s:
+            yield Trend("shift", change, early, between(end, end + 4 * len(early)), slice(0, end))
+
+
+def _join_drifts(drifts: Sequence[Change], rows: int) -> list[list[Change]]:
+    """A drift may go on after a busy spell of the machine, or begin again with each epoch."""
+    joined: list[list[Change]] = []
     for drift in drifts:
-        last = joined[-1] if joined else None
-        resumes = last is not None and 0.75 * last.after_s < drift.before_s < 1.25 * last.after_s
-        if last is not None and resumes and 0 < drift.row - last.end < MAX_DRIFT_BREAK * rows:
-            joined[-1] = replace(last, end=drift.end, after_s=drift.after_s)
+        levels = (joined[-1][0].before_s, joined[-1][-1].after_s) if joined else ()
+        follows = any(_is_level(drift.before_s, level) for level in levels)
+        if follows and drift.row - joined[-1][-1].end < MAX_DRIFT_BREAK * rows:
+            joined[-1].append(drift)
         else:
-            joined.append(drift)
+            joined.append([drift])
     return joined
 
 
-def _slow_start(run: Run, change: Change) -> Iterator[Finding]:
-    """The run began at a slower level, and recovered by itself."""
-    if change.before_s > SLOW_START_RATIO * change.after_s:
-        yield Finding(
-            pattern="shift",
-            cause="unknown",
-            steps=[int(run.timeline.numbers[change.row])],
-            lost_s=None,
-            evidence=f"A step went from {duration(change.before_s)} to {duration(change.after_s)}.",
-            fix="find what changed at that step: it may be worth having from the start.",
-            faster=True,
-        )
+def _is_level(one: float, other: float) -> bool:
+    return max(one, other) <= SAME_LEVEL_RATIO * min(one, other)
+
+
+def _is_new_loop(run: Run, trend: Trend) -> bool:
+    """Another loop does other work, so its steps' being longer is no slowdown."""
+    first, last = (
+        trend.change.row,
+        trend.change.end if trend.pattern == "drift" else trend.change.row,
+    )
+    edges = np.array(run.timeline.later_loops)
+    return bool(((first - LOOP_EDGE_STEPS <= edges) & (edges <= last + LOOP_EDGE_STEPS)).any())
 
 
 def _explain(
-    run: Run, pattern: str, change: Change, times: Floats, changes: Sequence[Change]
+    run: Run, ledger: Ledger, trend: Trend, times: Floats, promises: Promises
 ) -> Iterator[Finding]:
-    normal = np.flatnonzero(run.normal)
-    after = normal[(normal >= change.row) & (normal < change.end)]
-    steps = float(run.weights[change.row : change.end].sum())
-    if pattern == "drift":
-        part = max(len(after) // 4, 1)
-        before, after = after[:part], after[-part:]
-    else:
-        since = max((other.row for other in changes if other.row < change.row), default=0)
-        before = normal[(normal >= since) & (normal < change.row)]
-    if not len(before) or not len(after):
+    change, rise = trend.change, times[trend.slow].mean() - times[trend.fast].mean()
+    if rise <= 0:
         return
-    contrast = Contrast.of_means(run, after, before, times)
-    excess = float(contrast.excess[0])
-    if not excess:
-        return
-    if pattern == "drift":
-        rows = normal[(normal >= change.row) & (normal < change.end)]
-        steps *= max(float(times[rows].mean()) - change.before_s, 0) / excess
-    on_device = run.on_device and contrast.extra("device_sure_s")[0] > excess / 2
-    claims = gather_claims(contrast, causes.OF_DEVICE_TIME if on_device else causes.OF_HOST_TIME)
-    claims = [claim for claim in claims if claim.seconds[0] > 0.4 * excess]
-    for claim in claims or [unknown_claim(contrast, contrast.excess, restate_time=False)]:
-        if run.live and _may_be_the_machine(contrast, claim, change, steps):
-            continue
-        finding = make_finding(contrast, claim, _POOL, pattern, steps)
-        finding.steps = [int(run.timeline.numbers[change.row])]
-        went = f"A step went from {duration(change.before_s)} to {duration(change.after_s)}."
-        finding.evidence = f"{went} {finding.evidence}".strip()
-        yield finding
+    diff = diff_means(run, ledger, trend.slow, trend.fast)
+    if run.on_device and diff.extra("device_sure_s")[0] > rise / 2:
+        diff = diff_means(run, book_device(run), trend.slow, trend.fast)
+    steps = float(run.weights[trend.affected].sum())
+    if trend.pattern == "drift":  # Its loss is the area above the level that it began at.
+        level = times[trend.affected][run.normal[trend.affected]].mean()
+        steps *= max(level - change.before_s, 0) / rise
+    for case in _find_cases(diff):
+        cause, each_s = case.delta.cause, case.delta.seconds
+        total_s = case.seconds * steps
+        if run.live and cause in OF_THE_MACHINE and total_s < LASTING_LOSS_S:
+            low, high = sorted((change.before_s, change.after_s))
+            if high < MACHINE_RATIO * low or trend.is_slow_start:
+                continue
+        if case.seconds and is_large(run, "trend", cause, each_s, total_s):
+            yield _describe(explain(case, trend.pattern, steps, promises), trend, run)
 
 
-def _may_be_the_machine(contrast: Contrast, claim: Claim, change: Change, steps: float) -> bool:
-    rise = change.after_s - change.before_s
-    if rise < MIN_RISE_S or rise * steps < MIN_LOSS_S:
-        return True
-    if change.after_s > MACHINE_RATIO * change.before_s:
-        return False
-    if claim.cause in VAGUE_CAUSES:
-        return rise * steps < 60  # in a long run it matters whoever is at fault
-    if change.after_s < 1.5 * change.before_s and rise * steps < MIN_SMALL_RISE_LOSS_S:
-        return True
-    if claim.cause == "user_code":
-        if claim.seconds[0] * len(contrast.rows) < MIN_SAMPLED_S:
-            return True
-        stack = claim.explain(_POOL).stack
-        usual = sum(s for p, s in contrast.usual_by_place.items() if p.frame == user_frame(stack))
-        return bool(claim.seconds[0] < (MACHINE_RATIO - 1) * usual)
-    return False
+def _find_cases(diff: Diff) -> list[Case]:
+    """The deltas that hold much of the rise and outgrew the rest of the step, or else all of it."""
+    deltas = [each for each in find_deltas(diff) if each.seconds[0] > MAJOR_SHARE * diff.excess[0]]
+    cases = [Case(diff, each, POOLED) for each in deltas if each.explain is not None]
+    if diff.run.live and not diff.ledger.is_of_device:
+        cases = [each for each in cases if is_sure(each) and _outgrew_the_rest(each)]
+    return cases or [Case(diff, unexplained(diff, []), POOLED)]
 
 
-def leak_findings(run: Run) -> Iterator[Finding]:
-    if not run.has("device_allocated_bytes"):
-        return
-    rows: Ints = np.flatnonzero(~run.detection.warmup)[2:]
-    if len(rows) < 4 * LEAK_PARTS:
-        return
-    live = run.counter("device_allocated_bytes")[rows]
-    rises = np.diff([np.median(part) for part in np.array_split(live, LEAK_PARTS)])
-    if rises.sum() < MIN_LEAK_BYTES or rises.min() < 0.25 * rises.mean():
-        return
-    per_step = rises.mean() * LEAK_PARTS / len(rows)
-    ops = [op for trace in run.timeline.traces for op in trace.ops if op.site.kind == "allocator"]
-    stack = max(ops, key=lambda op: op.bytes).site.stack if ops else ()
-    yield Finding(
-        pattern="drift",
-        cause="allocator",
-        steps=[int(run.timeline.numbers[rows[0]])],
-        lost_s=None,
-        evidence=f"Live device memory grows by {size(per_step)} a step, and has reached "
-        f"{size(live.max())}. At this rate it will run out."
-        + (" This line needed new memory in a traced step." if stack else ""),
-        fix=GROWTH_FIX,
-        site=user_frame(stack),
-    )
+def _outgrew_the_rest(case: Case) -> bool:
+    """A cause that a counter shows slows everything alike, so it needs no such test."""
+    delta = case.delta
+    is_measured = all(account.cause == delta.cause for account, _ in case.accounts)
+    return not is_measured or bool(stands_out(case.diff, delta.columns, delta.seconds)[0])
 
 
-def warmup_findings(run: Run) -> Iterator[Finding]:
+def _describe(finding: Finding, trend: Trend, run: Run) -> Finding:
+    change = trend.change
+    finding.steps, finding.faster = [int(run.timeline.numbers[change.row])], trend.is_slow_start
+    went = f"A step went from {duration(change.before_s)} to {duration(change.after_s)}"
+    went += f", {trend.restarts + 1} times over, and fell back in between" * bool(trend.restarts)
+    finding.evidence = f"{went}. {finding.evidence}".strip()
+    if finding.faster and finding.cause in ("unknown", "user_code"):
+        finding.fix = "find what changed at that step: it may be worth having from the start."
+    if finding.faster and finding.cause == "unknown":
+        finding.lost_s = None
+    return finding
+
+
+def warmup_findings(run: Run, ledger: Ledger, promises: Promises) -> Iterator[Finding]:
     rows = np.flatnonzero(run.detection.warmup)
     if not len(rows):
         return
-    rows = rows[run.duration[rows] >= 0.1 * run.duration[rows].max()]  # the rest would thin it
-    contrast = Contrast.of_means(run, rows, np.flatnonzero(run.normal))
-    steps = float(run.weights[rows].sum())
-    if contrast.excess[0] * steps < max(LONG_WARMUP_S, LONG_WARMUP_SHARE * run.total_s):
+    rows = rows[run.duration[rows] >= 0.1 * run.duration[rows].max()]  # Short ones dilute the mean.
+    diff, steps = diff_means(run, ledger, rows, np.flatnonzero(run.normal)), run.weights[rows].sum()
+    if not is_large(run, "warmup", "unknown", diff.excess, float(diff.excess[0] * steps)):
         return
-    claims = gather_claims(contrast, causes.OF_HOST_TIME)
-    for claim in claims:
-        if claim.seconds[0] > contrast.excess[0] / 2 and not claim.silent:
-            finding = make_finding(contrast, claim, _POOL, "warmup", steps)
+    for delta in find_deltas(diff):
+        if delta.seconds[0] > diff.excess[0] / 2 and delta.explain is not None:
+            finding = explain(Case(diff, delta, POOLED), "warmup", steps, promises)
             finding.lost_s = None
             finding.fix = "none needed unless runs are short: it is paid once."
             yield finding

@@ -31,8 +31,13 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3):.3g}"
 
 
+def whole(count: float) -> str:
+    """A mean of counts, as a count: `13`, or `1 in 8` for what most steps have none of."""
+    return f"1 in {1 / count:,.0f}" if 0 < count < 2 / 3 else f"{count:,.0f}"
+
+
 def counted(count: float, noun: str) -> str:
-    text = number(count)
+    text = f"{count:,.0f}"
     return f"{text} {noun}" if text == "1" else f"{text} {noun}s"
 
 

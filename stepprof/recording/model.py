@@ -19,6 +19,7 @@ Table = NDArray[Any]  # a structured array
 
 OUTSIDE = -1
 PHASES = ("data", "forward", "backward", "optimizer", "other")
+EVALUATING = len(PHASES)  # A sample's phase during evaluation, which is a part of `other`.
 
 # The keys of `Timeline.counters`. Each is the amount within one step unless it is called a level.
 # NaN means not measured in that step.
@@ -40,6 +41,10 @@ COUNTERS = {
     "evaluation_s": "time in evaluation passes and their loader",
     "evaluation_calls": "forward passes in eval or no-grad mode",
     "loader_start_s": "the part of the data phase spent in iter() and the first next()",
+    "named_data_s": "the part of the user's named phases that was spent in a fetch",
+    "named_forward_s": "the same for forward passes",
+    "named_backward_s": "the same for backward passes",
+    "named_optimizer_s": "the same for updates",
     "input_size": "elements in the inputs of the step's forward passes",
     "new_shapes": "forward passes whose input shapes the run had not seen before",
     "collective_s": "time waiting in collectives",
@@ -66,8 +71,8 @@ PROFILER_MARKS = "ProfilerStep marks"  # a step source
 STUB_SHARE = 0.05  # a last step under this share of the usual one was cut short
 
 # `seconds` of a thread's time seen at `stack` (an index into `Timeline.stacks`). `phase` indexes
-# PHASES. `thread` is 0 for the training thread; for any other thread it is 1, or 2 if the GIL
-# was contended, and `seconds` is its CPU time.
+# PHASES, or is EVALUATING. `thread` is 0 for the training thread; for any other thread it is 1, or
+# 2 if the GIL was contended, and `seconds` is its CPU time.
 SAMPLE = np.dtype(
     [("row", "i8"), ("stack", "i8"), ("seconds", "f8"), ("phase", "i1"), ("thread", "i1")]
 )

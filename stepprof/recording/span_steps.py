@@ -6,13 +6,13 @@ import numpy as np
 
 from stepprof.recording.format import MAX_PHASE_NAMES, MORE_PHASES
 from stepprof.recording.frames import Stack, user_frame
-from stepprof.recording.model import PHASES, Bools, Event, Ints, Table, Timeline
+from stepprof.recording.model import EVALUATING, PHASES, Bools, Event, Floats, Ints, Table, Timeline
 from stepprof.recording.records import Contents
 from stepprof.steps import calls
 from stepprof.steps.calls import Call, Place
 from stepprof.steps.cut import cut
 from stepprof.steps.evaluation import classify_passes, evaluation_seconds
-from stepprof.steps.phases import Track, seconds_by_label
+from stepprof.steps.phases import NONE, Track, seconds_by_label
 from stepprof.steps.spans import OtherLoop, Sightings, Spans
 
 LOADER_EVENT_S = 0.002
@@ -40,7 +40,7 @@ class SpanSteps:
         timeline = Timeline(steps.numbers, steps.start, steps.end - steps.start)
         timeline.step_source, timeline.later_loops = steps.description, steps.later_loops
         timeline.notes = [self._describe(each) for each in steps.other_loops]
-        timeline.phases = self._phases()
+        self._add_phases(timeline)
         if len(steps):
             self._count_passes(timeline)
             self._count_fetches(timeline)
@@ -49,32 +49,47 @@ class SpanSteps:
         return timeline
 
     def relabel_samples(self, samples: Table) -> Table:
-        """Capture does not know which passes are evaluation, whose time is the phase `other`."""
-        own, samples = self._spans.select(self._passes.is_evaluation), samples.copy()
-        inside = Track(own.start, own.end, np.zeros(len(own), np.int64)).at(samples["time"]) == 0
-        samples["phase"][inside] = calls.OTHER
+        """Capture knows neither which passes are evaluation, nor the phases that the user names."""
+        spans, samples = self._spans, samples.copy()
+        named = self._named_track(len(PHASES))[0].at(samples["time"])
+        samples["phase"] = np.where(named == NONE, samples["phase"], named)
+        ends = spans.end[self._passes.is_evaluation]
+        starts = ends - evaluation_seconds(spans, self._passes.is_evaluation, self._rows)
+        following = np.searchsorted(np.maximum.accumulate(ends), samples["time"])
+        samples["phase"][np.append(starts, np.inf)[following] <= samples["time"]] = EVALUATING
         return samples
 
-    def _phases(self) -> dict[str, Any]:
-        spans, names = self._spans, dict.fromkeys(PHASES)
+    def _add_phases(self, timeline: Timeline) -> None:
+        named, names = self._named_track(len(PHASES) + MAX_PHASE_NAMES + 1)
+        seconds = self._phase_seconds(named, len(names))
+        timeline.phases = dict(zip(names, seconds, strict=True))
+        if len(names) > len(PHASES):
+            unnamed = self._phase_seconds(self._named_track(len(PHASES))[0], len(PHASES))
+            for index, name in enumerate(PHASES[: calls.OTHER]):
+                timeline.counters[f"named_{name}_s"] = np.maximum(
+                    unnamed[index] - seconds[index], 0
+                )
+
+    def _named_track(self, limit: int) -> tuple[Track, list[str]]:
+        """The user's phases whose numbers are below the limit, and the names of all phases."""
+        spans, names = self._spans, {name: index for index, name in enumerate(PHASES)}
+        labels = np.full(len(spans.calls), limit)
+        for index, call in enumerate(spans.calls):
+            if call.kind == calls.PHASE:
+                is_more = call.name not in names and len(names) >= len(PHASES) + MAX_PHASE_NAMES
+                labels[index] = names.setdefault(MORE_PHASES if is_more else call.name, len(names))
+        named = spans.select((labels < limit)[spans.call])
+        return Track(named.start, named.end, labels[named.call]), list(names)
+
+    def _phase_seconds(self, named: Track, count: int) -> Floats:
+        spans = self._spans
         phase = np.where(spans.kind == calls.ITEM, calls.FETCH, spans.kind).astype(np.int64)
         phase[self._passes.is_evaluation] = calls.OTHER
-        labels = []
-        for call in spans.calls:
-            if call.kind == calls.PHASE:
-                is_new = call.name not in names and len(names) >= len(PHASES) + MAX_PHASE_NAMES
-                names.setdefault(name := MORE_PHASES if is_new else call.name)
-            labels.append(list(names).index(name) if call.kind == calls.PHASE else 0)
-        is_base, is_named = phase <= calls.OTHER, spans.kind == calls.PHASE
-        named = spans.select(is_named)
-        seconds = seconds_by_label(
-            self._steps,
-            Track(spans.start[is_base], spans.end[is_base], phase[is_base]),
-            Track(named.start, named.end, np.array(labels, np.int64)[named.call]),
-            len(names),
-        )
+        is_base = phase <= calls.OTHER
+        base = Track(spans.start[is_base], spans.end[is_base], phase[is_base])
+        seconds = seconds_by_label(self._steps, base, named, count)
         seconds[calls.OTHER] += self._steps.end - self._steps.start - seconds.sum(axis=0)
-        return dict(zip(names, np.maximum(seconds, 0), strict=True))
+        return np.maximum(seconds, 0)
 
     def _count_passes(self, timeline: Timeline) -> None:
         spans, rows, is_evaluation = self._spans, self._rows, self._passes.is_evaluation

@@ -1,6 +1,4 @@
-"""One module for each cause, or for a few that share their evidence."""
-
-from collections.abc import Callable, Iterable
+"""Sorts a diff into deltas. There is one module for each cause, or for a few that are alike."""
 
 from stepprof.analysis.causes import (
     allocator,
@@ -8,7 +6,6 @@ from stepprof.analysis.causes import (
     collector,
     contention,
     device_waits,
-    device_work,
     evaluation,
     inputs,
     libraries,
@@ -18,41 +15,38 @@ from stepprof.analysis.causes import (
     traced_ops,
     user_code,
 )
-from stepprof.analysis.contrast import Claim, Contrast
+from stepprof.analysis.deltas import Delta, Pile
+from stepprof.analysis.diff import Diff
+from stepprof.analysis.savings import estimate_losses
 
-Cause = Callable[[Contrast], Iterable[Claim]]
 
-# Each claims from what the ones before it have left, so the more specific come first.
-OF_HOST_TIME: tuple[Cause, ...] = (
-    collector.claim,
-    queued_work.claim_compilation,
-    backpressure.claim_asynchronous,
-    queued_work.claim,
-    device_waits.claim,
-    loader.claim,
-    libraries.claim,
-    evaluation.claim,
-    log_lines.claim,
-    inputs.claim,
-    traced_ops.claim,
-    allocator.claim_device,
-    allocator.claim_host,
-    traced_ops.claim_drained_queue,
-    contention.claim_gil,
-    user_code.claim_rare_lines,
-    backpressure.claim,
-    contention.claim_cpu,
-    user_code.claim_usual_lines,
-)
-OF_DEVICE_TIME: tuple[Cause, ...] = (evaluation.claim_device, inputs.claim, device_work.claim)
-OF_EVERY_STEP: tuple[Cause, ...] = (
-    collector.claim,
-    device_waits.claim,
-    loader.claim,
-    libraries.claim,
-    evaluation.claim,
-    inputs.claim_every_step,
-    traced_ops.claim_every_step,
-    contention.claim_gil,
-    contention.claim_cpu,
-)
+def find_deltas(diff: Diff) -> list[Delta]:
+    pile = Pile(diff)
+    # Most accounts already have their cause.
+    queued_work.take(pile)
+    for module in (collector, loader, libraries, evaluation, device_waits, traced_ops):
+        module.take(pile)
+    backpressure.take_full_queue(pile)
+    allocator.take_emptied_cache(pile)
+    if diff.is_steady:
+        inputs.take_new_shapes_of_most_steps(pile)
+        contention.take_gil(pile)
+        contention.take_cpu(pile)
+    else:
+        _sort_plain_time(pile)
+    estimate_losses(diff, pile.deltas)
+    return pile.deltas
+
+
+def _sort_plain_time(pile: Pile) -> None:
+    """Counters may say why a line took longer. What they do not explain is the line's."""
+    log_lines.take(pile)
+    inputs.take(pile, pile.diff.is_plain)
+    allocator.take_device(pile)
+    allocator.take_host(pile)
+    traced_ops.take_drained_queue(pile)
+    contention.take_gil(pile)
+    user_code.take_rare_lines(pile)
+    backpressure.take_launch_queue(pile)
+    contention.take_cpu(pile)
+    user_code.take_usual_lines(pile)

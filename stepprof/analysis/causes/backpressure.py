@@ -1,15 +1,13 @@
 """`queue_backpressure`: the host ran ahead until the framework's queue was full."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
-from stepprof.analysis.contrast import Claim, Contrast, Explanation
-from stepprof.analysis.queueing import full_queue_stalls, timed_ops, true_step_cost
+from stepprof.analysis.deltas import Case, Explanation, Pile
+from stepprof.analysis.queueing import timed_ops, true_step_cost
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import duration
-from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Ints
 
 FIX = "none needed: nothing got slower. For honest step and phase times, run with --sync-each-step."
@@ -18,61 +16,41 @@ MAX_NAMED = 3
 MIN_SHARE = 0.05
 
 
-def claim(contrast: Contrast) -> Iterator[Claim]:
-    """CUDA's launch queue."""
-    run = contrast.run
-    if not run.has("device_lag_s"):
-        return
-    lag = run.counter("device_lag_s")
-    still_behind = (
-        contrast.value(np.minimum(lag, np.append(lag[1:], lag[-1]))) > 0.5 * contrast.left
+def take_launch_queue(pile: Pile) -> None:
+    """CUDA's queue was full if the device was far behind before and after, and never idled."""
+    diff, run = pile.diff, pile.diff.run
+    if run.has("device_lag_s"):
+        lag, left = run.counter("device_lag_s"), pile.left(diff.is_plain)
+        is_full = diff.now(np.minimum(lag, np.append(lag[1:], lag[-1]))) > 0.5 * left
+        is_full &= diff.extra(run.device_idle_s) < 0.2 * left
+        pile.take(is_full[:, None] & diff.is_plain, "queue_backpressure", _explain_launch_queue)
+
+
+def take_full_queue(pile: Pile) -> None:
+    """OneFlow's queue stops the caller until half of it has drained."""
+    full = pile.diff.columns("queue_backpressure")
+    if not pile.diff.is_steady:
+        period = _period(pile.diff.rows_of(np.flatnonzero(pile.left(full))))
+        pile.take(full, "queue_backpressure", _explain_full_queue, period=period)
+
+
+def _explain_launch_queue(case: Case) -> Explanation:
+    cost = float(np.nanmean(case.run.timeline.counters["device_span_s"][case.run.settled]))
+    return Explanation(
+        f"The host was {duration(case.now('device_lag_s'))} ahead of the device, which never "
+        f"idled. The short steps only queued work: a step really costs {duration(cost)}.",
+        FIX,
+        (),
     )
-    kept_busy = contrast.extra(run.idle_s) < 0.2 * contrast.left
-    seconds = contrast.take(contrast.left * (still_behind & kept_busy))
-
-    def explain(units: Ints) -> Explanation:
-        cost = float(np.nanmean(run.timeline.counters["device_span_s"][run.settled]))
-        ahead = duration(contrast.value(lag)[units].mean())
-        return Explanation(
-            f"The host was {ahead} ahead of the device, which never idled. "
-            f"The short steps only queued work: a step really costs {duration(cost)}.",
-            FIX,
-        )
-
-    yield Claim("queue_backpressure", seconds, explain, np.zeros_like(seconds), seconds)
 
 
-def claim_asynchronous(contrast: Contrast) -> Iterator[Claim]:
-    """OneFlow's queue, which stops the caller until half of it has drained."""
-    run = contrast.run
-    stalls = full_queue_stalls(run)
-    if not stalls:
-        return
-    stalled, beside = np.zeros((2, len(run.timeline)))
-    for stall in stalls:
-        stalled[stall.row], beside[stall.row] = 1, stall.beside_s
-    if contrast.pooled:
-        seconds = contrast.take(contrast.extra(stalled * (run.duration - beside)))
-    else:
-        own = np.minimum(contrast.left, contrast.excess - contrast.value(beside))
-        seconds = contrast.take(own * contrast.value(stalled))
-    for frame in {user_frame(stall.stack) for stall in stalls}:
-        rows = [stall.row for stall in stalls if user_frame(stall.stack) == frame]
-        contrast.set_aside(
-            frame, contrast.value(np.isin(np.arange(len(stalled)), rows) * run.duration)
-        )
-
-    def explain(units: Ints) -> Explanation:
-        return Explanation(
-            f"OneFlow's queue filled up, and whichever op came next waited "
-            f"{duration(seconds[units].mean())} while its threads worked. The short steps only "
-            f"queued work: a step really costs {duration(true_step_cost(run) or 0)}."
-            + _where_time_goes(run),
-            FIX,
-        )
-
-    period = _period(np.array([stall.row for stall in stalls]))
-    yield Claim("queue_backpressure", seconds, explain, 0 * seconds, seconds, period=period)
+def _explain_full_queue(case: Case) -> Explanation:
+    return Explanation(
+        f"OneFlow's queue filled up, and whichever op came next waited {case.took} while its "
+        "threads worked. The short steps only queued work: a step really costs "
+        f"{duration(true_step_cost(case.run) or 0)}.{_where_time_goes(case.run)}",
+        FIX,
+    )
 
 
 def _period(rows: Ints) -> float | None:

@@ -1,18 +1,20 @@
-"""`host_sync`, `device_copy` and `empty_cache`, from the calls that are timed in every step."""
+"""`host_sync`, `device_copy` and the like, from the calls that are timed in every step."""
 
-from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from stepprof.analysis.causes import allocator
-from stepprof.analysis.contrast import Claim, Contrast, Explanation, total
-from stepprof.analysis.run import Place, Run
+from stepprof.analysis.deltas import Case, Explanation, Pile
+from stepprof.analysis.ledger import Account
+from stepprof.analysis.ledger.timed import call_account
+from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration, place, size
-from stepprof.recording.frames import is_nearby, user_frame
-from stepprof.recording.model import CallSite, Floats, Ints
+from stepprof.recording.frames import is_nearby
+from stepprof.recording.model import Bools, Floats, Table
 
 BULK_BYTES = 1e6
-LONG_STEP_OPS = 4000  # CUDA queues about 1,000 launches, and many ops are views that launch none
+LONG_STEP_OPS = 4000  # CUDA queues about 1,000 launches, and many ops launch none.
 MANY_READS = 50
 MAX_S_BETWEEN_READS = 0.0002
 FIXES = {
@@ -28,142 +30,89 @@ FIXES = {
 NOTHING_TO_FIX = "none needed: queued work ran meanwhile, so removing it would save almost nothing."
 
 
-def claim(contrast: Contrast) -> Iterator[Claim]:
-    run = contrast.run
-    calls, sites = run.calls, run.timeline.call_sites
-    if not contrast.steady and (evaluating := run.is_evaluations_call).any():
-        calls = calls.copy()  # an evaluation's waits are its own time
-        calls["seconds"] -= calls["waited_s"] * evaluating
-        calls["waited_s"][evaluating] = calls["idle_s"][evaluating] = 0
-    if run.live:  # a save's copies are in its samples
-        saving = [label == "checkpoint" for label in run.call_site_labels]
-        calls = calls[~np.array(saving, bool)[calls["site"]]]
-    # The calls of one kind on one line count as one; in pooled steps, all those of one kind.
-    keys = [(_kind(site), None if contrast.pooled else user_frame(site.stack)) for site in sites]
-    numbers = {key: index for index, key in enumerate(dict.fromkeys(keys))}
-    groups = np.array([numbers[key] for key in keys], dtype=np.int64)[calls["site"]]
-    costly = contrast.extra_by_key(calls["row"], groups, calls["seconds"])
-    # Emptying the cache is quick itself: its cost lands later.
-    emptying = [number for key, number in numbers.items() if key[0] == "empty_cache"]
-    for group in dict.fromkeys([*costly, *np.intersect1d(emptying, groups).tolist()]):
-        mine = calls[groups == group]
-        columns = {
-            name: run.timeline.sum_by_row(mine["row"], mine[name])
-            for name in ("count", "seconds", "bytes", "waited_s", "idle_s")
-        }
-        inside = mine if group in emptying else mine[np.isin(mine["row"], contrast.rows)]
-        cost = inside["seconds"] - inside["waited_s"] + inside["idle_s"] + 1e-9 * inside["count"]
-        yield _claim(contrast, sites[int(np.bincount(inside["site"], cost).argmax())], columns)
+def take(pile: Pile) -> None:
+    diff = pile.diff
+    for kind in dict.fromkeys((each.cause, each.detail) for each in diff.accounts if is_call(each)):
+        alike = np.array([is_call(a) and (a.cause, a.detail) == kind for a in diff.accounts], bool)
+        for group in pile.stalling_together(alike) if kind[1] != "empty_cache" else ():
+            calls = calls_of(diff.run, [diff.accounts[n] for n in np.flatnonzero(group)])
+            which = group | _work_on_the_values(pile, group, calls)
+            pile.take(which, kind[0], partial(_explain, calls))
 
 
-def _kind(site: CallSite) -> str:
-    return (
-        site.op
-        if site.op == "empty_cache"
-        else site.kind + (site.direction or "") * (site.kind == "device_copy")
-    )
+def is_call(account: Account) -> bool:
+    return account.is_timed and account.cause in ("host_sync", "device_copy", "cpu_op", "allocator")
 
 
-def _claim(contrast: Contrast, site: CallSite, columns: dict[str, Floats]) -> Claim:
-    explained = np.minimum(contrast.extra(columns["seconds"]), contrast.explained_wait)
-    contrast.explained_wait = contrast.explained_wait - explained
-    in_call = contrast.take(contrast.extra(columns["seconds"]) - explained)
-    contrast.set_aside(user_frame(site.stack), in_call + explained)
-    waited = np.minimum(contrast.extra(columns["waited_s"]), in_call)
-    idle = np.minimum(contrast.extra(columns["idle_s"]), waited)
-    # A sync that every step makes takes longer only because the device had more to do.
-    routine = not contrast.pooled and (columns["count"][contrast.reference] > 0).mean() > 0.5
-    same_calls = routine and not (contrast.extra(columns["count"]) >= 0.5).any()
-    after: dict[Place, Floats] = {}
-    later = np.zeros_like(in_call)
-    if site.op == "empty_cache":
-        later = contrast.take(allocator.refill_seconds(contrast, columns["count"]))
-    elif site.direction == "to_host" and not contrast.pooled and not routine:
-        after = _work_on_copy(contrast, site, contrast.extra(columns["bytes"]))
-        between = _work_between_reads(contrast, site, contrast.extra(columns["count"]))
-        after |= {each: np.maximum(s, after.get(each, 0)) for each, s in between.items()}
-        later = contrast.take(total(after, in_call))
-        for each, seconds in after.items():
-            contrast.set_aside(each.frame, seconds)
-    lost = in_call - waited + idle
-    if contrast.run.on_device and not contrast.pooled:
-        lost = np.minimum(lost + later, in_call - waited + contrast.extra(contrast.run.idle_s))
+def calls_of(run: Run, accounts: list[Account]) -> Table:
+    keys = {(each.cause, each.detail, each.line) for each in accounts}
+    sites = map(call_account, run.timeline.call_sites)
+    is_theirs = np.array([(each.cause, each.detail, each.line) in keys for each in sites], bool)
+    return run.calls.compress(is_theirs[run.calls["site"]])
+
+
+def per_step(run: Run, calls: Table, name: str) -> Floats:
+    return run.timeline.sum_by_row(calls["row"], np.nan_to_num(calls[name]))
+
+
+def _work_on_the_values(pile: Pile, group: Bools, calls: Table) -> Bools:
+    """Reading values one by one also costs the tiny ops that pick them out. And what the lines just
+    after a bulk download compute goes with that download."""
+    diff, sites = pile.diff, pile.diff.run.timeline.call_sites
+    here = diff.accounts[int((pile.cells.sum(axis=0) * group).argmax())].line
+    reads = all(sites[number].direction == "to_host" for number in np.unique(calls["site"]))
+    if diff.is_pooled or here is None or not reads:
+        return np.zeros_like(group)
+    count, moved = (diff.extra(per_step(diff.run, calls, n))[:, None] for n in ("count", "bytes"))
+    lines = [each.line if each.is_plain else None for each in diff.accounts]
+    on_line = np.array([line == here for line in lines], bool)
+    picking = on_line & (count >= MANY_READS) & (pile.cells < count * MAX_S_BETWEEN_READS)
+    follows = [
+        line is not None and is_nearby(line, here) and line.line >= here.line for line in lines
+    ]
+    computing = pile.cells <= 2 * diff.extra("process_cpu_s")[:, None]
+    using = np.array(follows, bool) & diff.is_rare & ~diff.in_model & (moved >= BULK_BYTES)
+    return np.asarray(picking | (using & computing))
+
+
+def _explain(calls: Table, case: Case) -> Explanation:
+    run, diff, delta = case.run, case.diff, case.delta
+    calls = calls[np.isin(calls["row"], case.rows)]
+    cost = np.nan_to_num(calls["seconds"] - calls["waited_s"] + calls["idle_s"])
+    costs = np.bincount(calls["site"], cost + 1e-9 * calls["count"])
+    site = run.timeline.call_sites[int(costs.argmax())]
+    in_calls = sum(seconds for account, seconds in case.accounts if account.is_timed)
+    waited, lost = case.mean(delta.waited), case.mean(delta.lost)
+    idle = waited - case.mean(delta.part_of(diff.overlapped))
+    count = max(round(float(np.median(per_step(run, calls, "count")[case.rows]))), 1)
+    others = len({call_account(run.timeline.call_sites[n]).line for n in np.flatnonzero(costs)}) - 1
+    name, each = site.op.removeprefix("aten::"), " a step" * diff.is_steady
+    if others:
+        evidence = f"This {name}() and the like on {counted(others, 'other line')} were called "
+        evidence += f"{counted(count, 'time')}{each}, which took {duration(in_calls)}"
     else:
-        lost = lost + later
-
-    def explain(units: Ints) -> Explanation:
-        def mean(seconds: Floats) -> str:
-            return duration(seconds[units].mean())
-
-        count, moved = (contrast.value(columns[name])[units].mean() for name in ("count", "bytes"))
-        name = site.op.removeprefix("aten::")
-        each = " a step" if contrast.steady else ""
+        evidence = f"{counted(count, 'call')} of {name}() took {duration(in_calls)}{each}"
+    moved = case.now(per_step(run, calls, "bytes"))
+    if site.kind == "device_copy" and moved and site.direction and site.device != "cpu":
+        evidence += f" and copied {size(moved)} to the {site.direction.removeprefix('to_')}"
+    evidence += "."
+    if waited > 0.1 * in_calls:
         worker = "OneFlow" if site.device == "cpu" else "the device"
-        if site.op == "empty_cache":
-            allocs = contrast.extra("device_allocs")[units].mean()
-            evidence = (
-                f"Emptying the cache, and the {counted(round(allocs), 'allocation')} from the "
-                f"driver that followed, took {mean(in_call + later)}{each}."
-            )
-            return Explanation(evidence, allocator.EMPTY_CACHE_FIX, site.stack)
-        calls = counted(round(count, 1), "call") + each
-        several = contrast.pooled and count > 1.5
-        evidence = f"{calls} such as this {name}()" if several else f"{calls} of {name}()"
-        evidence += f" took {mean(in_call)}"
-        if site.kind == "device_copy" and moved:
-            where = "device" if site.direction == "to_device" else "host"
-            crosses = site.direction is not None and site.device != "cpu"
-            evidence += f" and copied {size(moved)} to the {where}" if crosses else ""
-        evidence += "."
-        if waited[units].sum() > 0.1 * in_call[units].sum():
-            evidence += (
-                f" For {mean(waited)} of that {worker} was finishing earlier work;"
-                f" it then idled for {mean(idle)}."
-            )
-            if _fills_launch_queue(contrast.run) and idle[units].sum() > 0.1 * waited[units].sum():
-                evidence += " The launch queue limits how far the host could run ahead, so a fix"
-                evidence += " may save much less."
-            if site.kind == "device_copy" and (in_call - waited)[units].sum() > idle[units].sum():
-                evidence += f" The other {mean(in_call - waited)} went to copying."
-        if later[units].sum() > 0.1 * in_call[units].sum():
-            frame = user_frame(contrast.heaviest_stack(units, after))
-            evidence += f" Then {mean(later)} went to work on the CPU"
-            evidence += f" at {place(frame)}." if frame is not None else "."
-        fix = FIXES[site.direction or "to_host" if site.kind == "device_copy" else site.kind]
-        is_wait = lost[units].sum() < 0.1 * waited[units].sum()
-        return Explanation(evidence, NOTHING_TO_FIX if is_wait else fix, site.stack)
-
-    silent = same_calls and waited.sum() > 0.5 * in_call.sum()
-    return Claim(site.kind, in_call + later, explain, lost, waited, silent)
+        evidence += f" For {duration(waited)} of that {worker} was finishing earlier work;"
+        evidence += f" it then idled for {duration(max(idle, 0))}."
+        if _fills_launch_queue(run) and idle > 0.1 * waited:
+            evidence += " The launch queue limits how far the host could run ahead, so a fix"
+            evidence += " may save much less."
+        if site.kind == "device_copy" and in_calls - waited > idle:
+            evidence += f" The other {duration(in_calls - waited)} went to copying."
+    if (later := case.seconds - in_calls) > 0.1 * in_calls:
+        line = next(account.line for account, _ in case.accounts if not account.is_timed)
+        evidence += f" Then {duration(later)} went to work on the CPU"
+        evidence += f" at {place(line)}." if line is not None else "."
+    fix = FIXES[site.direction or "to_host" if site.kind == "device_copy" else site.kind]
+    return Explanation(evidence, NOTHING_TO_FIX if lost < 0.1 * waited else fix, site.stack)
 
 
 def _fills_launch_queue(run: Run) -> bool:
     ops = run.normal_trace.ops if run.live and run.normal_trace is not None else []
     return sum(op.calls for op in ops if op.site.device == "cuda") > LONG_STEP_OPS
-
-
-def _work_on_copy(contrast: Contrast, site: CallSite, moved: Floats) -> dict[Place, Floats]:
-    """Work on the lines just after a bulk download goes with it."""
-    here = user_frame(site.stack)
-    if here is None:
-        return {}
-    return {
-        each: seconds * (moved >= BULK_BYTES)
-        for each, seconds in contrast.by_place("user_code").items()
-        if each.frame is not None
-        and is_nearby(each.frame, here)
-        and each.frame.line >= here.line
-        and not each.in_model
-        and not contrast.usual_by_place[each]
-        and (contrast.extra("process_cpu_s") >= 0.5 * seconds).mean() > 0.5
-    }
-
-
-def _work_between_reads(contrast: Contrast, site: CallSite, count: Floats) -> dict[Place, Floats]:
-    """Reading values one by one also costs the tiny ops that pick each of them out."""
-    here = user_frame(site.stack)
-    return {
-        each: seconds * ((count >= MANY_READS) & (seconds < count * MAX_S_BETWEEN_READS))
-        for each, seconds in contrast.by_place("user_code").items()
-        if each.frame == here and (count >= MANY_READS).any()
-    }

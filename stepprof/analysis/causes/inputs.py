@@ -1,64 +1,49 @@
 """`new_shape` and `larger_input`."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from stepprof.analysis.contrast import Claim, Contrast, Explanation
-from stepprof.analysis.run import Run
-from stepprof.analysis.units import duration, number
+from stepprof.analysis.deltas import Case, Explanation, Pile
+from stepprof.analysis.diff import Diff
+from stepprof.analysis.units import duration, number, whole
 from stepprof.recording.frames import Stack
-from stepprof.recording.model import Bools, Floats, Ints
+from stepprof.recording.model import Bools, Floats
 
 LARGER = 1.3
-MAX_NEW_SHARE = 0.2  # of normal steps; beyond it, a new shape is nothing special
+MAX_NEW_SHARE = 0.2  # If more of the normal steps have a new shape, that explains nothing.
 MIN_SLOW_SHARE = 0.5
 MIN_REPEATS = 3
-NEW_RATIO = 2.0  # beyond what an input of LARGER times the size can take
+NEW_RATIO = 2.0  # This is beyond what an input of LARGER times the size can take.
+UNSEEN_TICKS = 3  # A line with no sample in the normal steps may still have had so many.
 
 
-def claim(contrast: Contrast) -> Iterator[Claim]:
-    run = contrast.run
+def take(pile: Pile, eligible: Bools, is_queued: bool = False) -> None:
+    """An input changes how long the usual work takes. It does not explain a line of its own."""
+    diff, run = pile.diff, pile.diff.run
     sizes, is_new = run.counter("input_size"), run.counter("new_shapes") > 0
     if not sizes.any():
         return
-    ratio = contrast.value(sizes) / np.maximum(contrast.usual(sizes), 1)
-    step_s = np.maximum(contrast.usual(run.duration), contrast.usual(run.counter("device_span_s")))
+    ratio = diff.now(sizes) / np.maximum(diff.usual(sizes), 1)
+    is_larger = (ratio >= LARGER) & ~_size_is_usually_normal(diff, sizes)
     # Attention grows with the square of the input, and little grows faster.
-    plausible = 2 * step_s * (ratio**2 - 1)
-    larger = (ratio >= LARGER) & ~_size_is_usually_normal(contrast, sizes)
-    first = contrast.value(is_new.astype(float)) > 0.5
-    first &= ~larger | ((contrast.left > 2 * plausible) & ~_size_recurs(contrast, sizes))
+    most = 2 * (ratio**2 - 1)
+    step_s = np.maximum(diff.usual(run.duration), diff.usual("device_span_s"))
+    is_first = diff.now(is_new.astype(float)) > 0.5
+    is_first &= ~is_larger | (
+        (pile.left(eligible) > 2 * most * step_s) & ~_size_recurs(diff, sizes)
+    )
     # One new shape that meets one stall may be chance.
-    if is_new[contrast.reference].mean() > MAX_NEW_SHARE or first.sum() < 2 - contrast.pooled:
-        first[:] = False
-    new_seconds = contrast.take(contrast.left * first)
-    size_seconds = contrast.take(np.where(larger, np.maximum(plausible, 0), 0))
-
-    def explain_new(units: Ints) -> Explanation:
-        return _explain_new_shapes(
-            run,
-            f"Each was the first step with its input shapes, and took "
-            f"{duration(new_seconds[units].mean())} more; "
-            f"{is_new[contrast.reference].mean():.0%} of normal steps had a new shape.",
-            _stack(contrast, units),
-        )
-
-    def explain_size(units: Ints) -> Explanation:
-        return Explanation(
-            f"Their inputs are {number(ratio[units].mean())} times as large, with elements "
-            f"numbering {contrast.against(sizes, units, number)}. That is more work, not a fault.",
-            "cap the length, or batch by total size so that steps are even.",
-            () if run.on_device else _stack(contrast, units),  # the host waits wherever it may
-        )
-
-    yield Claim("new_shape", new_seconds, explain_new, new_seconds)
-    yield Claim("larger_input", size_seconds, explain_size, size_seconds)
+    if is_new[diff.reference].mean() <= MAX_NEW_SHARE and is_first.sum() >= 2 - diff.is_pooled:
+        is_usual = is_queued | diff.in_model | ~diff.is_rare
+        pile.take(is_first[:, None] & eligible & is_usual, "new_shape", _explain_new, is_work=True)
+    usual = diff.before + UNSEEN_TICKS * diff.ledger.tick_s / len(diff.reference)
+    is_usual = is_queued | ~diff.has_line | (diff.in_model & ~diff.is_rare)
+    fits = pile.cells <= most[:, None] * np.where(is_usual, step_s[:, None], usual)
+    pile.take(is_larger[:, None] & eligible & fits, "larger_input", _explain_size, is_work=True)
 
 
-def claim_every_step(contrast: Contrast) -> Iterator[Claim]:
+def take_new_shapes_of_most_steps(pile: Pile) -> None:
     """Where most steps have a new shape, the few that repeat one show what that costs."""
-    run, rows = contrast.run, contrast.rows
+    run, rows = pile.diff.run, pile.diff.rows
     sizes, is_new = run.counter("input_size"), run.counter("new_shapes") > 0
     new, seen = rows[is_new[rows]], rows[~is_new[rows]]
     if len(seen) < MIN_REPEATS or len(new) <= MAX_NEW_SHARE * len(rows):
@@ -72,51 +57,69 @@ def claim_every_step(contrast: Contrast) -> Iterator[Claim]:
     if len(seen) < MIN_REPEATS or np.mean(took[before] > NEW_RATIO * took[seen]) < 0.9:
         return
     each_s = float(np.median(took[before] - took[seen]))
-    seconds = contrast.take(np.array([each_s * len(new) / len(rows)]))
 
-    def explain(units: Ints) -> Explanation:
-        return _explain_new_shapes(
-            run,
+    def explain(case: Case) -> Explanation:
+        evidence = (
             f"{len(new) / len(rows):.0%} of the steps were the first with their input shapes, and "
-            f"took {duration(each_s)} more than those that repeated one.",
-            (),
+            f"took {duration(each_s)} more than those that repeated one."
         )
+        return _with_fix_for_shapes(case, evidence, ())
 
-    yield Claim("new_shape", seconds, explain, seconds)
+    shares = pile.up_to(np.array([each_s * len(new) / len(rows)]), pile.diff.is_plain)
+    pile.take(shares, "new_shape", explain, is_work=True)
 
 
-def _explain_new_shapes(run: Run, evidence: str, stack: Stack) -> Explanation:
+def _explain_new(case: Case) -> Explanation:
+    usual = (case.run.counter("new_shapes")[case.diff.reference] > 0).mean()
+    evidence = (
+        f"Each was the first step with its input shapes, and took {case.took} more; "
+        f"{usual:.0%} of normal steps had a new shape."
+    )
+    return _with_fix_for_shapes(case, evidence, _stack(case))
+
+
+def _with_fix_for_shapes(case: Case, evidence: str, stack: Stack) -> Explanation:
     fix = "pad or bucket inputs to a few shapes"
-    if not run.timeline.settings.get("cudnn_benchmark"):
+    if not case.run.timeline.settings.get("cudnn_benchmark"):
         return Explanation(evidence, f"{fix}.", stack)
     evidence += " cudnn.benchmark is on, and tunes again for each."
     return Explanation(evidence, f"{fix}, or turn torch.backends.cudnn.benchmark off.", stack)
 
 
-def _stack(contrast: Contrast, units: Ints) -> Stack:
-    """On a device, a line outside the model only waited for its work."""
-    places = contrast.by_place("user_code")
-    if contrast.run.on_device:
-        places = {place: seconds for place, seconds in places.items() if place.in_model}
-    return contrast.heaviest_stack(units, places)
+def _explain_size(case: Case) -> Explanation:
+    ratio = case.now("input_size") / max(case.usual("input_size"), 1)
+    return Explanation(
+        f"Their inputs are {number(ratio)} times as large, and their elements number "
+        f"{case.against('input_size', whole)}. That is more work, not a fault.",
+        "cap the length, or batch by total size so that steps are even.",
+        () if case.run.on_device else _stack(case),  # The host waits wherever it happens to be.
+    )
 
 
-def _size_is_usually_normal(contrast: Contrast, sizes: Floats) -> Bools:
+def _stack(case: Case) -> Stack:
+    """A sync only waited for the work, and on a device so did any line outside the model."""
+    accounts = [
+        a for a, _ in case.accounts if a.is_plain and (a.in_model or not case.run.on_device)
+    ]
+    return next((each.stack for each in accounts if each.stack), ())
+
+
+def _size_is_usually_normal(diff: Diff, sizes: Floats) -> Bools:
     """Whether most steps with an input at least as large took no longer than usual."""
-    if contrast.pooled:
+    if diff.is_pooled:
         return np.zeros(1, bool)
-    run = contrast.run
+    run = diff.run
     took = run.took_s
-    longer = took > LARGER * np.median(took[contrast.reference])
+    longer = took > LARGER * np.median(took[diff.reference])
     everyone, slow = np.sort(sizes[run.settled]), np.sort(sizes[run.settled & longer])
-    at = sizes[contrast.rows]
+    at = sizes[diff.rows]
     as_large = len(everyone) - np.searchsorted(everyone, at)
     also_slow = len(slow) - np.searchsorted(slow, at)
     return np.asarray((as_large > 0) & (also_slow <= MIN_SLOW_SHARE * as_large))
 
 
-def _size_recurs(contrast: Contrast, sizes: Floats) -> Bools:
-    if contrast.pooled:
+def _size_recurs(diff: Diff, sizes: Floats) -> Bools:
+    if diff.is_pooled:
         return np.zeros(1, bool)
-    _, inverse, counts = np.unique(sizes[contrast.rows], return_inverse=True, return_counts=True)
+    _, inverse, counts = np.unique(sizes[diff.rows], return_inverse=True, return_counts=True)
     return counts[inverse] > 1

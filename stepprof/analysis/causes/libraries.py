@@ -1,54 +1,48 @@
 """`recompile`, `checkpoint` and `logging`, which the stacks give away."""
 
-from collections.abc import Iterator
-
-from stepprof.analysis.contrast import Claim, Contrast, Explanation, total
-from stepprof.analysis.grouping import group_places
-from stepprof.analysis.run import Place
+from stepprof.analysis.deltas import Case, Explanation, Pile
 from stepprof.analysis.units import counted, duration, size
-from stepprof.recording.model import Floats, Ints
 
 MIN_WRITTEN_BYTES = 100_000
 
 
-def claim(contrast: Contrast) -> Iterator[Claim]:
-    for cause in ("recompile", "checkpoint", "logging"):
-        places = contrast.by_place(cause)
-        for group in [places] if cause == "recompile" else group_places(contrast, places):
-            seconds = contrast.take(total(group, contrast.left))
-            yield _claim(contrast, cause, group, seconds)
+def take(pile: Pile) -> None:
+    pile.take(pile.diff.columns("recompile"), "recompile", _explain_compiling)
+    for cause, explain in (("checkpoint", _explain_saving), ("logging", _explain_logging)):
+        for group in pile.stalling_together(pile.diff.columns(cause)):
+            pile.take(group, cause, explain)
 
 
-def _claim(contrast: Contrast, cause: str, places: dict[Place, Floats], seconds: Floats) -> Claim:
-    def explain(units: Ints) -> Explanation:
-        took = duration(seconds[units].mean()) + (" a step" if contrast.steady else "")
-        stack = contrast.heaviest_stack(units, places)
-        if cause == "logging":
-            return Explanation(
-                f"Logging took {took}, on the training thread.",
-                "log less often or less data, or hand it to a background thread.",
-                stack,
-            )
-        if cause == "checkpoint":
-            written = contrast.extra("written_bytes")[units].mean()
-            return Explanation(
-                f"Saving took {took}"
-                + (f" and wrote {size(written)}." if written > MIN_WRITTEN_BYTES else "."),
-                "save less often, or copy the state and write it on another thread.",
-                stack,
-            )
-        evidence = f"torch.compile took {took}"
-        frames = contrast.extra("compiles")[units].mean()
-        evidence += f" to compile {counted(round(frames, 1), 'frame')}." if frames else "."
-        reasons = [e.detail for e in contrast.run.timeline.events if e.kind == "recompile"]
-        reasons = list(filter(None, reasons))
-        if reasons:
-            evidence += f" The last guard to fail, in {reasons[-1]}."
+def _explain_logging(case: Case) -> Explanation:
+    return Explanation(
+        f"Logging took {case.took}, on the training thread.",
+        "log less often or less data, or hand it to a background thread.",
+    )
+
+
+def _explain_saving(case: Case) -> Explanation:
+    written = case.extra("written_bytes")
+    return Explanation(
+        f"Saving took {case.took}"
+        + (f" and wrote {size(written)}." if written > MIN_WRITTEN_BYTES else "."),
+        "save less often, or copy the state and write it on another thread.",
+    )
+
+
+def _explain_compiling(case: Case) -> Explanation:
+    if graphs := case.events("compile"):
         return Explanation(
-            evidence,
-            "pad inputs to a few shapes or compile with dynamic=True, and pass changing numbers "
-            "as tensors. TORCH_LOGS=recompiles lists every guard that fails.",
-            stack,
+            f"The first call of the nn.Graph {graphs[-1].detail} compiled it, which took "
+            f"{duration(graphs[-1].seconds)}.",
+            "make each graph once and keep it; call it before the loop to pay there.",
         )
-
-    return Claim(cause, seconds, explain)
+    evidence, frames = f"torch.compile took {case.took}", round(case.extra("compiles"))
+    evidence += f" to compile {counted(frames, 'frame')}." if frames else "."
+    events = case.run.timeline.events
+    if reasons := [each.detail for each in events if each.kind == "recompile" and each.detail]:
+        evidence += f" The last guard to fail, in {reasons[-1]}."
+    return Explanation(
+        evidence,
+        "pad inputs to a few shapes or compile with dynamic=True, and pass changing numbers "
+        "as tensors. TORCH_LOGS=recompiles lists every guard that fails.",
+    )

@@ -8,8 +8,9 @@ from stepprof.analysis.ranks.waits import Waits
 from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
-from stepprof.analysis.spikes import VAGUE_CAUSES
-from stepprof.analysis.units import duration, place
+from stepprof.analysis.significance import OF_THE_MACHINE
+from stepprof.analysis.units import duration
+from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import Floats, Ints
 
 SHARED = 0.5  # of a stall's length, and of its steps, for another rank to have it too
@@ -89,11 +90,12 @@ def count_loss_once(stalls: list[Stall], waits: Waits) -> list[Finding]:
 
 
 def same_line(one: Finding, other: Finding) -> bool:
+    return (one.cause, line_key(one.site)) == (other.cause, line_key(other.site))
+
+
+def line_key(frame: Frame | None) -> tuple[int, str] | None:
     """Machines may keep the program in different folders, so the path is left out."""
-    keys = [
-        (each.cause, each.site and (each.site.line, each.site.function)) for each in (one, other)
-    ]
-    return keys[0] == keys[1]
+    return None if frame is None else (frame.line, frame.function)
 
 
 def say_who(finding: Finding, lines: Ints, waits: Waits) -> None:
@@ -118,8 +120,8 @@ def _is_same(stall: Stall, other: Stall) -> bool:
     if stall.overlap(other) <= SHARED:
         return False
     if mine.cause == "user_code" and mine.site is not None:
-        # A stall that spans lines lists them, and each rank may put another first.
-        return same_line(mine, theirs) or f"{place(mine.site)} " in theirs.evidence
+        # Of a stall that spans several lines, each rank may put another first.
+        return same_line(mine, theirs) or line_key(mine.site) in map(line_key, theirs.lines)
     return same_line(mine, theirs) or other.overlap(stall) > SHARED
 
 
@@ -129,9 +131,9 @@ def _may_be_a_wait(finding: Finding, run: Run) -> bool:
     But it stands in a library, or on a line that normal steps run too.
     """
     if finding.cause != "user_code" or finding.library_site is not None:
-        return finding.cause in (*VAGUE_CAUSES, "user_code")
-    on_line = np.array([each.frame == finding.site for each in run.places], bool)
-    return bool((on_line[run.sample_places] & run.normal[run.samples["row"]]).any())
+        return finding.cause in (*OF_THE_MACHINE, "user_code")
+    on_line = np.array([user_frame(each) == finding.site for each in run.timeline.stacks], bool)
+    return bool((on_line[run.samples["stack"]] & run.normal[run.samples["row"]]).any())
 
 
 def _absorb(stall: Stall, other: Stall) -> None:
@@ -154,7 +156,7 @@ def _name_rank(stall: Stall, others: list[Stall], waits: Waits) -> None:
     )
     alike = (excess >= SHARED * length).mean(axis=1) > SHARED
     for other in others:  # a rank that is late in these steps for a reason of its own
-        if other.finding.cause not in VAGUE_CAUSES and stall.overlap(other) > SHARED:
+        if other.finding.cause not in OF_THE_MACHINE and stall.overlap(other) > SHARED:
             alike[list(other.finders - stall.finders)] = False
     shares = np.bincount(stall.owners, length + 1e-9, len(ranks))
     if alike.sum() > 1:

@@ -11,8 +11,7 @@ from stepprof.analysis.ranks.views import RANKS_ALONE
 from stepprof.analysis.ranks.waits import Waits, waiting_stacks
 from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.report import Finding
-from stepprof.analysis.spikes import VAGUE_CAUSES
-from stepprof.analysis.steady import MIN_CONTENTION_S
+from stepprof.analysis.significance import LEAST, OF_THE_MACHINE
 from stepprof.analysis.units import duration
 from stepprof.recording.frames import Stack, user_frame
 from stepprof.recording.model import Floats, Ints, Timeline
@@ -67,12 +66,12 @@ def straggler_findings(waits: Waits, known: list[Finding]) -> Iterator[Finding]:
         fix="even out the work between the ranks, or check the late rank's device and machine.",
     )
     _add_difference(finding, waits, last, usual, lead)
-    if finding.cause == "straggler" or lost > MIN_CONTENTION_S:
+    if finding.cause == "straggler" or lost > LEAST["every_step"][1].total_s:
         yield finding
 
 
 def _is_vague(finding: Finding) -> bool:
-    return finding.cause in VAGUE_CAUSES
+    return finding.cause in OF_THE_MACHINE
 
 
 def _is_same(finding: Finding, other: Finding, waits: Waits) -> bool:

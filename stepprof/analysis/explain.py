@@ -1,0 +1,68 @@
+"""Turns a delta into a finding."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stepprof.analysis.causes.user_code import explain_unknown
+from stepprof.analysis.deltas import Case, Delta
+from stepprof.analysis.diff import Diff
+from stepprof.analysis.labels import library_frame
+from stepprof.analysis.report import Finding
+from stepprof.analysis.savings import Promises, estimate_losses
+from stepprof.analysis.significance import is_sure
+from stepprof.analysis.units import duration
+from stepprof.recording.frames import user_frame
+from stepprof.recording.model import Floats
+
+LINE_IS_ENOUGH = ("gc", "larger_input", "new_shape")
+POOLED = np.array([0])  # The units of a diff of means.
+
+
+def unexplained(diff: Diff, explained: list[Delta]) -> Delta:
+    """All of the extra time but that of these deltas."""
+    cells, seconds = diff.grown.copy(), diff.excess.copy()
+    for delta in explained:
+        cells[:, delta.columns] -= delta.cells
+        seconds -= delta.seconds
+    cells = np.maximum(cells, 0)
+    # A step's excess is over a smoothed baseline, so its accounts may add up to a little less.
+    cells *= (np.maximum(seconds, 0) / (cells.sum(axis=1) + 1e-30))[:, None]
+    delta = Delta("unknown", np.arange(cells.shape[1]), cells, explain_unknown)
+    estimate_losses(diff, [delta])
+    return delta
+
+
+def unknown_unless_sure(case: Case) -> Case:
+    """A line that only a sample or two point to may have got them by chance."""
+    if is_sure(case):
+        return case
+    return replace(case, delta=replace(case.delta, cause="unknown", explain=explain_unknown))
+
+
+def explain(case: Case, pattern: str, weights: Floats | float, promises: Promises) -> Finding:
+    """`weights` are the steps that each of the case's units stands for."""
+    delta, run = case.delta, case.run
+    assert delta.explain is not None
+    evidence, fix, stack = delta.explain(case)
+    stack = case.stack if stack is None else stack
+    if delta.explain is explain_unknown and pattern in ("periodic", "sporadic"):
+        evidence = f"Such a step took {case.against(run.duration, duration)}. {evidence}".strip()
+    waited = float((delta.waited[case.units] * weights).sum())
+    if not waited and case.mean(delta.lost) < 0.5 * case.seconds:
+        evidence += " Queued work ran meanwhile, which hid most of it."
+    lost = promises.offer(case, weights)
+    promises.make(case, lost)
+    is_timed = run.live or any(account.is_timed for account, _ in case.accounts if waited)
+    return Finding(
+        pattern=pattern,
+        cause=delta.cause,
+        steps=run.timeline.numbers[case.rows].tolist(),
+        lost_s=lost,
+        waited_s=waited if is_timed or delta.cause in ("host_sync", "device_copy") else None,
+        evidence=evidence,
+        fix=fix,
+        site=user_frame(stack),
+        library_site=None if delta.cause in LINE_IS_ENOUGH else library_frame(stack),
+        lines=tuple(case.lines),
+    )

@@ -1,0 +1,51 @@
+"""The time that the training thread lost to other threads and processes."""
+
+import numpy as np
+
+from stepprof.analysis.run import Run
+from stepprof.recording.model import Floats, Table
+
+HELD_GIL = 2  # This is a value of the samples' `thread` column.
+SAMPLE_REACH_S = 0.05
+
+
+def waits_for_a_core(run: Run) -> Floats:
+    waited = np.maximum(run.counter("runqueue_s"), run.counter("throttled_s"))
+    waited = waited + run.counter("steal_s")
+    return _without_usual_share(run, waited, waited)
+
+
+def waits_for_the_gil(run: Run) -> Floats:
+    timeline, held = run.timeline, gil_holders(run)
+    if not len(held):
+        return np.zeros(len(timeline))
+    holding = timeline.sum_by_row(held["row"], held["seconds"])
+    busy = np.minimum(holding, run.duration)
+    if run.has("process_cpu_s"):
+        # Samples are too sparse for short steps, but the counters of the steps around one are not.
+        seen_at = timeline.start_s[np.unique(held["row"])]
+        reach = np.maximum(SAMPLE_REACH_S, 1.5 * run.detection.baseline_s)
+        starts, ends = timeline.start_s - reach, timeline.start_s + timeline.duration_s + reach
+        is_near = np.searchsorted(seen_at, ends) > np.searchsorted(seen_at, starts)
+        elsewhere = np.maximum(run.counter("process_cpu_s") - run.counter("thread_cpu_s"), 0)
+        elsewhere *= is_near
+        busy = elsewhere * min(other_threads_cpu(run).sum() / max(elsewhere.sum(), 1e-12), 1)
+    off_cpu = np.maximum(run.duration - run.counter("thread_cpu_s"), 0)
+    return _without_usual_share(run, np.minimum(off_cpu, busy), busy)
+
+
+def gil_holders(run: Run) -> Table:
+    samples = run.timeline.samples
+    return samples.compress((samples["thread"] == HELD_GIL) & (samples["row"] >= 0))
+
+
+def other_threads_cpu(run: Run) -> Floats:
+    samples = run.timeline.samples.compress(run.timeline.samples["thread"] > 0)
+    return run.timeline.sum_by_row(samples["row"], samples["seconds"])
+
+
+def _without_usual_share(run: Run, waited: Floats, rival_s: Floats) -> Floats:
+    """A rival that is always busy also runs through a stall. That part is the stall's own cost."""
+    share = rival_s[run.normal].sum() / max(run.duration[run.normal].sum(), 1e-12)
+    stalled = np.maximum(run.duration - run.detection.baseline_s, 0) * ~run.normal
+    return np.asarray(np.maximum(waited - share * stalled, 0))
