@@ -56,14 +56,15 @@ def analyze_timeline(
     if of_job is None and (timeline.world_size > 1 or run.live):
         for finding in findings:
             finding.rank = timeline.rank
-    return Report(
+    suspect_ops = suspects.find_suspects(timeline, run)
+    report = Report(
         recording,
         summary.summarise_steps(run),
         phases=summary.phase_totals(run),
         slow_steps=timeline.numbers[run.detection.slow].tolist(),
         findings=findings,
-        suspects=suspects.find_suspects(timeline, run),
-        costliest_ops=suspects.costliest_ops(run),
+        suspects=suspect_ops,
+        costliest_ops=suspects.costliest_ops(run, suspect_ops),
         slow_step_ops=suspects.slow_step_ops(run),
         device=suspects.live_device_totals(run) if run.live else timeline.device_totals,
         device_phases=summary.device_phase_totals(run),
@@ -72,9 +73,10 @@ def analyze_timeline(
         skipped_checks=summary.skipped_checks(run),
         notes=notes,
         shown=index,
-        run=run,
-        ledger=ledger,
+        normal_step=summary.describe_normal_step(run, ledger),
     )
+    report.run, report.ledger = run, ledger
+    return report
 
 
 def find_findings(run: Run, ledger: Ledger | None = None) -> list[Finding]:

@@ -1,9 +1,11 @@
 """The result of an analysis, and its JSON form."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
-from stepprof.analysis.ledger import Ledger
+from stepprof.analysis.ledger import Ledger, book
+from stepprof.analysis.lines import Line
 from stepprof.analysis.run import Run
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import DeviceTotals, Recording, SkippedCheck, Timeline
@@ -91,6 +93,20 @@ class StepSummary:
 
 
 @dataclass
+class NormalStep:
+    seconds: float | None = None  # The mean of the normal steps.
+    lines: list[Line] = field(default_factory=list)  # They sum to `seconds`.
+
+    def to_dict(self) -> dict[str, Any]:
+        lines = [
+            line._asdict()
+            | {"site": site_dict(line.site), "library_site": site_dict(line.library_site)}
+            for line in self.lines
+        ]
+        return {"seconds": self.seconds, "lines": lines}
+
+
+@dataclass
 class Report:
     recording: Recording = field(repr=False)
     steps: StepSummary
@@ -107,13 +123,20 @@ class Report:
     notes: list[str] = field(default_factory=list)
     shown: int = 0  # index of the timeline that `steps`, `phases` and `slow_steps` describe
     overhead: float | None = None  # stepprof's own share of the run's time, as it measured it
-    # The shown timeline's steps and their ledger. Both are None for a source without steps.
-    run: Run | None = field(default=None, repr=False, compare=False)
-    ledger: Ledger | None = field(default=None, repr=False, compare=False)
+    normal_step: NormalStep = field(default_factory=NormalStep)
 
     @property
     def timeline(self) -> Timeline:
         return self.recording.timelines[self.shown]
+
+    @cached_property
+    def run(self) -> Run | None:
+        """The shown timeline's steps. It is None for a source without steps."""
+        return Run(self.timeline, self.recording.kind == "recording") if self.timeline else None
+
+    @cached_property
+    def ledger(self) -> Ledger | None:
+        return None if self.run is None else book(self.run)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -127,6 +150,7 @@ class Report:
             },
             "steps": asdict(self.steps),
             "phases": self.phases,
+            "normal_step": self.normal_step.to_dict(),
             "slow_steps": self.slow_steps,
             "findings": [finding.to_dict() for finding in self.findings],
             "suspects": [suspect.to_dict() for suspect in self.suspects],

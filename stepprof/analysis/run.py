@@ -10,6 +10,14 @@ from stepprof.analysis.labels import label_stacks
 from stepprof.recording.model import OUTSIDE, Bools, Floats, OpTrace, Table, Timeline
 
 
+def untraced_seconds(timeline: Timeline) -> Floats:
+    """A quick stand-in for `Run.duration`, for views of many ranks or of a job as it runs."""
+    times, tracing_s = timeline.duration_s, timeline.own_s
+    if not tracing_s.any():
+        return times
+    return np.asarray(np.clip(np.median(times), times - tracing_s, times))
+
+
 class Run:
     def __init__(self, timeline: Timeline, live: bool) -> None:
         self.timeline = timeline

@@ -55,8 +55,8 @@ def _find_stalls(diff: Diff, series: Series, detection: Detection, told: Bools) 
     """Marks in `told` the rows whose rhythm is accounted for."""
     deltas, baseline = find_deltas(diff), detection.baseline_s[diff.rows]
     present = [_is_present(diff, each, detection) for each in deltas]
-    for delta, units in zip(deltas, present, strict=True):
-        delta.cells *= units[:, None]
+    for delta, is_present in zip(deltas, present, strict=True):
+        delta.cells *= is_present[:, None]
     deltas = [each for each in deltas if each.cells.any()]
     is_open = np.ones(len(diff.rows), bool)
     stalls = []
@@ -185,7 +185,8 @@ def _explain(stall: Stall, promises: Promises) -> Finding:
     finding = explain(stall.case, "periodic" if rhythm else "sporadic", stall.weights, promises)
     if rhythm is not None:
         finding.period, finding.period_s = float(rhythm.period), rhythm.period_s
-        finding.evidence += " It is too faint to see in any one step." * rhythm.faint
+        if rhythm.faint:
+            finding.evidence += " It is too faint to see in any one step."
     return finding
 
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from stepprof.analysis.ledger import Ledger
+from stepprof.analysis.lines import Lines
 from stepprof.analysis.queueing import ends_with_backlog, true_step_cost
-from stepprof.analysis.report import StepSummary
+from stepprof.analysis.report import NormalStep, StepSummary
 from stepprof.analysis.run import Run
 from stepprof.recording.model import PHASES, SkippedCheck
 
@@ -29,6 +31,11 @@ def summarise_steps(run: Run) -> StepSummary:
         slow_median_s=float(np.median(run.duration[slow])) if len(slow) else None,
         found_by=timeline.step_source,
     )
+
+
+def describe_normal_step(run: Run, ledger: Ledger) -> NormalStep:
+    rows = np.flatnonzero(run.normal)
+    return NormalStep(float(run.timeline.duration_s[rows].mean()), Lines(ledger).of(rows))
 
 
 def phase_totals(run: Run) -> dict[str, float | None]:

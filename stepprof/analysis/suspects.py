@@ -32,9 +32,12 @@ def find_suspects(timeline: Timeline, run: Run | None) -> list[Suspect]:
     return ranked[:MAX_LISTED]
 
 
-def costliest_ops(run: Run) -> list[Suspect]:
+def costliest_ops(run: Run, suspects: list[Suspect]) -> list[Suspect]:
+    """A suspect keeps the figures that it has there, which are of all steps and not of one."""
     trace = run.normal_trace or next(iter(run.timeline.traces), None)
-    return _by_line(trace.ops if trace is not None else [])[:MAX_COSTLIEST]
+    known = {_identify(each): each for each in suspects}
+    ops = [known.get(_identify(op), op) for op in _by_line(trace.ops if trace is not None else [])]
+    return sorted(ops, key=lambda op: -(op.seconds_per_step or 0))[:MAX_COSTLIEST]
 
 
 def slow_step_ops(run: Run) -> list[Suspect]:
@@ -45,7 +48,7 @@ def slow_step_ops(run: Run) -> list[Suspect]:
     extra: dict[Key, Suspect] = {}
     for trace in run.slow_traces:
         ops = [op for op in trace.ops if (op.site.op, user_frame(op.site.stack)) not in usual]
-        extra |= {(op.op, op.kind, op.direction, op.site): op for op in _by_line(ops)}
+        extra |= {_identify(op): op for op in _by_line(ops)}
     return sorted(extra.values(), key=lambda op: -(op.seconds_per_step or 0))[:MAX_COSTLIEST]
 
 
@@ -79,6 +82,10 @@ def live_device_totals(run: Run) -> DeviceTotals:
 
 def _key(site: CallSite) -> Key:
     return site.op, site.kind, site.direction, user_frame(site.stack) or site.module
+
+
+def _identify(op: Suspect) -> Key:
+    return op.op, op.kind, op.direction, op.site or op.module
 
 
 def _entry(found: dict[Key, Suspect], site: CallSite) -> Suspect:

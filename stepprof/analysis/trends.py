@@ -81,11 +81,11 @@ def _list_trends(run: Run, detection: Detection, times: Floats) -> Iterator[Tren
     since = 0
     for change in detection.shifts:
         before, after = between(since, change.row), between(change.row, change.end)
+        is_first = not since and not any(each.row < change.row for each in detection.drifts)
         if change.after_s > change.before_s:
             yield Trend("shift", change, after, before, slice(change.row, change.end))
-        elif not since and change.before_s > SLOW_START_RATIO * change.after_s:
-            if not any(each.row < change.row for each in detection.drifts):
-                yield Trend("shift", change, before, after, slice(0, change.row))
+        elif is_first and change.before_s > SLOW_START_RATIO * change.after_s:
+            yield Trend("shift", change, before, after, slice(0, change.row))
         since = change.row
     # A slow start that is short, or far slower than the rest, has been taken for warm-up.
     early = np.flatnonzero(detection.warmup & ~run.left_out)

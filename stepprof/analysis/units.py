@@ -1,5 +1,6 @@
 """Numbers as a report writes them."""
 
+import math
 import os
 
 from stepprof.recording.frames import Frame
@@ -18,6 +19,18 @@ def duration(seconds: float) -> str:
     if size >= 0.0009995:
         return f"{seconds * 1e3:.1f} ms"
     return f"{seconds * 1e6:.0f} µs"
+
+
+def sampled_duration(seconds: float, error_s: float) -> str | None:
+    """With only the digits that the samples support. It is None where they support none."""
+    if seconds < 2 * error_s:
+        return None
+    if error_s <= 0:
+        return duration(seconds)
+    last_digit_s = 10.0 ** math.floor(math.log10(2 * error_s))
+    text = duration(round(seconds / last_digit_s) * last_digit_s)
+    unit_s = 1e-3 if text.endswith("ms") else 1.0
+    return text.replace(".0 ", " ") if last_digit_s >= unit_s else text
 
 
 def size(count: float) -> str:

@@ -25,7 +25,10 @@ def analyze(
 ) -> PrintableReport:
     """Diagnose a recording, a log, a trace, or a sequence of step times in seconds."""
     recording = load(source, column, unit, pattern, step_on=step_on)
-    return PrintableReport(**vars(analyze_recording(recording)))
+    report = analyze_recording(recording)
+    printable = PrintableReport(report.recording, report.steps)
+    vars(printable).update(vars(report))
+    return printable
 
 
 def load(

@@ -14,6 +14,7 @@ from stepprof.bench.coverage import CoverageRow
 from stepprof.bench.frameworks import NAMES, Framework
 from stepprof.bench.models import ModelPlan, ModelRow
 from stepprof.bench.ops import OpRow
+from stepprof.render.tables import align, column_widths, escape, markdown_table
 
 TEXT_WIDTH = 80
 
@@ -113,33 +114,30 @@ def tabulate_coverage(rows: Sequence[CoverageRow]) -> Table:
 
 
 def to_text(table: Table) -> str:
-    every = [table.header, *(cells for _, cells in table.lines)]
-    widths = [max(len(c[i]) for c in every if i < len(c)) for i in range(len(table.header))]
+    widths = column_widths([table.header, *(cells for _, cells in table.lines)])
     indent = "  " if any(title for title, _ in table.lines) else ""
 
-    def align(cells: list[str]) -> str:
-        return indent + "  ".join(map(str.ljust, cells, widths)).rstrip()
+    def write(cells: list[str]) -> str:
+        return indent + align(cells, widths, right=(), gap=2)
 
     def wrap(text: str) -> str:
         return textwrap.fill(text, TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
 
-    lines = [wrap(table.caption.replace("`", "")), "", align(table.header)]
+    lines = [wrap(table.caption.replace("`", "")), "", write(table.header)]
     for title, group in groupby(table.lines, key=lambda line: line[0]):
         lines += [title] if title else []
-        lines += [align(cells) for _, cells in group]
+        lines += [write(cells) for _, cells in group]
     return "\n".join([*lines, "", *map(wrap, table.remarks())]).rstrip() + "\n"
 
 
 def to_markdown(table: Table) -> str:
-    titled = any(title for title, _ in table.lines)
-    header = ["Op", *table.header] if titled else table.header
-    rows = [header, ["---"] * len(header)]
-    for title, cells in table.lines:
-        cells = [_escape(cell) for cell in cells]
-        rows.append(["`" + title.replace("|", r"\|") + "`", *cells] if titled else cells)
-    lines = ["| " + " | ".join(cells + [""] * (len(header) - len(cells))) + " |" for cells in rows]
-    remarks = [f"- {_escape(remark)}" for remark in table.remarks()]
-    return "\n".join([table.caption, "", *lines, "", *remarks]).rstrip() + "\n"
+    if any(title for title, _ in table.lines):
+        rows = [["Op", *table.header], *([title, *cells] for title, cells in table.lines)]
+        text = markdown_table(rows, code=[0])
+    else:
+        text = markdown_table([table.header, *(cells for _, cells in table.lines)])
+    remarks = [f"- {escape(remark)}" for remark in table.remarks()]
+    return "\n".join([table.caption, "", text, "", *remarks]).rstrip() + "\n"
 
 
 def to_csv(table: Table) -> str:
@@ -164,10 +162,6 @@ WRITERS = {".txt": to_text, ".md": to_markdown, ".csv": to_csv, ".json": to_json
 def _describe(frameworks: Sequence[Framework]) -> str:
     versions = " and ".join(f"{NAMES[f.name]} {f.version}" for f in frameworks)
     return next((f"{versions}; GPU: {f.gpu_name}" for f in frameworks if f.gpu_name), versions)
-
-
-def _escape(text: str) -> str:
-    return "".join("\\" + letter if letter in "\\|*_<`" else letter for letter in text)
 
 
 def _format_number(value: float) -> str:

@@ -2,8 +2,6 @@
 
 import itertools
 import linecache
-import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -11,7 +9,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from stepprof.capture.sites import Site
-from stepprof.recording.frames import is_library_file
+from stepprof.capture.source_files import is_users_file, notebook_cell
 from stepprof.recording.writer import Maker, Writer, make_call
 from stepprof.steps.calls import Call
 
@@ -137,17 +135,8 @@ class Journal:
             if len(self._frames) >= MAX_FRAMES:
                 self._frames.clear()
             self._frames[key] = next(self._numbers)
-            user = not is_library_file(file) or file.startswith(_main_package_folders())
-            user &= not (file == "<string>" and "--multiprocessing-fork" in sys.orig_argv)  # spawn
+            user = is_users_file(file)
             source = linecache.getline(file, line).strip()[:MAX_SOURCE_CHARACTERS] if user else ""
-            self.writer.note("frame", self._frames[key], file, line, function, user, source)
+            name = notebook_cell(file) or file
+            self.writer.note("frame", self._frames[key], name, line, function, user, source)
         return self._frames[key]
-
-
-def _main_package_folders() -> tuple[str, ...]:
-    """A package run with `-m` is the user's own code even when it is installed."""
-    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
-    package = spec.name.partition(".")[0] if spec is not None else ""
-    if package in ("torch", "oneflow", "pytest", "unittest", "ipykernel", "IPython", "coverage"):
-        return ()
-    return tuple(folder + os.sep for folder in getattr(sys.modules.get(package), "__path__", ()))

@@ -20,7 +20,7 @@ _LIBRARY = re.compile(
     r"|/lib(64)?/python\d\.\d+t?/"
     r"|/Python\d+/Lib/"
     r"|^<(frozen |built-in|eval_with_key)"
-    r"|/torchinductor_[^/]*/"
+    r"|/torchinductor_[^/]*/|/_remote_module_\w+\.py$|/__autograph_generated_file"
     # Inductor's cache can be anywhere. It names each file by a hash, in a folder that repeats
     # the hash's first two characters.
     r"|(^|/)(?P<start>[a-z2-7]{2})/c(?P=start)[a-z2-7]{49}\.py$"

@@ -1,7 +1,5 @@
 """Makes a `Timeline`'s steps, phases and their counters out of a file's spans."""
 
-from typing import Any
-
 import numpy as np
 
 from stepprof.recording.format import MAX_PHASE_NAMES, MORE_PHASES

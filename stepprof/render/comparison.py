@@ -9,9 +9,10 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from stepprof.analysis.comparison import Change, Comparison, FindingChange, Pair, Side
-from stepprof.analysis.units import counted, duration, number, place
-from stepprof.render.markdown import escape
+from stepprof.analysis.comparison.model import EXACT
+from stepprof.analysis.units import counted, duration, place, sampled_duration, whole
 from stepprof.render.phrases import plain, when
+from stepprof.render.tables import align, column_widths, escape, markdown_table
 
 WIDTH = 80
 MOST_ROWS = 3  # of a kind by time, and as many again by calls
@@ -28,6 +29,7 @@ _TITLES = {
     "copy": "Copy",
 }
 _COLUMNS = ["before", "after", "ratio"]
+_FIGURES = range(1, 4)
 _STYLES = {"faster": "bold green", "slower": "bold red"}
 
 
@@ -66,10 +68,8 @@ def render_markdown(comparison: Comparison) -> str:
         bullets(list_sides(comparison)),
     ]
     for table in list_tables(comparison):
-        heading, *rows = ([escape(row.name + row.measure), *row.figures] for row in table.rows)
-        rule = ["---", *["---:"] * (len(heading) - 1)]
-        lines = (f"| {' | '.join(row)} |" for row in (heading, rule, *rows))
-        blocks += [table.caption, "\n".join(lines)]
+        rows = [[row.name + row.measure, *row.figures] for row in table.rows]
+        blocks += [table.caption, markdown_table(rows, _FIGURES)]
     return "\n\n".join(filter(None, [*blocks, bullets(comparison.notes)])) + "\n"
 
 
@@ -113,17 +113,18 @@ def list_tables(comparison: Comparison) -> list[Table]:
 def _list_rows(kind: str, changes: list[Change]) -> list[Row]:
     if kind == "device":  # counts of different things, so none is small beside another
         return [Row(c.name, _cells(c.calls, False)) for c in changes if c.calls and c.calls.size]
-    timed = _pick([(c.name, c.seconds) for c in changes if c.seconds])
-    called = _pick([(c.name, c.calls) for c in changes if c.calls])
-    both = any(change.calls for change in changes)
+    timed = _pick([(each, each.seconds) for each in changes if each.seconds])
+    called = _pick([(each, each.calls) for each in changes if each.calls])
+    timed = [(each, pair) for each, pair in timed if each.is_beyond_chance]
+    measure = " (time)" if any(change.calls for change in changes) else ""
     short = _shorten_kernel if kind == "kernel" else str
     return [
-        *(Row(short(name), _cells(pair, True), " (time)" * both) for name, pair in timed),
-        *(Row(short(name), _cells(pair, False), " (calls)") for name, pair in called),
+        *(Row(short(c.name), _cells(pair, True, c.error_s), measure) for c, pair in timed),
+        *(Row(short(c.name), _cells(pair, False), " (calls)") for c, pair in called),
     ]
 
 
-def _pick(amounts: list[tuple[str, Pair]]) -> list[tuple[str, Pair]]:
+def _pick(amounts: list[tuple[Change, Pair]]) -> list[tuple[Change, Pair]]:
     total = max(sum(pair[side] for _, pair in amounts) for side in (0, 1))
     notable = [each for each in amounts if each[1].size > NOTABLE * total]
     return sorted(notable, key=lambda each: -each[1].size)[:MOST_ROWS]
@@ -140,10 +141,13 @@ def _shorten_kernel(name: str) -> str:
     return re.sub(r"^void |\(anonymous namespace\)::|<unnamed>::|\b\w+::", "", name[:400])
 
 
-def _cells(pair: Pair, timed: bool) -> list[str]:
+def _cells(pair: Pair, timed: bool, error_s: Pair = EXACT) -> list[str]:
     ratio = "new" if pair.ratio is None else _ratio(pair.ratio) if pair.after else "gone"
-    figures = (duration(each) if timed and each else number(each) for each in pair)
-    return [*figures, ratio if any(pair) else ""]
+    figures = [
+        sampled_duration(amount, error) or "" if timed and amount else whole(amount)
+        for amount, error in zip(pair, error_s, strict=True)
+    ]
+    return [*figures, ratio if any(pair) and all(figures) else ""]
 
 
 def _ratio(ratio: float) -> str:
@@ -159,13 +163,12 @@ def _wrap(text: str) -> str:
 
 
 def _align(rows: list[Row]) -> list[str]:
-    widths = [max(9, *(len(row.figures[at]) for row in rows)) + 2 for at in range(3)]
-    room = WIDTH - sum(widths)
+    widths = [max(width, 9) for width in column_widths([row.figures for row in rows])]
+    room = WIDTH - sum(width + 2 for width in widths)
     lines = []
     for name, figures, measure in rows:
         name = plain(name)
         if cell_len(name + measure) > room:
             name = set_cell_size(name, room - len(measure) - 3) + "..."
-        cells = (cell.rjust(width) for cell, width in zip(figures, widths, strict=True))
-        lines.append((set_cell_size(name + measure, room) + "".join(cells)).rstrip())
+        lines.append(align([name + measure, *figures], [room, *widths], _FIGURES, gap=2))
     return lines

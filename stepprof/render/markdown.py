@@ -1,23 +1,11 @@
 """The report as Markdown, for an issue or a pull request."""
 
-import re
-
 from stepprof.analysis.report import Finding, Report
 from stepprof.render import phrases
-from stepprof.render.phrases import OpTable, plain
+from stepprof.render.phrases import OpTable
+from stepprof.render.tables import escape, markdown_table
 
 MAX_OPS = 25
-_ENTITIES = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;"})
-
-
-def escape(text: str) -> str:
-    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain(text))
-    return text.translate(_ENTITIES)
-
-
-def table(header: list[str], rows: list[list[str]]) -> str:
-    lines = [header, ["---"] * len(header), *([escape(cell) for cell in row] for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def to_markdown(report: Report) -> str:
@@ -51,4 +39,4 @@ def _op_table(ops: OpTable) -> str:
     rows = [phrases.op_cells(op) for op in ops.ops[:MAX_OPS]]
     names = [name for name in rows[0] if any(row[name] for row in rows)]
     header = [name + ops.per * (name in ("calls", "ms", "bytes")) for name in names]
-    return table(header, [[row[name] for name in names] for row in rows])
+    return markdown_table([header, *([row[name] for name in names] for row in rows)])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.analysis.report import Finding, Report, Suspect
-from stepprof.analysis.units import counted, duration, number, place, size
+from stepprof.analysis.units import counted, duration, place, size, whole
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import Floats
 
@@ -91,12 +91,7 @@ def _stalled_times(report: Report) -> Floats:
 
 
 def _untraced_times(report: Report) -> Floats:
-    """Without what tracing took. That is an estimate, so a normal step is shown as normal."""
-    timeline = report.timeline
-    own = timeline.own_s
-    times = timeline.duration_s - own
-    times[(own > 0) & ~np.isin(timeline.numbers, report.slow_steps)] = report.steps.normal_s or 0
-    return times
+    return np.zeros(0) if report.run is None else report.run.duration
 
 
 def all_clear(report: Report) -> str | None:
@@ -230,7 +225,7 @@ def op_cells(op: Suspect) -> dict[str, str]:
         "op": op.op,
         "kind": op.kind,
         "device": op.device,
-        "calls": number(op.calls_per_step),
+        "calls": whole(op.calls_per_step),
         "ms": "" if milliseconds is None else f"{milliseconds:,.{2 if milliseconds < 10 else 0}f}",
         "bytes": size(op.bytes_per_step) if op.bytes_per_step else "",
         "shapes": op.shapes,

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
@@ -15,6 +15,7 @@ from stepprof.analysis.report import Finding, Report
 from stepprof.analysis.units import counted
 from stepprof.render import phrases
 from stepprof.render.phrases import OpTable, plain
+from stepprof.render.tables import align
 
 WIDTH, MAX_WIDTH = 80, 100
 MAX_FINDINGS = 6
@@ -122,19 +123,17 @@ def _op_table(ops: OpTable, width: int) -> Iterator[Text]:
     indent = sum(each + 1 for each in widths.values())
     beside = indent + site_width <= width
 
-    def align(row: dict[str, str]) -> str:
-        cells = [
-            row[name].rjust(each) if name in NUMERIC else set_cell_size(row[name], each)
-            for name, each in widths.items()
-        ]
-        return " ".join(cells + [row.get("site", "")] * beside)
+    def write(row: dict[str, str]) -> Text:
+        cells = [row[name] for name in widths] + [row.get("site", "")] * beside
+        right = [column for column, name in enumerate(widths) if name in NUMERIC]
+        return Text(align(cells, [*widths.values(), 0], right, gap=1))
 
-    yield Text(align(heading).rstrip(), style="bold")
+    yield Text(write(heading).plain, style="bold")
     for row in rows:
         if cell_len(row["op"]) > room:
             yield Text(row["op"])
             row["op"] = ""
-        yield Text(align(row).rstrip())
+        yield write(row)
         if row["site"] and not beside:
             yield Text(f"  at {row['site']}", style="dim")
         if made := row["made at"] and f"from {row['made at']}":

@@ -9,6 +9,7 @@ from stepprof.steps import calls
 from stepprof.steps.spans import NO_STEP, Bools, Floats, Ints, Spans, Steps
 
 MAX_GAP_S = 0.02
+MAX_ROLLOUT_INPUT_SHARE = 0.25  # Of a training pass's input.
 _EVALUATES = re.compile(r"_?(eval|valid|test$)")
 
 
@@ -48,8 +49,11 @@ def classify_passes(spans: Spans, steps: Steps, rows: Ints) -> Passes:
     occasional = ~routine & after_update & leads_to_backward & (role[doubted] != calls.VALIDATION)
     # Pseudo-labels and adversarial examples come from the trained model in eval mode.
     named = spans.of_calls([is_named_evaluation(each.place) for each in spans.calls])[doubted]
-    feeds = routine & leads_to_backward & ~named & ~_has_own_loader(spans, doubted, backward)
-    trains = np.where(role[doubted] == calls.VALIDATION, feeds, routine | occasional)
+    may_feed = ~named & ~_has_own_loader(spans, doubted, backward)
+    feeds = routine & leads_to_backward & may_feed
+    rollout = may_feed & ~routine & _collects_data(spans)[spans.call[doubted]]
+    occasional |= rollout
+    trains = np.where(role[doubted] == calls.VALIDATION, feeds | rollout, routine | occasional)
     is_evaluation[doubted], is_occasional[doubted] = ~trains, occasional
 
     # A module without parameters, such as a loss, goes with the pass before it.
@@ -91,6 +95,29 @@ def _is_routine(line: Ints, row: Ints) -> Bools:
     keys = line * (row.max() + 2) + row
     known = np.unique(keys)
     return np.isin(keys - 1, known) | np.isin(keys + 1, known)
+
+
+def _collects_data(spans: Spans) -> Bools:
+    """For each call, whether it acts in a rollout, as a policy does in reinforcement learning.
+
+    Training waits for that data, so such a call has run before the first update. A validation
+    may have too, but in eval mode and on whole batches.
+    """
+    collects = np.zeros(len(spans.calls), bool)
+    (updates,) = np.nonzero(spans.kind == calls.UPDATE)
+    if not len(updates):
+        return collects
+    early, update = spans.select(slice(updates[0])), spans.calls[spans.call[updates[0]]].place
+    is_pass = early.kind == calls.FORWARD
+    trained_size = early.value[is_pass & (early.role == calls.LEARNING)].max(initial=0)
+    for number in np.unique(early.call[is_pass & (early.role >= calls.INFERENCE)]):
+        call, sizes = spans.calls[number], early.value[early.call == number]
+        is_small = sizes.max() < MAX_ROLLOUT_INPUT_SHARE * trained_size
+        comes_first = call.place.shares_loop(update) and call.place.compare(update) < 0
+        is_in_turn = set(update.loops) <= set(call.place.loops)
+        is_acting = is_small or (call.role == calls.INFERENCE and comes_first and not is_in_turn)
+        collects[number] = len(sizes) > 1 and is_acting
+    return collects
 
 
 def _has_own_loader(spans: Spans, passes: Ints, backward: Ints) -> Bools:

@@ -1,5 +1,6 @@
 """Where two sides differ: by phase, line, op, kernel, CUDA call and copy."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from pathlib import PurePath
@@ -8,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.analysis.comparison.model import Change, Pair
+from stepprof.analysis.ledger import Ledger
+from stepprof.analysis.lines import Lines
 from stepprof.analysis.units import place
 from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import OUTSIDE, Bools, Table, Timeline
@@ -24,6 +27,7 @@ _DEVICE_COUNTS = {
 class Source(NamedTuple):
     timeline: Timeline
     kept: Bools | None  # the rows to average over; None for sums over the whole source
+    ledger: Ledger | None = None
 
 
 class _Amount(NamedTuple):
@@ -31,6 +35,7 @@ class _Amount(NamedTuple):
     name: str
     calls: float | None
     seconds: float | None
+    error_s: float = 0.0  # Of a sampled time.
 
 
 def find_changes(before: list[Source], after: list[Source]) -> list[Change]:
@@ -104,11 +109,18 @@ def _sum_by(run: Source, table: Table, key: str, column: str) -> dict[int, float
 
 
 def _lines(run: Source) -> Iterator[_Amount]:
-    samples = run.timeline.samples
-    for stack, seconds in _sum_by(run, samples[samples["thread"] == 0], "stack", "seconds").items():
-        if frame := user_frame(run.timeline.stacks[stack]):
+    """A source without steps has no ledger. It is a trace, so its stacks were timed."""
+    rows, samples = _untraced(run), run.timeline.samples
+    if run.ledger is None or rows is None:
+        sums = _sum_by(run, samples[samples["thread"] == 0], "stack", "seconds")
+        amounts = [(user_frame(run.timeline.stacks[n]), s, 0.0) for n, s in sums.items()]
+    else:
+        lines = Lines(run.ledger, key=lambda line: line_key(line.site)).of(np.flatnonzero(rows))
+        amounts = [(line.site, line.seconds, line.error_s) for line in lines]
+    for frame, seconds, error_s in amounts:
+        if frame is not None:
             name = f"{place(frame)} {frame.source.strip() or frame.function}"
-            yield _Amount(line_key(frame), name, None, seconds)
+            yield _Amount(line_key(frame), name, None, seconds, error_s)
 
 
 def _calls(run: Source) -> Iterator[_Amount]:
@@ -142,7 +154,11 @@ def _average(runs: list[list[_Amount]]) -> dict[Hashable, _Amount]:
         groups[amount.key].append(amount)
     return {
         key: _Amount(
-            key, same[0].name, mean([a.calls for a in same]), mean([a.seconds for a in same])
+            key,
+            same[0].name,
+            mean([each.calls for each in same]),
+            mean([each.seconds for each in same]),
+            math.hypot(*(each.error_s for each in same)) / len(runs),
         )
         for key, same in groups.items()
     }
@@ -157,7 +173,8 @@ def _pair_up(
     for key, amount in (before | after).items():
         absent = _Amount(key, amount.name, 0.0, 0.0)
         old, new = before.get(key, absent), after.get(key, absent)
-        yield Change(kind, amount.name, pair(old.calls, new.calls), pair(old.seconds, new.seconds))
+        calls, seconds = pair(old.calls, new.calls), pair(old.seconds, new.seconds)
+        yield Change(kind, amount.name, calls, seconds, Pair(old.error_s, new.error_s))
 
 
 def _size(change: Change) -> tuple[float, ...]:

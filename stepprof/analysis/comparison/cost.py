@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepprof.analysis.detection import Detection, Series, detect
+from stepprof.analysis.detection import Detection
 from stepprof.analysis.report import Report
 from stepprof.recording.model import STUB_SHARE, Bools, Floats, Ints, Timeline
 
@@ -31,28 +31,23 @@ class Cost:
 
 def measure_cost(report: Report) -> Cost | None:
     """None for a source without steps."""
-    timeline = report.timeline
-    if not len(timeline):
+    run, timeline = report.run, report.timeline
+    if run is None:
         return None
-    seconds, basis = timeline.duration_s, HOST
-    found, settled = _settle(timeline, seconds)
-    if stop_was_slow(timeline):
-        settled[-1] = False
+    seconds, found, basis = run.duration, run.detection, HOST
+    settled = ~found.warmup
+    is_stub = len(seconds) > 1 and 0 < seconds[-1] < STUB_SHARE * found.baseline_s[-2]
+    settled[-1] &= not (is_stub or stop_was_slow(timeline))
     if (queued := _find_device_seconds(timeline, settled)) is not None:
-        seconds, basis = queued, DEVICE
-        found, on_device = _settle(timeline, seconds)
-        settled &= on_device
+        found, basis = run.device_detection, DEVICE
+        settled &= ~found.warmup
+        seconds = np.where(run.traced, np.maximum(found.baseline_s, run.duration), queued)
     elif (cycles := _find_whole_cycles(report, timeline)) is not None:
         settled, basis = cycles, CYCLES
-    seconds = seconds - timeline.own_s
-    # What tracing cost is only estimated, so a traced step that did not stall counts as normal.
-    unreliable = np.setdiff1d(np.flatnonzero(_traced(timeline)), found.slow)
-    seconds[unreliable] = found.baseline_s[unreliable]
     kept = settled & np.isfinite(seconds)
     if not kept.any() or seconds[kept].sum() <= 0:
         return None
-    steps = np.ones(len(timeline)) if timeline.spans is None else timeline.spans.astype(float)
-    periodic_s = _average_stalls(found, seconds)
+    steps, periodic_s = run.weights, _average_stalls(found, seconds)
     return Cost(kept, timeline.numbers[kept], seconds[kept], steps[kept], periodic_s[kept], basis)
 
 
@@ -62,20 +57,6 @@ def stop_was_slow(timeline: Timeline) -> bool:
     if not timeline.ends_with_profiler or len(seconds) < 4:
         return False
     return bool(seconds[-1] > 1.2 * seconds[1:-1].max())
-
-
-def _traced(timeline: Timeline) -> Bools:
-    return timeline.own_s > 0
-
-
-def _settle(timeline: Timeline, seconds: Floats) -> tuple[Detection, Bools]:
-    seconds = seconds - timeline.own_s
-    series = Series(timeline.numbers, timeline.start_s, seconds, timeline.spans, _traced(timeline))
-    found = detect(series)
-    settled = ~found.warmup
-    if len(seconds) > 1 and 0 < seconds[-1] < STUB_SHARE * found.baseline_s[-2]:
-        settled[-1] = False
-    return found, settled
 
 
 def _find_device_seconds(timeline: Timeline, settled: Bools) -> Floats | None:

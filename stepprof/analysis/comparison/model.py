@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from stepprof.analysis.report import SCHEMA, Finding
+from stepprof.analysis.significance import SIGMAS
 
 
 class Pair(NamedTuple):
@@ -21,12 +22,20 @@ class Pair(NamedTuple):
         return self.after / self.before if self.before else None
 
 
+EXACT = Pair(0.0, 0.0)
+
+
 @dataclass
 class Change:
     kind: str  # phase, line, call, op, device, kernel, cuda_call or copy
     name: str
     calls: Pair | None
     seconds: Pair | None
+    error_s: Pair = EXACT  # Of sampled seconds.
+
+    @property
+    def is_beyond_chance(self) -> bool:
+        return self.seconds is not None and self.seconds.size > SIGMAS * math.hypot(*self.error_s)
 
 
 @dataclass

@@ -33,7 +33,7 @@ def compare_reports(before: list[Report], after: list[Report]) -> Comparison:
         ratio, interval = estimate_ratio(list(filter(None, old)), list(filter(None, new)))
     runs = [
         [
-            Source(report.timeline, cost.kept if cost and per_step else None)
+            Source(report.timeline, cost.kept if cost and per_step else None, report.ledger)
             for report, cost in zip(reports, costs, strict=True)
         ]
         for reports, costs in ((before, old), (after, new))

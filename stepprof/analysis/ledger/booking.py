@@ -36,8 +36,9 @@ def book(run: Run, fold: Callable[[Stack], Stack] | None = None) -> Ledger:
     table, stacks = run.samples, run.timeline.stacks
     table = table.compress(np.array([bool(each) for each in stacks], bool)[table["stack"]])
     phases = np.minimum(table["phase"], OTHER).astype(np.int64)
+    phases = phases if run.timeline.phases else np.full_like(phases, OTHER)
     samples = Samples(stacks, table["stack"], table["row"], phases, table["seconds"])
-    sheet = Sheet(_phase_seconds(run, samples), samples, tick_s, cache(fold or _line_folder()))
+    sheet = Sheet(_phase_seconds(run, samples), samples, tick_s, cache(fold or line_folder()))
     for timed in timed_entries(run):
         sheet.enter(timed)
     _enter_tracing(run, sheet)
@@ -60,7 +61,7 @@ def book_device(run: Run) -> Ledger:
     return Ledger(accounts, seconds, nothing, nothing, nothing, is_of_device=True)
 
 
-def _line_folder() -> Callable[[Stack], Stack]:
+def line_folder() -> Callable[[Stack], Stack]:
     """It keeps the user's line and the library function that it called, at any of its lines."""
     first_seen: dict[tuple[str, str], Frame] = {}
 

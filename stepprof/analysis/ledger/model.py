@@ -20,6 +20,11 @@ IDLE = "idle"
 MAX_MISSED_RATIO = 3.0
 
 
+def sum_by(keys: Any, amounts: Any, count: Any = 0) -> Floats:
+    """The sum for each key below `count`. NumPy would give integers if there are no amounts."""
+    return np.bincount(keys, amounts, count).astype(float, copy=False)
+
+
 class Account(NamedTuple):
     cause: str
     stack: Stack = ()  # Usually just the user's line, and the library function that it called.
@@ -63,7 +68,7 @@ class Ledger:
         return np.array([not (each.is_timed or each.stack) for each in self.accounts], bool)
 
     def by_pool(self, amounts: Floats) -> Floats:
-        return np.bincount(self.pools, amounts, len(PHASES) + len(self.accounts))
+        return sum_by(self.pools, amounts, len(PHASES) + len(self.accounts))
 
     def pool_column(self, pool: int) -> Floats:
         """A pool's seconds in each step."""
@@ -82,7 +87,14 @@ class Ledger:
         return np.asarray(np.maximum(booked + gained - shared[self.pools] * self.is_unsampled, 0))
 
     def mean_of(self, table: csr_array, rows: Ints) -> Floats:
-        return np.asarray(table[rows].sum(axis=0), float).ravel() / max(len(rows), 1)
+        return np.asarray(table[rows].sum(axis=0) / max(len(rows), 1), float).ravel()
+
+    def figures(self, rows: Ints, groups: Ints) -> tuple[Floats, Floats]:
+        """Each group's seconds a step, and their standard error. `groups` numbers the accounts."""
+        mean, count = self.mean(rows), groups.max(initial=0) + 1
+        is_sampled = np.array([not each.is_timed for each in self.accounts], bool)
+        errors = self.relative_errors(rows, groups) * sum_by(groups, mean * is_sampled, count)
+        return sum_by(groups, mean, count), errors
 
     def relative_errors(self, rows: Ints, groups: Ints) -> Floats:
         """The sampling error of each group of accounts in these steps, as a share of its time.
@@ -90,15 +102,15 @@ class Ledger:
         `groups` gives each account a number. A group that has no samples is taken to be exact.
         """
         samples = self.sampled[rows]
-        seen = np.bincount(samples.indices, samples.data, len(self.accounts))
+        seen = sum_by(samples.indices, samples.data, len(self.accounts))
         # A run of samples on one line is uncertain only at its ends, by about one tick.
         squares = np.minimum(samples.data, self.tick_s) ** 2
-        variance = np.bincount(groups[samples.indices], squares, groups.max(initial=0) + 1)
-        total = np.maximum(np.bincount(groups, seen), 1e-30)
+        variance = sum_by(groups[samples.indices], squares, groups.max(initial=0) + 1)
+        total = np.maximum(sum_by(groups, seen), 1e-30)
         # The phase itself was timed, so a line that nearly fills it is known all the better.
         of_phase = seen / np.maximum(self.by_pool(seen), 1e-30)[self.pools]
-        filled = np.bincount(groups, seen * of_phase) / total
-        for group in np.flatnonzero(np.bincount(groups, seen > 0) > 1):
+        filled = sum_by(groups, seen * of_phase) / total
+        for group in np.flatnonzero(sum_by(groups, seen > 0) > 1):
             members = (groups == group) & (seen > 0)
             filled[group] = total[group] / self.by_pool(seen)[np.unique(self.pools[members])].sum()
         per_sample = variance / total / total

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from stepprof.analysis.ledger.model import DATA, OTHER, UNSAMPLED, Account, Ledger
+from stepprof.analysis.ledger.model import DATA, OTHER, UNSAMPLED, Account, Ledger, sum_by
 from stepprof.recording.frames import Stack, user_frame
 from stepprof.recording.model import PHASES, Bools, Floats, Ints
 
@@ -56,12 +56,12 @@ class Sheet:
             return
         rows, steps = timed.rows, self.room.shape[1]
         phases = self._find_phases(timed.accounts)
-        wanted = np.bincount(rows, timed.seconds, steps)
+        wanted = sum_by(rows, timed.seconds, steps)
         fits = _ratio(self.room.sum(axis=0), wanted)[rows]
         seconds = timed.seconds * fits
-        beyond = np.bincount(rows, seconds, steps)
+        beyond = sum_by(rows, seconds, steps)
         for phase in np.unique(phases[phases != ANY_PHASE]):
-            own = np.bincount(rows, seconds * (phases[timed.which] == phase), steps)
+            own = sum_by(rows, seconds * (phases[timed.which] == phase), steps)
             taken = np.minimum(own, self.room[phase])
             self.room[phase] -= taken
             beyond -= taken
@@ -93,7 +93,7 @@ class Sheet:
         accounts = [Account(label(n, phase), samples.stacks[n], phase) for n, phase in pairs]
         numbers = self._number(accounts)[which]
         cells = samples.phases * steps + samples.rows
-        seen = np.bincount(cells, self._weights, self.room.size)
+        seen = sum_by(cells, self._weights, self.room.size)
         covered = np.minimum(
             self.room.ravel(), seen + MAX_STRETCH_TICKS * self._tick_s * (seen > 0)
         )
@@ -110,7 +110,7 @@ class Sheet:
         """The seconds that each step has in these accounts so far."""
         chosen, steps = self._choose(wanted), self.room.shape[1]
         parts = [*self._fixed, (self._rows, self._accounts, self._seconds)]
-        sums = [np.bincount(rows, s * chosen[numbers], steps) for rows, numbers, s in parts]
+        sums = [sum_by(rows, s * chosen[numbers], steps) for rows, numbers, s in parts]
         return np.asarray(np.sum(sums, axis=0))
 
     def move(self, seconds: Floats, source: Callable[[Account], bool], to: Account) -> Floats:
@@ -118,7 +118,7 @@ class Sheet:
         if not seconds.any():
             return seconds
         chosen = self._choose(source)[self._accounts]
-        held = np.bincount(self._rows, self._seconds * chosen, len(seconds))
+        held = sum_by(self._rows, self._seconds * chosen, len(seconds))
         shares = _ratio(seconds, held)
         kept = 1 - shares[self._rows] * chosen
         self._seconds *= kept
@@ -165,7 +165,7 @@ class Sheet:
         for key in reversed(_KEYS) if is_open.any() else ():
             of_stacks, of_accounts, count = _number_keys(key, samples.stacks, accounts)
             cells = of_stacks[samples.stack] * len(PHASES) + samples.phases
-            seen = np.bincount(cells, samples.seconds, count * len(PHASES))
+            seen = sum_by(cells, samples.seconds, count * len(PHASES))
             seen = seen.reshape(count, len(PHASES))[of_accounts]
             phases = np.where(is_open & seen.any(axis=1), seen.argmax(axis=1), phases)
         return phases
@@ -176,22 +176,22 @@ class Sheet:
         for key in _KEYS if left.any() and len(self._weights) else ():
             of_stacks, of_accounts, count = _number_keys(key, samples.stacks, timed.accounts)
             sampled, entered = of_stacks[samples.stack], of_accounts[timed.which]
-            noise = np.bincount(sampled, np.minimum(self._weights, self._tick_s) ** 2, count) ** 0.5
-            is_timed = np.bincount(entered, left, count) > noise
+            noise = sum_by(sampled, np.minimum(self._weights, self._tick_s) ** 2, count) ** 0.5
+            is_timed = sum_by(entered, left, count) > noise
             # A short call is sampled in few of its steps, and those samples stand for all of them.
             cells, in_step = np.unique(entered * steps + timed.rows, return_inverse=True)
             own = sampled * steps + samples.rows
             at = np.minimum(np.searchsorted(cells, own), len(cells) - 1)
             left = self._subtract(np.where(cells[at] == own, at, len(cells)), in_step, left)
             left = self._subtract(sampled, entered, left)
-            is_all = is_timed & (np.bincount(sampled, self._weights, count) < noise)
+            is_all = is_timed & (sum_by(sampled, self._weights, count) < noise)
             self._weights *= ~is_all[sampled]
 
     def _subtract(self, of_samples: Ints, of_entries: Ints, seconds: Floats) -> Floats:
         """Take each group's entries out of its samples. Returns what they could not cover."""
         count = max(of_samples.max(), of_entries.max()) + 1
-        held = np.bincount(of_samples, self._weights, count)
-        owed = np.bincount(of_entries, seconds, count)
+        held = sum_by(of_samples, self._weights, count)
+        owed = sum_by(of_entries, seconds, count)
         self._weights *= 1 - _ratio(owed, held)[of_samples]
         return np.asarray(seconds * (1 - _ratio(held, owed)[of_entries]))
 

@@ -45,7 +45,7 @@ def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool)
         # In a large job some rank collects in every step, and those are the same seconds.
         lasting = [pair for pair in lasting if pair[0].cause != "gc" or len(pair[1]) == 1]
     findings = merge_lasting(lasting, waits)
-    findings += straggler_findings(waits, findings)
+    findings += straggler_findings(waits, findings, live)
     findings += count_loss_once(stalls, waits)
     for finding in findings:
         if finding.cause == "unknown" and finding.rank is not None and len(lineup.ranks) > 1:

@@ -1,19 +1,21 @@
 """What lasts: costs of every step, shifts and drifts, and a rank that is always the last."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from stepprof.analysis.labels import library_frame
+from stepprof.analysis.ledger.booking import book, line_folder
+from stepprof.analysis.lines import Line, Lines
 from stepprof.analysis.ranks.lineup import levels
-from stepprof.analysis.ranks.stalls import HIDDEN_SHARE, SHARED, same_line, say_who
+from stepprof.analysis.ranks.stalls import HIDDEN_SHARE, SHARED, line_key, same_line, say_who
 from stepprof.analysis.ranks.views import RANKS_ALONE
-from stepprof.analysis.ranks.waits import Waits, waiting_stacks
+from stepprof.analysis.ranks.waits import Waits, is_waiting
 from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.report import Finding
+from stepprof.analysis.run import Run
 from stepprof.analysis.significance import LEAST, OF_THE_MACHINE
 from stepprof.analysis.units import duration
-from stepprof.recording.frames import Stack, user_frame
+from stepprof.recording.frames import Stack
 from stepprof.recording.model import Floats, Ints, Timeline
 
 MIN_STEPS = 10
@@ -36,7 +38,7 @@ def merge_lasting(found: list[tuple[Finding, Ints]], waits: Waits) -> list[Findi
     return [finding for finding, _ in merged]
 
 
-def straggler_findings(waits: Waits, known: list[Finding]) -> Iterator[Finding]:
+def straggler_findings(waits: Waits, known: list[Finding], live: bool) -> Iterator[Finding]:
     """A rank that takes longer in every step, as far as no finding says why."""
     lineup, own_s = waits.lineup, waits.own_levels
     order = np.argsort(own_s)
@@ -65,7 +67,7 @@ def straggler_findings(waits: Waits, known: list[Finding]) -> Iterator[Finding]:
         f"{lineup.ranks[usual]}, which waits for the difference.",
         fix="even out the work between the ranks, or check the late rank's device and machine.",
     )
-    _add_difference(finding, waits, last, usual, lead)
+    _add_difference(finding, waits, last, usual, lead, live)
     if finding.cause == "straggler" or lost > LEAST["every_step"][1].total_s:
         yield finding
 
@@ -121,7 +123,9 @@ def _share_latest(lines: Ints, columns: slice, waits: Waits) -> float:
     return float(latest.mean()) if len(latest) else 1.0
 
 
-def _add_difference(finding: Finding, waits: Waits, late: int, usual: int, lead: float) -> None:
+def _add_difference(
+    finding: Finding, waits: Waits, late: int, usual: int, lead: float, live: bool
+) -> None:
     """Where the late rank spends the time that the usual one does not."""
     lineup = waits.lineup
     pair = [lineup.timelines[line] for line in (late, usual)]
@@ -143,27 +147,30 @@ def _add_difference(finding: Finding, waits: Waits, late: int, usual: int, lead:
         [pair[0].counters.get("input_size"), None]
     ):
         finding.evidence += " Its inputs are larger."
-    calm = waits.excess[late] < lead  # its stalls have findings of their own
-    mine, theirs = (_by_line(lineup.timelines[n], lineup.rows[n, calm]) for n in (late, usual))
-    extra = {frame: mine[frame][0] - theirs.get(frame, (0, ()))[0] for frame in mine}
-    frame = max(extra, key=extra.__getitem__, default=None)
-    if frame is not None and extra[frame] > SHARED * lead:
-        stack = mine[frame][1]
-        finding.site, finding.library_site = user_frame(stack), library_frame(stack)
-        finding.evidence += f" This line takes {duration(min(extra[frame], lead))} more there."
+    calm = waits.excess[late] < lead  # Its stalls have findings of their own.
+    mine, theirs = (
+        _by_line(lineup.timelines[n], lineup.rows[n, calm], live) for n in (late, usual)
+    )
+    extra = {key: line.seconds for key, line in mine.items()}
+    for key in extra.keys() & theirs.keys():
+        extra[key] -= theirs[key].seconds
+    key = max(extra, key=extra.__getitem__, default=None)
+    if key is not None and extra[key] > SHARED * lead:
+        finding.site, finding.library_site = mine[key].site, mine[key].library_site
+        finding.evidence += f" This line takes {duration(min(extra[key], lead))} more there."
         finding.fix = "make this line cheaper on that rank, or spread its work over all ranks."
 
 
-def _by_line(timeline: Timeline, rows: Ints) -> dict[tuple[int, str], tuple[float, Stack]]:
-    """The seconds a step on each of the user's lines, and the commonest stack there."""
-    samples = timeline.samples
-    samples = samples[(samples["thread"] == 0) & np.isin(samples["row"], rows[rows >= 0])]
-    in_all = np.bincount(samples["stack"], samples["seconds"], len(timeline.stacks))
-    seconds = in_all * ~waiting_stacks(timeline.stacks) / max(len(rows), 1)
-    lines: dict[tuple[int, str], tuple[float, Stack]] = {}
-    for index in np.argsort(-seconds):
-        frame = user_frame(timeline.stacks[index])
-        if frame is not None:
-            total, stack = lines.get(frame[1:3], (0.0, timeline.stacks[index]))
-            lines[frame[1:3]] = total + float(seconds[index]), stack
+def _by_line(timeline: Timeline, rows: Ints, live: bool) -> dict[Hashable, Line]:
+    """The user's lines, without the time in which they wait for other ranks."""
+
+    def fold(stack: Stack) -> Stack:
+        return () if is_waiting(stack) else by_line(stack)
+
+    by_line = line_folder()
+    lines: dict[Hashable, Line] = {}
+    for line in Lines(book(Run(timeline, live), fold)).of(rows[rows >= 0]):
+        if (key := line_key(line.site)) is not None:
+            largest = lines.get(key, line._replace(seconds=0.0))
+            lines[key] = largest._replace(seconds=largest.seconds + line.seconds)
     return lines

@@ -126,10 +126,10 @@ class Waits:
 
 
 def waiting_stacks(stacks: list[Stack]) -> Bools:
-    return np.array([_is_waiting(stack) for stack in stacks], bool)
+    return np.array([is_waiting(stack) for stack in stacks], bool)
 
 
-def _is_waiting(stack: Stack) -> bool:
+def is_waiting(stack: Stack) -> bool:
     for frame in reversed(stack):
         if frame.user:
             break

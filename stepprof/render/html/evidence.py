@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from stepprof.analysis.labels import library_frame
-from stepprof.analysis.units import counted, duration, number, place, size
-from stepprof.recording.frames import Frame, user_frame
-from stepprof.recording.model import OUTSIDE, Floats, Ints, Table
+from stepprof.analysis.lines import Line, Lines
+from stepprof.analysis.units import counted, duration, place, sampled_duration, size, whole
+from stepprof.recording.frames import user_frame
+from stepprof.recording.model import Floats, Ints, Table
 from stepprof.render.html.steps import NORMAL, Ranks, Steps
 from stepprof.render.phrases import plain
 
@@ -30,19 +29,18 @@ COUNTERS: dict[str, tuple[str, Callable[[float], str]]] = {
     "runqueue_s": ("waiting for a core", duration),
     "throttled_s": ("held back by the CPU quota", duration),
     "frozen_s": ("process stood still", duration),
-    "compiles": ("compilations", number),
-    "new_shapes": ("new input shapes", number),
-    "input_size": ("input elements", number),
-    "faults": ("page faults", number),
+    "compiles": ("compilations", whole),
+    "new_shapes": ("new input shapes", whole),
+    "input_size": ("input elements", whole),
+    "faults": ("page faults", whole),
     "written_bytes": ("bytes written", size),
-    "device_allocs": ("device allocations", number),
-    "device_frees": ("device releases", number),
-    "device_retries": ("allocation retries", number),
+    "device_allocs": ("device allocations", whole),
+    "device_frees": ("device releases", whole),
+    "device_retries": ("allocation retries", whole),
 }
 _LEAST = {"faults": 100, "written_bytes": 10_000}  # stepprof's own writes are below this
 
 Row = list[Any]  # name, this step's figure, a normal step's, both as shares of the step, and code
-Place = tuple[Frame | None, Frame | None]
 
 
 def describe_steps(ranks: Ranks, rows: Ints) -> dict[int, dict[str, Any]]:
@@ -92,22 +90,25 @@ class Witness:
         self._usual_phases = {name: np.median(each[normal]) for name, each in self._phases.items()}
         self._counters = {n: steps.counter(n) for n in COUNTERS if n in timeline.counters}
         self._usual = {name: np.median(each[normal]) for name, each in self._counters.items()}
-        self._samples = _sort_by_row(timeline.samples[timeline.samples["thread"] == 0])
-        self._calls = _sort_by_row(timeline.calls)
-        self._usual_calls = self._mean_by(self._calls[1], "site", len(timeline.call_sites))
-        self._places = [(user_frame(stack), library_frame(stack)) for stack in timeline.stacks]
+        self._calls = steps.run.calls[np.argsort(steps.run.calls["row"], kind="stable")]
+        self._call_rows = np.ascontiguousarray(self._calls["row"])
+        usual = self._calls[normal[self._call_rows]]
+        sums = np.bincount(usual["site"], np.nan_to_num(usual["seconds"]), len(timeline.call_sites))
+        self._usual_calls = sums / int(normal.sum())
+        self._lines = Lines(steps.ledger, key=lambda line: line[:2])
+        self._usual_lines = {line[:2]: line for line in self._lines.of(np.flatnonzero(normal))}
         self._events = defaultdict(list)
         for event in timeline.events:
             if event.kind != "update":  # it only tells the analysis where the loop is
                 self._events[event.row].append(event)
 
     def describe(self, row: int) -> dict[str, Any]:
-        whole = max(float(self._timeline.duration_s[row]), 1e-12)
+        step_s = max(float(self._timeline.duration_s[row]), 1e-12)
         tables = {
-            "Phase": self._list_phases(row, whole),
-            "Unusual counter": self._list_counters(row, whole),
-            "Line (sampled)": self._list_lines(row, whole),
-            "Sync or copy": self._list_calls(row, whole),
+            "Phase": self._list_phases(row, step_s),
+            "Unusual counter": self._list_counters(row, step_s),
+            "Line (sampled)": self._list_lines(row, step_s),
+            "Sync or copy": self._list_calls(row, step_s),
         }
         listed = {title: list(rows) for title, rows in tables.items()}
         return {
@@ -115,40 +116,38 @@ class Witness:
             "notes": [_short(note) for note in self._list_notes(row)],
         }
 
-    def _list_phases(self, row: int, whole: float) -> Iterator[Row]:
+    def _list_phases(self, row: int, step_s: float) -> Iterator[Row]:
         for name, column in self._phases.items():
             if column[row] > 0 and len(self._phases) > 1:
-                yield _timed(name, column[row], self._usual_phases[name], whole)
+                yield _timed(name, column[row], self._usual_phases[name], step_s)
 
-    def _list_lines(self, row: int, whole: float) -> Iterator[Row]:
-        seconds: dict[Place, float] = defaultdict(float)
-        for sample in _of_row(self._samples, row):
-            seconds[self._places[sample["stack"]]] += sample["seconds"]
-        # A sample stands for the time since the one before it, which may be in an earlier step.
-        scale = min(whole / (sum(seconds.values()) or 1), 1)
-        for where in sorted(seconds, key=lambda each: -seconds[each])[:MAX_ROWS]:
-            user, library = where
-            frame = user or library
-            if frame is not None and seconds[where] * scale > MIN_SHARE * whole:
-                inside = f" → {library.function}" if user and library else f" in {frame.function}"
-                usual = self._usual_places[where]
-                name = place(frame) + inside
-                yield _timed(name, seconds[where] * scale, usual, whole, frame.source)
+    def _list_lines(self, row: int, step_s: float) -> Iterator[Row]:
+        lines = self._lines.of(np.array([row])) if self._timeline.stacks else []
+        for line in [each for each in lines if each.site or each.library_site][:MAX_ROWS]:
+            frame, text = line.site or line.library_site, _write(line)
+            if frame is None or text is None or line.seconds < MIN_SHARE * step_s:
+                continue
+            inside = line.site and line.library_site
+            name = place(frame) + (f" → {inside.function}" if inside else f" in {frame.function}")
+            usual = self._usual_lines.get(line[:2], line._replace(seconds=0.0, error_s=0.0))
+            cells = _timed(name, line.seconds, usual.seconds, step_s, frame.source)
+            cells[1:3] = text, (_write(usual) or "") if usual.seconds else "0"
+            yield cells
 
-    def _list_calls(self, row: int, whole: float) -> Iterator[Row]:
-        calls = _of_row(self._calls, row)
+    def _list_calls(self, row: int, step_s: float) -> Iterator[Row]:
+        calls = self._calls[slice(*np.searchsorted(self._call_rows, [row, row + 1]))]
         for site in sorted(set(calls["site"]), key=lambda n: -_total(calls, n))[:MAX_ROWS]:
             own, call = calls[calls["site"] == site], self._timeline.call_sites[site]
             frame, moved = user_frame(call.stack), np.nansum(own["bytes"])
             parts = [call.op + (f" at {place(frame)}" if frame else "")]
             parts += [counted(own["count"].sum(), "call"), *([size(moved)] if moved else [])]
             usual, source = self._usual_calls[site], frame.source if frame else ""
-            yield _timed(", ".join(parts), _total(calls, site), usual, whole, source)
+            yield _timed(", ".join(parts), _total(calls, site), usual, step_s, source)
 
-    def _list_counters(self, row: int, whole: float) -> Iterator[Row]:
+    def _list_counters(self, row: int, step_s: float) -> Iterator[Row]:
         for name, column in self._counters.items():
             (label, write), value, usual = COUNTERS[name], column[row], self._usual[name]
-            least = 0.05 * whole if write is duration else _LEAST.get(name, 0.5)
+            least = 0.05 * step_s if write is duration else _LEAST.get(name, 0.5)
             if value > 1.25 * usual and value - usual > least:
                 yield [label, write(value), write(usual) if usual else "0"]
 
@@ -158,42 +157,21 @@ class Witness:
             text = f"Event: {event.kind}" + (f" at {place(frame)}" if frame else "")
             text += f", {duration(event.seconds)}" if event.seconds else ""
             yield text + (f" ({event.detail})" if event.detail else "")
-        if self._steps.own_s[row]:
-            added = duration(self._steps.own_s[row])
+        if self._steps.run.traced[row]:
+            added = duration(self._timeline.duration_s[row] - self._steps.run.duration[row])
             yield f"Tracing this step's ops added {added}, which the plot leaves out."
 
-    @cached_property
-    def _usual_places(self) -> dict[Place, float]:
-        usual: dict[Place, float] = defaultdict(float)
-        means = self._mean_by(self._samples[1], "stack", len(self._places))
-        for where, seconds in zip(self._places, means, strict=True):
-            usual[where] += seconds
-        return usual
 
-    def _mean_by(self, table: Table, key: str, count: int) -> Floats:
-        normal = self._steps.normal
-        table = table[normal[table["row"]]]
-        sums = np.bincount(table[key], np.nan_to_num(table["seconds"]), count)
-        return sums / int(normal.sum())
-
-
-def _sort_by_row(table: Table) -> tuple[Ints, Table]:
-    table = table[table["row"] != OUTSIDE]
-    table = table[np.argsort(table["row"], kind="stable")]
-    return np.ascontiguousarray(table["row"]), table
-
-
-def _of_row(by_row: tuple[Ints, Table], row: int) -> Table:
-    first, end = np.searchsorted(by_row[0], [row, row + 1])
-    return by_row[1][first:end]
+def _write(line: Line) -> str | None:
+    return sampled_duration(line.seconds, line.error_s)
 
 
 def _total(calls: Table, site: int) -> float:
     return float(np.nansum(calls["seconds"][calls["site"] == site]))
 
 
-def _timed(name: str, seconds: float, usual: float, whole: float, code: str = "") -> Row:
-    shares = [round(min(float(each) / whole, 1), 3) for each in (seconds, usual)]
+def _timed(name: str, seconds: float, usual: float, step_s: float, code: str = "") -> Row:
+    shares = [round(min(float(each) / step_s, 1), 3) for each in (seconds, usual)]
     return [
         _short(name),
         duration(seconds),

@@ -1,16 +1,18 @@
-"""Stack samples as trees: the time of a slow step beside that of a normal one."""
+"""The ledger as trees: the time of a slow step beside that of a normal one."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stepprof.analysis.labels import library_frame
-from stepprof.analysis.units import counted, place
+from stepprof.analysis.ledger import Ledger, book
+from stepprof.analysis.units import counted, place, sampled_duration
 from stepprof.recording.frames import Frame, Stack
-from stepprof.recording.model import OUTSIDE, Bools, Floats
+from stepprof.recording.model import Bools, Ints
 from stepprof.render import phrases
 from stepprof.render.html.steps import Ranks, Steps
 
@@ -19,26 +21,33 @@ MAX_DEPTH = 40
 MAX_FINDINGS = 8
 
 
+class Figure(NamedTuple):
+    seconds: float = 0.0
+    text: str | None = None  # It is None where the samples support no digit.
+
+
 @dataclass
 class Node:
-    slow: float = 0.0
-    normal: float = 0.0
+    slow: Figure = field(default_factory=Figure)
+    normal: Figure = field(default_factory=Figure)
     children: dict[Frame, "Node"] = field(default_factory=dict)
 
 
 def flame_graphs(ranks: Ranks) -> list[dict[str, Any]]:
+    ledger_of = cache(lambda steps: book(steps.run, _fold))
     graphs = []
-    for name, steps, slow, normal in _list_contrasts(ranks):
-        root = _grow(steps, slow, normal)
-        if root.children:
+    for name, steps, slow, normal in _list_contrasts(ranks) if ranks.shown.timeline.stacks else ():
+        untraced = slow & ~steps.run.traced
+        sides = np.flatnonzero(untraced if untraced.any() else slow), np.flatnonzero(normal)
+        root = _grow(ledger_of(steps), *sides)
+        tree = _write(root, root, {"name": "one step", "label": "one step", "user": True})
+        if tree["children"]:
             graphs.append(
                 {
                     "name": phrases.plain(name),
                     "slow": counted(int(slow.sum()), "slow step") if slow.any() else None,
                     "normal": counted(int(normal.sum()), "normal step"),
-                    "root": _write(
-                        root, root, {"name": "one step", "label": "one step", "user": True}
-                    ),
+                    "root": tree,
                 }
             )
     return graphs
@@ -57,37 +66,30 @@ def _list_contrasts(ranks: Ranks) -> Iterator[tuple[str, Steps, Bools, Bools]]:
             quarter = (len(slow) - rows[0]) // 4 if finding.pattern == "drift" else 0
             slow[rows[0] + 3 * quarter :] = normal[rows[0] + 3 * quarter :]
             normal[rows[0] + quarter :] = False
+            if finding.faster:
+                slow, normal = ~steps.run.traced, slow
+                slow[0], slow[rows[0] :] = False, False
         if slow.any() and normal.any():
             yield f"{number}. {phrases.title(finding, report)}", steps, slow, normal
     yield "All slow steps" if shown.slow.any() else "All steps", shown, shown.slow, shown.normal
 
 
-def _grow(steps: Steps, slow: Bools, normal: Bools) -> Node:
-    untraced = slow & (steps.own_s == 0)
-    sides = untraced if untraced.any() else slow, normal
-    means = [_mean_by_stack(steps, side) for side in sides]
-    root = Node()
-    for number in np.flatnonzero(means[0] + means[1]):
-        path = [root]
-        for frame in _fold(steps.timeline.stacks[number]):
-            path.append(path[-1].children.setdefault(frame, Node()))
-        for node in path:
-            node.slow += float(means[0][number])
-            node.normal += float(means[1][number])
-    if root.children:  # time that no stack covers shows as a gap below the root
-        whole = [float(steps.seconds[side].mean()) if side.any() else 0.0 for side in sides]
-        root.slow, root.normal = max(root.slow, whole[0]), max(root.normal, whole[1])
-    return root
-
-
-def _mean_by_stack(steps: Steps, chosen: Bools) -> Floats:
-    samples = steps.timeline.samples
-    wanted = (samples["thread"] == 0) & (samples["row"] != OUTSIDE) & chosen[samples["row"]]
-    stacks, seconds = samples["stack"][wanted], samples["seconds"][wanted]
-    sums = np.bincount(stacks, seconds, len(steps.timeline.stacks))
-    # A sample stands for the time since the one before it, which may be in an earlier step.
-    excess = max(sums.sum() / (steps.seconds[chosen].sum() or np.inf), 1)
-    return sums / float(excess * max(int(chosen.sum()), 1))
+def _grow(ledger: Ledger, slow: Ints, normal: Ints) -> Node:
+    """Time that has no stack shows as a gap below the root."""
+    stacks, nodes = [account.stack for account in ledger.accounts], dict[Stack, Node]()
+    for depth in range(max(map(len, stacks), default=0) + 1):
+        paths: dict[Stack, int] = {}
+        groups = np.array([paths.setdefault(each[:depth], len(paths)) for each in stacks], np.int64)
+        sides = [ledger.figures(rows, groups) for rows in (slow, normal)]
+        for path, number in paths.items():
+            if len(path) == depth:
+                # A whole step is timed, whatever the samples say of its parts.
+                pairs = [(float(s[number]), errors[number] if path else 0.0) for s, errors in sides]
+                figures = [Figure(s, sampled_duration(s, error)) for s, error in pairs]
+                nodes[path] = Node(slow=figures[0], normal=figures[1])
+                if path:
+                    nodes[path[:-1]].children[path[-1]] = nodes[path]
+    return nodes.get((), Node())
 
 
 def _fold(stack: Stack) -> Stack:
@@ -100,12 +102,17 @@ def _fold(stack: Stack) -> Stack:
 
 
 def _write(node: Node, root: Node, label: dict[str, Any]) -> dict[str, Any]:
+    def shows(figure: Figure, of_step: Figure) -> bool:
+        return figure.text is not None and figure.seconds > MIN_SHARE * of_step.seconds
+
     children = [
         _write(child, root, _label(frame))
         for frame, child in sorted(node.children.items())
-        if child.slow > MIN_SHARE * root.slow or child.normal > MIN_SHARE * root.normal
+        if shows(child.slow, root.slow) or shows(child.normal, root.normal)
     ]
-    return {**label, "slow": node.slow, "normal": node.normal, "children": children}
+    seconds = {"slow": node.slow.seconds, "normal": node.normal.seconds}
+    texts = {"slow": node.slow.text, "normal": node.normal.text}
+    return {**label, **seconds, "texts": texts, "children": children}
 
 
 def _label(frame: Frame) -> dict[str, Any]:

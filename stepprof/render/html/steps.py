@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from stepprof.analysis.ledger import Ledger, book
 from stepprof.analysis.report import Finding, Report
-from stepprof.analysis.run import Run
+from stepprof.analysis.run import Run, untraced_seconds
 from stepprof.recording.model import Bools, Floats, Ints, Timeline
 
 # A step's mark is one of these, or the number of its finding, from 1.
@@ -16,9 +17,18 @@ NORMAL, UNEXPLAINED, WARMUP = 0, -1, -2
 class Steps:
     def __init__(self, report: Report, timeline: Timeline) -> None:
         self.report, self.timeline = report, timeline
-        self.own_s = self.counter("own_s")
-        self.seconds: Floats = np.maximum(timeline.duration_s - self.own_s, 0)
+        self._shown_run = report.run if timeline is report.timeline else None
+        self.seconds = self._shown_run.duration if self._shown_run else untraced_seconds(timeline)
         self.restarts = bool((np.diff(timeline.numbers) <= 0).any())
+
+    @cached_property
+    def run(self) -> Run:
+        """Another rank is analysed only if the page tells of its steps."""
+        return self._shown_run or Run(self.timeline, self.report.recording.kind == "recording")
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return (self.report.ledger if self._shown_run else None) or book(self.run)
 
     def counter(self, name: str) -> Floats:
         return np.nan_to_num(self.timeline.counters.get(name, np.zeros(len(self.timeline))))
@@ -46,10 +56,7 @@ class Steps:
     @cached_property
     def marks(self) -> Ints:
         marks = np.full(len(self.timeline), NORMAL)
-        if self.restarts:  # each appended run has a warm-up of its own
-            marks[Run(self.timeline, live=False).detection.warmup] = WARMUP
-        else:
-            marks[: self.report.steps.warmup] = WARMUP
+        marks[self.run.detection.warmup] = WARMUP
         marks[self.find_rows(self.report.slow_steps)] = UNEXPLAINED
         for number, finding in reversed(list(enumerate(self.report.findings, 1))):
             if finding.is_spike:
@@ -63,8 +70,9 @@ class Steps:
 
     @cached_property
     def normal(self) -> Bools:
-        normal: Bools = (self.marks == NORMAL) & (self.own_s == 0)
-        return normal if normal.any() else ~normal
+        """A rank's own normal steps, without those in which it waited for another's stall."""
+        normal: Bools = self.run.normal & ~self.slow
+        return normal if normal.any() else self.run.normal
 
 
 class Ranks:

@@ -12,6 +12,7 @@ from rich.text import Text
 from stepprof.analysis.labels import library_frame
 from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.report import Report
+from stepprof.analysis.run import untraced_seconds
 from stepprof.analysis.units import counted, duration
 from stepprof.recording.following import Process
 from stepprof.recording.frames import Stack
@@ -111,8 +112,7 @@ def _choose_ranks(processes: list[Process]) -> list[Process]:
 
 
 def _recent_times(process: Process) -> Floats:
-    timeline = process.timeline
-    return np.maximum(timeline.duration_s - timeline.counters["own_s"], 0)[-RECENT_STEPS:]
+    return untraced_seconds(process.timeline)[-RECENT_STEPS:]
 
 
 def _draw_bars(times: Floats, ceiling: float) -> str:

@@ -55,7 +55,7 @@ function drawFlame(target, graph, side, zoomed) {
 }
 
 function flameBox(node, graph, side) {
-  const figures = element("small", [duration(node[side]), node.place].filter(Boolean).join(" · "));
+  const figures = element("small", [node.texts[side], node.place].filter(Boolean).join(" · "));
   const box = element(
     node.user ? "button" : "button.library",
     element("span", node.label, figures),
@@ -63,13 +63,13 @@ function flameBox(node, graph, side) {
   box.tabIndex = -1;
   const extra = side === "slow" ? Math.max(1 - node.normal / node.slow, 0) : 0;
   box.style.setProperty("--extra", `${Math.round(100 * extra ** 2)}%`);
-  const times = `${duration(node.normal)} in a normal step`;
+  const timeIn = (kind) => `${node.texts[kind] ?? "too few samples"} in a ${kind} step`;
   const explain = (at) =>
     showTip(
       at,
       element("b", node.name),
       node.code && element("code", node.code),
-      graph.slow ? `${duration(node.slow)} in a slow step, ${times}` : times,
+      graph.slow ? `${timeIn("slow")}, ${timeIn("normal")}` : timeIn("normal"),
     );
   box.onmousemove = explain;
   box.onfocus = () => {
