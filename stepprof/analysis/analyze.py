@@ -4,7 +4,7 @@ import numpy as np
 
 from stepprof.analysis import ranks, summary, suspects
 from stepprof.analysis.leaks import leak_findings
-from stepprof.analysis.ledger import Ledger, book, book_device
+from stepprof.analysis.ledger import Ledger, book
 from stepprof.analysis.report import Finding, Report, StepSummary
 from stepprof.analysis.run import Run
 from stepprof.analysis.savings import Promises
@@ -83,8 +83,6 @@ def find_findings(run: Run, ledger: Ledger | None = None) -> list[Finding]:
     ledger = book(run) if ledger is None else ledger
     promises, calm = Promises(run, ledger), run.normal.copy()
     findings = spike_findings(run, ledger, promises)
-    if run.on_device:
-        findings = _merge(findings, spike_findings(run, book_device(run), promises))
     findings += trend_findings(run, ledger, promises, calm)
     findings += steady_findings(run, ledger, np.flatnonzero(calm & run.normal), promises)
     if all(finding.cause != "allocator" for finding in findings):
@@ -101,21 +99,6 @@ def importance(finding: Finding) -> tuple[int, float]:
     if finding.is_mere_wait:
         return 1, -(finding.waited_s or 0)
     return 0, -(finding.lost_s or 0)
-
-
-def _merge(of_host: list[Finding], of_device: list[Finding]) -> list[Finding]:
-    """Extra work on the device shows on the host too, in the same step or the next."""
-    kept = []
-    for finding in of_host:
-        for other in of_device:
-            near = {step + offset for step in other.steps for offset in (0, 1)}
-            same_steps = sum(step in near for step in finding.steps) > len(finding.steps) / 2
-            if same_steps and finding.cause in (other.cause, "unknown", "queue_backpressure"):
-                other.site = other.site or (finding.site if finding.cause == other.cause else None)
-                break
-        else:
-            kept.append(finding)
-    return kept + of_device
 
 
 def _notes_on_ending(timeline: Timeline) -> list[str]:

@@ -126,6 +126,12 @@ class Case:
         return next((a.stack for a, _ in self.accounts if a.stack and a.line == line), ())
 
     @property
+    def explanation(self) -> Explanation:
+        assert self.delta.explain is not None
+        found = self.delta.explain(self)
+        return found._replace(stack=self.stack) if found.stack is None else found
+
+    @property
     def took(self) -> str:
         return duration(self.seconds) + " a step" * self.diff.is_steady
 

@@ -43,9 +43,7 @@ def unknown_unless_sure(case: Case) -> Case:
 def explain(case: Case, pattern: str, weights: Floats | float, promises: Promises) -> Finding:
     """`weights` are the steps that each of the case's units stands for."""
     delta, run = case.delta, case.run
-    assert delta.explain is not None
-    evidence, fix, stack = delta.explain(case)
-    stack = case.stack if stack is None else stack
+    evidence, fix, stack = case.explanation
     if delta.explain is explain_unknown and pattern in ("periodic", "sporadic"):
         evidence = f"Such a step took {case.against(run.duration, duration)}. {evidence}".strip()
     waited = float((delta.waited[case.units] * weights).sum())
@@ -62,7 +60,7 @@ def explain(case: Case, pattern: str, weights: Floats | float, promises: Promise
         waited_s=waited if is_timed or delta.cause in ("host_sync", "device_copy") else None,
         evidence=evidence,
         fix=fix,
-        site=user_frame(stack),
-        library_site=None if delta.cause in LINE_IS_ENOUGH else library_frame(stack),
+        site=user_frame(stack or ()),
+        library_site=None if delta.cause in LINE_IS_ENOUGH else library_frame(stack or ()),
         lines=tuple(case.lines),
     )

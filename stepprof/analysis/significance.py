@@ -1,7 +1,8 @@
 """The one rule for what is reported: it is beyond chance, and large enough to act on.
 
-No limit here depends on the cause. They differ only by pattern, and by whether the time could be
-the machine's doing, as it can be wherever nothing of the program's explains it.
+No limit here depends on the cause. They differ only by pattern, by whether a device stands idle,
+and by whether the time could be the machine's doing, as it can be wherever nothing of the
+program's explains it.
 """
 
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from stepprof.recording.model import Bools, Floats, Ints
 OF_THE_MACHINE = ("unknown", "cpu_contention")
 TIMED_AS_A_WHOLE = ("data_wait", "evaluation")  # Their samples only choose the line.
 SIGMAS = 2.0
-MIN_EXTRA_S = 0.002  # In each step that is affected.
+MIN_EXTRA_S, MIN_IDLE_S = 0.002, 0.001  # In each step that is affected.
 # A shared machine's speed wanders by up to this factor, and by less between two kinds of work.
 MACHINE_RATIO, UNEVEN_RATIO = 2.25, 1.5
 MIN_CONTROL_SHARE = 0.1
@@ -38,6 +39,7 @@ LEAST = {
     "every_step": (Least(0.15, 0.05), Least(1 - 1 / MACHINE_RATIO, 2.0)),
     "warmup": (Least(0.1, 10.0), Least(0.1, 10.0)),
 }
+IDLE_DEVICE_SCALE = 2 / 3  # What every step pays matters sooner where it keeps a device waiting.
 LASTING_LOSS_S = 60.0  # A slowdown that costs this much matters whoever is at fault.
 
 
@@ -76,13 +78,15 @@ def is_large(run: Run, pattern: str, cause: str, each_s: Floats, total_s: float)
         typical = float(np.median(run.detection.baseline_s))
         return bool(total_s > 0.005 * run.total_s or each_s.max() > 2 * typical)
     least = LEAST[pattern][cause in OF_THE_MACHINE]
-    # A run's first steps may be far longer than the rest, and say nothing of what every step pays.
-    whole = run.length_s
+    share, extra_s, whole = least.share, MIN_EXTRA_S, run.length_s
     if pattern == "every_step":
+        # A run's first steps may be far longer than the rest, and say nothing of what all pay.
         whole = float(run.took_s[run.normal].mean() * run.weights[~run.stub].sum())
-    floor = max(least.share * whole, least.total_s if run.live or pattern == "warmup" else 0)
+        if run.on_device and cause not in OF_THE_MACHINE:
+            share, extra_s = IDLE_DEVICE_SCALE * share, MIN_IDLE_S
+    floor = max(share * whole, least.total_s if run.live or pattern == "warmup" else 0)
     longest = each_s.max() if pattern == "sporadic" else each_s.mean()
-    return bool(longest > least.each_s or (each_s.mean() >= MIN_EXTRA_S and total_s >= floor))
+    return bool(longest > least.each_s or (each_s.mean() >= extra_s and total_s >= floor))
 
 
 def beyond_hiccups(run: Run, cause: str, seconds: Floats, baseline: Floats) -> Bools:

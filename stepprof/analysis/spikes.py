@@ -9,11 +9,12 @@ from stepprof.analysis.deltas import Case, Delta
 from stepprof.analysis.detection import Detection, Rhythm, Series, find_rhythms
 from stepprof.analysis.diff import Diff, diff_each, diff_means, share_out_unsampled
 from stepprof.analysis.explain import POOLED, explain, unexplained, unknown_unless_sure
-from stepprof.analysis.ledger import Ledger
+from stepprof.analysis.ledger import Ledger, book_device
 from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
 from stepprof.analysis.savings import Promises
 from stepprof.analysis.significance import HICCUP_S, OF_THE_MACHINE, beyond_hiccups, is_large
+from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Bools, Floats, Ints
 
 MAJOR_SHARE, MINOR_SHARE = 0.25, 0.05  # These are shares of a step's extra time.
@@ -27,6 +28,7 @@ class Stall:
     case: Case
     weights: Floats | float  # How many steps each of the case's units stands for.
     rhythm: Rhythm | None = None
+    on_host: Case | None = None  # For a stall of the device, the same as the host saw it.
 
     @property
     def total_s(self) -> float:
@@ -34,6 +36,26 @@ class Stall:
 
 
 def spike_findings(run: Run, ledger: Ledger, promises: Promises) -> list[Finding]:
+    stalls = _list_stalls(run, ledger)
+    if run.on_device:
+        of_device = _list_stalls(run, book_device(run))
+        stalls = [each for each in stalls if not _joins_one_of(each, of_device)] + of_device
+    stalls.sort(key=lambda each: -each.total_s)
+    return _fold_strays([_explain(each, promises) for each in stalls])
+
+
+def _joins_one_of(stall: Stall, of_device: list[Stall]) -> bool:
+    """Extra work on the device shows on the host too, in the same step or the next."""
+    case, cause = stall.case, stall.case.delta.cause
+    for other in of_device:
+        same_steps = np.isin(case.rows, [other.case.rows, other.case.rows + 1]).mean() > 0.5
+        if same_steps and cause in (other.case.delta.cause, "unknown", "queue_backpressure"):
+            other.on_host = case if cause == other.case.delta.cause else other.on_host
+            return True
+    return False
+
+
+def _list_stalls(run: Run, ledger: Ledger) -> list[Stall]:
     on_device = ledger.is_of_device
     series = run.device_series if on_device else run.series
     detection = run.device_detection if on_device else run.detection
@@ -46,9 +68,7 @@ def spike_findings(run: Run, ledger: Ledger, promises: Promises) -> list[Finding
         if rhythm.faint or told[rhythm.rows].mean() < 0.5:
             untold = replace(rhythm, rows=rhythm.rows[~told[rhythm.rows]])
             stalls = _add_pooled(run, ledger, untold, stalls)
-    stalls = [each for each in stalls if not (run.live and _is_aftermath(each, stalls))]
-    stalls.sort(key=lambda each: -each.total_s)
-    return _fold_strays([_explain(each, promises) for each in stalls])
+    return [each for each in stalls if not (run.live and _is_aftermath(each, stalls))]
 
 
 def _find_stalls(diff: Diff, series: Series, detection: Detection, told: Bools) -> list[Stall]:
@@ -183,6 +203,8 @@ def _is_aftermath(stall: Stall, stalls: list[Stall]) -> bool:
 def _explain(stall: Stall, promises: Promises) -> Finding:
     rhythm = stall.rhythm
     finding = explain(stall.case, "periodic" if rhythm else "sporadic", stall.weights, promises)
+    if finding.site is None and stall.on_host is not None:
+        finding.site = user_frame(stall.on_host.explanation.stack or ())
     if rhythm is not None:
         finding.period, finding.period_s = float(rhythm.period), rhythm.period_s
         if rhythm.faint:
