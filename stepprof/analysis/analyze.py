@@ -5,9 +5,11 @@ import numpy as np
 from stepprof.analysis import ranks, summary, suspects
 from stepprof.analysis.leaks import leak_findings
 from stepprof.analysis.ledger import Ledger, book
+from stepprof.analysis.normal_step import describe_normal_step, split_other
 from stepprof.analysis.report import Finding, Report, StepSummary
 from stepprof.analysis.run import Run
 from stepprof.analysis.savings import Promises
+from stepprof.analysis.significance import SAVED_OF_BOUND
 from stepprof.analysis.spikes import spike_findings
 from stepprof.analysis.steady import steady_findings
 from stepprof.analysis.trends import trend_findings, warmup_findings
@@ -73,7 +75,8 @@ def analyze_timeline(
         skipped_checks=summary.skipped_checks(run),
         notes=notes,
         shown=index,
-        normal_step=summary.describe_normal_step(run, ledger),
+        normal_step=describe_normal_step(run, ledger, findings),
+        other=split_other(run, ledger),
     )
     report.run, report.ledger = run, ledger
     return report
@@ -98,7 +101,7 @@ def importance(finding: Finding) -> tuple[int, float]:
         return 2, 0.0
     if finding.is_mere_wait:
         return 1, -(finding.waited_s or 0)
-    return 0, -(finding.lost_s or 0)
+    return 0, -(finding.lost_s or 0) * (SAVED_OF_BOUND if finding.lost_is_bound else 1)
 
 
 def _notes_on_ending(timeline: Timeline) -> list[str]:

@@ -11,7 +11,7 @@ from stepprof.analysis.diff import Diff
 from stepprof.analysis.ledger import Account
 from stepprof.analysis.units import duration, place
 from stepprof.recording.frames import Frame, Stack
-from stepprof.recording.model import Bools, Event, Floats, Ints
+from stepprof.recording.model import PHASES, Bools, Event, Floats, Ints
 
 PRESENT_SHARE = 0.1  # These two are shares of a step's extra time.
 STALL_SHARE = 0.3
@@ -23,6 +23,7 @@ class Explanation(NamedTuple):
     evidence: str
     fix: str
     stack: Stack | None = None  # If it is None, the largest account's stack is taken.
+    sites: tuple[Frame, ...] | None = None  # The lines to fix, if they are not its accounts'.
 
 
 Explainer = Callable[["Case"], Explanation]
@@ -35,6 +36,9 @@ class Delta:
     cells: Floats  # Units by those columns.
     explain: Explainer | None  # It is None for a wait whose reason the device's ledger tells.
     is_work: bool = False  # A fix removes queued work too, so it saves more than idle time.
+    is_bound: bool = False  # Its seconds are all that its lines take, and a fix saves no more.
+    is_partial: bool = False  # It is bound, and the work must still be done in some other way.
+    is_programs: bool = False  # It is the program's doing, though its cause is often the machine's.
     period: float | None = None  # It is set where the cause has a beat by nature, however loose.
     lost: Floats = field(default_factory=lambda: np.zeros(0))  # What a fix saves in each unit.
     waited: Floats = field(default_factory=lambda: np.zeros(0))
@@ -64,6 +68,19 @@ class Pile:
         if len(columns := np.flatnonzero(taken.any(axis=0))):
             self.cells -= taken
             self.deltas.append(Delta(cause, columns, taken[:, columns], explain, **options))
+
+    def take_model_work(
+        self, share: float, cause: str, explain: Explainer, spares_optimizer: bool = False
+    ) -> None:
+        """Take this share of what the model computes."""
+        diff = self.diff
+        is_spared = [spares_optimizer and PHASES[a.phase] == "optimizer" for a in diff.accounts]
+        which = diff.is_plain & diff.in_model & ~np.array(is_spared, bool)
+        self.take(share * which, cause, explain, is_bound=True, is_work=True)
+
+    @property
+    def taken_s(self) -> float:
+        return float(sum(each.cells.sum() for each in self.deltas))
 
     def up_to(self, seconds: Floats, which: Any) -> Floats:
         """The shares of these cells that make up so many seconds in each unit."""

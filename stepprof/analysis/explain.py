@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from stepprof.analysis.causes.user_code import explain_unknown
-from stepprof.analysis.deltas import Case, Delta
+from stepprof.analysis.deltas import PRESENT_SHARE, Case, Delta
 from stepprof.analysis.diff import Diff
 from stepprof.analysis.labels import library_frame
 from stepprof.analysis.report import Finding
@@ -43,7 +43,7 @@ def unknown_unless_sure(case: Case) -> Case:
 def explain(case: Case, pattern: str, weights: Floats | float, promises: Promises) -> Finding:
     """`weights` are the steps that each of the case's units stands for."""
     delta, run = case.delta, case.run
-    evidence, fix, stack = case.explanation
+    evidence, fix, stack, sites = case.explanation
     if delta.explain is explain_unknown and pattern in ("periodic", "sporadic"):
         evidence = f"Such a step took {case.against(run.duration, duration)}. {evidence}".strip()
     waited = float((delta.waited[case.units] * weights).sum())
@@ -52,6 +52,10 @@ def explain(case: Case, pattern: str, weights: Floats | float, promises: Promise
     lost = promises.offer(case, weights)
     promises.make(case, lost)
     is_timed = run.live or any(account.is_timed for account, _ in case.accounts if waited)
+    site = user_frame(stack or ())
+    if sites is None and delta.is_partial:
+        sites = tuple(line for line, s in case.lines.items() if s > PRESENT_SHARE * case.seconds)
+    inside = library_frame(stack or (), run.trainer_frames)
     return Finding(
         pattern=pattern,
         cause=delta.cause,
@@ -60,7 +64,10 @@ def explain(case: Case, pattern: str, weights: Floats | float, promises: Promise
         waited_s=waited if is_timed or delta.cause in ("host_sync", "device_copy") else None,
         evidence=evidence,
         fix=fix,
-        site=user_frame(stack or ()),
-        library_site=None if delta.cause in LINE_IS_ENOUGH else library_frame(stack or ()),
+        site=site,
+        library_site=None if delta.cause in LINE_IS_ENOUGH else inside,
         lines=tuple(case.lines),
+        lost_is_bound=delta.is_bound or delta.is_partial,
+        together_with=tuple(each for each in dict.fromkeys(sites or ()) if each != site),
+        names_lines=bool(sites),
     )

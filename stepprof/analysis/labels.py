@@ -1,6 +1,8 @@
 """What a stack shows a thread to be doing: the cause that it is evidence of, if any."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from itertools import takewhile
 
 from stepprof.recording.frames import Frame, Stack, is_nearby, user_frame
@@ -28,7 +30,8 @@ _LIBRARY_RULES = [
             r"|matplotlib|seaborn|plotly|logging|loggers|progress|rich)/|/csv\.py:"
             r"|/tqdm/\w+\.py:(?!__iter__)|torchvision/utils\.py:(save_image|make_grid)"
             r"|PIL/Image\.py:save|:to_csv$|:savetxt$|trainer\.py:log$"
-            r"|logger_connector\.py:log_metrics$",
+            r"|logger_connector\.py:log_metrics$|lightning\S*/core/module\.py:log(_dict)?$"
+            r"|/progbar\w*\.py:|stable_baselines3/common/logger\.py",
         ),
         ("evaluation", r"/loops/evaluation_loop\.py:run$|transformers/trainer\.py:_?evaluate$"),
     )
@@ -47,7 +50,7 @@ _CALLS_BACK = re.compile(
 _TRAINER_JOB = re.compile(
     r"transformers/trainer\w*\.py:(_?save\w*|evaluate|log|get_batch_samples)$"
     r"|lightning\S*/(callbacks|loggers)/|/loops/evaluation_loop\.py:run$"
-    r"|/loops/fetchers\.py:"
+    r"|/loops/fetchers\.py:|lightning\S*/core/module\.py:log(_dict)?$"
 )
 _SAVES = re.compile(r"save|checkpoint|ckpt", re.IGNORECASE)
 _HANDLES_FILES = re.compile(r"\bopen\(|\bshutil\.|\bos\.(fsync|replace|rename|remove|unlink)\(")
@@ -57,7 +60,12 @@ _TRAINER = re.compile(r"/(pytorch_)?lightning\w*/|/transformers/trainer\w*\.py|/
 _PLUMBING = re.compile(
     r"/(nn/modules/module|contextlib|_contextlib|runpy|functools)\.py|/threading\.py:(_boot|run)"
     r"|^/<|:_?(wrapper|wrapped\w*|inner|decorate\w*|use_grad|fn)$|/tqdm/\w+\.py:__iter__"
+    r"|:error_handler$|/data/_utils/(worker|fetch)\.py"
 )
+_FRAMEWORK = re.compile(r"/(torch|oneflow|triton|torchinductor_\w+)/|/c[a-z2-7]{51}\.py")
+_FETCHER = re.compile(r"/data/_utils/fetch\.py")
+# The user's line, and the file and the name of a library function that runs the loop under it.
+TrainerFrames = frozenset[tuple[Frame | None, str, str]]
 
 
 def label_stacks(stacks: list[Stack], events: list[Event]) -> list[str]:
@@ -80,17 +88,48 @@ def label_stacks(stacks: list[Stack], events: list[Event]) -> list[str]:
     return labels
 
 
-def library_frame(stack: Stack) -> Frame | None:
+def find_trainer_frames(stacks: list[Stack], sampled: Iterable[tuple[int, int]]) -> TrainerFrames:
+    """They are seen in several phases. `sampled` pairs an index into the stacks with a phase."""
+    phases = defaultdict(set)
+    for index, phase in sampled:
+        line = user_frame(stacks[index])
+        for frame in _below_user(stacks[index]):
+            phases[line, frame.file, frame.function].add(phase)
+    several = [key for key, seen in phases.items() if len(seen) > 1]
+    return frozenset(key for key in several if not is_framework(Frame(key[1], 0, key[2])))
+
+
+def is_framework(frame: Frame) -> bool:
+    return _FRAMEWORK.search(_name(frame)) is not None
+
+
+def library_frame(stack: Stack, trainer: TrainerFrames = frozenset()) -> Frame | None:
     """The library function that the user's innermost line called.
 
     A trainer's `fit()` would say nothing, so there it is the job that the trainer is running, or
-    else the first function outside the trainer.
+    else the first function outside the trainer. In a loader it is the innermost transform.
     """
-    inside = list(takewhile(lambda frame: not frame.user, reversed(stack)))
-    jobs = [frame for frame in inside if _TRAINER_JOB.search(_name(frame))]
+    inside, line = _below_user(stack), user_frame(stack)
     entries = [frame for frame in reversed(inside) if not _PLUMBING.search(_name(frame))]
-    beyond = [frame for frame in entries if not _TRAINER.search(_name(frame))]
+    if any(_FETCHER.search(_name(frame)) for frame in stack):
+        below = list(takewhile(lambda frame: not _FETCHER.search(_name(frame)), inside))
+        loading = [frame for frame in entries if frame in below]
+        transforms = [frame for frame in loading if frame.function in ("__call__", "forward")]
+        calls = [frame for frame in loading if not frame.function.startswith("__getitem")]
+        if loading:
+            return next(iter(transforms[-1:] + calls * (below != inside) + loading))
+    jobs = [frame for frame in inside if _TRAINER_JOB.search(_name(frame))]
+    beyond = [
+        frame
+        for frame in entries
+        if not _TRAINER.search(_name(frame)) and (line, frame.file, frame.function) not in trainer
+    ]
     return next(iter(jobs + beyond + entries[-1:]), None)
+
+
+def _below_user(stack: Stack) -> list[Frame]:
+    """The innermost comes first."""
+    return list(takewhile(lambda frame: not frame.user, reversed(stack)))
 
 
 def _name(frame: Frame) -> str:

@@ -1,6 +1,7 @@
 """Some steps' time by line, as every output lists it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +23,15 @@ class Line(NamedTuple):
 class Lines:
     """Adds up a ledger's accounts by line. Those that `key` makes alike are one line."""
 
-    def __init__(self, ledger: Ledger, key: Callable[[Line], Hashable] = lambda line: line) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        key: Callable[[Line], Hashable] = lambda line: line,
+        causes: Sequence[str | None] = (),
+    ) -> None:
+        """`causes` may give some accounts another name than their own."""
         numbers: dict[Hashable, int] = {}
-        blanks = [_name(account) for account in ledger.accounts]
+        blanks = [_name(*each) for each in zip_longest(ledger.accounts, causes)]
         groups = [numbers.setdefault(key(blank), len(numbers)) for blank in blanks]
         self._ledger, self._groups = ledger, np.array(groups, np.int64)
         self._blanks = [blanks[first] for first in np.unique(self._groups, return_index=True)[1]]
@@ -38,6 +45,6 @@ class Lines:
         ]
 
 
-def _name(account: Account) -> Line:
+def _name(account: Account, given: str | None) -> Line:
     cause = PHASES[account.phase] if account.is_plain and account.in_model else account.cause
-    return Line(account.line, library_frame(account.stack), cause, 0.0, 0.0)
+    return Line(account.line, library_frame(account.stack), given or cause, 0.0, 0.0)

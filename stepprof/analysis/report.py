@@ -2,11 +2,13 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepprof.analysis.ledger import Ledger, book
 from stepprof.analysis.lines import Line
+from stepprof.analysis.modules import ModuleRow
 from stepprof.analysis.run import Run
+from stepprof.analysis.workers import WorkerLine
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import DeviceTotals, Recording, SkippedCheck, Timeline
 
@@ -30,6 +32,9 @@ class Finding:
     waited_s: float | None = None
     faster: bool = False  # a shift after which steps are faster: the slow ones are those before it
     lines: tuple[Frame, ...] = field(default=(), compare=False)  # All that hold some of its time.
+    lost_is_bound: bool = False  # `lost_s` is all that the line takes, so a fix saves no more.
+    together_with: tuple[Frame, ...] = ()  # They must be fixed too for `lost_s` to be saved.
+    names_lines: bool = field(default=False, compare=False)  # Its sites' whole time is this cause.
 
     @property
     def is_spike(self) -> bool:
@@ -50,6 +55,8 @@ class Finding:
             "library_site": site_dict(self.library_site),
             "rank": self.rank,
             "lost_s": self.lost_s,
+            "lost_is_bound": self.lost_is_bound,
+            "together_with": [site_dict(each) for each in self.together_with],
             "waited_s": self.waited_s,
             "faster": self.faster,
             "evidence": self.evidence,
@@ -92,18 +99,32 @@ class StepSummary:
     found_by: str = ""
 
 
+class ForwardLine(NamedTuple):
+    """The part of the backward pass that a line of the forward pass has caused."""
+
+    site: Frame
+    seconds: float
+    device_s: float | None
+
+
 @dataclass
 class NormalStep:
     seconds: float | None = None  # The mean of the normal steps.
     lines: list[Line] = field(default_factory=list)  # They sum to `seconds`.
+    modules: list[ModuleRow] = field(default_factory=list)
+    worker_lines: list[WorkerLine] = field(default_factory=list)
+    backward_lines: list[ForwardLine] = field(default_factory=list)
+    samples_per_s: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        lines = [
-            line._asdict()
-            | {"site": site_dict(line.site), "library_site": site_dict(line.library_site)}
-            for line in self.lines
-        ]
-        return {"seconds": self.seconds, "lines": lines}
+        def write(row: Any) -> dict[str, Any]:
+            fields = row._asdict().items()
+            return {key: site_dict(each) if key.endswith("site") else each for key, each in fields}
+
+        return {
+            key: [write(row) for row in value] if isinstance(value, list) else value
+            for key, value in vars(self).items()
+        }
 
 
 @dataclass
@@ -124,6 +145,8 @@ class Report:
     shown: int = 0  # index of the timeline that `steps`, `phases` and `slow_steps` describe
     overhead: float | None = None  # stepprof's own share of the run's time, as it measured it
     normal_step: NormalStep = field(default_factory=NormalStep)
+    other: dict[str, float] = field(default_factory=dict)  # The parts of `phases["other"]`.
+    top: int | None = None  # How many lines and modules its text shows, if not the usual number.
 
     @property
     def timeline(self) -> Timeline:
@@ -150,6 +173,7 @@ class Report:
             },
             "steps": asdict(self.steps),
             "phases": self.phases,
+            "other": self.other,
             "normal_step": self.normal_step.to_dict(),
             "slow_steps": self.slow_steps,
             "findings": [finding.to_dict() for finding in self.findings],

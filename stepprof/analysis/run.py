@@ -6,8 +6,8 @@ import numpy as np
 
 from stepprof.analysis import live_stalls
 from stepprof.analysis.detection import Detection, Series, detect
-from stepprof.analysis.labels import label_stacks
-from stepprof.recording.model import OUTSIDE, Bools, Floats, OpTrace, Table, Timeline
+from stepprof.analysis.labels import TrainerFrames, find_trainer_frames, label_stacks
+from stepprof.recording.model import EVALUATING, OUTSIDE, Bools, Floats, OpTrace, Table, Timeline
 
 
 def untraced_seconds(timeline: Timeline) -> Floats:
@@ -140,6 +140,12 @@ class Run:
     @cached_property
     def stack_labels(self) -> list[str]:
         return label_stacks(self.timeline.stacks, self.timeline.events)
+
+    @cached_property
+    def trainer_frames(self) -> TrainerFrames:
+        phases = np.minimum(self.samples["phase"], EVALUATING - 1)
+        pairs = np.unique(self.samples["stack"] * EVALUATING + phases).tolist()
+        return find_trainer_frames(self.timeline.stacks, (divmod(n, EVALUATING) for n in pairs))
 
     @cached_property
     def normal_trace(self) -> OpTrace | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.deltas import Case
+from stepprof.analysis.deltas import Case, Delta
 from stepprof.analysis.diff import Diff
 from stepprof.analysis.run import Run
 from stepprof.recording.model import Bools, Floats, Ints
@@ -40,6 +40,7 @@ LEAST = {
     "warmup": (Least(0.1, 10.0), Least(0.1, 10.0)),
 }
 IDLE_DEVICE_SCALE = 2 / 3  # What every step pays matters sooner where it keeps a device waiting.
+SAVED_OF_BOUND = 0.5  # A line that is made cheaper, and not removed, keeps a part of its time.
 LASTING_LOSS_S = 60.0  # A slowdown that costs this much matters whoever is at fault.
 
 
@@ -70,19 +71,24 @@ def is_sure(case: Case) -> bool:
     return bool(case.seconds > SIGMAS * np.hypot(*errors))
 
 
-def is_large(run: Run, pattern: str, cause: str, each_s: Floats, total_s: float) -> bool:
+def may_be_machines(delta: Delta) -> bool:
+    return delta.cause in OF_THE_MACHINE and not delta.is_programs
+
+
+def is_large(run: Run, pattern: str, delta: Delta, each_s: Floats, total_s: float) -> bool:
     """A log holds few of the machine's hiccups, so there whatever was detected counts."""
     if not run.live and pattern in ("periodic", "trend"):
         return True
     if not run.live and pattern == "sporadic":
         typical = float(np.median(run.detection.baseline_s))
         return bool(total_s > 0.005 * run.total_s or each_s.max() > 2 * typical)
-    least = LEAST[pattern][cause in OF_THE_MACHINE]
+    least = LEAST[pattern][may_be_machines(delta)]
+    total_s *= SAVED_OF_BOUND if delta.is_partial else 1
     share, extra_s, whole = least.share, MIN_EXTRA_S, run.length_s
     if pattern == "every_step":
         # A run's first steps may be far longer than the rest, and say nothing of what all pay.
         whole = float(run.took_s[run.normal].mean() * run.weights[~run.stub].sum())
-        if run.on_device and cause not in OF_THE_MACHINE:
+        if run.on_device and not may_be_machines(delta):
             share, extra_s = IDLE_DEVICE_SCALE * share, MIN_IDLE_S
     floor = max(share * whole, least.total_s if run.live or pattern == "warmup" else 0)
     longest = each_s.max() if pattern == "sporadic" else each_s.mean()

@@ -167,7 +167,7 @@ def _split_by_rhythm(
 def _is_large(stall: Stall) -> bool:
     case, pattern = stall.case, "sporadic" if stall.rhythm is None else "periodic"
     each_s = case.delta.seconds[case.units] * (stall.weights if stall.rhythm is None else 1)
-    return is_large(case.run, pattern, case.delta.cause, each_s, stall.total_s)
+    return is_large(case.run, pattern, case.delta, each_s, stall.total_s)
 
 
 def _add_pooled(run: Run, ledger: Ledger, rhythm: Rhythm, stalls: list[Stall]) -> list[Stall]:

@@ -22,7 +22,7 @@ def steady_findings(run: Run, ledger: Ledger, rows: Ints, promises: Promises) ->
     for delta in find_deltas(diff):
         case = Case(diff, delta, POOLED)
         lost = promises.offer(case, steps)
-        if is_large(run, "every_step", delta.cause, delta.lost, lost) and is_sure(case):
+        if is_large(run, "every_step", delta, delta.lost, lost) and is_sure(case):
             finding = explain(case, "every_step", steps, promises)
             finding.steps = []
             yield finding

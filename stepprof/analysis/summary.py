@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from stepprof.analysis.ledger import Ledger
-from stepprof.analysis.lines import Lines
 from stepprof.analysis.queueing import ends_with_backlog, true_step_cost
-from stepprof.analysis.report import NormalStep, StepSummary
+from stepprof.analysis.report import StepSummary
 from stepprof.analysis.run import Run
 from stepprof.recording.model import PHASES, SkippedCheck
 
@@ -31,11 +29,6 @@ def summarise_steps(run: Run) -> StepSummary:
         slow_median_s=float(np.median(run.duration[slow])) if len(slow) else None,
         found_by=timeline.step_source,
     )
-
-
-def describe_normal_step(run: Run, ledger: Ledger) -> NormalStep:
-    rows = np.flatnonzero(run.normal)
-    return NormalStep(float(run.timeline.duration_s[rows].mean()), Lines(ledger).of(rows))
 
 
 def phase_totals(run: Run) -> dict[str, float | None]:
@@ -82,6 +75,9 @@ def skipped_checks(run: Run) -> list[SkippedCheck]:
                 "op tracing", "it was off, the run was too short, or another tool was tracing"
             )
         )
+    if run.live and timeline.settings.get("loader_workers") and timeline.workers is None:
+        reason = "they started before the recording did, or could not write to it"
+        skipped.append(SkippedCheck("lines in the loader's workers", reason))
     if ends_with_backlog(run):
         reason = "the steps only queued their work: add --sync-each-step"
         skipped.append(SkippedCheck("what a step really costs", reason))

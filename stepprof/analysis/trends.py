@@ -17,9 +17,9 @@ from stepprof.analysis.savings import Promises
 from stepprof.analysis.significance import (
     LASTING_LOSS_S,
     MACHINE_RATIO,
-    OF_THE_MACHINE,
     is_large,
     is_sure,
+    may_be_machines,
     stands_out,
 )
 from stepprof.analysis.units import duration
@@ -138,13 +138,12 @@ def _explain(
         level = times[trend.affected][run.normal[trend.affected]].mean()
         steps *= max(level - change.before_s, 0) / rise
     for case in _find_cases(diff):
-        cause, each_s = case.delta.cause, case.delta.seconds
-        total_s = case.seconds * steps
-        if run.live and cause in OF_THE_MACHINE and total_s < LASTING_LOSS_S:
+        each_s, total_s = case.delta.seconds, case.seconds * steps
+        if run.live and may_be_machines(case.delta) and total_s < LASTING_LOSS_S:
             low, high = sorted((change.before_s, change.after_s))
             if high < MACHINE_RATIO * low or trend.is_slow_start:
                 continue
-        if case.seconds and is_large(run, "trend", cause, each_s, total_s):
+        if case.seconds and is_large(run, "trend", case.delta, each_s, total_s):
             yield _describe(explain(case, trend.pattern, steps, promises), trend, run)
 
 
@@ -183,7 +182,7 @@ def warmup_findings(run: Run, ledger: Ledger, promises: Promises) -> Iterator[Fi
         return
     rows = rows[run.duration[rows] >= 0.1 * run.duration[rows].max()]  # Short ones dilute the mean.
     diff, steps = diff_means(run, ledger, rows, np.flatnonzero(run.normal)), run.weights[rows].sum()
-    if not is_large(run, "warmup", "unknown", diff.excess, float(diff.excess[0] * steps)):
+    if not is_large(run, "warmup", unexplained(diff, []), diff.excess, diff.excess[0] * steps):
         return
     for delta in find_deltas(diff):
         if delta.seconds[0] > diff.excess[0] / 2 and delta.explain is not None:

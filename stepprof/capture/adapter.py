@@ -30,6 +30,7 @@ class Adapter:
 
     name = ""
     has_own_queue = False  # The framework queues work for threads of its own.
+    module_class: type = type(None)
 
     def ranks(self) -> tuple[int, int] | None:
         """This process's rank and the world size, if the framework knows them."""
@@ -60,6 +61,18 @@ class Adapter:
 
     def synchronize(self) -> None:
         """Wait for this process's queued work. Only the sync-each-step mode calls it."""
+
+    def next_graph_node(self) -> int:
+        """The number that autograd will give the next node on this thread."""
+        return 0
+
+    def is_in_backward(self) -> bool:
+        """Whether this thread is running a backward pass."""
+        return False
+
+    def filled_share(self, batch: Any) -> float | None:
+        """The share of a batch's tokens that are not padding, if that can be told."""
+        return None
 
     def start_trace(self, collector: OpCollector) -> bool:
         """False if ops cannot be traced now."""

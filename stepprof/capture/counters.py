@@ -46,6 +46,17 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def core_quota(folders: list[str]) -> float | None:
+    """The cores' worth of time that these cgroups allow, if any of them sets a limit."""
+    limits = []
+    for folder in folders:
+        version_1 = _lines(f"{folder}/cpu.cfs_quota_us") + _lines(f"{folder}/cpu.cfs_period_us")
+        words = " ".join(_lines(f"{folder}/cpu.max") or version_1).split()
+        if len(words) == 2 and words[0].isdecimal():
+            limits.append(int(words[0]) / int(words[1]))
+    return min(limits, default=None)
+
+
 def cgroup_folders(process: str = "/proc/self") -> list[str]:
     """The folder of the cgroup that limits a process's CPU, then those of its visible parents."""
     groups = {}
@@ -99,25 +110,37 @@ class Throttling:
             os.close(fd)
 
 
+class RunQueue:
+    """How long the thread that made this has waited for a core."""
+
+    def __init__(self) -> None:
+        self.fd = _open(f"/proc/self/task/{threading.get_native_id()}/schedstat")
+
+    def read(self) -> float:
+        return _field(self.fd, 1) * 1e-9
+
+
 class HostCounters:
     """Made and read on the training thread, except for `read_machine`."""
 
     def __init__(self, journal: Journal) -> None:
-        self._schedstat = _open(f"/proc/self/task/{threading.get_native_id()}/schedstat")
+        self._run_queue = RunQueue()
         self._statm = _open("/proc/self/statm")
         self._io = _open("/proc/self/io")
         self._stat = _open("/proc/stat")
-        self._throttling = Throttling(cgroup_folders())
+        folders = cgroup_folders()
+        self._throttling = Throttling(folders)
+        journal.facts(core_quota=core_quota(folders))
         self._page_bytes = os.sysconf("SC_PAGE_SIZE") if self._statm is not None else 0
         self._cores = os.cpu_count() or 1
-        if self._schedstat is None:
+        if self._run_queue.fd is None:
             journal.skip("cpu_contention", "this system does not report run-queue wait")
         if self._statm is None:
             journal.skip("host memory", "this system does not report resident memory")
 
     def read_cpu(self) -> tuple[float, ...]:
         """The `host` table's columns from thread_cpu_s to runqueue_s."""
-        queued_s = _field(self._schedstat, 1) * 1e-9
+        queued_s = self._run_queue.read()
         if resource is None:
             return time.thread_time(), math.nan, math.nan, math.nan, queued_s
         usage = resource.getrusage(resource.RUSAGE_SELF)
@@ -135,7 +158,7 @@ class HostCounters:
 
     def close(self) -> None:
         self._throttling.close()
-        for fd in (self._schedstat, self._statm, self._io, self._stat):
+        for fd in (self._run_queue.fd, self._statm, self._io, self._stat):
             if fd is not None:
                 os.close(fd)
-        self._schedstat = self._statm = self._io = self._stat = None
+        self._run_queue.fd = self._statm = self._io = self._stat = None

@@ -7,6 +7,7 @@ that sync's wait, and no lag means that the device was idle.
 import random
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,10 +28,29 @@ READING_INTERVAL_S = 0.005
 MAX_EVENTS_PER_STEP = 320
 MAX_PENDING_EVENTS = 8192
 FINAL_WAIT_S = 2.0
+LONG_READING_S = 0.0003
 SEVERAL_PHASES = OTHER + 1
 MODEL_PHASES = (FORWARD, BACKWARD, UPDATE, SEVERAL_PHASES)
 SPAN, BUSY, SURE = 2, 3, 4  # These are columns of the `device_work` table.
 NEVER = float("inf")
+
+
+@dataclass(slots=True, eq=False)
+class Tally:
+    """The time of one module or line."""
+
+    host_s: float = 0.0
+    span_s: float = 0.0  # This is on the device's clock, and includes its idling.
+    sure_s: float = 0.0  # In this part of the span the device certainly worked.
+
+    def add(self, other: "Tally") -> None:
+        self.host_s += other.host_s
+        self.span_s += other.span_s
+        self.sure_s += other.sure_s
+
+    def as_note(self) -> list[int]:
+        """In microseconds, which keeps the file small."""
+        return [round(each * 1e6) for each in (self.host_s, self.span_s, self.sure_s)]
 
 
 @dataclass(slots=True)
@@ -38,6 +58,7 @@ class Point:
     event: Any
     time: float
     phase: int  # From here to the next point.
+    tally: Tally | None  # The same.
     step_start: float | None = None  # Of the step that began just before it.
     call: Row | None = None  # The sync that starts here.
     call_s: float = 0.0
@@ -45,6 +66,7 @@ class Point:
     done_by: float = NEVER
     is_done: bool = False
     lag: float = 0.0
+    on_read: Callable[[], None] | None = None
 
 
 class DeviceClock:
@@ -63,6 +85,8 @@ class DeviceClock:
         self._chance, self._next_reading = random.Random(0).random, 0.0
         self._steps, self._in_detail = 0, True
         self._closed: LiveCall | None = None  # The last call to end.
+        self._tally: Tally | None = None
+        self._has_read_tally = False
 
     def mark(self, phase: int, always: bool = False) -> Point | None:
         if (self._events_left <= 0 and not always) or len(self._pending) >= MAX_PENDING_EVENTS:
@@ -72,9 +96,22 @@ class DeviceClock:
         if event is None:
             return None
         self._events_left -= 1
-        point = self._newest = Point(event, now, phase)
+        point = self._newest = Point(event, now, phase, self._tally)
         self._pending.append(point)
         return point
+
+    def charge(self, tally: Tally | None) -> None:
+        """What is queued from now on goes to this tally too."""
+        self._tally, self._in_detail = tally, True
+        self._events_left += 1
+        self.mark(self._newest.phase if self._newest is not None else OTHER, always=True)
+
+    def call_when_read(self, on_read: Callable[[], None]) -> None:
+        """Once the device has passed all the events so far."""
+        if self._pending:
+            self._pending[-1].on_read = on_read
+        else:
+            on_read()
 
     def start_step(self, at: float, in_detail: bool = False) -> None:
         self._steps += 1
@@ -88,7 +125,11 @@ class DeviceClock:
             point.step_start = at
         if at >= self._next_reading:
             self._next_reading = at + 2 * READING_INTERVAL_S * self._chance()
+            began, self._has_read_tally = time.perf_counter(), False
             self._read_complete(leave=point)
+            # A timed step has hundreds of events, and reading them is no stall of the program's.
+            if self._has_read_tally and (seconds := time.perf_counter() - began) > LONG_READING_S:
+                self._journal.writer.row("tracing", began, seconds)
 
     def open_phase(self, phase: int, gap_s: float) -> None:
         closed, self._closed, newest = self._closed, None, self._newest
@@ -147,6 +188,8 @@ class DeviceClock:
                 return
             self._pending.popleft()
             self._advance(point)
+            if point.on_read is not None:
+                point.on_read()
 
     def _advance(self, point: Point) -> None:
         last, self._last = self._last, point
@@ -184,6 +227,10 @@ class DeviceClock:
             self._waits.append((start.call, [waited]))
             idle -= start.call_s - waited  # That part is already the call's own cost.
         self._match_idle(idle)
+        if start.tally is not None:
+            start.tally.span_s += span
+            start.tally.sure_s += sure
+            self._has_read_tally = True
         if self._row is not None:
             self._row[SPAN] += span
             self._row[BUSY] += busy

@@ -3,18 +3,21 @@
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from time import perf_counter
 from types import ModuleType
 from typing import Any
 
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.fetches import Fetch, Fetches
 from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
+from stepprof.capture.module_clock import ModuleClock
 from stepprof.capture.named_phases import NamedPhases
 from stepprof.capture.ownership import ignoring, is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import NOT_ENTERED, Recorder, Token
 from stepprof.capture.shapes import InputSizes
 from stepprof.steps.calls import (
+    FETCH,
     FORWARD,
     INFERENCE,
     ITER,
@@ -27,6 +30,7 @@ from stepprof.steps.calls import (
 
 MAX_MODULES = 4096
 MAX_INPUTS = 16
+MAX_LOADERS = 4096
 
 
 class Hooks:
@@ -49,6 +53,7 @@ class Hooks:
         self._roles: dict[tuple[int, type], int] = {}
         self._trained: dict[tuple[int, type], int] = {}  # Of those that were seen training.
         self._callers: list[Any] = []
+        self._described: dict[int, int | None] = {}  # Each loader's batch size.
 
     def install(self, patches: Patches, module_class: type, loaders: ModuleType) -> None:
         around = self.observer.around(self._enter_module, self._leave_module, gate=self.recorder)
@@ -97,14 +102,36 @@ class Hooks:
             if recorder.on_module is not None and recorder.on_thread():
                 recorder.on_module(kind)
             token = self.enter_forward(module, None, (*args[1:], *kwargs.values()))
-        if recorder.watch_modules and not recorder.off and recorder.on_thread():
-            return [token, self._name_module(module, inner=token is NOT_ENTERED)]
-        return token
+        if not recorder.watch_modules or recorder.off:
+            return token
+        clock, endings = recorder.meters.tracing.timed.clock, []
+        is_named = recorder.meters.tracing.collector or recorder.on_module or clock is None
+        if recorder.on_thread() and (is_named or recorder.options.nvtx_modules):
+            endings.append(self._name_module(module, inner=token is NOT_ENTERED))
+        if clock is not None and self._belongs_to_step(clock):
+            if token is not NOT_ENTERED:
+                self._probe_padding(clock, (args[1:], kwargs))
+            if (visit := clock.enter(module)) is not None:
+                endings.append(partial(clock.leave, visit))
+        return [token, *endings]
+
+    def _belongs_to_step(self, clock: ModuleClock) -> bool:
+        """A loader's transforms may be modules too. A device's backward has its own thread."""
+        if self.recorder.on_thread():
+            return self.recorder.phase != FETCH
+        return bool(clock.backward_depth) and self.adapter.is_in_backward()
+
+    def _probe_padding(self, clock: ModuleClock, batch: object) -> None:
+        clock.watch.stop()
+        if (share := self.adapter.filled_share(batch)) is not None:
+            self.recorder.journal.writer.row("padding", perf_counter(), share)
+        clock.watch.start(clock.watch.tally)
 
     def _leave_module(self, state: Any, _: object) -> None:
         if type(state) is list:
-            state, forget_name = state
-            forget_name()
+            state, *endings = state
+            while endings:
+                endings.pop()()
         if state is not NOT_ENTERED:
             self.recorder.leave(state)
 
@@ -125,10 +152,28 @@ class Hooks:
         if recorder.on_thread():
             name = "num_workers" if role == ITER else "_num_workers"
             recorder.loader_workers = getattr(source, name, 0)
+            if fetch is not None:
+                recorder.loader = loader
+            if role == ITER or recorder.loader not in self._described:
+                self._describe_loader(source)
         return fetch
+
+    def _describe_loader(self, source: Any) -> None:
+        """A loader that reads another has that one's batch size."""
+        loader = self.recorder.loader
+        size = getattr(getattr(source, "_index_sampler", None), "batch_size", None)
+        size = size if type(size) is int else None
+        if self._described.get(loader, 0) != size:
+            if len(self._described) >= MAX_LOADERS:
+                self._described.clear()
+            self._described[loader] = size
+            self.recorder.journal.writer.note("loader", loader, size)
 
     def _leave_fetch(self, fetch: Fetch, result: object) -> None:
         self._fetches.leave(fetch, result is not RAISED)
+        # On its way to a device, a batch can be read only here.
+        if (clock := self.recorder.meters.tracing.timed.clock) is not None:
+            self._probe_padding(clock, result)
 
     def _role(self, module: Any) -> int:
         key = id(module), type(module)

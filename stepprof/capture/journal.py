@@ -30,13 +30,14 @@ class LiveCallSite(NamedTuple):
     shapes: str = ""
     module: str = ""
     origin: Site | None = None
+    dtype: str = ""
 
 
 class Journal:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, first_number: int = 1) -> None:
         self.writer = writer
         self.before_flush: list[Callable[[], None]] = []  # Each writes what it has gathered.
-        self._numbers = itertools.count(1)
+        self._numbers = itertools.count(first_number)
         self._unwritten: deque[Site] = deque()
         self._later: deque[Iterator[list[Any]]] = deque()
         self._flushing = threading.RLock()
@@ -70,7 +71,7 @@ class Journal:
 
     def call_site_fields(self, call: LiveCallSite) -> list[Any]:
         stack, origin = self.stack_number(call.site), self.stack_number(call.origin)
-        return [*call[:3], stack, *call[4:7], origin]
+        return [*call[:3], stack, *call[4:7], origin, call.dtype]
 
     def call_site_number(self, call: LiveCallSite) -> int:
         number = next(self._numbers)

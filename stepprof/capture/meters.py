@@ -70,6 +70,7 @@ class Meters:
             self.clock.start_step(at, in_detail=self._options.sync_each_step)
         if after_slow_step or at >= self.next_reading:
             self._read_counters(at, in_full=after_slow_step)
+            self.tracing.has_plans |= self.tracing.timed.is_due(steps.index)
         clock = self.clock
         if self.calls.waiting:
             self.calls.start_step()
@@ -129,6 +130,7 @@ class Meters:
 
     def release(self) -> None:
         self.collections.stop()
+        self.tracing.timed.clock = None
         if self.tracing.collector is not None:
             self.tracing.collector = None
             self.adapter.stop_trace()

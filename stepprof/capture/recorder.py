@@ -66,9 +66,8 @@ class Recorder:
         self.shut = False  # It is busy, and nobody wants to hear of inner modules.
         self.off = False
         self.updating = False
-        self.loader_workers = (
-            0  # Of the loader that the running fetch reads, maybe through another.
-        )
+        self.loader = 0  # The owner of the running fetch.
+        self.loader_workers = 0  # Of the loader that the running fetch reads, at any remove.
         self.last_end = 0.0  # Of a span.
         self.hooks_s = 0.0  # The time spent in here so far.
         self.updates = self.backward_passes = 0
@@ -229,8 +228,8 @@ class Recorder:
         if steps.index < EARLY_STEPS or seconds > LONG_STEP_S:
             self.journal.write_at_once()
         if meters.tracing.has_plans:
-            meters.tracing.start_step(meters.adapter)
-            watching = meters.tracing.collector or self.on_module or self.options.nvtx_modules
+            meters.tracing.start_step(meters.adapter, meters.clock, is_slow)
+            watching = meters.tracing.is_watching or self.on_module or self.options.nvtx_modules
             self.watch_modules = bool(watching)
 
     def finish(self) -> None:
@@ -242,6 +241,7 @@ class Recorder:
         if not self.off and self.on_thread():
             self.busy = self.shut = self.updating = False
             self.phase = OTHER
+            self.meters.tracing.timed.abandon()
             for reset in self.on_recovery:
                 reset()
 

@@ -1,9 +1,7 @@
 """The background thread: samples stacks, and flushes the file."""
 
 import contextlib
-import gc
 import random
-import sys
 import time
 from collections.abc import Callable
 from types import FrameType
@@ -14,6 +12,7 @@ from stepprof.capture.hidden_thread import HiddenThread
 from stepprof.capture.other_threads import (
     BUSY_SHARE,
     OtherThreads,
+    current_frames,
     sleeps_of_this_thread,
 )
 from stepprof.capture.patches import Patches
@@ -141,7 +140,7 @@ class Sampler:
         self, asked_at: float, now: float, seconds: float, waited_for_gil: bool, was_prompt: bool
     ) -> None:
         recorder, others, late = self._recorder, self._others, now - asked_at
-        frames = _current_frames()
+        frames = current_frames()
         phase, step = recorder.phase, recorder.steps.start
         is_in_gap = phase == OTHER and not recorder.busy and now - recorder.last_end > GAP_S
         site = self._site = self._sites.at(frames.pop(recorder.thread, None))
@@ -222,18 +221,6 @@ class Sampler:
         if start is not None and now - start > max(OPEN_STEP_S, 2 * self._typical):
             stack = journal.stack_number(self._site)
             journal.writer.note("open_step", start, now - start, stack, time.time())
-
-
-def _current_frames() -> dict[int, FrameType]:
-    # Before 3.12, a collection that starts inside this call can deadlock the interpreter.
-    at_risk = sys.version_info < (3, 12) and gc.get_count()[0] + 64 > gc.get_threshold()[0]
-    if not (at_risk and gc.isenabled()):
-        return sys._current_frames()
-    gc.disable()
-    try:
-        return sys._current_frames()
-    finally:
-        gc.enable()
 
 
 def _program_cpu_s() -> float:

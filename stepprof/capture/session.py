@@ -22,6 +22,7 @@ from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sampler import Sampler
 from stepprof.capture.trainers import watch_trainers
+from stepprof.capture.workers import watch_workers
 from stepprof.recording import folders
 from stepprof.recording.writer import Writer
 from stepprof.stderr import say
@@ -64,6 +65,7 @@ class Session:
         self._sampler.attach(self._patches)
         for framework in ADAPTERS:
             self._watcher.watch(framework, self._attach, BEFORE_IMPORT.get(framework))
+        watch_workers(self.recorder, self._patches, self._watcher, self._file_for_workers)
         watch_trainers(self.recorder, self._patches, self._watcher)
         if self.options.step_on:
             self.marker.step_on(self.options.step_on)
@@ -143,6 +145,13 @@ class Session:
         self._sampler.start()
         if "multiprocessing.util" in sys.modules:  # its forked children skip atexit
             sys.modules["multiprocessing.util"].Finalize(None, self._stop_child, exitpriority=0)
+
+    def _file_for_workers(self) -> str:
+        """A loader starts its workers before the first step has begun."""
+        if self.file is None:
+            self._open_file(self.recorder.meters.adapter)
+        assert self.file is not None
+        return self.file
 
     def _stop_child(self) -> None:
         if sys.modules["multiprocessing"].parent_process() is not None:

@@ -1,14 +1,16 @@
-"""Chooses the few steps whose ops are traced."""
+"""Chooses the few steps whose ops are traced, and keeps those whose modules are timed apart."""
 
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stepprof.capture.adapter import Adapter
+from stepprof.capture.device_clock import DeviceClock
 from stepprof.capture.forecast import ALIKE_RATIO, Forecast
 from stepprof.capture.journal import Journal
 from stepprof.capture.live_steps import LiveSteps
 from stepprof.capture.op_collector import OpCollector
+from stepprof.capture.timed_steps import TimedSteps
 
 FIRST_TRACED_STEP = 6
 LAST_TRY_STEP = 29
@@ -26,6 +28,7 @@ class Tracing:
         self._steps, self._journal = steps, journal
         self._chosen = None if chosen is None else frozenset(chosen)
         self.collector: OpCollector | None = None
+        self.timed = TimedSteps(journal, is_wanted=self._chosen != frozenset())
         self._began = time.perf_counter()
         self.has_plans = True  # Else a step of the usual length needs no call.
         self._forecast = Forecast()
@@ -49,13 +52,15 @@ class Tracing:
             return
         self.has_plans = True
         seconds = end - steps.start
+        added_s = timing_s = self.timed.end(steps.index, steps.start)
         if collector is not None:
             adapter.stop_trace()
-            added_s = collector.own_s + collector.waited_s
+            added_s += collector.own_s + collector.waited_s
             fetch_began, before_fetch_s = self._last_fetch
             if fetch_began == end:  # The trace ran on through the fetch that starts the next step.
-                self._journal.writer.row("tracing", end, added_s - before_fetch_s)
-                added_s = before_fetch_s
+                self._journal.writer.row("tracing", end, added_s - timing_s - before_fetch_s)
+                added_s = timing_s + before_fetch_s
+        if added_s or collector is not None:
             self._journal.writer.row("tracing", steps.start, min(added_s, seconds))
             seconds = max(seconds - added_s, 0.0)
         slow = seconds > SLOW_RATIO * (steps.typical() or float("inf")) + SLOW_EXCESS_S
@@ -66,7 +71,7 @@ class Tracing:
             in_stall = slow and collector.reason == "slow" and not is_last
             self._write(collector, slow, (steps.start + end) / 2 if in_stall else steps.start)
 
-    def start_step(self, adapter: Adapter) -> None:
+    def start_step(self, adapter: Adapter, device: DeviceClock | None, after_slow: bool) -> None:
         index = self._steps.index
         if self._corrections != self._steps.corrections:  # step numbers meant something else
             self._corrections = self._steps.corrections
@@ -75,10 +80,26 @@ class Tracing:
         collector = self._plan(index)
         if collector is not None and adapter.start_trace(collector):
             self.collector = collector
+        if adapter.has_own_queue:
+            # Only a traced step waits for each op, and waiting more often would hide a full queue.
+            if self.collector is not None and self.collector.reason != "slow":
+                traced = self.collector
+                self.timed.start(adapter, None, lambda: traced.own_s)
+        elif self.collector is None and self._may_time(index, after_slow):
+            self.timed.start(adapter, device)
         is_waiting = index < self._forecast.due or (self._need_normal and index < LAST_TRY_STEP)
         if self._chosen is not None:
             is_waiting = bool(self._chosen)
-        self.has_plans = is_waiting or self.collector is not None
+        is_waiting |= self.timed.is_near(index) and not adapter.has_own_queue
+        self.has_plans = is_waiting or self.is_watching
+
+    @property
+    def is_watching(self) -> bool:
+        return self.collector is not None or self.timed.clock is not None
+
+    def _may_time(self, index: int, after_slow: bool) -> bool:
+        """A stall leaves cold caches, and the step that is expected to stall is no normal one."""
+        return self.timed.is_due(index) and not after_slow and index != self._forecast.due
 
     def _plan(self, index: int) -> OpCollector | None:
         if self._chosen is not None:

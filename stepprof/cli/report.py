@@ -11,7 +11,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON alone")
     parser.add_argument("-o", "--output", metavar="FILE", help="write .json, .md, .html or .txt")
     parser.add_argument("--step-on", metavar="NAME", help="cut the steps again, at each of these")
+    parser.add_argument("--top", type=_count, metavar="N", help="show so many lines and modules")
     add_reading_arguments(parser)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -22,6 +29,7 @@ def run(args: argparse.Namespace) -> int:
     render = RENDERERS[format_of(args.output)] if args.output else None
     check_output(args.output or "", [args.source])
     report = analyze_recording(load_source(args.source, args))
+    report.top = args.top
     if render is not None:
         write_output(args.output, [render(report)])
     if args.json:

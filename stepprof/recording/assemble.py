@@ -8,7 +8,9 @@ import numpy as np
 from stepprof.errors import StepprofError
 from stepprof.recording.counters import add_counters
 from stepprof.recording.cut_steps import read_cut_steps
+from stepprof.recording.format import NUMBERS_FOR_EACH_PROCESS
 from stepprof.recording.frames import Frame, Stack
+from stepprof.recording.inner_times import add_backward_lines, add_module_times, add_workers
 from stepprof.recording.model import (
     CALL,
     OUTSIDE,
@@ -33,6 +35,7 @@ def assemble_timeline(contents: Contents, step_on: str | None = None) -> Timelin
     if not len(contents.tables["steps"]):
         spans = SpanSteps(contents, stacks, step_on)
         timeline, samples = spans.timeline(), spans.relabel_samples(samples)
+        add_workers(timeline, contents, stacks, spans.training_loaders)
     elif step_on is None:
         timeline = read_cut_steps(contents)
     else:
@@ -54,7 +57,11 @@ def assemble_timeline(contents: Contents, step_on: str | None = None) -> Timelin
     if len(timeline):
         add_counters(timeline, contents.tables)
         _renumber(timeline, contents.notes["number"])
-    _add_stack_data(timeline, contents, stacks, samples)
+    # The workers' stacks are numbered apart, and are none of this process's.
+    own_stacks = {n: stack for n, stack in stacks.items() if n < NUMBERS_FOR_EACH_PROCESS}
+    _add_stack_data(timeline, contents, own_stacks, samples)
+    add_backward_lines(timeline, contents, stacks)
+    add_module_times(timeline, contents)
     return timeline
 
 
@@ -81,7 +88,7 @@ def _add_stack_data(
     notes = contents.notes
 
     def call_site(fields: list[Any]) -> CallSite:
-        site = CallSite(*fields)
+        site = CallSite(*fields[: len(CallSite._fields)])
         return site._replace(stack=stacks.get(fields[3], ()), origin=stacks.get(fields[7], ()))
 
     timeline.stacks = list(stacks.values())

@@ -28,6 +28,14 @@ def add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
         for name in (clocks.dtype.names or ())[1:]:
             counters[name] = clocks[name][latest].astype(float)
 
+    if len(probes := tables["subnormals"]):
+        counters["subnormal_share"] = np.interp(ends, probes["time"], probes["subnormal_share"])
+    if len(probes := tables["padding"]):
+        rows = timeline.rows_at(probes["time"])
+        count = timeline.sum_by_row(rows, np.ones(len(rows)))
+        sums = timeline.sum_by_row(rows, probes["filled_share"])
+        counters["filled_share"] = sums / np.where(count, count, np.nan)
+
     device = tables["device"]
     if len(device):
         rows = timeline.rows_at(device["time"])

@@ -13,6 +13,9 @@ SYNC = b"\xf5\x9c"
 RECORD = struct.Struct("<2sBII")
 HEADER, STEP, BATCH = 1, 2, 3
 
+# A loader's workers append to their parent's file, so each numbers its notes in a range of its own.
+NUMBERS_FOR_EACH_PROCESS = 1 << 32
+
 # A report keeps a column for each of the user's phases, so further names share one.
 MAX_PHASE_NAMES = 64
 MORE_PHASES = "more phases"
@@ -30,6 +33,13 @@ TABLES = {
     "device_reserved_bytes:d device_allocated_bytes:d",
     "cost": "time:d overhead_s:d",
     "clocks": "time:d device_clock_mhz:f device_throttle:f",
+    # Shares that were probed in a timed step.
+    "padding": "time:d filled_share:f",
+    "subnormals": "time:d subnormal_share:f",
+    # What a loader's worker did since its last row, in usual batches and in slow ones.
+    "worker_batches": "time:d loader:Q is_slow:B batches:I seconds:f thread_cpu_s:f "
+    "process_cpu_s:f runqueue_s:f pool_threads:H",
+    "worker_samples": "time:d loader:Q is_slow:B stack:Q seconds:f",
     # Amounts, each of which belongs to the step that its time lies in.
     "frozen": "time:d frozen_s:d",
     "held": "time:d held_s:f",

@@ -46,9 +46,13 @@ COUNTERS = {
     "named_backward_s": "the same for backward passes",
     "named_optimizer_s": "the same for updates",
     "input_size": "elements in the inputs of the step's forward passes",
+    "batches": "batches that the step got from its training loaders",
+    "samples": "the samples in those batches, by their loaders' batch sizes",
+    "filled_share": "the share of a batch's tokens that are not padding, in timed steps only",
+    "subnormal_share": "level: subnormal numbers among the parameters and the optimizer's state",
     "new_shapes": "forward passes whose input shapes the run had not seen before",
     "collective_s": "time waiting in collectives",
-    "own_s": "time that stepprof itself added by tracing ops",
+    "own_s": "time that stepprof itself added by tracing ops or timing modules",
     "overhead_s": "time in stepprof's hooks and its sampler, tracing apart",
     "loader_workers": "level: the workers of the loader that was waited for, if loaders differ",
     "device_span_s": "time on the device's clock from this step's start to the next one's",
@@ -105,6 +109,7 @@ class CallSite(NamedTuple):
     shapes: str = ""
     module: str = ""
     origin: Stack = ()  # for an upload: where its tensor was made on the CPU
+    dtype: str = ""  # Of a traced op's result.
 
 
 class TracedOp(NamedTuple):
@@ -116,6 +121,49 @@ class TracedOp(NamedTuple):
     explicit: bool = False  # also timed on every step, in `Timeline.calls`
 
 
+class Spent(NamedTuple):
+    host_s: float
+    span_s: float = 0.0  # This is on the device's clock, and includes its idling.
+    sure_s: float = 0.0  # In this part of the span the device certainly worked.
+
+
+class BackwardLine(NamedTuple):
+    """The backward time of what a forward line made. Without a stack, no traced op made it."""
+
+    stack: Stack
+    spent: Spent
+
+
+class Module(NamedTuple):
+    model: str  # The outermost module's class, with `#2` and so on for further instances.
+    name: str  # As in that model's `named_modules()`.
+    type: str
+
+
+ALL_PASSES = Module("", "", "")  # It includes the backward time that is no module's.
+
+
+class ModuleTime(NamedTuple):
+    """It includes the modules that this one called."""
+
+    calls: int
+    forward: Spent
+    backward: Spent
+
+
+class TimedStep(NamedTuple):
+    row: int
+    modules: dict[Module, ModuleTime]
+
+
+class Workers(NamedTuple):
+    """Those of the training loaders. The tables are as in the file, on the timeline's clock."""
+
+    batches: Table
+    samples: Table
+    stacks: dict[int, Stack]
+
+
 @dataclass
 class OpTrace:
     """Every op of one step."""
@@ -124,6 +172,7 @@ class OpTrace:
     reason: str  # normal, slow or chosen
     ops: list[TracedOp]
     truncated: bool = False
+    backward: list[BackwardLine] = field(default_factory=list)
 
 
 class Event(NamedTuple):
@@ -196,13 +245,15 @@ class Timeline:
     device: str | None = None  # the accelerator's name; None on the CPU or when not known
     step_source: str = ""  # how steps were found, to follow "Steps: " in a report
     # Settings that bear on speed: anomaly_detection, launch_blocking, sync_each_step,
-    # asynchronous, cudnn_benchmark, loader_workers, threads, cores.
+    # asynchronous, cudnn_benchmark, loader_workers, threads, cores, core_quota.
     settings: dict[str, Any] = field(default_factory=dict)
     skipped: list[SkippedCheck] = field(default_factory=list)
     finished: bool = True  # False: still running, or killed
     open_step: OpenStep | None = None
     later_loops: list[int] = field(default_factory=list)  # The first row of each further loop.
     notes: list[str] = field(default_factory=list)  # What its steps leave out.
+    timed_steps: list[TimedStep] = field(default_factory=list)
+    workers: Workers | None = None
 
     def __len__(self) -> int:
         return len(self.duration_s)

@@ -32,6 +32,8 @@ class SpanSteps:
         self._steps = steps = steps.since(contents.since)
         self._rows = steps.rows(self._spans.start)
         self._passes = classify_passes(self._spans, steps, self._rows)
+        self._batch_sizes = {owner: size for owner, size, *_ in contents.notes["loader"]}
+        self.training_loaders: set[int] = set()  # `timeline` fills it.
 
     def timeline(self) -> Timeline:
         steps = self._steps
@@ -115,6 +117,7 @@ class SpanSteps:
         timeline.counters["loader_start_s"] = timeline.sum_by_row(rows, seconds * is_start)
         if not is_fetch.any():
             return
+        self._count_batches(timeline, is_fetch)
         workers = spans.value[is_fetch].astype(np.int64)
         if most := int(np.bincount(workers, seconds[is_fetch]).argmax()):
             timeline.settings["loader_workers"] = most
@@ -128,6 +131,16 @@ class SpanSteps:
         timeline.events += self._events(
             "loader", np.union1d(spaced, np.flatnonzero(is_long & is_start))
         )
+
+    def _count_batches(self, timeline: Timeline, is_fetch: Bools) -> None:
+        spans = self._spans
+        got = is_fetch & np.isin(spans.role, (calls.FIRST, calls.NEXT))
+        rows, made_by = self._rows[got], spans.call[got]
+        self.training_loaders = {spans.calls[each].owner for each in np.unique(made_by).tolist()}
+        sizes = np.array([self._batch_sizes.get(each.owner) or np.nan for each in spans.calls])
+        timeline.counters["batches"] = timeline.sum_by_row(rows, np.ones(len(rows)))
+        if np.isfinite(sizes[made_by]).any():
+            timeline.counters["samples"] = timeline.sum_by_row(rows, sizes[made_by])
 
     def _events(self, kind: str, indices: Ints, timed: bool = True) -> list[Event]:
         own = self._spans.select(indices)

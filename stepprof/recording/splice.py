@@ -46,6 +46,7 @@ def splice(pieces: list[Piece]) -> Timeline:
         },
         events=[],
         traces=[],
+        timed_steps=[],
     )
     if any(each.spans is not None for each in sources):
         spans = [None if each.spans is None else each.spans.astype(float) for each in sources]
@@ -82,6 +83,9 @@ def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
         ]
         spliced.traces += [
             replace(trace, row=int(moved[trace.row])) for trace in source.traces if kept[trace.row]
+        ]
+        spliced.timed_steps += [
+            step._replace(row=int(moved[step.row])) for step in source.timed_steps if kept[step.row]
         ]
     spliced.stacks, spliced.samples = list(stacks), np.concatenate(samples)
     spliced.call_sites, spliced.calls = list(sites), np.concatenate(calls)

@@ -45,6 +45,10 @@ class Writer:
         # Twice, because nothing else can be read without it.
         self._write(format.PREAMBLE.pack(format.MAGIC, format.VERSION) + record + record)
 
+    @property
+    def descriptor(self) -> int | None:
+        return self._fd
+
     def reopen(self, path: str) -> None:
         self._fd = open_apart(path, os.O_WRONLY | os.O_APPEND)
 

@@ -2,6 +2,7 @@
 
 from stepprof.analysis.report import Finding, Report
 from stepprof.render import phrases
+from stepprof.render.account import DEFAULT_TOP, account_tables
 from stepprof.render.phrases import OpTable
 from stepprof.render.tables import escape, markdown_table
 
@@ -15,6 +16,10 @@ def to_markdown(report: Report) -> str:
     blocks += filter(None, [phrases.all_clear(report)])
     for number, finding in enumerate(report.findings, 1):
         blocks += _finding(number, finding, report)
+    for table in account_tables(report, report.top or 3 * DEFAULT_TOP):
+        rows = [[table.subject, *table.rows[0][1:]], *table.rows[1:]]
+        blocks += [f"## {table.rows[0][0]}", markdown_table(rows, table.figures)]
+        blocks += [escape(table.note)] * bool(table.note)
     for ops in phrases.op_tables(report):
         blocks += [f"## {ops.title}", _op_table(ops)]
     notes = list(filter(None, [*phrases.facts(report), phrases.not_checked(report)]))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.analysis.report import Finding, Report, Suspect
-from stepprof.analysis.units import counted, duration, place, size, whole
+from stepprof.analysis.units import counted, duration, number, place, size, whole
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import Floats
 
@@ -30,9 +30,19 @@ CAUSE_NAMES = {
     "gil_contention": "another thread holds the GIL",
     "cpu_contention": "too few cores",
     "straggler": "one rank is late",
+    "many_small_ops": "many small ops",
+    "precision": "costly numbers",
+    "padding": "padding",
     "debug_mode": "a debug mode is on",
     "user_code": "your code",
     "unknown": "cause unknown",
+}
+OTHER_NAMES = {
+    "evaluation": "evaluation",
+    "checkpoint": "checkpoints",
+    "logging": "logging",
+    "batches": "batches made by hand",
+    "lines": "further lines",
 }
 BARS = "▁▂▃▄▅▆▇█"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -104,7 +114,7 @@ def all_clear(report: Report) -> str | None:
     noise = (
         f" ({counted(strays, 'step')} ran a little long, too little to matter)" if strays else ""
     )
-    return f"All clear: no stall, rhythm or slowdown found{noise}."
+    return f"No stalls, and no slowdown{noise}."
 
 
 def when(finding: Finding) -> str:
@@ -140,6 +150,7 @@ def saving(finding: Finding, report: Report) -> str:
     on_device = report.timeline.counters.get("device_span_s", [0])
     share = finding.lost_s / (max(report.steps.total_s or 0, np.nansum(on_device)) or np.inf)
     verb = "cost" if finding.cause in ("unknown", "larger_input") else "could save"
+    verb += " up to" * finding.lost_is_bound
     return f"{verb} {duration(finding.lost_s)} ({f'{share:.0%}' if share >= 0.01 else '<1%'})"
 
 
@@ -177,7 +188,10 @@ def facts(report: Report) -> list[str]:
     shares = {name: s / steps.total_s for name, s in report.phases.items() if s and steps.total_s}
     if set(shares) - {"other"}:
         parts = [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005]
-        lines.append(f"Time: {', '.join(parts)}.")
+        lines.append(f"Time: {', '.join(parts)}.{_parts_of_other(report)}")
+    if (rate := report.normal_step.samples_per_s) is not None:
+        each = " on each rank" * (report.timeline.world_size > 1)
+        lines.append(f"Throughput: {number(rate)} samples a second{each}, in normal steps.")
     if parts := _device_facts(report):
         bound = f" The run is bound by the {report.bound_by}." if report.bound_by else ""
         lines.append(f"{report.timeline.device or 'Device'}: {', '.join(parts)}.{bound}")
@@ -188,6 +202,13 @@ def facts(report: Report) -> list[str]:
         lines.append(f"Ranks: {ranks}. The figures are rank {report.timeline.rank}'s.")
     repeated = f"Step times: {steps.found_by.rstrip('.')}."
     return lines + [note for note in report.notes if note != repeated]
+
+
+def _parts_of_other(report: Report) -> str:
+    shares = {OTHER_NAMES[k]: s / (report.steps.total_s or np.inf) for k, s in report.other.items()}
+    parts = [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005]
+    is_telling = parts and not parts[0].startswith(OTHER_NAMES["lines"])
+    return f" Other is {', '.join(parts)}." if is_telling else ""
 
 
 def _device_facts(report: Report) -> list[str]:

@@ -14,8 +14,9 @@ from rich.text import Text
 from stepprof.analysis.report import Finding, Report
 from stepprof.analysis.units import counted
 from stepprof.render import phrases
+from stepprof.render.account import DEFAULT_TOP, AccountTable, account_tables
 from stepprof.render.phrases import OpTable, plain
-from stepprof.render.tables import align
+from stepprof.render.tables import align, column_widths
 
 WIDTH, MAX_WIDTH = 80, 100
 MAX_FINDINGS = 6
@@ -67,8 +68,14 @@ def _draw(report: Report, console: Console) -> None:
     if len(report.findings) > MAX_FINDINGS:
         more = counted(len(report.findings) - MAX_FINDINGS, "smaller finding")
         console.print(f"\nLeft out: {more}. `stepprof report --json` lists all.")
+    accounts = account_tables(report, report.top or DEFAULT_TOP)
+    for account in accounts:
+        console.print()
+        console.print(*_account_table(account, console.width), sep="\n")
+    # The costliest ops come last, as they say less than the suspects or the lines do.
+    has_better = (report.suspects or report.recording.kind == "recording") and not report.top
     for table in phrases.op_tables(report):
-        if table.ops is not report.costliest_ops or not report.suspects:
+        if table.ops is not report.costliest_ops or not has_better:
             console.print()
             console.print(*_op_table(table, console.width), sep="\n")
     console.print()
@@ -102,8 +109,20 @@ def _draw_finding(number: int, finding: Finding, report: Report, console: Consol
         console.print(Padding(line, (0, 0, 0, 3)))
 
 
-def _shorten(name: str) -> str:
-    return name if len(name) <= MAX_NAME else "…" + name[1 - MAX_NAME :]
+def _shorten(name: str, width: int = MAX_NAME) -> str:
+    return name if len(name) <= width else "…" + name[1 - width :]
+
+
+def _account_table(table: AccountTable, width: int) -> Iterator[Text]:
+    """The first column gives way where the whole would not fit, and loses its beginning."""
+    rows = [[plain(cell) for cell in row] for row in table.rows]
+    widths = column_widths(rows)
+    widths[0] = min(widths[0], max(width - sum(each + 2 for each in widths[1:]), MAX_NAME))
+    for number, (name, *cells) in enumerate(rows):
+        line = align([_shorten(name, widths[0]), *cells], widths, table.figures, gap=2)
+        yield Text(line, style="" if number else "bold")
+    if table.note:
+        yield Text(table.note, style="dim")
 
 
 def _op_table(ops: OpTable, width: int) -> Iterator[Text]:

@@ -36,7 +36,8 @@ def test_a_notebook_cell_is_named_by_its_number(tmp_path, as_kernel):
     script = f"""
         from IPython.core.interactiveshell import InteractiveShell
         from traitlets.config import Config
-        shell = InteractiveShell.instance(config=Config(HistoryManager=Config(hist_file=":memory:")))
+        config = Config(HistoryManager=Config(hist_file=":memory:"))
+        shell = InteractiveShell.instance(config=config)
         if {as_kernel}:  # Jupyter's kernel gives each cell the name of a temporary file.
             shell.compile.get_code_name = lambda raw, code, n: f"ipykernel_7/{{hash(raw)}}.py"
         for cell in ["1", "2", "def pause(seconds):\\n    time.sleep(seconds)", {LOOP!r}]:

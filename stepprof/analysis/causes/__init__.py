@@ -11,12 +11,17 @@ from stepprof.analysis.causes import (
     libraries,
     loader,
     log_lines,
+    padding,
+    precision,
     queued_work,
+    small_ops,
     traced_ops,
     user_code,
+    waste,
 )
 from stepprof.analysis.deltas import Delta, Pile
 from stepprof.analysis.diff import Diff
+from stepprof.analysis.line_ops import TracedLines
 from stepprof.analysis.savings import estimate_losses
 
 
@@ -32,16 +37,29 @@ def find_deltas(diff: Diff) -> list[Delta]:
         inputs.take_new_shapes_of_most_steps(pile)
         contention.take_gil(pile)
         contention.take_cpu(pile)
+        if diff.run.live and not (diff.ledger.is_of_device or loader.is_starved(diff.run)):
+            _sort_steady_waste(pile)
     else:
         _sort_plain_time(pile)
     estimate_losses(diff, pile.deltas)
     return pile.deltas
 
 
+def _sort_steady_waste(pile: Pile) -> None:
+    """What is left of a normal step is the model's work, unless its traced ops say otherwise."""
+    lines = TracedLines(pile.diff)
+    small_ops.take_loops(pile, lines)
+    waste.take(pile, lines)
+    padding.take(pile, lines)
+    precision.take_doubles(pile, lines)
+    small_ops.take_launch_bound_model(pile, lines)
+
+
 def _sort_plain_time(pile: Pile) -> None:
     """Counters may say why a line took longer. What they do not explain is the line's."""
     log_lines.take(pile)
     inputs.take(pile, pile.diff.is_plain)
+    precision.take_subnormals(pile)
     allocator.take_device(pile)
     allocator.take_host(pile)
     traced_ops.take_drained_queue(pile)

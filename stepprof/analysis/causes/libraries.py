@@ -10,7 +10,7 @@ def take(pile: Pile) -> None:
     pile.take(pile.diff.columns("recompile"), "recompile", _explain_compiling)
     for cause, explain in (("checkpoint", _explain_saving), ("logging", _explain_logging)):
         for group in pile.stalling_together(pile.diff.columns(cause)):
-            pile.take(group, cause, explain)
+            pile.take(group, cause, explain, is_bound=pile.diff.is_steady)
 
 
 def _explain_logging(case: Case) -> Explanation:

@@ -38,7 +38,7 @@ def book(run: Run, fold: Callable[[Stack], Stack] | None = None) -> Ledger:
     phases = np.minimum(table["phase"], OTHER).astype(np.int64)
     phases = phases if run.timeline.phases else np.full_like(phases, OTHER)
     samples = Samples(stacks, table["stack"], table["row"], phases, table["seconds"])
-    sheet = Sheet(_phase_seconds(run, samples), samples, tick_s, cache(fold or line_folder()))
+    sheet = Sheet(_phase_seconds(run, samples), samples, tick_s, cache(fold or line_folder(run)))
     for timed in timed_entries(run):
         sheet.enter(timed)
     _enter_tracing(run, sheet)
@@ -61,12 +61,12 @@ def book_device(run: Run) -> Ledger:
     return Ledger(accounts, seconds, nothing, nothing, nothing, is_of_device=True)
 
 
-def line_folder() -> Callable[[Stack], Stack]:
+def line_folder(run: Run) -> Callable[[Stack], Stack]:
     """It keeps the user's line and the library function that it called, at any of its lines."""
     first_seen: dict[tuple[str, str], Frame] = {}
 
     def fold(stack: Stack) -> Stack:
-        line, inside = user_frame(stack), library_frame(stack)
+        line, inside = user_frame(stack), library_frame(stack, run.trainer_frames)
         if inside is not None:
             inside = first_seen.setdefault((inside.file, inside.function), inside)
         return tuple(filter(None, (line, inside))) or stack[-1:]

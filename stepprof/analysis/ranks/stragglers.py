@@ -167,9 +167,10 @@ def _by_line(timeline: Timeline, rows: Ints, live: bool) -> dict[Hashable, Line]
     def fold(stack: Stack) -> Stack:
         return () if is_waiting(stack) else by_line(stack)
 
-    by_line = line_folder()
+    run = Run(timeline, live)
+    by_line = line_folder(run)
     lines: dict[Hashable, Line] = {}
-    for line in Lines(book(Run(timeline, live), fold)).of(rows[rows >= 0]):
+    for line in Lines(book(run, fold)).of(rows[rows >= 0]):
         if (key := line_key(line.site)) is not None:
             largest = lines.get(key, line._replace(seconds=0.0))
             lines[key] = largest._replace(seconds=largest.seconds + line.seconds)

@@ -20,6 +20,7 @@ from stepprof.capture.recorder import Recorder
 class OneFlowAdapter(Adapter):
     name = "oneflow"
     has_own_queue = True
+    module_class = flow.nn.Module
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder

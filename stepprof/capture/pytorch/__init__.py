@@ -12,7 +12,7 @@ from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.patches import Patches
-from stepprof.capture.pytorch import compiler, devices, syncs, training
+from stepprof.capture.pytorch import backward_split, compiler, devices, probes, syncs, training
 from stepprof.capture.pytorch.collectives import CollectiveWatch
 from stepprof.capture.pytorch.compiled_updates import CompiledUpdates
 from stepprof.capture.pytorch.methods import Compilations
@@ -24,6 +24,9 @@ _has_torch_function, _is_tracing = torch._C._has_torch_function_unary, torch._C.
 
 class TorchAdapter(Adapter):
     name = "torch"
+    module_class = torch.nn.Module
+    next_graph_node = staticmethod(backward_split.next_graph_node)
+    filled_share = staticmethod(probes.filled_share)
 
     def __init__(self, recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None:
         self.observer = observer = Observer(recorder.fail, compiler.is_compiling)
@@ -44,6 +47,9 @@ class TorchAdapter(Adapter):
 
     def in_loader_worker(self) -> bool:
         return torch.utils.data.get_worker_info() is not None
+
+    def is_in_backward(self) -> bool:
+        return backward_split.is_in_backward()
 
     def has_optimizer(self) -> bool:
         # PyTorch marks a class's step() when the class's first instance is made.

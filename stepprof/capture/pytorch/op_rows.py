@@ -1,10 +1,10 @@
 """Describes each traced op: its device, its shapes, and whether it is a suspect."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.op_collector import OpCollector
+from stepprof.capture.pytorch.backward_split import graph_nodes
 from stepprof.capture.pytorch.devices import TorchDevice
 from stepprof.capture.pytorch.hidden_syncs import NONE, count_syncs
 from stepprof.capture.pytorch.op_names import listed_name, name_of_indexing
@@ -37,6 +37,7 @@ class OpRows:
         device = min(devices - {"cpu"}, default="cpu")
         shapes = describe_shapes(inputs or outputs)
         call = call._replace(op=listed_name(op.name, inputs), device=device, shapes=shapes)
+        call = call._replace(dtype=str((outputs or inputs)[0].dtype).removeprefix("torch."))
         size, syncs = 0, NONE
         if self._device is not None and device != "meta":
             call = call._replace(origin=self.placement.first_origin(inputs))
@@ -73,7 +74,7 @@ class OpRows:
         """Of the traced ops that these tensors' gradients pass through."""
         if not self._syncing_nodes:
             return 0
-        return sum(self._syncing_nodes.get(node._sequence_nr(), 0) for node in _graph(roots))
+        return sum(self._syncing_nodes.get(node._sequence_nr(), 0) for node in graph_nodes(roots))
 
     def allocated_from_driver(self) -> bool:
         counters = self._device.allocator_counters() if self._device is not None else None
@@ -99,13 +100,3 @@ def _unpack(op: SeenOp) -> tuple[SeenOp, list[Any], list[Any]]:
     if op.name in _INDEXING and len(op.args) > 1:
         op = op._replace(name=name_of_indexing(op.name, op.args[1]))
     return op, tensors_in((*op.args, *op.kwargs.values())), tensors_in((op.result,))
-
-
-def _graph(roots: Any) -> Iterator[Any]:
-    waiting, seen = [each.grad_fn for each in tensors_in((roots,))], {None}
-    while waiting:
-        node = waiting.pop()
-        if node not in seen:
-            seen.add(node)
-            waiting += [following for following, _ in node.next_functions]
-            yield node

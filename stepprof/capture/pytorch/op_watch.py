@@ -24,6 +24,7 @@ from stepprof.capture import profile_hook
 from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
 from stepprof.capture.ownership import hide_frames, is_ours
 from stepprof.capture.pytorch import op_names
+from stepprof.capture.pytorch.backward_split import next_graph_node
 from stepprof.capture.pytorch.methods import MethodSet
 from stepprof.capture.stand_ins import MethodStandIn, call_from
 
@@ -38,6 +39,7 @@ class SeenOp(NamedTuple):
     kwargs: Keywords
     result: Any
     seconds: float
+    first_node: int = 0  # The number of the first autograd node that it can have made.
 
 
 class OpWatch:
@@ -56,7 +58,7 @@ class OpWatch:
         self.is_inside = False  # What an op or our own bookkeeping calls is no op of its own.
         self._builtin: Any = None  # The function whose call has begun.
         self._needs_mode = False
-        self._name, self._began = "", 0.0
+        self._name, self._began, self._first_node = "", 0.0, 0
         self._seen: SeenOp | None = None
         self._visitors = 0  # Python calls that have begun since the mode was pushed.
 
@@ -125,6 +127,7 @@ class OpWatch:
             return
         self._builtin, self._name, self._seen, self._visitors = builtin, name, None, 0
         self._needs_mode = not has_stand_in and name != op_names.FROM_BUFFER
+        self._first_node = next_graph_node()
         self._push_mode()
         self._began = perf_counter()
 
@@ -155,7 +158,7 @@ class OpWatch:
             if not self._needs_mode and event == "c_return":
                 seconds, is_read = perf_counter() - self._began, self._name in op_names.READS
                 given, result = ((builtin.__self__,), None) if is_read else ((), _newest_tensor())
-                seen = SeenOp(self._name, given, {}, result, seconds)
+                seen = SeenOp(self._name, given, {}, result, seconds, self._first_node)
             if seen is not None and self._thread:
                 self._on_op(seen)
 
@@ -176,7 +179,7 @@ class OpWatch:
             result = call(function, given, kwargs)
             seconds = perf_counter() - began
             name = op_names.name_of_registered(original) if op_names.is_registered(name) else name
-            self._seen = SeenOp(name, args, kwargs, result, seconds)
+            self._seen = SeenOp(name, args, kwargs, result, seconds, self._first_node)
             return result
         except BaseException as error:
             hide_frames(error)
@@ -200,14 +203,14 @@ class OpWatch:
         if is_busy or self._thread != get_ident() or _is_being_recorded():
             return None
         self.is_inside = True
-        return name, args, kwargs, perf_counter()
+        return name, args, kwargs, next_graph_node(), perf_counter()
 
     def leave_op(self, state: Any, result: Any) -> None:
         try:
-            name, args, kwargs, began = state
+            name, args, kwargs, first_node, began = state
             seconds = perf_counter() - began
             if result is not RAISED and result is not NotImplemented and self._thread:
-                self._on_op(SeenOp(name, args, kwargs, result, seconds))
+                self._on_op(SeenOp(name, args, kwargs, result, seconds, first_node))
         finally:
             self.is_inside = False
 

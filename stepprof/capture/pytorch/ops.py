@@ -12,6 +12,8 @@ from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.ownership import ignoring
+from stepprof.capture.pytorch.backward_lines import BackwardLines
+from stepprof.capture.pytorch.backward_split import is_in_backward, split_backward
 from stepprof.capture.pytorch.devices import TorchDevice
 from stepprof.capture.pytorch.op_rows import OpRows
 from stepprof.capture.pytorch.op_watch import OpWatch, SeenOp
@@ -22,7 +24,8 @@ from stepprof.steps.calls import FETCH
 
 class OpTracer:
     def __init__(self, recorder: Recorder, observer: Observer) -> None:
-        self._recorder = recorder
+        self._recorder, self._observer = recorder, observer
+        self._lines: BackwardLines | None = None
         self.rows: OpRows | None = None  # It is None unless a step is being traced.
         self._watch = OpWatch(observer, self._add_op, self._add_cost)
         self.enter_op, self.leave_op = self._watch.enter_op, self._watch.leave_op
@@ -38,6 +41,7 @@ class OpTracer:
         began = perf_counter()
         self.rows, self._is_paused = OpRows(collector, device), False
         self._backward_syncs = self._explicit_syncs = None
+        self._lines = BackwardLines(self._recorder.meters.clock)
         if not self._watch.start():
             self.rows = None
             self._recorder.journal.skip("op tracing", profile_hook.TAKEN)
@@ -48,7 +52,9 @@ class OpTracer:
     def stop(self) -> None:
         self._stop_watching()
         rows, self.rows = self.rows, None
-        if rows is not None:
+        lines, self._lines = self._lines, None
+        if rows is not None and lines is not None:
+            lines.write(self._recorder.journal, self._recorder.steps.start or 0.0)
             profile_hook.drop_copied_locals()
 
     def pause(self) -> Callable[[], None] | None:
@@ -85,10 +91,17 @@ class OpTracer:
         self._backward_syncs = 0
         with ignoring(Exception), torch._C.DisableTorchFunction():
             self._backward_syncs = rows.syncs_in_backward(roots)
-        began = perf_counter()
+        lines = self._lines
+        assert lines is not None
+        began, added_before_s = perf_counter(), lines.watch.added_s
+        end_split = split_backward(self._observer, lines.watch, roots, lines.edges, lines.unseen)
 
         def end() -> None:
-            seconds, site = perf_counter() - began, self._recorder.sites.at(sys._getframe())
+            end_split()
+            added_s = lines.watch.added_s - added_before_s
+            rows.collector.own_s += added_s
+            seconds = max(perf_counter() - began - added_s, 0)
+            site = self._recorder.sites.at(sys._getframe())
             syncs, self._backward_syncs = self._backward_syncs, None
             rows.add_block("backward", site, seconds, syncs or 0)
             resume()
@@ -97,7 +110,7 @@ class OpTracer:
 
     def note_read_on_another_thread(self) -> None:
         """A device's backward pass runs its hooks and functions on a thread of PyTorch's."""
-        if self._backward_syncs is not None and torch._C._current_graph_task_id() != -1:
+        if self._backward_syncs is not None and is_in_backward():
             self._backward_syncs += 1
 
     def begin_explicit(self, call: LiveCallSite, tensor: Any) -> LiveCallSite:
@@ -133,6 +146,8 @@ class OpTracer:
             else:
                 site = recorder.sites.at(sys._getframe(2))
                 rows.add_op(op, site, loading=recorder.phase == FETCH)
+                if self._lines is not None:
+                    self._lines.note_op(op.first_node, site)
         self._spend(rows.collector, perf_counter() - began)
 
     def _add_cost(self, seconds: float) -> None:

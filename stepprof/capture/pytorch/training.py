@@ -1,6 +1,8 @@
 """Hooks on the backward pass, optimizers and the gradient scaler."""
 
 import sys
+from collections.abc import Callable
+from threading import get_ident
 from time import perf_counter
 from types import FrameType
 from typing import Any
@@ -13,11 +15,14 @@ from torch.optim.optimizer import (
 
 from stepprof.capture.hooks import Hooks
 from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords
+from stepprof.capture.module_clock import ModuleClock
 from stepprof.capture.ownership import is_interruption
 from stepprof.capture.patches import Patches
+from stepprof.capture.pytorch.backward_split import is_in_backward, split_backward
 from stepprof.capture.pytorch.compiler import is_building_graph, is_compiling
 from stepprof.capture.pytorch.graphs import GraphHooks
 from stepprof.capture.pytorch.ops import OpTracer
+from stepprof.capture.pytorch.probes import subnormal_share
 from stepprof.capture.recorder import NOT_ENTERED, Token
 from stepprof.capture.sites import Site
 from stepprof.steps.calls import BACKWARD, UPDATE
@@ -53,15 +58,30 @@ class TrainingHooks:
         token = self._recorder.enter(self._adapter, sys._getframe(2), BACKWARD, 0, role)
         if torch.is_anomaly_enabled() and token is not NOT_ENTERED and not is_building_graph():
             self._note_anomaly_detection()
-        if self._tracer.rows is None:
-            return token
-        return [token, self._tracer.begin_backward(args[0] if args else ())]
+        clock, roots = self._recorder.meters.tracing.timed.clock, args[0] if args else ()
+        if self._tracer.rows is not None:
+            return [token, self._tracer.begin_backward(roots)]
+        return token if clock is None else [token, self._time_modules(clock, roots)]
+
+    def _time_modules(self, clock: ModuleClock, roots: Any) -> Callable[[], None] | None:
+        is_nested = clock.backward_depth and is_in_backward()
+        if clock.is_overrun or is_building_graph() or not (is_nested or self._recorder.on_thread()):
+            return None
+        edges, unowned = clock.edges[get_ident()], clock.watch.tally or clock.whole.backward
+        end_split = split_backward(self._hooks.observer, clock.watch, roots, edges, unowned)
+        clock.backward_depth += 1
+
+        def end() -> None:
+            clock.backward_depth -= 1
+            end_split()
+
+        return end
 
     def _leave_backward(self, state: Any, _: object) -> None:
         if type(state) is list:
-            state, end_in_trace = state
-            if end_in_trace is not None:
-                end_in_trace()
+            state, end_watching = state
+            if end_watching is not None:
+                end_watching()
         if state is not NOT_ENTERED:
             self._recorder.leave(state)
 
@@ -108,8 +128,16 @@ class TrainingHooks:
             if update is not None and update[1] == id(sys._getframe(1)):
                 self._update = self._hooks.before_pass = None
                 self._recorder.leave(update[0])
+                if (clock := self._recorder.meters.tracing.timed.clock) is not None:
+                    self._probe_subnormals(clock, optimizer)
         except BaseException as error:
             self._recorder.fail(error)
+
+    def _probe_subnormals(self, clock: ModuleClock, optimizer: Any) -> None:
+        clock.watch.stop()
+        if (share := subnormal_share(optimizer)) is not None:
+            self._recorder.journal.writer.row("subnormals", perf_counter(), share)
+        clock.watch.start(clock.watch.tally)
 
     def _forget_failed_update(self) -> None:
         """PyTorch calls no hook when step() raises, so look for its frame."""

@@ -1,0 +1,95 @@
+"""Where a normal step goes: by line, by module, and inside the loader's workers."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from stepprof.analysis.ledger import Ledger
+from stepprof.analysis.ledger.model import OTHER
+from stepprof.analysis.lines import Line, Lines
+from stepprof.analysis.loop_lines import LoopLines
+from stepprof.analysis.modules import device_seconds, normal_modules
+from stepprof.analysis.report import Finding, ForwardLine, NormalStep
+from stepprof.analysis.run import Run
+from stepprof.analysis.workers import worker_lines
+from stepprof.recording.frames import Frame, user_frame
+
+PARTS_OF_OTHER = ("evaluation", "checkpoint", "logging", "batches", "lines")
+NAMED_BY_FINDINGS = ("many_small_ops", "user_code")
+
+
+def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> NormalStep:
+    rows, loop = np.flatnonzero(run.normal), LoopLines(run)
+    seconds = float(run.timeline.duration_s[rows].mean())
+    causes = ["data_wait" if loop.makes_batches(each) else None for each in ledger.accounts]
+    lines = Lines(ledger, causes=causes).of(rows)
+    backward = _backward_by_forward_line(run, lines)
+    for finding in findings:
+        if finding.pattern == "every_step" and finding.cause in NAMED_BY_FINDINGS:
+            lines, backward = _name_after(finding, lines, backward)
+    samples = run.timeline.counters.get("samples", np.zeros(len(run.timeline)))[rows]
+    count = float(np.median(samples)) if np.isfinite(samples).all() else 0
+    return NormalStep(
+        seconds,
+        sorted(lines, key=lambda each: -each.seconds),
+        normal_modules(run, ledger),
+        worker_lines(run.timeline.workers),
+        backward,
+        samples_per_s=count / float(run.took_s[rows].mean()) if count and seconds else None,
+    )
+
+
+def split_other(run: Run, ledger: Ledger) -> dict[str, float]:
+    """The seconds that the whole run spent outside the loader, the passes and the optimizer."""
+    if not run.timeline.phases:
+        return {}
+    parts, loop = dict.fromkeys(PARTS_OF_OTHER, 0.0), LoopLines(run)
+    for account, seconds in zip(ledger.accounts, run.weights @ ledger.seconds, strict=True):
+        if account.phase == OTHER:
+            part = "batches" if loop.makes_batches(account) else account.cause
+            parts[part if part in parts else "lines"] += float(seconds)
+    # The ledger has no place for the user's named phases, and books them here too.
+    scale = min(float(run.phase("other") @ run.weights) / max(sum(parts.values()), 1e-12), 1)
+    return {part: seconds * scale for part, seconds in parts.items()}
+
+
+def _backward_by_forward_line(run: Run, lines: list[Line]) -> list[ForwardLine]:
+    """One traced step gives the shares, and all the normal ones give the pass's length."""
+    traced = run.normal_trace.backward if run.normal_trace is not None else []
+    scale = sum(each.seconds for each in lines if each.cause == "backward")
+    scale /= max(sum(each.spent.host_s for each in traced), 1e-12)
+    found = [
+        ForwardLine(site, spent.host_s * scale, device_seconds(run, spent))
+        for stack, spent in traced
+        if (site := user_frame(stack)) is not None
+    ]
+    return sorted(found, key=lambda each: -max(each.seconds, each.device_s or 0))
+
+
+def _name_after(
+    finding: Finding, lines: list[Line], backward: list[ForwardLine]
+) -> tuple[list[Line], list[ForwardLine]]:
+    """A finding's lines get its cause, and take their part of backward with them."""
+    sites = {finding.site, *finding.together_with} if finding.names_lines else set()
+    moved: dict[Frame, float] = defaultdict(float)
+    for each in backward:
+        moved[each.site] += each.seconds * (each.site in sites)
+    whole = sum(each.seconds for each in lines if each.cause == "backward")
+    kept = 1 - sum(moved.values()) / max(whole, 1e-12)
+    named = []
+    for line in lines:
+        if line.cause == "backward":
+            line = line._replace(seconds=line.seconds * kept, error_s=line.error_s * kept)
+        elif line.site in sites and line.cause in ("user_code", "forward", "optimizer"):
+            is_trainers = line.site == finding.site and line.library_site != finding.library_site
+            if not (is_trainers and _is_shared(line.site, lines)):
+                extra = moved.pop(line.site, 0.0) if line.site else 0.0
+                line = line._replace(cause=finding.cause, seconds=line.seconds + extra)
+        named.append(line)
+    named += [Line(site, None, finding.cause, s, 0.0) for site, s in moved.items() if s]
+    return named, [each for each in backward if each.site not in sites]
+
+
+def _is_shared(site: Frame | None, lines: list[Line]) -> bool:
+    """A trainer's `fit()` is the line of its backward pass, and of everything else."""
+    return any(each.site == site and each.cause == "backward" for each in lines)

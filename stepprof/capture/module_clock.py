@@ -1,0 +1,111 @@
+"""Times each module's forward and backward passes in one step."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from threading import get_ident
+from typing import Any
+
+from stepprof.capture.adapter import Adapter
+from stepprof.capture.device_clock import Tally
+from stepprof.capture.module_names import ModuleName, ModuleNames
+from stepprof.capture.stopwatch import Stopwatch
+
+MAX_SWITCHES = 6000
+# From this number on, a thread's autograd nodes belong to this tally.
+Edges = list[tuple[int, Tally | None]]
+WHOLE = ModuleName(
+    "", "", ""
+)  # All passes together, with the part of backward that is no module's.
+
+
+class Node:
+    """A module under one chain of callers. Its tallies leave out the modules that it calls."""
+
+    __slots__ = ("backward", "calls", "children", "depth", "forward", "name", "parent")
+
+    def __init__(self, name: ModuleName, parent: "Node | None") -> None:
+        self.name, self.parent = name, parent
+        self.depth: int = parent.depth + 1 if parent is not None else 0
+        self.children: dict[int, Node] = {}
+        self.calls, self.forward, self.backward = 0, Tally(), Tally()
+
+
+# What `leave` puts back: the running node and tally, and whether the module was a compiled one.
+Visit = tuple[Node, Tally | None, bool]
+
+
+class ModuleClock:
+    def __init__(self, adapter: Adapter, watch: Stopwatch, max_depth: int) -> None:
+        self.watch, self._adapter, self._max_depth = watch, adapter, max_depth
+        self.whole = self._running = Node(WHOLE, None)
+        self.backward_depth = 0  # Checkpointing runs backward passes inside the program's.
+        self.edges: dict[int, Edges] = defaultdict(list)  # By thread.
+        self.deepest = 0
+        self._names = ModuleNames(adapter.module_class)
+        self._nodes: list[Node] = []
+        self._last_node_of: dict[int, Node] = {}
+        self._is_in_compiled = False
+
+    @property
+    def is_overrun(self) -> bool:
+        return self.watch.switches > MAX_SWITCHES
+
+    def enter(self, module: Any) -> Visit | None:
+        if self._is_in_compiled or self.is_overrun:
+            return None
+        watch, caller = self.watch, self._running
+        watch.stop()
+        # Checkpointing runs a module again in backward, from wherever its result is needed.
+        node = self._last_node_of.get(id(module)) if self.backward_depth else self._node_of(module)
+        if node is None:
+            watch.start(watch.tally)
+            return None
+        self._is_in_compiled = is_compiled = _is_compiled(module)
+        visit, self._running = (caller, watch.tally, is_compiled), node
+        node.calls += not self.backward_depth
+        self.edges[get_ident()].append((self._adapter.next_graph_node(), node.backward))
+        watch.start(node.backward if self.backward_depth else node.forward)
+        return visit
+
+    def leave(self, visit: Visit) -> None:
+        self.watch.stop()
+        self._running, tally, was_compiled = visit
+        self._is_in_compiled &= not was_compiled
+        self.edges[get_ident()].append((self._adapter.next_graph_node(), self._running.backward))
+        self.watch.start(tally)
+
+    def totals(self) -> Iterator[tuple[ModuleName, int, Tally, Tally]]:
+        """Each module's calls, forward and backward, with those of the modules that it called."""
+        sums: dict[ModuleName, Node] = {}
+        for node in (self.whole, *self._nodes):
+            sums.setdefault(node.name, Node(node.name, None)).calls += node.calls
+            for name in {each.name for each in _with_callers(node)}:
+                sums[name].forward.add(node.forward)
+                sums[name].backward.add(node.backward)
+        return ((name, each.calls, each.forward, each.backward) for name, each in sums.items())
+
+    def _node_of(self, module: Any) -> Node | None:
+        caller = self._running
+        node = caller.children.get(id(module))
+        if node is None or node.name.type != type(module).__name__:
+            find_name = self._names.of_outermost if caller is self.whole else self._names.of
+            name = find_name(module) if caller.depth < self._max_depth else None
+            if name is None:
+                return None
+            node = caller.children[id(module)] = Node(name, caller)
+            self._nodes.append(node)
+            self.deepest = max(self.deepest, node.depth)
+        self._last_node_of[id(module)] = node
+        return node
+
+
+def _with_callers(node: Node | None) -> Iterator[Node]:
+    while node is not None:
+        yield node
+        node = node.parent
+
+
+def _is_compiled(module: Any) -> bool:
+    """The children that still run after a break in the graph would be only a part of its time."""
+    fields = vars(module)
+    return "_orig_mod" in fields.get("_modules", ()) or bool(fields.get("_compiled_call_impl"))

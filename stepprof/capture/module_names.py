@@ -1,0 +1,85 @@
+"""Names the modules that a step calls, as their model's `named_modules()` does."""
+
+import inspect
+import sys
+from collections import Counter
+from types import FrameType
+from typing import Any, NamedTuple
+
+from stepprof.capture.ownership import is_ours
+
+MAX_MODULES = 20_000
+_READS_LOCALS = frozenset(("locals", "vars", "eval", "exec"))
+
+
+class ModuleName(NamedTuple):
+    model: str  # The outermost module's class, with a number from its second instance on.
+    name: str
+    type: str
+
+
+class ModuleNames:
+    """It keeps no module, and serves one step, since a later module may reuse an id."""
+
+    def __init__(self, module_class: type) -> None:
+        self._module_class = module_class
+        self._names: dict[int, ModuleName] = {}
+        self._models: Counter[str] = Counter()
+
+    def of(self, module: Any) -> ModuleName | None:
+        """None for a module that no model lists, such as one that is made inside a pass."""
+        name = self._names.get(id(module))
+        return name if name is not None and name.type == type(module).__name__ else None
+
+    def of_outermost(self, module: Any) -> ModuleName | None:
+        if self.of(module) is None:
+            # A method other than `forward`, such as Lightning's `training_step`, calls its
+            # model's children directly.
+            owner = _self_of_caller(sys._getframe())
+            is_owned = isinstance(owner, self._module_class) and self.of(owner) is None
+            if is_owned and id(module) in _list_modules(owner):
+                module, inner = owner, module
+                self._add_model(module)
+                return self.of(inner)
+            self._add_model(module)
+        return self.of(module)
+
+    def _add_model(self, root: Any) -> None:
+        model = type(root).__name__
+        self._models[model] += 1
+        model += f"#{self._models[model]}" * (self._models[model] > 1)
+        for key, (name, kind) in _list_modules(root).items():
+            self._names.setdefault(key, ModuleName(model, name, kind))
+
+
+def _list_modules(root: Any) -> dict[int, tuple[str, str]]:
+    """The name and class of each, by id. `named_modules()` itself could be the program's own."""
+    found: dict[int, tuple[str, str]] = {}
+    waiting = [("", root)]
+    while waiting and len(found) < MAX_MODULES:
+        name, module = waiting.pop()
+        if module is not None and id(module) not in found:
+            found[id(module)] = name, type(module).__name__
+            children = vars(module).get("_modules", {}).items()
+            waiting += [(f"{name}.{key}" if name else key, each) for key, each in children][::-1]
+    return found
+
+
+def _self_of_caller(frame: FrameType | None) -> object:
+    while frame is not None and is_ours(frame.f_code):
+        frame = frame.f_back
+    if frame is None or frame.f_code.co_varnames[:1] != ("self",):
+        return None
+    if sys.version_info >= (3, 13):
+        return frame.f_locals.get("self")
+    # Older Pythons copy the variables into a dictionary that stays on the frame. It would keep
+    # tensors alive, so it is emptied again, which is safe only if nobody else uses it.
+    code = frame.f_code
+    is_watched = sys.gettrace() is not None or sys.getprofile() is not None
+    if is_watched or _READS_LOCALS & set(code.co_names) or not code.co_flags & inspect.CO_OPTIMIZED:
+        return None
+    copy = frame.f_locals
+    try:
+        return copy.get("self")
+    finally:
+        copy.clear()

@@ -1,0 +1,192 @@
+"""Samples the lines of a loader's worker, and appends them to its parent's recording."""
+
+import contextlib
+import os
+import random
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stepprof.capture.alarm import Alarm
+from stepprof.capture.counters import RunQueue
+from stepprof.capture.hidden_thread import HiddenThread
+from stepprof.capture.importlib_bootstrap_style import Observer
+from stepprof.capture.journal import Journal
+from stepprof.capture.other_threads import current_frames
+from stepprof.capture.ownership import hide_frames, ignoring, is_interruption
+from stepprof.capture.patches import Patches
+from stepprof.capture.sites import Site, Sites
+from stepprof.capture.time_slice import ask_for_short_slice
+from stepprof.recording.writer import Writer
+
+WORKER_LOOP = "_worker_loop"  # PyTorch, torchdata and OneFlow all call it so.
+# A young worker samples and writes more often, as its run may be short.
+MIN_INTERVAL_S, MAX_INTERVAL_S, SAMPLES_IN_AGE = 0.004, 0.025, 1000
+MIN_WRITE_GAP_S, MAX_WRITE_GAP_S, WRITES_IN_AGE = 0.25, 10.0, 10
+SLOW_RATIO, SLOW_EXCESS_S = 2.0, 0.005
+RECENT_BATCHES = 9
+# A spawned worker may have no stepprof to import, and must then run the loop as it is.
+_REBUILD = (
+    f"__import__('importlib').import_module({__name__!r}).SampledLoop(loop, destination) "
+    "if __import__('importlib.util').util.find_spec('stepprof') else loop"
+)
+
+
+class Destination(NamedTuple):
+    path: str
+    held_as: str  # The parent's descriptor in /proc, which is gone once it stops recording.
+    loader: int
+    first_number: int
+
+
+class SampledLoop:
+    """Stands in for the loop that a worker process runs."""
+
+    def __init__(self, loop: Callable[..., Any], destination: tuple[Any, ...]) -> None:
+        self._loop, self._destination = loop, Destination(*destination)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return eval, (_REBUILD, {"loop": self._loop, "destination": tuple(self._destination)})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        sampler = WorkerSampler(self._destination)
+        try:
+            with ignoring(Exception):  # Without its samples, the worker still works.
+                arguments = dict(zip(self._loop.__code__.co_varnames, args, strict=False))
+                sampler.start(arguments.pop("index_queue"))
+            return self._loop(*args, **kwargs)
+        except BaseException as error:
+            hide_frames(error)
+            raise
+        finally:
+            with ignoring(Exception):
+                sampler.stop()
+
+
+class Batch(NamedTuple):
+    clocks: tuple[float, ...]  # Its time, its thread's and its process's CPU, its wait for a core.
+    samples: dict[Site, float]
+
+
+class WorkerSampler:
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._journal = Journal(Writer(), destination.first_number)
+        self._patches, self._sites = Patches(), Sites()
+        # The parent reports what keeps samples from being prompt, so that note is dropped here.
+        self._alarm = Alarm(Journal(Writer()))
+        self._thread = HiddenThread(self._run)
+        self._worker = threading.get_ident()
+        self._running: Batch | None = None
+        self._done: list[Batch] = []
+        self._recent_s: list[float] = []
+        self._own_sites: dict[int, Site] = {}
+
+    def start(self, index_queue: Any) -> None:
+        """A worker works from when it gets a batch's indices until it asks for the next ones."""
+        self._journal.writer.reopen(self._destination.path)
+        self._run_queue = RunQueue()
+        around = Observer(self._fail).around(self._end_batch, self._begin_batch)
+        self._patches.set(index_queue, "get", around(index_queue.get))
+        self._alarm.attach(self._patches)
+        if hasattr(os, "register_at_fork"):  # The dataset's own child has no sampler.
+            os.register_at_fork(after_in_child=self._patches.undo)
+        self._alarm.prepare()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._alarm.cancel()
+        self._thread.join(timeout=1)
+
+    def _fail(self, error: BaseException) -> None:
+        if is_interruption(error):
+            raise error
+        self._alarm.cancel()
+
+    def _read_clocks(self) -> tuple[float, ...]:
+        return time.perf_counter(), time.thread_time(), time.process_time(), self._run_queue.read()
+
+    def _begin_batch(self, _: object, request: object) -> None:
+        if type(request) is tuple and not self._alarm.is_cancelled:
+            self._running = Batch(self._read_clocks(), defaultdict(float))
+
+    def _end_batch(self, *_: object) -> bool:
+        batch, self._running = self._running, None
+        if batch is not None:
+            clocks = zip(self._read_clocks(), batch.clocks, strict=True)
+            self._done.append(Batch(tuple(now - then for now, then in clocks), batch.samples))
+        return True
+
+    def _run(self) -> None:
+        with contextlib.suppress(Exception), contextlib.closing(self._alarm):
+            ask_for_short_slice()
+            self._alarm.open()
+            self._sample_until_stopped()
+        self._alarm.cancel()
+        self._journal.writer.close()
+
+    def _sample_until_stopped(self) -> None:
+        """As in the trainer, a sample stands for all the ticks since the last one."""
+        alarm, chance = self._alarm, random.Random().random
+        began = counted = due = time.perf_counter()
+        next_write = began + MIN_WRITE_GAP_S
+        while not alarm.is_cancelled:
+            age = due - began
+            interval = min(max(age / SAMPLES_IN_AGE, MIN_INTERVAL_S), MAX_INTERVAL_S)
+            due = max(due, time.perf_counter()) + interval * (0.5 + chance())
+            sleep = alarm.sleep_and_claim_gil if alarm.can_be_prompt else alarm.sleep_plainly
+            sleep(due - time.perf_counter())
+            now, batch = time.perf_counter(), self._running
+            due += (now - due) // interval * interval if now > due else 0
+            if batch is not None:
+                batch.samples[self._sites.at(current_frames().get(self._worker))] += due - counted
+            counted = due
+            if now >= next_write or alarm.is_cancelled:
+                next_write = now + min(max(age / WRITES_IN_AGE, MIN_WRITE_GAP_S), MAX_WRITE_GAP_S)
+                if os.path.isdir("/proc") and not self._is_parent_recording():
+                    return
+                self._write(now)
+            self._thread.stay_unlisted()
+
+    def _is_parent_recording(self) -> bool:
+        with contextlib.suppress(OSError):
+            return os.path.samefile(self._destination.held_as, self._destination.path)
+        return False
+
+    def _write(self, now: float) -> None:
+        count = len(self._done)
+        batches, self._done[:count] = self._done[:count], []
+        self._recent_s = [*self._recent_s, *(each.clocks[0] for each in batches)]
+        usual_s = sorted(self._recent_s)[len(self._recent_s) // 2] if batches else 0.0
+        del self._recent_s[:-RECENT_BATCHES]
+        writer, loader = self._journal.writer, self._destination.loader
+        for is_slow in (False, True):
+            slow_s = SLOW_RATIO * usual_s + SLOW_EXCESS_S
+            alike = [each for each in batches if (each.clocks[0] > slow_s) == is_slow]
+            if not alike:
+                continue
+            sums = map(sum, zip(*(each.clocks for each in alike), strict=True))
+            writer.row("worker_batches", now, loader, is_slow, len(alike), *sums, _pool_threads())
+            lines: dict[int, float] = defaultdict(float)
+            for site, seconds in (pair for each in alike for pair in each.samples.items()):
+                lines[self._journal.stack_number(self._inside_loop(site))] += seconds
+            for stack, seconds in lines.items():
+                writer.row("worker_samples", now, loader, is_slow, stack, seconds)
+        self._journal.flush()
+
+    def _inside_loop(self, site: Site) -> Site:
+        """A forked worker's stack begins with its parent's, which says nothing of its own work."""
+        if site.key not in self._own_sites:
+            names = [code.co_name for code, _ in site.lines]
+            first = len(names) - 1 - names[::-1].index(WORKER_LOOP) if WORKER_LOOP in names else 0
+            self._own_sites[site.key] = Site(site.lines[first:], 0, frozenset())
+        return self._own_sites[site.key]
+
+
+def _pool_threads() -> int:
+    """The threads that run no Python, and the one that gives them their work."""
+    with contextlib.suppress(OSError):
+        return min(max(len(os.listdir("/proc/self/task")) - len(current_frames()), 0) + 1, 1 << 15)
+    return 1
