@@ -15,7 +15,7 @@ from stepprof.analysis.units import duration
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Floats
 
-LINE_IS_ENOUGH = ("gc", "larger_input", "new_shape")
+LINE_IS_ENOUGH = ("gc", "larger_input", "new_shape", "precision")
 POOLED = np.array([0])  # The units of a diff of means.
 
 

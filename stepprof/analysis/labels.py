@@ -119,11 +119,9 @@ def library_frame(stack: Stack, trainer: TrainerFrames = frozenset()) -> Frame |
         if loading:
             return next(iter(transforms[-1:] + calls * (below != inside) + loading))
     jobs = [frame for frame in inside if _TRAINER_JOB.search(_name(frame))]
-    beyond = [
-        frame
-        for frame in entries
-        if not _TRAINER.search(_name(frame)) and (line, frame.file, frame.function) not in trainer
-    ]
+    # A trainer may run the rest of its step inside the optimizer, so its last frame counts.
+    own = [_TRAINER.search(_name(f)) or (line, f.file, f.function) in trainer for f in entries]
+    beyond = entries[max((n for n, is_own in enumerate(own, 1) if is_own), default=0) :]
     return next(iter(jobs + beyond + entries[-1:]), None)
 
 

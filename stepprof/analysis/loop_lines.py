@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from stepprof.analysis.labels import is_framework, library_frame
+from stepprof.analysis.labels import is_framework
 from stepprof.analysis.ledger import Account
 from stepprof.analysis.ledger.model import OTHER
 from stepprof.analysis.run import Run
@@ -48,8 +48,7 @@ class LoopLines:
         below = [frame for frame in stack if (frame.file, frame.function) not in self._loop]
         if any(_NAMED_FOR_BATCHES.search(frame.function) for frame in below if frame.user):
             return True
-        inside = library_frame(account.stack)
-        if not below or (inside is not None and is_framework(inside) and not below[0].user):
+        if not below or (is_framework(below[0]) and not below[0].user):
             return False
         return any(self._fetches(f, depth) for depth, f in enumerate(stack[: self._depth], 1))
 

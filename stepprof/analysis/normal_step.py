@@ -16,6 +16,8 @@ from stepprof.recording.frames import Frame, user_frame
 
 PARTS_OF_OTHER = ("evaluation", "checkpoint", "logging", "batches", "lines")
 NAMED_BY_FINDINGS = ("many_small_ops", "user_code")
+PLAIN = (*NAMED_BY_FINDINGS, "forward", "backward", "optimizer", "unsampled")
+WAITS = ("cpu_contention", "gil_contention")
 
 
 def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> NormalStep:
@@ -27,6 +29,7 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
     for finding in findings:
         if finding.pattern == "every_step" and finding.cause in NAMED_BY_FINDINGS:
             lines, backward = _name_after(finding, lines, backward)
+    lines = _with_lines_of_waits(lines)
     samples = run.timeline.counters.get("samples", np.zeros(len(run.timeline)))[rows]
     count = float(np.median(samples)) if np.isfinite(samples).all() else 0
     return NormalStep(
@@ -88,6 +91,23 @@ def _name_after(
         named.append(line)
     named += [Line(site, None, finding.cause, s, 0.0) for site, s in moved.items() if s]
     return named, [each for each in backward if each.site not in sites]
+
+
+def _with_lines_of_waits(lines: list[Line]) -> list[Line]:
+    """The ledger took these waits evenly from the plain lines, whose own timers would count them."""
+    plain = [each for each in lines if each.cause in PLAIN]
+    whole_s = sum(each.seconds for each in plain)
+    waits = [each for each in lines if each.cause in WAITS and each.site is None and whole_s]
+    spread = [
+        Line(*line[:2], wait.cause, wait.seconds * line.seconds / whole_s, 0.0)
+        for wait in waits
+        for line in plain
+    ]
+    merged: dict[tuple[object, ...], Line] = {}
+    for line in spread:
+        same = merged.get(line[:3])
+        merged[line[:3]] = line._replace(seconds=line.seconds + (same.seconds if same else 0))
+    return [*(each for each in lines if each not in waits), *merged.values()]
 
 
 def _is_shared(site: Frame | None, lines: list[Line]) -> bool:

@@ -143,8 +143,8 @@ class Run:
 
     @cached_property
     def trainer_frames(self) -> TrainerFrames:
-        phases = np.minimum(self.samples["phase"], EVALUATING - 1)
-        pairs = np.unique(self.samples["stack"] * EVALUATING + phases).tolist()
+        samples = self.samples[self.samples["phase"] < EVALUATING]
+        pairs = np.unique(samples["stack"] * EVALUATING + samples["phase"]).tolist()
         return find_trainer_frames(self.timeline.stacks, (divmod(n, EVALUATING) for n in pairs))
 
     @cached_property

@@ -11,6 +11,7 @@ import numpy as np
 
 from stepprof.analysis.deltas import Case, Delta
 from stepprof.analysis.diff import Diff
+from stepprof.analysis.ledger.contention import waits_for_a_core
 from stepprof.analysis.run import Run
 from stepprof.recording.model import Bools, Floats, Ints
 
@@ -87,7 +88,10 @@ def is_large(run: Run, pattern: str, delta: Delta, each_s: Floats, total_s: floa
     share, extra_s, whole = least.share, MIN_EXTRA_S, run.length_s
     if pattern == "every_step":
         # A run's first steps may be far longer than the rest, and say nothing of what all pay.
-        whole = float(run.took_s[run.normal].mean() * run.weights[~run.stub].sum())
+        step_s = run.took_s[run.normal].mean()
+        if delta.is_partial:  # Its lines were booked without their waits for a core.
+            step_s -= waits_for_a_core(run)[run.normal].mean()
+        whole = float(step_s * run.weights[~run.stub].sum())
         if run.on_device and not may_be_machines(delta):
             share, extra_s = IDLE_DEVICE_SCALE * share, MIN_IDLE_S
     floor = max(share * whole, least.total_s if run.live or pattern == "warmup" else 0)

@@ -15,6 +15,7 @@ class Frame(NamedTuple):
 Stack = tuple[Frame, ...]  # outermost first
 
 NEARBY_LINES = 5
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _LIBRARY = re.compile(
     r"(^|/)(site|dist)-packages/"
     r"|/lib(64)?/python\d\.\d+t?/"
@@ -40,4 +41,10 @@ def is_nearby(one: Frame, other: Frame) -> bool:
 
 def user_frame(stack: Stack) -> Frame | None:
     """The innermost line of the user's own code."""
-    return next((frame for frame in reversed(stack) if frame.user), None)
+    for depth in reversed(range(len(stack))):
+        frame = stack[depth]
+        # A comprehension has a frame of its own, but on one line with its caller it is that line.
+        is_part = frame.function in _COMPREHENSIONS and depth and stack[depth - 1][:2] == frame[:2]
+        if frame.user and not is_part:
+            return frame
+    return None

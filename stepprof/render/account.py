@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from stepprof.analysis.lines import Line
 from stepprof.analysis.modules import ModuleRow, fold_repeats
+from stepprof.analysis.normal_step import WAITS
 from stepprof.analysis.report import ForwardLine, Report
 from stepprof.analysis.units import duration, place, sampled_duration
 from stepprof.recording.frames import Frame
@@ -13,7 +14,7 @@ from stepprof.render.phrases import CAUSE_NAMES
 DEFAULT_TOP = 6
 MIN_SHARE = 0.01  # A smaller row is shown only on request.
 MIN_BACKWARD_SHARE = 0.1  # Of a step.
-_WHAT = CAUSE_NAMES | {"user_code": "", "unsampled": "not sampled", "queued_work": "queued work"}
+_WHAT = CAUSE_NAMES | {"unsampled": "not sampled", "queued_work": "queued work"}
 
 
 class AccountTable(NamedTuple):
@@ -39,9 +40,7 @@ def line_table(report: Report, top: int) -> AccountTable | None:
     shown = [(name, line, time) for name, line, time in named if time and line.seconds > least_s]
     rows, backward = [["A normal step", "", "time", "share"]], step.backward_lines
     for name, line, time in shown[:top]:
-        rows.append(
-            [name, _WHAT.get(line.cause, line.cause), time, f"{line.seconds / step.seconds:.0%}"]
-        )
+        rows.append([name, _name_cause(line), time, f"{line.seconds / step.seconds:.0%}"])
         if line.cause == "backward":
             rows += _backward_rows(backward, step.seconds, top // 3)
             backward = []
@@ -56,13 +55,20 @@ def _named(report: Report) -> Iterator[tuple[str, Line]]:
     trainer_lines = {line for line, _, _ in report.run.trainer_frames} if report.run else set()
     merged: dict[Hashable, Line] = {}
     for line in report.normal_step.lines:
-        if line.site not in trainer_lines and line.site is not None:
+        if line.cause in WAITS:
+            line = line._replace(site=None, library_site=None)
+        elif line.site not in trainer_lines and line.site is not None:
             line = line._replace(library_site=None)
         same = merged.get(key := line[:3], line._replace(seconds=0.0, error_s=0.0))
         error_s = (same.error_s**2 + line.error_s**2) ** 0.5
         merged[key] = line._replace(seconds=same.seconds + line.seconds, error_s=error_s)
     for line in sorted(merged.values(), key=lambda each: -each.seconds):
         yield _name_line(line.library_site or line.site), line
+
+
+def _name_cause(line: Line) -> str:
+    is_trainers = line.cause == "user_code" and line.library_site is not None
+    return "other" if is_trainers else _WHAT.get(line.cause, line.cause)
 
 
 def _name_line(frame: Frame | None) -> str:

@@ -31,7 +31,7 @@ CAUSE_NAMES = {
     "cpu_contention": "too few cores",
     "straggler": "one rank is late",
     "many_small_ops": "many small ops",
-    "precision": "costly numbers",
+    "precision": "a slow number format",
     "padding": "padding",
     "debug_mode": "a debug mode is on",
     "user_code": "your code",

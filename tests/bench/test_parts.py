@@ -57,7 +57,7 @@ def test_no_format_cuts_a_name():
     row = OpRow(name, "([4])", False, "torch", "cpu", 1, error="a | b")
     table = output.tabulate_ops([row], [Framework("torch", "python", "2.0", 0, None)], [])
     assert all(name in write(table) for write in output.WRITERS.values())
-    assert r"- [1] a \| b" in output.to_markdown(table)
+    assert r"- \[1\] a \| b" in output.to_markdown(table)
     (parsed,) = csv.DictReader(io.StringIO(output.to_csv(table)))
     assert (parsed["kernel_s"], parsed["error"]) == ("", "a | b")
 

@@ -27,7 +27,7 @@ def test_a_healthy_run_is_all_clear(run):
         run.step((run.work, 1.0 if step == 0 else 0.03), data=0.001)
     report = stepprof.analyze(run.finish())
     assert (report.findings, report.slow_steps, report.steps.warmup) == ([], [], 1)
-    assert "All clear" in repr(report)
+    assert "No stalls" in repr(report)
 
 
 def test_two_causes_in_the_same_steps_are_two_findings(run):

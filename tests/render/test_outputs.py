@@ -116,4 +116,4 @@ def test_the_device_s_time_is_a_bound_where_it_keeps_up(tmp_path, busy_s, said):
 
 
 def test_a_traced_step_is_no_bar_in_the_sparkline(tmp_path):
-    assert "step time " + "▁" * 39 + " All clear" in on_a_device(tmp_path, 0.02, traced_s=0.07)
+    assert "step time " + "▁" * 39 + " No stalls" in on_a_device(tmp_path, 0.02, traced_s=0.07)

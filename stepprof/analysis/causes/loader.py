@@ -89,7 +89,9 @@ def _advise_on_workers(run: Run, load: WorkerLoad, count: int, cheaper: str) -> 
     step_s = max(float(rest[rows].mean()), float(run.counter("device_s")[rows].mean()), 1e-6)
     batches_a_second = float(run.counter("batches")[rows].mean()) / step_s
     needed = math.ceil(batches_a_second * load.unhindered_s)
-    busy_cores = batches_a_second * load.cpu_s + run.counter("process_cpu_s")[rows].mean() / step_s
+    trainer_cores = float(run.counter("process_cpu_s")[rows].mean()) / step_s
+    trainer_cores = min(trainer_cores, run.timeline.settings.get("threads", 1))
+    busy_cores = batches_a_second * load.cpu_s + trainer_cores
     if needed <= count and busy_cores <= cores:
         return f"{cheaper}, or raise prefetch_factor: on average the workers do keep up."
     if busy_cores <= cores:

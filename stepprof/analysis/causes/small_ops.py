@@ -86,10 +86,13 @@ def take_launch_bound_model(pile: Pile, lines: TracedLines) -> None:
     passes = [line for line in lines if line.backward_share is not None]
     seconds, calls = float(pile.left(in_model)[0]), sum(line.calls for line in passes)
     # Backward launches about two kernels for each op of the forward pass.
-    if not run.on_device or not lines.saw_all or seconds > 3 * calls * MAX_LAUNCH_S:
+    launches = 3 * calls
+    is_launching = launches >= MANY_OPS and seconds < launches * MAX_LAUNCH_S
+    if not (run.on_device and lines.saw_all and is_launching):
         return
-    idle_s = float(diff.now(run.device_idle_s)[0] - pile.taken_s)
-    if min(seconds, idle_s) < LAUNCH_BOUND_SHARE * diff.excess[0]:
+    idle_s = float(diff.now(run.device_idle_s)[0]) - pile.taken_s
+    step_s = float(diff.excess[0] - diff.grown[0] @ diff.columns("cpu_contention"))
+    if min(seconds, idle_s) < LAUNCH_BOUND_SHARE * step_s:
         return
 
     def explain(case: Case) -> Explanation:

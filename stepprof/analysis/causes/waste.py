@@ -102,5 +102,8 @@ def _name_lines(case: Case) -> str:
 def _fix_for_line(case: Case) -> str | None:
     line = next(iter(case.lines), None)
     if line is not None and _BUILDS_TENSOR.search(line.source) and case.stack[-1].user:
-        return "a list is converted item by item, so np.stack it first, or keep the tensor."
+        return (
+            "a tensor is made of a list item by item, so use np.stack or tensor ops, or keep the "
+            "tensor if it does not change."
+        )
     return None
