@@ -11,7 +11,7 @@ from rich.text import Text
 from stepprof.analysis.comparison import Change, Comparison, FindingChange, Pair, Side
 from stepprof.analysis.comparison.model import EXACT
 from stepprof.analysis.units import counted, duration, place, sampled_duration, whole
-from stepprof.render.phrases import plain, when
+from stepprof.render.phrases import CALL_NAMES, CAUSE_NAMES, plain, when
 from stepprof.render.tables import align, column_widths, escape, markdown_table
 
 WIDTH = 80
@@ -37,6 +37,7 @@ class Row(NamedTuple):
     name: str
     figures: list[str]  # before, after and their ratio
     measure: str = ""  # follows the name, even where that is cut short
+    wraps: bool = False  # A long name gets lines of its own, and is not cut.
 
 
 class Table(NamedTuple):
@@ -100,7 +101,10 @@ def list_tables(comparison: Comparison) -> list[Table]:
     per = "a step" if comparison.per_step else "in the whole source"
     tables = []
     if comparison.findings:
-        rows = [Row(_name_finding(each), _cells(each.lost_s, True)) for each in comparison.findings]
+        rows = [
+            Row(_name_finding(each), _cells(each.lost_s, True), wraps=True)
+            for each in comparison.findings
+        ]
         tables.append(Table([Row("Finding", _COLUMNS), *rows], f"Time lost {per}"))
     caption = f"Largest changes {per}"
     for kind, changes in groupby(comparison.changes, lambda change: change.kind):
@@ -117,7 +121,7 @@ def _list_rows(kind: str, changes: list[Change]) -> list[Row]:
     called = _pick([(each, each.calls) for each in changes if each.calls])
     timed = [(each, pair) for each, pair in timed if each.is_beyond_chance]
     measure = " (time)" if any(change.calls for change in changes) else ""
-    short = _shorten_kernel if kind == "kernel" else str
+    short = {"kernel": _shorten_kernel, "call": _name_call}.get(kind, str)
     return [
         *(Row(short(c.name), _cells(pair, True, c.error_s), measure) for c, pair in timed),
         *(Row(short(c.name), _cells(pair, False), " (calls)") for c, pair in called),
@@ -133,7 +137,13 @@ def _pick(amounts: list[tuple[Change, Pair]]) -> list[tuple[Change, Pair]]:
 def _name_finding(change: FindingChange) -> str:
     finding = change.finding
     site = f", {place(finding.site)}" if finding.site else ""
-    return f"{change.status}: {finding.cause}, {when(finding).lower()}{site}"
+    cause = CAUSE_NAMES.get(finding.cause, finding.cause)
+    return f"{change.status}: {cause}, {when(finding).lower()}{site}"
+
+
+def _name_call(name: str) -> str:
+    """A call without a line ends in its kind, as the JSON spells it."""
+    return re.sub(r"(?<= \()\w+(?=\)$)", lambda kind: CALL_NAMES.get(kind[0], kind[0]), name)
 
 
 def _shorten_kernel(name: str) -> str:
@@ -166,8 +176,11 @@ def _align(rows: list[Row]) -> list[str]:
     widths = [max(width, 9) for width in column_widths([row.figures for row in rows])]
     room = WIDTH - sum(width + 2 for width in widths)
     lines = []
-    for name, figures, measure in rows:
+    for name, figures, measure, wraps in rows:
         name = plain(name)
+        if wraps and cell_len(name) > room:
+            *above, name = textwrap.wrap(name, room, subsequent_indent="  ", break_on_hyphens=False)
+            lines += above
         if cell_len(name + measure) > room:
             name = set_cell_size(name, room - len(measure) - 3) + "..."
         lines.append(align([name + measure, *figures], [room, *widths], _FIGURES, gap=2))

@@ -9,7 +9,7 @@ import numpy as np
 from stepprof.analysis.report import Finding, Report, Suspect
 from stepprof.analysis.units import counted, duration, place, size, whole
 from stepprof.recording.frames import Frame
-from stepprof.recording.model import Floats
+from stepprof.recording.model import Floats, Timeline
 
 CAUSE_NAMES = {
     "host_sync": "host sync",
@@ -33,6 +33,12 @@ CAUSE_NAMES = {
     "debug_mode": "a debug mode is on",
     "user_code": "your code",
     "unknown": "cause unknown",
+}
+CALL_NAMES = {
+    "host_sync": "host sync",
+    "device_copy": "blocking copy",
+    "cpu_op": "op on the CPU",
+    "allocator": "allocation",
 }
 BARS = "▁▂▃▄▅▆▇█"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -126,6 +132,8 @@ def when(finding: Finding) -> str:
 
 
 def title(finding: Finding, report: Report) -> str:
+    if finding.cause == "straggler" and finding.rank is not None:
+        return f"{when(finding)}: rank {finding.rank} is late"
     several = len(report.recording.timelines) > 1 and finding.rank is not None
     rank = f" on rank {finding.rank}" if several else ""
     return f"{when(finding)}: {CAUSE_NAMES.get(finding.cause, finding.cause)}{rank}"
@@ -201,8 +209,16 @@ def _device_facts(report: Report) -> list[str]:
     if device.idle_fraction is not None:
         parts.append(f"idle {'at most ' * is_partial}{device.idle_fraction:.0%} overall")
     totals = {"kernel": device.kernels, "sync": device.syncs, "allocation": device.allocations}
-    counts = [counted(count, noun) for noun, count in totals.items() if count is not None]
-    return parts if is_live else parts + counts
+    counts = {noun: counted(count, noun) for noun, count in totals.items() if count is not None}
+    # The total is of calls to synchronize, but a copy can wait for the device without one.
+    if (waits := _count_waits(report.timeline)) > (device.syncs or 0):
+        counts["sync"] = f"{counted(waits, 'call')} that waited for it"
+    return parts if is_live else [*parts, *counts.values()]
+
+
+def _count_waits(timeline: Timeline) -> float:
+    waits = np.array([site.kind in ("host_sync", "device_copy") for site in timeline.call_sites])
+    return float(timeline.calls["count"] @ waits[timeline.calls["site"]])
 
 
 def not_checked(report: Report) -> str | None:

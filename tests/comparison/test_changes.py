@@ -38,7 +38,7 @@ def test_findings_that_went_came_and_moved():
         "checkpoint": (0.1, 0.05),
         "gc": (0, 0.05),
     }
-    assert "gone: data_wait, every step" in render_text(result)
+    assert "gone: waiting for data, every step" in render_text(result)
 
 
 def test_a_findings_loss_is_shared_among_all_the_steps_of_a_row():

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepprof.analysis.comparison import Comparison
+from stepprof.analysis.comparison.cost import Cost, measure_cost
 from stepprof.analysis.report import Report
 from stepprof.render import comparison as words
 from stepprof.render.html.page import render_page
 from stepprof.render.html.report import name_source
 from stepprof.render.html.series import thin_rows
-from stepprof.render.html.steps import WARMUP, Steps
+from stepprof.render.html.steps import Steps
 
 MAX_POINTS = 200_000  # of all runs together
 
@@ -19,10 +20,10 @@ def comparison_to_html(
 ) -> str:
     most = max(MAX_POINTS // (len(before) + len(after)), 1000)
     runs = [
-        _plot_run(side, report, most)
+        _plot_run(side, report, cost, most)
         for side, reports in (("before", before), ("after", after))
         for report in reports
-        if report.steps.count > report.steps.warmup
+        if (cost := measure_cost(report))
     ]
     return render_page(
         "comparison.html",
@@ -35,9 +36,9 @@ def comparison_to_html(
     )
 
 
-def _plot_run(side: str, report: Report, most: int) -> dict[str, Any]:
+def _plot_run(side: str, report: Report, cost: Cost, most: int) -> dict[str, Any]:
+    """The steps that the verdict counts, on the clock that it times them by."""
     steps = Steps(report, report.timeline)
-    rows = thin_rows(steps, most)
-    rows = rows[steps.marks[rows] != WARMUP]
-    x = steps.positions[rows] - steps.positions[0]
-    return {"side": side, "x": x, "seconds": steps.seconds[rows]}
+    rows = thin_rows(cost.seconds, steps.slow[cost.kept], most)
+    x = steps.positions[cost.kept][rows] - steps.positions[0]
+    return {"side": side, "x": x, "seconds": cost.seconds[rows]}

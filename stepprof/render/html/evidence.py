@@ -10,10 +10,12 @@ from stepprof.analysis.lines import Line, Lines
 from stepprof.analysis.units import counted, duration, place, sampled_duration, size, whole
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Floats, Ints, Table
-from stepprof.render.html.steps import NORMAL, Ranks, Steps
-from stepprof.render.phrases import plain
+from stepprof.render.html.steps import Ranks, Steps
+from stepprof.render.phrases import CAUSE_NAMES, plain
 
-MAX_STEPS = 3000
+MAX_STEPS = 3000  # The shown rank gets this many, and the other ranks share as many again.
+MAX_RANKS = 64
+MAX_ANALYSED_STEPS = 200_000  # Each further rank has to be analysed and booked as a whole.
 MAX_ROWS = 5
 MIN_SHARE = 0.02  # of the step, for a line to be listed
 MAX_NAME = 200
@@ -43,33 +45,37 @@ _LEAST = {"faults": 100, "written_bytes": 10_000}  # stepprof's own writes are b
 Row = list[Any]  # name, this step's figure, a normal step's, both as shares of the step, and code
 
 
-def describe_steps(ranks: Ranks, rows: Ints) -> dict[int, dict[str, Any]]:
-    """By index into `rows`. A step with a finding is described on the rank at fault."""
+def describe_steps(ranks: Ranks) -> dict[int, dict[int, dict[str, Any]]]:
+    """By rank, and then by position on the axis."""
     shown = ranks.shown
     if not (shown.timeline.phases or shown.timeline.counters or shown.timeline.events):
         return {}
-    witnesses = {shown: Witness(shown)}
     at_fault = [ranks.at_fault(finding) for finding in shown.report.findings]
-    described = {}
-    for index in _choose(shown.marks[rows], shown.seconds[rows]).tolist():
-        steps, row = shown, int(rows[index])
-        mark = shown.marks[row]
-        if mark > NORMAL and (late := at_fault[mark - 1]) is not shown:
-            same = np.flatnonzero(late.timeline.numbers == shown.timeline.numbers[row])
-            steps, row = (
-                (late, int(same[late.seconds[same].argmax()])) if len(same) else (steps, row)
-            )
-        if steps not in witnesses:
-            witnesses[steps] = Witness(steps)
-        rank = steps.timeline.rank if len(ranks.all) > 1 else None
-        described[index] = {"rank": rank, **witnesses[steps].describe(row)}
+    others = [each for each in dict.fromkeys([*at_fault, *ranks.all]) if each is not shown]
+    affordable = min(MAX_RANKS, MAX_ANALYSED_STEPS // len(shown.seconds))
+    others = [each for at, each in enumerate(others) if at < affordable or each in at_fault]
+    chosen = _choose(shown.marks, shown.seconds, MAX_STEPS)
+    described = {shown.timeline.rank: _describe_rows(shown, chosen, shown.positions)}
+    for steps in others:
+        # The plot's slow steps are told on the rank at fault, since the others only waited.
+        its_marks = [number for number, late in enumerate(at_fault, 1) if late is steps]
+        blamed = shown.positions[chosen[np.isin(shown.marks[chosen], its_marks)]]
+        positions = ranks.line_up(steps)
+        rows = _choose(steps.marks, steps.seconds, MAX_STEPS // len(others))
+        rows = np.union1d(rows, np.flatnonzero(np.isin(positions, blamed)))
+        described[steps.timeline.rank] = _describe_rows(steps, rows, positions)
     return described
 
 
-def _choose(marks: Ints, seconds: Floats) -> Ints:
+def _describe_rows(steps: Steps, rows: Ints, positions: Ints) -> dict[int, dict[str, Any]]:
+    witness = Witness(steps)
+    return {int(positions[row]): witness.describe(row) for row in rows.tolist()}
+
+
+def _choose(marks: Ints, seconds: Floats, room: int) -> Ints:
     """All steps of a short run. Else each finding's slowest, and some from all over the run."""
     groups = sorted((np.flatnonzero(marks == mark) for mark in np.unique(marks)), key=len)
-    chosen, room = [], MAX_STEPS
+    chosen = []
     for done, members in enumerate(groups):
         half = max(room // (len(groups) - done) // 2, 1)
         if len(members) > 2 * half:
@@ -112,6 +118,9 @@ class Witness:
         }
         listed = {title: list(rows) for title, rows in tables.items()}
         return {
+            "seconds": _round(self._steps.seconds[row]),
+            "usual": _round(self._steps.run.detection.baseline_s[row]),
+            "mark": int(self._steps.marks[row]),
             "tables": [[title, rows] for title, rows in listed.items() if rows],
             "notes": [_short(note) for note in self._list_notes(row)],
         }
@@ -154,7 +163,8 @@ class Witness:
     def _list_notes(self, row: int) -> Iterator[str]:
         for event in sorted(self._events.get(row, []), key=lambda each: -each.seconds)[:MAX_ROWS]:
             frame = user_frame(event.stack)
-            text = f"Event: {event.kind}" + (f" at {place(frame)}" if frame else "")
+            text = f"Event: {CAUSE_NAMES.get(event.kind, event.kind)}"
+            text += f" at {place(frame)}" if frame else ""
             text += f", {duration(event.seconds)}" if event.seconds else ""
             yield text + (f" ({event.detail})" if event.detail else "")
         if self._steps.run.traced[row]:
@@ -164,6 +174,10 @@ class Witness:
 
 def _write(line: Line) -> str | None:
     return sampled_duration(line.seconds, line.error_s)
+
+
+def _round(seconds: float) -> float:
+    return float(f"{np.nan_to_num(seconds):.4g}")
 
 
 def _total(calls: Table, site: int) -> float:
@@ -177,7 +191,7 @@ def _timed(name: str, seconds: float, usual: float, step_s: float, code: str = "
         duration(seconds),
         duration(usual) if usual else "0",
         shares,
-        _short(code),
+        plain(code),
     ]
 
 

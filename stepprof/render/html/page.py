@@ -13,10 +13,12 @@ from stepprof.analysis import units
 from stepprof.render import phrases
 from stepprof.render.html.packing import pack
 
+SHARED_SCRIPTS = ("page", "theme", "view", "pointer", "charts")
+
 
 def render_page(template: str, scripts: list[str], data: dict[str, Any], **context: Any) -> str:
     """`context` is for the template, and `data` is for the scripts."""
-    own = [_read(f"assets/{name}.js") for name in ("page", "charts", *scripts)]
+    own = [_read(f"assets/{name}.js") for name in (*SHARED_SCRIPTS, *scripts)]
     library = f"/*\n{_read('vendor/uPlot.LICENSE')}*/\n{_read('vendor/uPlot.iife.min.js')}"
     script = "\n".join([library, *own])
     style = _read("vendor/uPlot.min.css") + _read("assets/page.css")

@@ -11,7 +11,7 @@ from stepprof.render.html import series
 from stepprof.render.html.evidence import describe_steps
 from stepprof.render.html.flame import flame_graphs
 from stepprof.render.html.page import render_page
-from stepprof.render.html.steps import Ranks
+from stepprof.render.html.steps import NORMAL, Ranks
 
 COLOURS = 8  # --c0 to --c7 in page.css
 MAX_OPS = 300
@@ -26,7 +26,7 @@ def to_html(report: Report) -> str:
     data = _gather_data(report, colours) if len(timeline) else {}
     return render_page(
         "report.html",
-        ["steps", "phases", "flame", "ranks", "report"],
+        ["steps", "evidence", "phases", "flame", "ranks", "report"],
         data,
         report=report,
         timeline=timeline,
@@ -61,7 +61,7 @@ def _choose_colours(report: Report) -> list[str]:
 def _gather_data(report: Report, colours: list[str]) -> dict[str, Any]:
     ranks = Ranks(report)
     steps = ranks.shown
-    rows = series.thin_rows(steps, series.MAX_POINTS)
+    rows = series.thin_rows(steps.seconds, steps.marks != NORMAL, series.MAX_POINTS)
     findings = []
     for finding, colour in zip(report.findings, colours, strict=True):
         begins = steps.find_rows(finding.steps[:1] if finding.pattern in ("shift", "drift") else [])
@@ -72,16 +72,17 @@ def _gather_data(report: Report, colours: list[str]) -> dict[str, Any]:
                 "colour": colour,
                 "spiky": finding.is_spike,
                 "begins": int(steps.positions[begins[0]]) if len(begins) else None,
-                "site": phrases.plain(phrases.location(finding.site)) if finding.site else None,
+                "rank": finding.rank,
                 "evidence": phrases.plain(finding.evidence),
             }
         )
     return {
         "normal": report.steps.normal_s,
+        "rank": steps.timeline.rank,
         "findings": findings,
         "steps": series.step_times(steps, rows),
         "thinned": len(rows) < len(steps.seconds),
-        "evidence": describe_steps(ranks, rows),
+        "evidence": describe_steps(ranks),
         "phases": series.phase_means(steps),
         "memory": series.memory_peaks(steps),
         "flames": flame_graphs(ranks),
@@ -92,7 +93,7 @@ def _gather_data(report: Report, colours: list[str]) -> dict[str, Any]:
 def _tabulate_ops(table: phrases.OpTable) -> dict[str, Any]:
     rows = [(op, phrases.op_cells(op), _figures(op)) for op in table.ops[:MAX_OPS]]
     for _, cells, _ in rows:
-        cells["kind"] = "" if cells["kind"] == "op" else cells["kind"]
+        cells["kind"] = phrases.CALL_NAMES.get(cells["kind"], "")
     names = ["op", "kind", "device", "calls", "ms", "bytes", "site"]
     return {
         "title": table.title,

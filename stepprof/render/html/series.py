@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from stepprof.recording.model import Floats, Ints
-from stepprof.render.html.steps import NORMAL, Ranks, Steps
+from stepprof.recording.model import Bools, Floats, Ints
+from stepprof.render.html.steps import Ranks, Steps
 from stepprof.render.phrases import plain
 
 MAX_POINTS = 1_000_000
@@ -20,16 +20,16 @@ MEMORY = {
 }
 
 
-def thin_rows(steps: Steps, most: int) -> Ints:
+def thin_rows(seconds: Floats, marked: Bools, most: int) -> Ints:
     """Every marked row, and the fastest and slowest of the others in each stretch."""
-    if len(steps.seconds) <= most:
-        return np.arange(len(steps.seconds))
-    keep = steps.marks != NORMAL
+    if len(seconds) <= most:
+        return np.arange(len(seconds))
+    keep = marked.copy()
     others = np.flatnonzero(~keep)
     width = max(-(-len(others) // (most // 4)), 1)
     stretches = np.pad(others, (0, -len(others) % width), "edge").reshape(-1, width)
     for extreme in (np.argmin, np.argmax):
-        keep[stretches[np.arange(len(stretches)), extreme(steps.seconds[stretches], axis=1)]] = True
+        keep[stretches[np.arange(len(stretches)), extreme(seconds[stretches], axis=1)]] = True
     keep[[0, -1]] = True
     return np.flatnonzero(keep)
 
@@ -38,10 +38,20 @@ def step_times(steps: Steps, rows: Ints) -> dict[str, Any]:
     spans = steps.timeline.spans
     return {
         "x": steps.positions[rows],
-        "numbers": steps.timeline.numbers[rows] if steps.restarts else None,
+        "attempts": _list_attempts(steps),
         "seconds": steps.seconds[rows],
         "marks": steps.marks[rows],
         "spans": None if spans is None else spans[rows],
+    }
+
+
+def _list_attempts(steps: Steps) -> dict[str, Ints]:
+    """Each stretch of rising step numbers, and how far the axis is ahead of those numbers."""
+    firsts, positions = np.insert(steps.restarts, 0, 0), steps.positions
+    return {
+        "firsts": positions[firsts],
+        "lasts": positions[np.append(steps.restarts, len(positions)) - 1],
+        "offsets": (positions - steps.timeline.numbers)[firsts],
     }
 
 
@@ -109,8 +119,16 @@ def heat_map(job: Ranks) -> dict[str, Any] | None:
                 slowest = max(slowest, seconds[steps.report.steps.warmup :].max(initial=0))
         scale = {"usual": float(np.median(usual)), "slowest": float(slowest)}
         layers.append({"name": name, "cells": cells.ravel(), **scale})
-    names = [_name_lane(members) for members in lanes]
-    return {"first": first, "width": width, "columns": columns, "lanes": names, "layers": layers}
+    return {
+        "first": first,
+        "last": first + extent - 1,
+        "stride": stride,
+        "width": width,
+        "columns": columns,
+        "lanes": [_name_lane(members) for members in lanes],
+        "ranks": [[steps.timeline.rank for steps in members] for members in lanes],
+        "layers": layers,
+    }
 
 
 def _choose_layers(ranks: list[Steps]) -> list[tuple[str, str]]:

@@ -19,7 +19,8 @@ class Steps:
         self.report, self.timeline = report, timeline
         self._shown_run = report.run if timeline is report.timeline else None
         self.seconds = self._shown_run.duration if self._shown_run else untraced_seconds(timeline)
-        self.restarts = bool((np.diff(timeline.numbers) <= 0).any())
+        # The rows at which the step numbers start again.
+        self.restarts: Ints = np.flatnonzero(np.diff(timeline.numbers) <= 0) + 1
 
     @cached_property
     def run(self) -> Run:
@@ -37,7 +38,7 @@ class Steps:
     def positions(self) -> Ints:
         """The step numbers, but going on where they start again, so that they make an axis."""
         numbers = self.timeline.numbers
-        if not self.restarts:
+        if not len(self.restarts):
             return numbers
         gaps = np.diff(numbers)
         usual = int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1
@@ -46,7 +47,7 @@ class Steps:
     def find_rows(self, numbers: Sequence[int]) -> Ints:
         """Where appended runs share a number, it means the slowest of them."""
         known, wanted = self.timeline.numbers, np.sort(np.array(numbers, dtype=np.int64))
-        order = np.lexsort((-self.seconds, known)) if self.restarts else np.arange(len(known))
+        order = np.lexsort((-self.seconds, known)) if len(self.restarts) else np.arange(len(known))
         repeat = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
         at = np.searchsorted(known[order], wanted) + repeat
         inside = at < len(known)
@@ -57,7 +58,7 @@ class Steps:
     def marks(self) -> Ints:
         marks = np.full(len(self.timeline), NORMAL)
         marks[self.run.detection.warmup] = WARMUP
-        marks[self.find_rows(self.report.slow_steps)] = UNEXPLAINED
+        marks[self.run.detection.slow] = UNEXPLAINED
         for number, finding in reversed(list(enumerate(self.report.findings, 1))):
             if finding.is_spike:
                 marks[self.find_rows(finding.steps)] = number
@@ -89,9 +90,7 @@ class Ranks:
 
     def line_up(self, steps: Steps) -> Ints:
         """Positions on the shown rank's axis. Ranks may reach a restart at different steps."""
-        ours, theirs = (
-            np.flatnonzero(np.diff(each.timeline.numbers) <= 0) + 1 for each in (self.shown, steps)
-        )
+        ours, theirs = self.shown.restarts, steps.restarts
         if not len(ours) or len(ours) != len(theirs):
             return steps.positions
         offsets = (self.shown.positions - self.shown.timeline.numbers)[[0, *ours]]

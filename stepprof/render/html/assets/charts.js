@@ -1,58 +1,10 @@
-// The plots' shared look, and the one range of steps that they all show.
+// The plots' shared look.
 
 const AXIS_FONT = `12px ${getComputedStyle(document.body).fontFamily}`; // uPlot needs whole pixels
-const STEP_TICKS = Array.from({ length: 13 }, (_, power) => [1, 2, 5].map((n) => n * 10 ** power));
-const FEWEST_STEPS = 4;
+const TICK_SPACE_PX = 70;
+const RESTART_LABEL_PX = 50;
+const PAPER_WIDTH_PX = 690; // It is near enough for A4 and Letter, and the print styles scale it.
 const plots = [];
-const view = { whole: [0, 1], range: [0, 1], nameStep: count };
-
-/** The first index whose value is at least `value`. */
-function search(sorted, value) {
-  let [low, high] = [0, sorted.length];
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (sorted[middle] < value) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
-
-function nearest(sorted, value) {
-  const at = Math.min(search(sorted, value), sorted.length - 1);
-  return at > 0 && value - sorted[at - 1] < sorted[at] - value ? at - 1 : at;
-}
-
-const inView = (sorted) => view.range.map((edge) => search(sorted, edge));
-
-function setWholeRun(first, last, stride = 1) {
-  const margin = Math.max(stride / 2, (last - first) / 150);
-  view.whole = view.range = [first - margin, last + margin];
-}
-
-function zoomTo(from, to) {
-  const [first, last] = view.whole;
-  const width = Math.min(Math.max(to - from, FEWEST_STEPS), last - first);
-  const start = Math.min(Math.max((from + to - width) / 2, first), last - width);
-  view.range = [start, start + width];
-  redrawPlots();
-}
-
-function zoomBy(factor, centre = (view.range[0] + view.range[1]) / 2) {
-  const half = ((view.range[1] - view.range[0]) * factor) / 2;
-  zoomTo(centre - half, centre + half);
-}
-
-function bringIntoView(x) {
-  if (x < view.range[0] || x > view.range[1]) zoomBy(1, x);
-}
-
-/** Wires the zoom buttons, and returns the keys that do the same. */
-function connectZoom(centre = () => undefined) {
-  const closer = (byId("zoom-in").onclick = () => zoomBy(1 / 3, centre()));
-  const further = (byId("zoom-out").onclick = () => zoomBy(3));
-  const whole = (byId("zoom-reset").onclick = () => zoomTo(...view.whole));
-  return { "+": closer, "=": closer, "-": further, 0: whole };
-}
 
 function redrawPlots() {
   for (const plot of plots) plot.refresh();
@@ -65,60 +17,76 @@ function axis(options) {
 }
 
 /**
- * `data()` gives uPlot's columns for the steps in view. `hover` and `click` get the event and the
- * pointer's place in the plot, in pixels.
+ * `data(width)` gives uPlot's columns for the steps in view, and `height` is without the margins.
+ * The handlers are those of `followPointer`.
  */
-function addPlot(target, { height, data, series, y, yAxis, draw, hover, click }) {
-  let draggedAt = -Infinity;
-  const zoomToSelection = (plot) => {
-    const { left, width } = plot.select;
-    if (width < 5) return;
-    draggedAt = performance.now();
-    plot.setSelect({ width: 0, height: 0 }, false);
-    zoomTo(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
-  };
+function addPlot(target, { height, data, series, y, yAxis, draw, ...handlers }) {
+  const [top, bottom] = [hasRestarts() ? 20 : 10, 30];
+  const measure = () => ({
+    width: printing ? PAPER_WIDTH_PX : target.clientWidth,
+    height: top + height + bottom,
+  });
   const options = {
-    width: target.clientWidth,
-    height,
-    padding: [10, view.whole[1] > 1e5 ? 30 : 16, 0, 0],
+    ...measure(),
+    padding: [top, view.whole[1] > 1e5 ? 30 : 16, 0, 0],
     legend: { show: false },
     cursor: {
       y: false,
       points: { show: false },
-      drag: { setScale: false, dist: 5, click: () => {} },
-      bind: { dblclick: () => () => zoomTo(...view.whole) },
+      drag: { x: false, click: () => {} },
+      bind: { mousedown: () => null, dblclick: () => null },
     },
     scales: { x: { time: false, range: () => view.range }, y },
     axes: [
       axis({
-        incrs: STEP_TICKS.flat(),
-        space: 84,
-        size: 30,
+        incrs: STEP_TICKS,
+        space: TICK_SPACE_PX,
+        size: bottom,
         grid: { show: false },
         ticks: { stroke: () => colour("rule"), width: 1, size: 5 },
-        values: (_, ticks) => ticks.map(view.nameStep),
+        splits: (_, __, ___, ____, increment, space) =>
+          stepTicks(increment, (0.8 * increment * TICK_SPACE_PX) / space),
+        values: (_, ticks) => ticks.map(stepNumber),
       }),
       axis({ size: 68, space: 36, ...yAxis }),
     ],
     series: [{}, ...series.map((each) => ({ points: { show: false }, ...each }))],
-    hooks: { setSelect: [zoomToSelection], draw: draw ? [draw] : [] },
+    hooks: { draw: [draw, drawRestarts].filter(Boolean) },
   };
-  const plot = new uPlot(options, data(), target);
-  plot.refresh = () => plot.setData(data());
-  const place = (event) => {
-    const box = plot.over.getBoundingClientRect();
-    return [event, event.clientX - box.left, event.clientY - box.top];
+  const plot = new uPlot(options, data(measure().width), target);
+  plot.refresh = () => {
+    if (plot.width !== measure().width) plot.setSize(measure());
+    plot.setData(data(plot.width));
   };
-  plot.over.onmousemove = (event) => hover(...place(event));
-  plot.over.onmouseleave = hideTip;
-  plot.over.onclick = (event) => performance.now() - draggedAt > 100 && click?.(...place(event));
-  new ResizeObserver(() => {
-    if (target.clientWidth === plot.width) return;
-    plot.setSize({ width: target.clientWidth, height });
-    plot.refresh();
-  }).observe(target);
+  followPointer(plot, handlers);
+  const observer = new ResizeObserver(() => plot.width !== measure().width && plot.refresh());
+  observer.observe(target);
+  plot.hooks.destroy = [() => observer.disconnect()];
   plots.push(plot);
   return plot;
+}
+
+/** Where restarts are too many for a line each, they are notches above the plot. */
+function drawRestarts(plot) {
+  const { ctx, bbox } = plot;
+  const px = uPlot.pxRatio;
+  const places = restartsInView().map((x) => Math.round(plot.valToPos(x, "x", true)));
+  const crowded = places.length * RESTART_LABEL_PX * px > 2 * bbox.width;
+  ctx.save();
+  Object.assign(ctx, { strokeStyle: colour("faint"), fillStyle: colour("faint"), lineWidth: px });
+  Object.assign(ctx, { textAlign: "center", textBaseline: "bottom" });
+  ctx.setLineDash([4 * px, 3 * px]);
+  ctx.beginPath();
+  let labelled = -Infinity;
+  for (const x of new Set(places)) {
+    ctx.moveTo(x + px / 2, bbox.top - 4 * px);
+    ctx.lineTo(x + px / 2, bbox.top + (crowded ? 0 : bbox.height));
+    if (x - labelled < RESTART_LABEL_PX * px * (crowded ? 4 : 1)) continue;
+    ctx.fillText(crowded ? "restarts" : "restart", x, bbox.top - 5 * px);
+    labelled = x;
+  }
+  ctx.stroke();
+  ctx.restore();
 }
 
 /**

@@ -12,7 +12,7 @@ startPage(({ runs }) => {
   };
   let plot;
   const options = {
-    height: 280,
+    height: 240,
     data: () => columns,
     series: runs.map(({ side, x }) => ({
       stroke: () => (hidden.has(side) ? "transparent" : colour(side)),
@@ -21,13 +21,13 @@ startPage(({ runs }) => {
       spanGaps: true,
       points: { show: () => x.length < 30 && !hidden.has(side), size: 5, fill: () => colour(side) },
     })),
-    hover: (event, left) => {
+    hover: (left, _, event) => {
       const step = columns[0][nearest(columns[0], plot.posToVal(left, "x"))];
       const lines = runs.map(({ side, x, seconds }) => {
         const at = search(x, step);
         return x[at] === step && [swatch(side), `${side}: ${duration(seconds[at])}`];
       });
-      showTip(event, element("b", `Step ${count(step)}`), ...lines);
+      showTip(event, element("b", capital(nameSteps(step))), ...lines);
     },
   };
   addTimePlot(byId("step-plot"), false, extent, options, (made) => (plot = made));

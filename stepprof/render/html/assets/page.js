@@ -1,5 +1,7 @@
-// What every page needs: its data, numbers in words, elements, the theme and sortable tables.
+// What every page needs: its data, numbers in words, elements and sortable tables.
 // Text from a source only ever becomes a text node.
+
+const FOLDED_ROWS = 10; // It must match `.folded` in page.css.
 
 const byId = (id) => document.getElementById(id);
 
@@ -26,6 +28,7 @@ function readArray(arrays, { $array: kind, at, length }) {
 }
 
 const count = (value) => value.toLocaleString("en-US");
+const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const digits = (value) => count(Number(value.toPrecision(3)));
 
 function duration(seconds) {
@@ -59,6 +62,7 @@ const swatch = (colourName, shape = "box") => coloured(element(`i.swatch.${shape
 function showTip(at, ...lines) {
   const tip = byId("tip");
   tip.replaceChildren(...lines.filter(Boolean).map((line) => element("div", ...[line].flat())));
+  keepPlacesWhole(tip);
   tip.hidden = false;
   const { offsetWidth: width, offsetHeight: height } = tip;
   const left = at.clientX + 14 + width < innerWidth ? at.clientX + 14 : at.clientX - 14 - width;
@@ -74,37 +78,40 @@ function hideTip() {
 function onKeys(target, actions) {
   target.addEventListener("keydown", (event) => {
     if (!(event.key in actions) || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.target.matches("select")) return; // It finds its options by what is typed.
     event.preventDefault();
     actions[event.key](event);
   });
 }
 
-const palette = new Map();
-
-/** A canvas cannot read CSS variables, so the page resolves them. */
-function colour(name) {
-  if (!palette.has(name)) {
-    const probe = document.body.appendChild(element("i"));
-    probe.style.color = `var(--${name})`;
-    palette.set(name, getComputedStyle(probe).color);
-    probe.remove();
+/** Lets a long path wrap after a slash, and never inside `file.py:25`. */
+function keepPlacesWhole(root) {
+  const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+  const texts = [];
+  while (walker.nextNode()) texts.push(walker.currentNode);
+  for (const text of texts) {
+    const parts = text.data.split(/([^\s/]{1,24}:\d{1,7})/);
+    if (parts.length === 1 || text.parentNode.closest("code, option")) continue;
+    const pieces = parts.flatMap((part, at) =>
+      at % 2 ? [element("wbr"), element("span.place", part)] : part,
+    );
+    text.replaceWith(element("span", ...pieces));
   }
-  return palette.get(name);
 }
 
-function followTheme(redraw) {
-  const system = matchMedia("(prefers-color-scheme: dark)");
-  const root = document.documentElement;
-  const repaint = () => {
-    palette.clear();
-    redraw();
+/** A long table shows its first rows, and a button for the others. */
+function foldTable(table) {
+  const rows = table.tBodies[0].rows.length;
+  if (rows <= FOLDED_ROWS) return;
+  const button = element("button");
+  button.onclick = () => {
+    const folded = table.classList.toggle("folded");
+    button.textContent = folded ? `Show all ${count(rows)}` : `Show the first ${FOLDED_ROWS}`;
+    button.setAttribute("aria-expanded", !folded);
+    if (folded && button.isConnected) button.scrollIntoView({ block: "nearest" });
   };
-  system.addEventListener("change", repaint);
-  byId("theme").onclick = () => {
-    const dark = root.dataset.theme ? root.dataset.theme === "dark" : system.matches;
-    root.dataset.theme = dark ? "light" : "dark";
-    repaint();
-  };
+  button.onclick();
+  table.after(element("p.controls.more", button));
 }
 
 function sortBy(header) {
@@ -125,14 +132,17 @@ function sortBy(header) {
 }
 
 async function startPage(draw) {
+  followTheme();
+  keepPlacesWhole(document.querySelector("main"));
+  for (const table of document.querySelectorAll(".sortable")) {
+    for (const header of table.tHead.rows[0].cells) header.onclick = () => sortBy(header);
+    foldTable(table);
+  }
   const data = await readData();
   document.documentElement.classList.add("scripted");
-  for (const header of document.querySelectorAll(".sortable th")) {
-    header.onclick = () => sortBy(header);
-  }
   addEventListener("scroll", hideTip);
+  addEventListener("pointerdown", hideTip);
   onKeys(document, { Escape: hideTip });
-  followTheme(redrawPlots);
   draw(data);
   document.documentElement.classList.add("ready");
 }

@@ -5,15 +5,15 @@ const OWN_PHASE_COLOURS = ["c1", "c4", "c6", "c7", "c0", "c2", "c3", "c5"];
 const MEMORY_COLOURS = ["c5", "c2", "c3"];
 const BAR_PX = 4;
 
-function showPhases({ phases, steps }, chooseStep) {
+function showPhases({ phases, steps }, openStep) {
   const target = byId("phase-plot");
   let own = 0;
   const colours = phases.names.map((name) =>
     PHASE_COLOURS.includes(name) ? name : OWN_PHASE_COLOURS[own++ % OWN_PHASE_COLOURS.length],
   );
   let bars = [];
-  const stack = () => {
-    bars = mergeIntoBars(phases, target.clientWidth / BAR_PX);
+  const stack = (width) => {
+    bars = mergeIntoBars(phases, width / BAR_PX);
     const tops = colours.map((_, phase) => bars.map((bar) => sum(bar.means.slice(0, phase + 1))));
     return [bars.map((bar) => bar.x), ...tops.reverse()]; // the tallest is drawn first
   };
@@ -25,23 +25,22 @@ function showPhases({ phases, steps }, chooseStep) {
   const barAt = (left) => bars[nearest(plot.data[0], plot.posToVal(left, "x"))];
   const paths = uPlot.paths.bars({ size: [0.86, 80] });
   const plot = addPlot(target, {
-    height: 210,
+    height: 170,
     data: stack,
     series: colours.map((name) => ({ fill: () => colour(name), width: 0, paths })).reverse(),
     y: { range },
     yAxis: { values: (_, ticks) => ticks.map(duration) },
-    hover: (event, left) => {
+    hover: (left, _, event) => {
       const bar = barAt(left);
       if (!bar) return;
-      const [first, last] = [bar.first, bar.last].map(view.nameStep);
-      const title = bar.first === bar.last ? `Step ${first}` : `Mean of steps ${first} to ${last}`;
+      const title = capital((bar.first < bar.last ? "mean of " : "") + nameSteps(bar.first, bar.last));
       const lines = bar.means.map((mean, at) => [
         swatch(colours[at]),
         `${phases.names[at]}: ${duration(mean)}`,
       ]);
       showTip(event, element("b", title), ...lines.reverse());
     },
-    click: (_, left) => chooseStep(plot.posToVal(left, "x")),
+    open: (left) => barAt(left) && openStep(target, barAt(left).first, barAt(left).last),
   });
   phases.names.forEach((name, at) => {
     const share = (100 * phases.totals[at]) / sum(phases.totals);
@@ -56,7 +55,7 @@ const sum = (values) => values.reduce((a, b) => a + b, 0);
 function mergeIntoBars({ x, last, counts, columns }, most) {
   const [first, end] = [search(last, view.range[0]), search(x, view.range[1])];
   // A round number of steps in each bar keeps a stall's usual periods from making a false pattern.
-  const width = STEP_TICKS.flat().find((each) => each * Math.max(most, 1) >= end - first);
+  const width = STEP_TICKS.find((each) => each * Math.max(most, 1) >= end - first);
   const bars = [];
   for (let from = first - (first % width); from < end; from += width) {
     const to = Math.min(from + width, x.length);
@@ -81,12 +80,12 @@ function showMemory({ memory }) {
   );
   const peaks = columns.map((each) => each.reduce((a, b) => Math.max(a, b), 0));
   const plot = addPlot(byId("memory-plot"), {
-    height: 160,
+    height: 120,
     data: () => [memory.x, ...columns],
     series: columns.map((_, at) => ({ stroke: () => colour(MEMORY_COLOURS[at]), width: 1.75 })),
     y: { range: (_, __, high) => [0, 1.15 * high || 1] },
     yAxis: { values: (_, ticks) => ticks.map(size), space: 28 },
-    hover: (event, left) => {
+    hover: (left, _, event) => {
       const index = nearest(memory.x, plot.posToVal(left, "x"));
       const lines = columns.map(
         (each, at) =>
@@ -95,7 +94,7 @@ function showMemory({ memory }) {
             `${memory.names[at]}: ${size(each[index])}`,
           ],
       );
-      showTip(event, element("b", `Step ${view.nameStep(memory.x[index])}`), ...lines);
+      showTip(event, element("b", capital(nameSteps(memory.x[index]))), ...lines);
     },
   });
   memory.names.forEach((name, at) => {

@@ -4,7 +4,7 @@ const HEAT_SHADES = 32;
 const LEAST_CELL_PX = 2;
 const LEAST_HOT_PX = 4;
 
-function showRanks({ heat }, chooseStep) {
+function showRanks({ heat }, openStep) {
   const target = byId("rank-plot");
   const lanes = heat.lanes.length;
   const lanePx = Math.min(Math.max(Math.floor(520 / lanes), 1), 26);
@@ -12,14 +12,10 @@ function showRanks({ heat }, chooseStep) {
   const labelled = [...heat.lanes.keys()].filter((lane) => lane % labelEvery === 0);
   const xOf = (column) => heat.first - 0.5 + column * heat.width;
   let layer;
-  let cursor = null; // [lane, column], while the keyboard is in use
+  let cursor = null; // The lane and column that were last clicked or reached by keys.
 
   const explain = (at, lane, column) => {
-    const first = heat.first + column * heat.width;
-    const steps =
-      heat.width > 1
-        ? `steps ${view.nameStep(first)} to ${view.nameStep(first + heat.width - 1)}`
-        : `step ${view.nameStep(first)}`;
+    const steps = nameSteps(...stepsOfColumn(heat, column));
     const value = layer.cells[lane * heat.columns + column];
     const text = isNaN(value)
       ? "not recorded"
@@ -33,8 +29,9 @@ function showRanks({ heat }, chooseStep) {
     const group = columnsInCell(plot, heat);
     return [lane, slowestColumn(heat, layer, lane, column - (column % group), group)];
   };
+  const openCell = () => cursor && openStep(target, ...stepsOfColumn(heat, cursor[1]), cursor[0]);
   const plot = addPlot(target, {
-    height: lanes * lanePx + 40,
+    height: lanes * lanePx,
     data: () => [view.whole, [0, lanes]],
     series: [{ paths: () => null }],
     y: { range: () => [0, lanes], dir: -1 },
@@ -45,8 +42,12 @@ function showRanks({ heat }, chooseStep) {
       values: () => labelled.map((lane) => heat.lanes[lane]),
     },
     draw: (drawn) => drawHeat(drawn, heat, layer, xOf, cursor),
-    hover: (event, left, top) => explain(event, ...cellAt(left, top)),
-    click: (_, left, top) => chooseStep(xOf(cellAt(left, top)[1] + 0.5)),
+    hover: (left, top, event) => explain(event, ...cellAt(left, top)),
+    click: (left, top) => {
+      cursor = cellAt(left, top);
+      plot.redraw(false);
+    },
+    open: openCell,
   });
 
   const move = (down, right) => {
@@ -64,7 +65,7 @@ function showRanks({ heat }, chooseStep) {
     ArrowDown: () => move(1, 0),
     ArrowLeft: () => move(0, -1),
     ArrowRight: () => move(0, 1),
-    Enter: () => cursor && chooseStep(xOf(cursor[1] + 0.5)),
+    Enter: openCell,
   });
   target.onblur = hideTip;
 
@@ -82,6 +83,12 @@ function showRanks({ heat }, chooseStep) {
   });
   if (buttons.length > 1) byId("rank-layers").append(...buttons);
   buttons[0].onclick();
+}
+
+/** The positions of a column's first and last step. */
+function stepsOfColumn({ first, width, stride }, column) {
+  const from = first + column * width;
+  return [from, width > stride ? from + width - 1 : from];
 }
 
 /** At least twice the usual time, so that a healthy job's noise stays pale. */

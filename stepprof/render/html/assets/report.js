@@ -2,25 +2,15 @@
 
 startPage((data) => {
   if (!data.steps) return;
-  const { x, numbers } = data.steps;
   const { heat } = data;
-  const [first, last] = heat
-    ? [heat.first, heat.first + heat.columns * heat.width - 1]
-    : [x[0], x.at(-1)];
+  const { x, attempts } = data.steps;
+  const [first, last] = heat ? [heat.first, heat.last] : [x[0], x.at(-1)];
+  view.attempts = attempts;
   setWholeRun(first, last, x.length > 1 ? x.at(-1) - x.at(-2) : 1);
-  if (numbers) {
-    view.nameStep = (position) => {
-      const at = nearest(x, position);
-      return count(numbers[at] + position - x[at]);
-    };
-  }
-  const chooseStep = showSteps(data);
-  const revealStep = (position) => {
-    chooseStep(position);
-    byId("step").scrollIntoView({ block: "nearest", behavior: "smooth" });
-  };
-  if (heat) showRanks(data, revealStep);
-  if (data.phases) showPhases(data, revealStep);
+  connectZoom();
+  const openStep = showSteps(data);
+  if (heat) showRanks(data, openStep);
+  if (data.phases) showPhases(data, openStep);
   if (data.memory) showMemory(data);
   if (data.flames.length) showFlames(data);
 });

@@ -1,16 +1,15 @@
-// The step-time plot, and the evidence for the chosen step.
+// The step-time plot, and the choice of a step.
 
 const [NORMAL, UNEXPLAINED, WARMUP] = [0, -1, -2]; // as in steps.py; a finding's number otherwise
 const LOG_SCALE_RATIO = 40;
 const STEM_SPACE_PX = 4;
 const REACH_PX = 14;
 const NEIGHBOURS = 25;
-const FIGURE_TABLES = ["Phase", "Unusual counter"]; // the others quote code, and need more room
-const LEFT_OUT =
-  "To stay small, this page has measurements only for the slowest steps and a sample of the " +
-  "others. stepprof export writes those of every step.";
 
-/** Returns a function that chooses the step nearest to a place on the axis. */
+/**
+ * Returns a function that opens the slowest step between two positions, below the plot that asks.
+ * With a lane of the heat map, the step is that rank's.
+ */
 function showSteps(data) {
   const { x, seconds, marks } = data.steps;
   const all = new Uint32Array(x.length).map((_, i) => i);
@@ -20,22 +19,29 @@ function showSteps(data) {
   data.usualAt = (index) => medianAround(line[1], search(normal, index)) ?? data.normal;
   const settled = (i) => marks[i] !== WARMUP;
   const extent = () => extentInView(x, seconds, settled) ?? extentInView(x, seconds) ?? [0.1, 1];
+  const target = byId("step-plot");
   let plot;
   let chosen = firstToShow(data, all);
+  let lane;
 
-  const choose = (index) => {
-    chosen = index;
-    showEvidence(data, index);
-    bringIntoView(x[index]);
+  const choose = (index, ofLane, stretch = [x[index], x[index]]) => {
+    [chosen, lane] = [index, ofLane];
+    if (lane === undefined) showStep(data, index);
+    else showCell(data, lane, ...stretch);
+    bringIntoView((stretch[0] + stretch[1]) / 2);
     plot.redraw(false);
   };
-  const move = (direction, among) => {
+  const move = (direction, among, ofLane) => {
     const at = direction > 0 ? search(among, chosen + 1) : search(among, chosen) - 1;
-    choose(among.at(at % among.length));
+    choose(among.at(at % among.length), ofLane);
+  };
+  const moveByKey = (direction) => (event) => {
+    move(direction, event.shiftKey ? all : stops);
+    revealEvidence(target);
   };
   const stops = slow.length ? slow : all;
   const options = {
-    height: 270,
+    height: 230,
     data: () => line,
     series: [
       {
@@ -45,26 +51,33 @@ function showSteps(data) {
       },
     ],
     draw: (drawn) => drawMarks(drawn, data, chosen),
-    hover: (event, left, top) => {
+    hover: (left, top, event) => {
       const index = pickStep(plot, data.steps, left, top);
       const { name, colourName } = describeMark(data, marks[index]);
       showTip(event, element("b", nameStep(data, index)), [swatch(colourName, "dot"), name]);
     },
-    click: (_, left, top) => choose(pickStep(plot, data.steps, left, top)),
+    click: (left, top) => {
+      moveEvidence(target);
+      choose(pickStep(plot, data.steps, left, top));
+    },
+    open: () => revealEvidence(target),
   };
   const logarithmic = extent()[1] > LOG_SCALE_RATIO * data.normal;
-  addTimePlot(byId("step-plot"), logarithmic, extent, options, (made) => (plot = made));
+  addTimePlot(target, logarithmic, extent, options, (made) => (plot = made));
 
-  byId("previous").onclick = () => move(-1, stops);
-  byId("next").onclick = () => move(1, stops);
-  onKeys(byId("step-plot"), {
-    ...connectZoom(() => x[chosen]),
-    ArrowLeft: (event) => move(-1, event.shiftKey ? all : stops),
-    ArrowRight: (event) => move(1, event.shiftKey ? all : stops),
-  });
+  byId("previous").onclick = () => move(-1, stops, lane);
+  byId("next").onclick = () => move(1, stops, lane);
+  onKeys(target, { ArrowLeft: moveByKey(-1), ArrowRight: moveByKey(1) });
   showStepLegend(data);
-  showEvidence(data, chosen);
-  return (position) => choose(nearest(x, position));
+  showStep(data, chosen);
+  return (asker, first, last, ofLane) => {
+    const within = all.subarray(search(x, first), search(x, last + 1));
+    const slowest = within.reduce((a, b) => (seconds[b] > seconds[a] ? b : a), within[0]);
+    const index = slowest ?? nearest(x, first);
+    moveEvidence(asker);
+    choose(index, ofLane, ofLane === undefined ? undefined : [first, last]);
+    revealEvidence(asker);
+  };
 }
 
 /** The slowest step of the first finding that has some, or else of the run. */
@@ -89,10 +102,9 @@ function describeMark({ findings }, mark) {
 }
 
 function nameStep({ steps }, index) {
-  const number = count((steps.numbers ?? steps.x)[index]);
   const span = steps.spans?.[index] ?? 1;
-  const time = duration(steps.seconds[index]);
-  return `Step ${number}: ${time}${span > 1 ? ` (mean of ${count(span)} steps)` : ""}`;
+  const time = duration(steps.seconds[index]) + (span > 1 ? ` (mean of ${count(span)} steps)` : "");
+  return `${capital(nameSteps(steps.x[index]))}: ${time}`;
 }
 
 function showStepLegend(data) {
@@ -105,6 +117,9 @@ function showStepLegend(data) {
     entries.set(name, element("li", swatch(colourName, shape), name));
   }
   byId("step-legend").append(...entries.values());
+  if (hasRestarts()) {
+    byId("step-legend").append(element("li", swatch("faint", "dashes"), "step numbers start again"));
+  }
 }
 
 /** A step beyond the axis, as warm-up often is, sits on its edge. */
@@ -148,7 +163,7 @@ function drawMarks(plot, data, chosen) {
     drawDots(plot, data, mark, [...dots.values()]);
   }
   data.findings.forEach((finding, at) => drawBeginning(plot, finding, at + 1));
-  if (steps.x[chosen] >= view.range[0] && steps.x[chosen] <= view.range[1]) {
+  if (isInView(steps.x[chosen])) {
     ctx.beginPath();
     ctx.arc(...placeStep(plot, steps, chosen, true), 7 * px, 0, 2 * Math.PI);
     Object.assign(ctx, { strokeStyle: colour("text"), lineWidth: 1.5 * px }).stroke();
@@ -183,7 +198,7 @@ function traceArrow(ctx, x, y, half) {
 
 /** Where a shift or a drift begins. */
 function drawBeginning(plot, { begins, colour: colourName }, number) {
-  if (begins === null || begins < view.range[0] || begins > view.range[1]) return;
+  if (begins === null || !isInView(begins)) return;
   const { ctx, bbox } = plot;
   const px = uPlot.pxRatio;
   const x = Math.round(plot.valToPos(begins, "x", true));
@@ -194,51 +209,4 @@ function drawBeginning(plot, { begins, colour: colourName }, number) {
   ctx.fill();
   Object.assign(ctx, { fillStyle: colour("card"), textAlign: "center", textBaseline: "middle" });
   ctx.fillText(number, x, bbox.top + px / 2);
-}
-
-function showEvidence(data, index) {
-  const mark = data.steps.marks[index];
-  const finding = data.findings[mark - 1];
-  const measured = data.evidence[index];
-  const { name, colourName } = describeMark(data, mark);
-  const ratio = data.steps.seconds[index] / data.usualAt(index);
-  const times = mark !== NORMAL && isFinite(ratio) ? `, ${digits(ratio)}× a normal step` : "";
-  byId("step-title").textContent = nameStep(data, index) + times;
-
-  const label = finding
-    ? `Finding ${mark}. ${finding.title}`
-    : name[0].toUpperCase() + name.slice(1);
-  const rank = measured?.rank == null ? "" : ` Measured on rank ${measured.rank}.`;
-  const parts = [element("p", swatch(colourName, "dot"), `${label}.${rank}`)];
-  if (measured?.tables.length) {
-    const [figures, lines] = [element("div"), element("div.wide")];
-    for (const [title, rows] of measured.tables) {
-      (FIGURE_TABLES.includes(title) ? figures : lines).append(evidenceTable(title, rows));
-    }
-    parts.push(coloured(element("div.tables", figures, lines), colourName));
-  } else if (finding) {
-    parts.push(element("p", finding.evidence));
-  }
-  const notes = measured?.notes ?? [];
-  if (!measured && Object.keys(data.evidence).length) {
-    notes.push(LEFT_OUT);
-  }
-  byId("evidence").replaceChildren(...parts, ...notes.map((note) => element("p.hint", note)));
-}
-
-function evidenceTable(title, rows) {
-  const headings = [element("th.number", "this step"), element("th.number", "normal")];
-  const head = element("tr", element("th", title), element("th.share"), ...headings);
-  const body = rows.map(([name, value, usual, shares = [], code]) => {
-    const bars = shares.map((share) => {
-      const bar = element("i");
-      bar.style.width = `${100 * Math.min(share, shares[0])}%`;
-      return bar;
-    });
-    const label = element("td", name, code && element("code", code));
-    if (!bars.length) label.colSpan = 2;
-    const bar = bars.length > 0 && element("td", element("div.bar", ...bars));
-    return element("tr", label, bar, element("td.number", value), element("td.number", usual));
-  });
-  return element("table", element("thead", head), element("tbody", ...body));
 }
