@@ -198,11 +198,15 @@ def facts(report: Report) -> list[str]:
     return lines + [note for note in report.notes if note != repeated]
 
 
+def device_time_is_partial(report: Report) -> bool:
+    """Events time the device only while it is behind the host."""
+    return report.recording.kind == "recording" and report.bound_by != "device"
+
+
 def _device_facts(report: Report) -> list[str]:
     work_s, device = report.steps.device_median_s, report.device
     is_live = report.recording.kind == "recording"
-    # Events time the device only while it is behind the host.
-    is_partial = is_live and report.bound_by != "device"
+    is_partial = device_time_is_partial(report)
     if is_partial and work_s is not None and work_s < 0.1 * (report.steps.normal_s or 0):
         return ["keeps up with the host, which hides how long it works"]
     parts = [f"works {'at least ' * is_partial}{duration(work_s)} a step"] if work_s else []
@@ -210,15 +214,15 @@ def _device_facts(report: Report) -> list[str]:
         parts.append(f"idle {'at most ' * is_partial}{device.idle_fraction:.0%} overall")
     totals = {"kernel": device.kernels, "sync": device.syncs, "allocation": device.allocations}
     counts = {noun: counted(count, noun) for noun, count in totals.items() if count is not None}
-    # The total is of calls to synchronize, but a copy can wait for the device without one.
-    if (waits := _count_waits(report.timeline)) > (device.syncs or 0):
-        counts["sync"] = f"{counted(waits, 'call')} that waited for it"
+    # The total is of calls to synchronize, but reading a value can sync without such a call.
+    if (listed := _count_listed_syncs(report.timeline)) > (device.syncs or 0):
+        counts["sync"] = f"at least {counted(listed, 'sync')}"
     return parts if is_live else [*parts, *counts.values()]
 
 
-def _count_waits(timeline: Timeline) -> float:
-    waits = np.array([site.kind in ("host_sync", "device_copy") for site in timeline.call_sites])
-    return float(timeline.calls["count"] @ waits[timeline.calls["site"]])
+def _count_listed_syncs(timeline: Timeline) -> float:
+    is_sync = np.array([site.kind == "host_sync" for site in timeline.call_sites], bool)
+    return float(timeline.calls["count"][is_sync[timeline.calls["site"]]].sum())
 
 
 def not_checked(report: Report) -> str | None:

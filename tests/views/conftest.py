@@ -1,8 +1,13 @@
+import functools
+import itertools
 import os
 import shutil
 
 import pytest
 
+DESKTOP = {"viewport": {"width": 1200, "height": 900}}
+LAPTOP = {"viewport": {"width": 1366, "height": 650}}
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 QUIET_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -27,23 +32,44 @@ def browser():
         browser.close()
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a page. The test fails if that logs anything, throws, or asks for another file."""
-    context, problems = browser.new_context(viewport={"width": 1200, "height": 900}), []
-    context.set_default_timeout(60_000)
+class Tab:
+    """A tab that is used again and again, because opening one takes longer than most tests."""
 
-    def show(html, ready="html.ready"):
-        path = tmp_path / f"page{len(context.pages)}.html"
+    def __init__(self, browser, device):
+        self.page = browser.new_context(**device).new_page()
+        self.page.set_default_timeout(30_000)
+        self.size, self.url, self.problems = device["viewport"], None, []
+        self.page.on("console", lambda message: self.problems.append(message.text))
+        self.page.on("pageerror", lambda error: self.problems.append(error.stack))
+        self.page.on("request", lambda ask: ask.url == self.url or self.problems.append(ask.url))
+
+    def reset(self):
+        self.page.evaluate("localStorage.clear()")
+        self.page.emulate_media(media="null", color_scheme="light")
+        self.page.set_viewport_size(self.size)
+        problems, self.problems = self.problems, []
+        return problems
+
+
+@pytest.fixture(scope="module")
+def tab_of(browser):
+    devices = {"desktop": DESKTOP, "laptop": LAPTOP, "phone": PHONE}
+    return functools.cache(lambda device: Tab(browser, devices[device]))
+
+
+@pytest.fixture
+def show(tab_of, tmp_path):
+    """Opens a page. The test fails if that logs anything, throws, or asks for another file."""
+    used, numbers = set(), itertools.count()
+
+    def show(html, on="desktop", ready="html.ready"):
+        path, tab = tmp_path / f"page{next(numbers)}.html", tab_of(on)
         path.write_text(html, encoding="utf-8")
-        page = context.new_page()
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error.stack))
-        page.on("request", lambda asked: asked.url == path.as_uri() or problems.append(asked.url))
-        page.goto(path.as_uri())
-        page.wait_for_selector(ready)
-        return page
+        used.add(tab)
+        tab.url = path.as_uri()
+        tab.page.goto(tab.url)
+        tab.page.wait_for_selector(ready)
+        return tab.page
 
     yield show
-    context.close()
-    assert not problems
+    assert not [problem for tab in used for problem in tab.reset()]

@@ -5,10 +5,12 @@ import time
 import numpy as np
 
 from stepprof.analysis.analyze import analyze_recording
+from stepprof.analysis.comparison import compare_reports
 from stepprof.recording import format
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import CALL, SAMPLE, CallSite, Event, Recording, Timeline
 from stepprof.recording.writer import Writer
+from stepprof.render.html import comparison_to_html
 
 SHARES = {"data": 0.1, "forward": 0.3, "backward": 0.5, "optimizer": 0.1}
 HOSTILE = "</script><img src=x onerror=console.error(1)><!--\"'&amp;{{7*7}}\x1b[31m"
@@ -66,6 +68,12 @@ def make_ranks(ranks, count, late, period=10):
         timeline.phases["backward"] += stall * (rank != late)
         timelines.append(timeline)
     return timelines
+
+
+def compare_on(before, after):
+    """The page of a comparison between two timelines."""
+    sides = [report_on(before)], [report_on(after)]
+    return comparison_to_html(compare_reports(*sides), *sides)
 
 
 def report_on(*timelines, source="runs/a"):

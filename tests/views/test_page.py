@@ -12,6 +12,7 @@ from stepprof.recording.model import Timeline, Total
 from stepprof.render.html import series, to_html
 from stepprof.render.html.steps import Ranks, Steps
 from stepprof.render.phrases import plain
+from tests.views.pages import drag, painted, point_at, ranges
 from tests.views.samples import HOSTILE, make_ranks, make_timeline, report_on
 
 TRAINING = """
@@ -25,34 +26,6 @@ for step in range(60):
     if step % 15 == 14:
         time.sleep(0.4)  # the stall
 """
-
-
-def point_at(page, plot, x, y):
-    """Where a value of a plot is in the window."""
-    page.locator(plot).scroll_into_view_if_needed()
-    return page.evaluate(
-        """([id, x, y]) => {
-            const plot = plots.find((each) => each.root.parentNode.matches(id));
-            const box = plot.over.getBoundingClientRect();
-            return [box.left + plot.valToPos(x, "x"), box.top + plot.valToPos(y, "y")];
-        }""",
-        [plot, float(x), float(y)],
-    )
-
-
-def painted(page, plot, x, y, colour):
-    """Whether the canvas has the named colour at a value."""
-    return page.evaluate(
-        """([id, x, y, name]) => {
-            const plot = plots.find((each) => each.root.parentNode.matches(id));
-            const at = [plot.valToPos(x, "x", true), plot.valToPos(y, "y", true)];
-            const copy = new OffscreenCanvas(1, 1).getContext("2d");
-            copy.drawImage(plot.ctx.canvas, ...at.map((each) => -Math.floor(each)));
-            const [r, g, b] = copy.getImageData(0, 0, 1, 1).data;
-            return `rgb(${r}, ${g}, ${b})` === colour(name);
-        }""",
-        [plot, float(x), float(y), colour],
-    )
 
 
 def test_clicking_a_spike_of_a_real_run_shows_its_line(show, tmp_path):
@@ -89,18 +62,15 @@ def test_spikes_have_the_colour_of_their_cause_in_both_themes(show):
 
 def test_dragging_zooms_every_plot(show):
     page = show(to_html(report_on(make_timeline())))
-    ranges = "plots.map((plot) => [plot.scales.x.min, plot.scales.x.max].map(Math.round))"
-    whole, chosen = page.evaluate(ranges), page.inner_text("#step-title")
-    page.mouse.move(*point_at(page, "#step-plot", 100, 0.6))
-    page.mouse.down()
-    page.mouse.move(*point_at(page, "#step-plot", 140, 0.6), steps=4)
-    page.mouse.up()
-    assert page.evaluate(ranges) == [[100, 140]] * 3
+    whole, chosen = ranges(page), page.inner_text("#step-title")
+    drag(page, "#step-plot", 100, 140, 0.6)
+    assert ranges(page) == {(100, 140)}
     assert page.inner_text("#step-title") == chosen
     page.click("#log")
-    assert page.evaluate(ranges) == [[100, 140]] * 3
+    assert ranges(page) == {(100, 140)}
+    assert page.locator(".plot canvas").count() == 3
     page.mouse.dblclick(*point_at(page, "#step-plot", 120, 0.1))
-    assert page.evaluate(ranges) == whole
+    assert ranges(page) == whole
 
 
 def test_the_keyboard_reaches_steps_frames_and_sorting(show):
@@ -113,7 +83,8 @@ def test_the_keyboard_reaches_steps_frames_and_sorting(show):
     page.press(".flame button >> nth=0", "ArrowDown")
     page.keyboard.press("ArrowDown")
     assert "log_images.py:88" in page.inner_text("#tip")
-    assert "0 in a normal step" in page.inner_text("#tip")
+    # In a normal step the line only makes its sync.
+    assert "382 ms in a slow step, 200 µs in a normal step" in page.inner_text("#tip")
     page.keyboard.press("Enter")
     assert "model(batch)" not in page.inner_text(".flame >> nth=0")
 
@@ -149,14 +120,14 @@ def test_a_million_steps_fit_in_5_mb_with_every_spike(show):
     assert slow == 100_001
     page.mouse.click(*point_at(page, "#step-plot", 52, timeline.duration_s[52]))
     assert page.inner_text("#step-title").startswith("Step 52: 1.13 s")
-    assert "Event: gc at train.py:40" in page.inner_text("#evidence")
+    assert "Event: garbage collection at train.py:40" in page.inner_text("#evidence")
 
 
 def test_thinning_keeps_every_slow_step_and_the_extremes():
     timeline = make_timeline(20_000, period=97)
     timeline.duration_s[12_345] = 0.001
     report = report_on(timeline)
-    rows = series.thin_rows(Steps(report, timeline), 1000)
+    rows = series.thin_rows(timeline.duration_s, Steps(report, timeline).slow, 1000)
     assert len(rows) < 1000
     assert {*range(96, 20_000, 97), 52, 12_345} <= set(rows.tolist())
 
@@ -174,7 +145,7 @@ def test_the_heat_map_shows_the_late_rank_by_step_number(show):
         assert text in page.inner_text("#tip")
     assert painted(page, "#rank-plot", 39, 2.5, "hot")
     assert painted(page, "#rank-plot", 39, 1.5, "cold")
-    page.click("text=Whole step")
+    page.click("button:text('Whole step')")
     assert painted(page, "#rank-plot", 39, 1.5, "hot")
 
 
@@ -202,7 +173,7 @@ def test_appended_runs_mark_only_the_step_that_was_slow(show):
     timeline = Timeline.from_durations(durations)
     timeline.numbers %= 100
     page = show(to_html(report_on(timeline)))
-    assert page.inner_text("#step-title").startswith("Step 50: 3 s")
+    assert page.inner_text("#step-title").startswith("Step 50 after restart 1: 3 s")
     assert painted(page, "#step-plot", 150, 3.0, "c0")
     page.mouse.click(*point_at(page, "#step-plot", 50, 0.1))
     assert "Normal step" in page.inner_text("#evidence")
@@ -258,6 +229,8 @@ def test_a_notebook_shows_reports_without_changing_its_own_page(show):
         frame.wait_for_selector("#step-plot canvas")
         assert frame.inner_text("h1").startswith(f"{count} steps")
         assert frame.evaluate("origin") == "null"
+        frame.click("#theme")  # The sandbox denies it the storage for this choice.
+        assert frame.evaluate("getComputedStyle(document.body).colorScheme") == "dark"
     assert page.evaluate("[document.styleSheets.length, typeof uPlot]") == [0, "undefined"]
 
 

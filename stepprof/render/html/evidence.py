@@ -62,7 +62,8 @@ def describe_steps(ranks: Ranks) -> dict[int, dict[int, dict[str, Any]]]:
         blamed = shown.positions[chosen[np.isin(shown.marks[chosen], its_marks)]]
         positions = ranks.line_up(steps)
         rows = _choose(steps.marks, steps.seconds, MAX_STEPS // len(others))
-        rows = np.union1d(rows, np.flatnonzero(np.isin(positions, blamed)))
+        waited_for = np.isin(positions, [blamed, blamed - 1]) & np.isin(steps.marks, its_marks)
+        rows = np.union1d(rows, np.flatnonzero(waited_for))
         described[steps.timeline.rank] = _describe_rows(steps, rows, positions)
     return described
 

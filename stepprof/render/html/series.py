@@ -13,6 +13,9 @@ MAX_BINS = 20_000
 MAX_CELLS = 256_000
 MAX_LANES = 512
 MAX_PHASES = 12
+MIN_RELATIVE_HOLE = (
+    10  # A log may keep every hundredth step, so a gap is held against its neighbours.
+)
 MEMORY = {
     "rss_bytes": "host, resident",
     "device_reserved_bytes": "device, reserved",
@@ -39,6 +42,7 @@ def step_times(steps: Steps, rows: Ints) -> dict[str, Any]:
     return {
         "x": steps.positions[rows],
         "attempts": _list_attempts(steps),
+        "holes": _list_holes(steps),
         "seconds": steps.seconds[rows],
         "marks": steps.marks[rows],
         "spans": None if spans is None else spans[rows],
@@ -53,6 +57,16 @@ def _list_attempts(steps: Steps) -> dict[str, Ints]:
         "lasts": positions[np.append(steps.restarts, len(positions)) - 1],
         "offsets": (positions - steps.timeline.numbers)[firsts],
     }
+
+
+def _list_holes(steps: Steps) -> dict[str, Ints]:
+    """Where no line may join two rows: at a restart, and where many steps are missing."""
+    positions, spans = steps.positions, steps.timeline.spans
+    gaps = np.diff(positions) / (1 if spans is None else spans[1:])
+    beside = np.pad(gaps, 1, constant_values=1)
+    is_hole = gaps > MIN_RELATIVE_HOLE * np.maximum(beside[:-2], beside[2:])
+    is_hole[steps.restarts - 1] = True
+    return {"starts": positions[:-1][is_hole], "ends": positions[1:][is_hole]}
 
 
 def phase_means(steps: Steps) -> dict[str, Any] | None:

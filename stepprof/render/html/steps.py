@@ -44,24 +44,40 @@ class Steps:
         usual = int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1
         return np.cumsum(np.concatenate([numbers[:1], np.where(gaps > 0, gaps, usual)]))
 
-    def find_rows(self, numbers: Sequence[int]) -> Ints:
-        """Where appended runs share a number, it means the slowest of them."""
-        known, wanted = self.timeline.numbers, np.sort(np.array(numbers, dtype=np.int64))
-        order = np.lexsort((-self.seconds, known)) if len(self.restarts) else np.arange(len(known))
-        repeat = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
-        at = np.searchsorted(known[order], wanted) + repeat
-        inside = at < len(known)
-        rows = order[at[inside]]
-        return np.sort(rows[known[rows] == wanted[inside]])
+    @cached_property
+    def _stand_out(self) -> Bools:
+        return np.isin(np.arange(len(self.timeline)), self.run.detection.slow)
+
+    def find_rows(self, numbers: Sequence[int], likely: Bools | None = None) -> Ints:
+        """`numbers` are in the order in which they ran, and attempts may share them.
+
+        A shared number means a likely row, which is a slow one by default, and of those the next.
+        """
+        known = self.timeline.numbers
+        if not len(self.restarts):
+            return np.flatnonzero(np.isin(known, numbers))
+        likely = self._stand_out if likely is None else likely
+        order, rows = np.argsort(known, kind="stable"), [-1]
+        starts, ends = (np.searchsorted(known[order], numbers, side) for side in ("left", "right"))
+        for start, end in zip(starts[starts < ends], ends[starts < ends], strict=True):
+            sharing = order[start:end]
+            rows.append(sharing[np.argmax(2 * likely[sharing] + (sharing > rows[-1]))])
+        return np.unique(np.array(rows[1:], np.int64))
 
     @cached_property
     def marks(self) -> Ints:
-        marks = np.full(len(self.timeline), NORMAL)
-        marks[self.run.detection.warmup] = WARMUP
-        marks[self.run.detection.slow] = UNEXPLAINED
-        for number, finding in reversed(list(enumerate(self.report.findings, 1))):
-            if finding.is_spike:
-                marks[self.find_rows(finding.steps)] = number
+        """A step that is in several findings has the mark of the first."""
+        marks = np.where(self._stand_out, UNEXPLAINED, NORMAL)
+        marks[self.run.detection.warmup & ~self._stand_out] = WARMUP
+        for number, finding in enumerate(self.report.findings, 1):
+            if not finding.is_spike:
+                continue
+            rows = self.find_rows(finding.steps, marks == UNEXPLAINED)
+            if finding.rank not in (None, self.timeline.rank):
+                # This rank may meet the late one only in its next step, and wait there.
+                after = np.minimum(rows + 1, len(marks) - 1)
+                rows = np.where(~self._stand_out[rows] & self._stand_out[after], after, rows)
+            marks[rows[marks[rows] <= NORMAL]] = number
         return marks
 
     @cached_property

@@ -29,16 +29,23 @@ function revealEvidence(plot) {
 function showStep(data, index) {
   const { x, seconds, marks } = data.steps;
   const mark = marks[index];
-  const ranks = [data.findings[mark - 1]?.rank, data.rank];
-  const rank = ranks.find((each) => data.evidence[each]?.[x[index]]);
+  if (data.heat) data.heat.cursor = null;
   const title = nameStep(data, index) + howSlow(mark, seconds[index] / data.usualAt(index));
-  fillEvidence(data, title, mark, rank, data.evidence[rank]?.[x[index]]);
+  const late = data.findings[mark - 1]?.rank;
+  // The wait for a late rank may fall into the step after its stall.
+  const stall = [x[index], x[index] - 1].find((at) => data.evidence[late]?.[at]?.mark === mark);
+  const [rank, position] = stall === undefined ? [data.rank, x[index]] : [late, stall];
+  const measured = data.evidence[rank]?.[position];
+  const when = position === x[index] ? "" : `, in its ${nameSteps(position)}`;
+  const where = data.heat && measured ? ` Measured on rank ${rank}${when}.` : "";
+  fillEvidence(data, title, mark, measured, where);
 }
 
 /** The slowest step that a lane of the heat map has between two positions. */
 function showCell(data, lane, first, last) {
   const { heat } = data;
-  const cell = lane * heat.columns + Math.floor((first - heat.first) / heat.width);
+  heat.cursor = [lane, Math.floor((first - heat.first) / heat.width)];
+  const cell = lane * heat.columns + heat.cursor[1];
   const whole = heat.layers.at(-1).cells[cell];
   for (const rank of heat.ranks[lane]) {
     for (let position = first; position <= last; position++) {
@@ -47,7 +54,7 @@ function showCell(data, lane, first, last) {
       if (!measured || (first < last && measured.seconds < 0.999 * whole)) continue;
       const { seconds, usual, mark } = measured;
       const title = `${capital(nameSteps(position))} on rank ${rank}: ${duration(seconds)}`;
-      return fillEvidence(data, title + howSlow(mark, seconds / usual), mark, rank, measured);
+      return fillEvidence(data, title + howSlow(mark, seconds / usual), mark, measured);
     }
   }
   showCellAlone(data, lane, cell);
@@ -59,25 +66,24 @@ function showCellAlone(data, lane, cell) {
   const whole = heat.layers.at(-1).cells[cell];
   const steps = capital(nameSteps(...stepsOfColumn(heat, cell % heat.columns)));
   const title = `${steps} on ${heat.lanes[lane]}`;
-  if (isNaN(whole)) return fillEvidence(data, `${title}: not recorded`, null, undefined, {});
+  if (isNaN(whole)) return fillEvidence(data, `${title}: not recorded`, null, {});
   const rows = heat.layers.map(({ name, cells, usual }) => {
     const shares = [cells[cell] / whole, usual / whole];
     return [name, duration(cells[cell]), duration(usual), shares];
   });
   const notes = Object.keys(data.evidence).length ? [LEFT_OUT] : [];
   const time = (heat.width > heat.stride ? "up to " : "") + duration(whole);
-  fillEvidence(data, `${title}: ${time}`, null, undefined, { tables: [["Time", rows]], notes });
+  fillEvidence(data, `${title}: ${time}`, null, { tables: [["Time", rows]], notes });
 }
 
 const howSlow = (mark, ratio) =>
   mark !== NORMAL && isFinite(ratio) ? `, ${digits(ratio)}× a normal step` : "";
 
 /** `mark` is null where it is not known whether the step is a slow one. */
-function fillEvidence(data, title, mark, rank, measured) {
+function fillEvidence(data, title, mark, measured, where = "") {
   const finding = data.findings[mark - 1];
   const { name, colourName } = describeMark(data, mark ?? NORMAL);
   const label = finding ? `Finding ${mark}. ${finding.title}` : capital(name);
-  const where = data.heat && rank !== undefined ? ` Measured on rank ${rank}.` : "";
   const parts = mark === null ? [] : [element("p", swatch(colourName, "dot"), `${label}.${where}`)];
   const { tables = [], notes = [] } = measured ?? {};
   if (tables.length) {
@@ -92,7 +98,7 @@ function fillEvidence(data, title, mark, rank, measured) {
   const hints = measured || !Object.keys(data.evidence).length ? notes : [LEFT_OUT];
   byId("step-title").textContent = title;
   byId("evidence").replaceChildren(...parts, ...hints.map((hint) => element("p.hint", hint)));
-  keepPlacesWhole(byId("evidence"));
+  keepFiguresWhole(byId("evidence"));
 }
 
 /** A row's code has a line to itself, since the guilty call may be anywhere in it. */

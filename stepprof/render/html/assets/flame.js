@@ -1,7 +1,5 @@
 // Flame graphs: a slow step above a normal one.
 
-const FLAME_ROW_PX = 23;
-
 function showFlames({ flames }) {
   const choice = byId("flame-choice");
   choice.append(...flames.map((graph) => element("option", graph.name)));
@@ -26,11 +24,7 @@ function drawFlame(target, graph, side, zoomed) {
   const add = (path, left, width) => {
     const [node, depth] = [path.at(-1), path.length - 1];
     const box = flameBox(node, graph, side);
-    Object.assign(box.style, {
-      left: `${left}%`,
-      width: `${width}%`,
-      top: `${depth * FLAME_ROW_PX}px`,
-    });
+    Object.assign(box.style, { marginLeft: `${left}%`, width: `${width}%`, gridRow: depth + 1 });
     box.onclick = () => drawFlame(target, graph, side, path).focus();
     (rows[depth] ??= []).push(box);
     const inner = [];
@@ -50,16 +44,13 @@ function drawFlame(target, graph, side, zoomed) {
   };
   add([graph.root], 0, 100).tabIndex = 0;
   target.replaceChildren(...rows.flat());
-  target.style.height = `${rows.length * FLAME_ROW_PX}px`;
   return rows[zoomed.length - 1][0];
 }
 
 function flameBox(node, graph, side) {
-  const figures = element("small", [node.texts[side], node.place].filter(Boolean).join(" · "));
-  const box = element(
-    node.user ? "button" : "button.library",
-    element("span", node.label, figures),
-  );
+  const figures = [node.texts[side], node.place].map((text) => text && element("small", text));
+  const label = element("span", element("span", node.label), ...figures);
+  const box = element(node.user ? "button" : "button.library", label);
   box.tabIndex = -1;
   const extra = side === "slow" ? Math.max(1 - node.normal / node.slow, 0) : 0;
   box.style.setProperty("--extra", `${Math.round(100 * extra ** 2)}%`);

@@ -2,6 +2,7 @@
 // Text from a source only ever becomes a text node.
 
 const FOLDED_ROWS = 10; // It must match `.folded` in page.css.
+const UNBROKEN = /([^\s/]{1,24}:\d{1,7}|\b\d[\d.,]{0,12} (?:[µm]?s|[kMG]?B)\b|\brank \d{1,7})/;
 
 const byId = (id) => document.getElementById(id);
 
@@ -62,7 +63,7 @@ const swatch = (colourName, shape = "box") => coloured(element(`i.swatch.${shape
 function showTip(at, ...lines) {
   const tip = byId("tip");
   tip.replaceChildren(...lines.filter(Boolean).map((line) => element("div", ...[line].flat())));
-  keepPlacesWhole(tip);
+  keepFiguresWhole(tip);
   tip.hidden = false;
   const { offsetWidth: width, offsetHeight: height } = tip;
   const left = at.clientX + 14 + width < innerWidth ? at.clientX + 14 : at.clientX - 14 - width;
@@ -84,16 +85,16 @@ function onKeys(target, actions) {
   });
 }
 
-/** Lets a long path wrap after a slash, and never inside `file.py:25`. */
-function keepPlacesWhole(root) {
+/** Lets a long path wrap after a slash, and never inside `file.py:25` or `187 ms`. */
+function keepFiguresWhole(root) {
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
   const texts = [];
   while (walker.nextNode()) texts.push(walker.currentNode);
   for (const text of texts) {
-    const parts = text.data.split(/([^\s/]{1,24}:\d{1,7})/);
+    const parts = text.data.split(UNBROKEN);
     if (parts.length === 1 || text.parentNode.closest("code, option")) continue;
     const pieces = parts.flatMap((part, at) =>
-      at % 2 ? [element("wbr"), element("span.place", part)] : part,
+      at % 2 ? [element("wbr"), element("span.unbroken", part)] : part,
     );
     text.replaceWith(element("span", ...pieces));
   }
@@ -102,7 +103,7 @@ function keepPlacesWhole(root) {
 /** A long table shows its first rows, and a button for the others. */
 function foldTable(table) {
   const rows = table.tBodies[0].rows.length;
-  if (rows <= FOLDED_ROWS) return;
+  if (rows <= 1.5 * FOLDED_ROWS) return;
   const button = element("button");
   button.onclick = () => {
     const folded = table.classList.toggle("folded");
@@ -133,7 +134,7 @@ function sortBy(header) {
 
 async function startPage(draw) {
   followTheme();
-  keepPlacesWhole(document.querySelector("main"));
+  keepFiguresWhole(document.querySelector("main"));
   for (const table of document.querySelectorAll(".sortable")) {
     for (const header of table.tHead.rows[0].cells) header.onclick = () => sortBy(header);
     foldTable(table);

@@ -4,13 +4,14 @@ const LEAST_DRAG_PX = 8;
 const DOUBLE_CLICK_MS = 350;
 
 /**
- * Each handler gets the pointer's place in the plot, in pixels, and `hover` gets the event too.
+ * Each handler gets the pointer's place in the plot, in pixels, and then the event.
  * `click` runs at once. `open` may move the page, so it waits to see if a second click follows.
  */
 function followPointer(plot, { hover, click, open }) {
   const { over } = plot;
   let pressedAt = null;
   let dragged = false;
+  let released;
   let opening;
   const place = (event) => {
     const box = over.getBoundingClientRect();
@@ -34,7 +35,8 @@ function followPointer(plot, { hover, click, open }) {
     const selection = { left: Math.min(left, pressedAt), top: 0, width, height: over.clientHeight };
     if (dragged) plot.setSelect(selection, false);
   };
-  over.onpointerup = () => {
+  over.onpointerup = (event) => {
+    released = event; // A click's own place is rounded, which may be some steps off.
     const { left, width } = plot.select;
     release();
     if (width < LEAST_DRAG_PX) return;
@@ -44,8 +46,8 @@ function followPointer(plot, { hover, click, open }) {
   over.onpointerleave = hideTip;
   over.onclick = (event) => {
     if (dragged || event.detail > 1) return;
-    const at = place(event);
-    hover(...at, event); // A finger cannot point without pressing.
+    const at = [...place(released ?? event), event];
+    hover(...at); // A finger cannot point without pressing.
     click?.(...at);
     opening = setTimeout(() => open?.(...at), DOUBLE_CLICK_MS);
   };

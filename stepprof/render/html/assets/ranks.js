@@ -3,16 +3,18 @@
 const HEAT_SHADES = 32;
 const LEAST_CELL_PX = 2;
 const LEAST_HOT_PX = 4;
+const FINGERTIP_PX = 20;
+const HOT_LEVEL = 0.5;
 
+/** `heat.cursor` is the lane and the column that are outlined, if any are. */
 function showRanks({ heat }, openStep) {
   const target = byId("rank-plot");
   const lanes = heat.lanes.length;
   const lanePx = Math.min(Math.max(Math.floor(520 / lanes), 1), 26);
   const labelEvery = 2 ** Math.max(Math.ceil(Math.log2(18 / lanePx)), 0);
   const labelled = [...heat.lanes.keys()].filter((lane) => lane % labelEvery === 0);
-  const xOf = (column) => heat.first - 0.5 + column * heat.width;
+  const xOf = (column) => heat.first - heat.stride / 2 + column * heat.width;
   let layer;
-  let cursor = null; // The lane and column that were last clicked or reached by keys.
 
   const explain = (at, lane, column) => {
     const steps = nameSteps(...stepsOfColumn(heat, column));
@@ -23,13 +25,29 @@ function showRanks({ heat }, openStep) {
     showTip(at, element("b", `${heat.lanes[lane]}, ${steps}`), text);
   };
   const clamp = (value, end) => Math.min(Math.max(Math.floor(value), 0), end - 1);
-  const cellAt = (left, top) => {
+  const cellUnder = (left, top) => {
     const lane = clamp(plot.posToVal(top, "y"), lanes);
     const column = clamp((plot.posToVal(left, "x") - xOf(0)) / heat.width, heat.columns);
     const group = columnsInCell(plot, heat);
     return [lane, slowestColumn(heat, layer, lane, column - (column % group), group)];
   };
-  const openCell = () => cursor && openStep(target, ...stepsOfColumn(heat, cursor[1]), cursor[0]);
+  // A hot cell that is too small to hit answers for as much room as it is drawn in, or a fingertip.
+  const cellAt = (left, top, { pointerType }) => {
+    const least = pointerType === "touch" ? FINGERTIP_PX : LEAST_HOT_PX;
+    const columnPx = plot.valToPos(xOf(columnsInCell(plot, heat)), "x") - plot.valToPos(xOf(0), "x");
+    const [across, down] = [columnPx, lanePx].map((px) => Math.round(Math.max(least - px, 0) / 2));
+    const heatOf = ([lane, column]) => levelOf(layer, layer.cells[lane * heat.columns + column]);
+    let best = cellUnder(left, top);
+    for (let x = left - across; x <= left + across; x++) {
+      for (let y = top - down; y <= top + down; y++) {
+        const cell = cellUnder(x, y);
+        if (heatOf(cell) > HOT_LEVEL && !(heatOf(best) > HOT_LEVEL)) best = cell;
+      }
+    }
+    return best;
+  };
+  const openCell = () =>
+    heat.cursor && openStep(target, ...stepsOfColumn(heat, heat.cursor[1]), heat.cursor[0]);
   const plot = addPlot(target, {
     height: lanes * lanePx,
     data: () => [view.whole, [0, lanes]],
@@ -41,18 +59,18 @@ function showRanks({ heat }, openStep) {
       splits: () => labelled.map((lane) => lane + 0.5),
       values: () => labelled.map((lane) => heat.lanes[lane]),
     },
-    draw: (drawn) => drawHeat(drawn, heat, layer, xOf, cursor),
-    hover: (left, top, event) => explain(event, ...cellAt(left, top)),
-    click: (left, top) => {
-      cursor = cellAt(left, top);
+    draw: (drawn) => drawHeat(drawn, heat, layer, xOf),
+    hover: (left, top, event) => explain(event, ...cellAt(left, top, event)),
+    click: (...at) => {
+      heat.cursor = cellAt(...at);
       plot.redraw(false);
     },
     open: openCell,
   });
 
   const move = (down, right) => {
-    const [lane, column] = cursor ?? [0, (view.range[0] - xOf(0)) / heat.width];
-    cursor = [clamp(lane + down, lanes), clamp(column + right, heat.columns)];
+    const [lane, column] = heat.cursor ?? [0, (view.range[0] - xOf(0)) / heat.width];
+    const cursor = (heat.cursor = [clamp(lane + down, lanes), clamp(column + right, heat.columns)]);
     const x = xOf(cursor[1] + 0.5);
     bringIntoView(x);
     plot.redraw(false);
@@ -75,7 +93,7 @@ function showRanks({ heat }, openStep) {
       layer = each;
       for (const other of buttons) other.setAttribute("aria-pressed", other === button);
       const ramp = [duration(layer.usual), swatch("hot", "ramp"), duration(hottest(layer))];
-      byId("rank-legend").replaceChildren(element("li", ...ramp));
+      byId("rank-legend").replaceChildren(element("li", `${layer.name}: `, element("span.unbroken", ...ramp)));
       if (layer.cells.some(isNaN)) byId("rank-legend").append(element("li", "blank: not recorded"));
       plot.refresh();
     };
@@ -94,6 +112,12 @@ function stepsOfColumn({ first, width, stride }, column) {
 /** At least twice the usual time, so that a healthy job's noise stays pale. */
 const hottest = (layer) => Math.max(layer.slowest, 2 * layer.usual, 1e-6);
 
+/** From 0 to 1. It is logarithmic, so that one long hang does not wash out a frequent stall. */
+function levelOf(layer, value) {
+  const usual = Math.max(layer.usual, hottest(layer) / 1e4);
+  return Math.min(Math.max(Math.log(value / usual) / Math.log(hottest(layer) / usual), 0), 1);
+}
+
 /** Columns that are too narrow to see are drawn as one cell. */
 function columnsInCell(plot, heat) {
   const visible = (view.range[1] - view.range[0]) / heat.width;
@@ -109,7 +133,7 @@ function slowestColumn(heat, { cells }, lane, first, group) {
   return best;
 }
 
-function drawHeat(plot, heat, layer, xOf, cursor) {
+function drawHeat(plot, heat, layer, xOf) {
   const { ctx, bbox } = plot;
   const px = uPlot.pxRatio;
   const [cold, hot] = ["cold", "hot"].map((name) => colour(name).match(/\d+/g).map(Number));
@@ -132,7 +156,6 @@ function drawHeat(plot, heat, layer, xOf, cursor) {
   ctx.beginPath();
   ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
   ctx.clip();
-  const usual = Math.max(layer.usual, hottest(layer) / 1e4);
   const cells = shades.map(() => []);
   for (let lane = 0; lane < heat.lanes.length; lane++) {
     const start = Math.max(Math.floor(first / group) * group, 0);
@@ -140,15 +163,13 @@ function drawHeat(plot, heat, layer, xOf, cursor) {
       const value =
         layer.cells[lane * heat.columns + slowestColumn(heat, layer, lane, column, group)];
       if (isNaN(value)) continue;
-      // Logarithmic, so that one long hang does not wash out a frequent stall.
-      const level = Math.log(value / usual) / Math.log(hottest(layer) / usual);
-      const shade = Math.round(HEAT_SHADES * Math.min(Math.max(level, 0), 1));
+      const shade = Math.round(HEAT_SHADES * levelOf(layer, value));
       cells[shade].push(rectangle(lane, column, group));
     }
   }
   // Hot cells go last and a little larger, so that one rank's stall shows among hundreds.
   cells.forEach((rectangles, shade) => {
-    const least = shade > HEAT_SHADES / 2 ? LEAST_HOT_PX * px : 0;
+    const least = shade > HEAT_SHADES * HOT_LEVEL ? LEAST_HOT_PX * px : 0;
     ctx.fillStyle = shades[shade];
     for (const [left, top, width, height] of rectangles) {
       const [wider, taller] = [width, height].map((length) => Math.max(least - length, 0));
@@ -156,6 +177,6 @@ function drawHeat(plot, heat, layer, xOf, cursor) {
     }
   });
   Object.assign(ctx, { strokeStyle: colour("focus"), lineWidth: 2 * px });
-  if (cursor) ctx.strokeRect(...rectangle(...cursor, 1));
+  if (heat.cursor) ctx.strokeRect(...rectangle(...heat.cursor, 1));
   ctx.restore();
 }

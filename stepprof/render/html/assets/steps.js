@@ -29,7 +29,7 @@ function showSteps(data) {
     if (lane === undefined) showStep(data, index);
     else showCell(data, lane, ...stretch);
     bringIntoView((stretch[0] + stretch[1]) / 2);
-    plot.redraw(false);
+    for (const each of plots) each.redraw(false);
   };
   const move = (direction, among, ofLane) => {
     const at = direction > 0 ? search(among, chosen + 1) : search(among, chosen) - 1;
@@ -47,6 +47,7 @@ function showSteps(data) {
       {
         stroke: () => colour("line"),
         width: 1.25,
+        gaps: (drawn) => findHoles(drawn, data.steps.holes),
         points: { size: 4, space: 12, fill: () => colour("line") },
       },
     ],
@@ -85,6 +86,14 @@ function firstToShow({ findings, steps: { marks, seconds } }, all) {
   const first = findings.findIndex((finding) => finding.spiky) + 1;
   const weight = (i) => (first && marks[i] === first ? 2 : marks[i] === WARMUP ? 0 : 1);
   return all.reduce((a, b) => ((weight(b) - weight(a) || seconds[b] - seconds[a]) > 0 ? b : a));
+}
+
+/** The stretches of the canvas in which the line has no steps to stand for. */
+function findHoles(plot, { starts, ends }) {
+  const [first, end] = [search(ends, view.range[0]), search(starts, view.range[1])];
+  return Array.from(starts.subarray(first, end), (start, at) =>
+    [start, ends[first + at]].map((x) => Math.round(plot.valToPos(x, "x", true))),
+  );
 }
 
 /** A run's normal step time may shift, so a step is held against its neighbours. */
