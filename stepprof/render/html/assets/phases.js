@@ -33,7 +33,8 @@ function showPhases({ phases, steps }, openStep) {
     hover: (left, _, event) => {
       const bar = barAt(left);
       if (!bar) return;
-      const title = capital((bar.first < bar.last ? "mean of " : "") + nameSteps(bar.first, bar.last));
+      const named = nameSteps(bar.first, bar.last);
+      const title = bar.first < bar.last ? `Mean of ${named}` : capital(named);
       const lines = bar.means.map((mean, at) => [
         swatch(colours[at]),
         `${phases.names[at]}: ${duration(mean)}`,

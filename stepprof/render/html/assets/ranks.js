@@ -93,7 +93,8 @@ function showRanks({ heat }, openStep) {
       layer = each;
       for (const other of buttons) other.setAttribute("aria-pressed", other === button);
       const ramp = [duration(layer.usual), swatch("hot", "ramp"), duration(hottest(layer))];
-      byId("rank-legend").replaceChildren(element("li", `${layer.name}: `, element("span.unbroken", ...ramp)));
+      const scale = element("span.unbroken", ...ramp);
+      byId("rank-legend").replaceChildren(element("li", `${layer.name}: `, scale));
       if (layer.cells.some(isNaN)) byId("rank-legend").append(element("li", "blank: not recorded"));
       plot.refresh();
     };
