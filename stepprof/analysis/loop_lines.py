@@ -12,6 +12,7 @@ from stepprof.analysis.run import Run
 from stepprof.recording.frames import Frame, Stack, user_frame
 
 _FETCHES = re.compile(r"^(async )?for |\bnext\(")
+_SLEEPS = re.compile(r"(time\.)?sleep\(")
 _NAMED_FOR_BATCHES = re.compile(r"(get|next|make|load|sample|build|read|fetch)_?(mini_?)?batch")
 
 
@@ -22,11 +23,21 @@ class LoopLines:
         # The ledger keeps only the innermost line, so each gets back its commonest callers.
         self._callers = {user_frame(stacks[n]): stacks[n] for n in np.argsort(seconds).tolist()}
         in_model = np.unique(samples["stack"][(samples["phase"] > 0) & (samples["phase"] < OTHER)])
-        common = _shared_start([stacks[n] for n in in_model.tolist() if stacks[n]])
+        calls = [event.stack for event in run.timeline.events if event.kind == "update"]
+        calls = [each for each in (*calls, *(stacks[n] for n in in_model.tolist())) if each]
+        common = _shared_start(calls)
         self._depth = len(common)  # These frames enclose the whole step.
         self._loop = {(frame.file, frame.function) for frame in common}
-        lines = [stacks[n][self._depth - 1].line for n in in_model.tolist() if stacks[n] and common]
+        self._training = {(frame.file, frame.function) for stack in calls for frame in stack}
+        lines = [stack[self._depth - 1].line for stack in calls if common]
         self._first_model_line = min(lines, default=0)
+
+    def is_pacing(self, account: Account) -> bool:
+        """A sleep that is written beside the model's own calls is meant, and needs no diagnosis."""
+        line = account.line
+        if line is None or not _SLEEPS.match(line.source):
+            return False
+        return (line.file, line.function) in self._training
 
     def job_of(self, account: Account) -> Hashable:
         """The lines under one call of the loop's are one job, as are those of one `forward`."""

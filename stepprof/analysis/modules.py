@@ -91,6 +91,41 @@ def fold_repeats(modules: list[ModuleRow]) -> list[ModuleRow]:
     return [_add_up(key[1], group) for key, group in groups.items()]
 
 
+def name_module(module: ModuleRow, modules: list[ModuleRow]) -> str:
+    """The model's class comes first where the name alone would not tell which one it is in."""
+    if not module.name:
+        return module.model
+    is_vague = module.name[0] in "*0123456789" or len({m.model for m in modules if m.name}) > 1
+    return f"{module.model}.{module.name}" if is_vague else module.name
+
+
+def is_inside(inner: ModuleRow, outer: ModuleRow) -> bool:
+    """By name. One of several repeats is inside their sum."""
+    parts, own = (each.name.split(".") if each.name else [] for each in (outer, inner))
+    fits = all(a == b or (a == "*" and b.isdecimal()) for a, b in zip(parts, own, strict=False))
+    is_further = len(own) > len(parts) or (len(own) == len(parts) and own != parts)
+    is_other_kind = len(own) == len(parts) and inner.type != outer.type
+    return inner.model == outer.model and fits and is_further and not is_other_kind
+
+
+def children_of(modules: list[ModuleRow], parent: ModuleRow | None) -> list[ModuleRow]:
+    """By name. A container that is never called is skipped, and its items are its owner's."""
+    prefix = f"{parent.name}." if parent is not None and parent.name else ""
+    inside = [
+        each
+        for each in modules
+        if parent is None
+        or (each.model == parent.model and each.name and each.name.startswith(prefix))
+    ]
+    names = {(each.model, each.name) for each in inside}
+
+    def has_holder(module: ModuleRow) -> bool:
+        parts = module.name.split(".") if module.name else []
+        return any((module.model, ".".join(parts[:n])) in names for n in range(len(parts)))
+
+    return [each for each in inside if not has_holder(each)]
+
+
 def _is_item(module: ModuleRow) -> bool:
     return module.name.rpartition(".")[2].isdecimal()
 

@@ -19,7 +19,6 @@ def to_markdown(report: Report) -> str:
     for table in account_tables(report, report.top or 3 * DEFAULT_TOP):
         rows = [[table.subject, *table.rows[0][1:]], *table.rows[1:]]
         blocks += [f"## {table.rows[0][0]}", markdown_table(rows, table.figures)]
-        blocks += [escape(table.note)] * bool(table.note)
     for ops in phrases.op_tables(report):
         blocks += [f"## {ops.title}", _op_table(ops)]
     notes = list(filter(None, [*phrases.facts(report), phrases.not_checked(report)]))

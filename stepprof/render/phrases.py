@@ -9,7 +9,7 @@ import numpy as np
 from stepprof.analysis.report import Finding, Report, Suspect
 from stepprof.analysis.units import counted, duration, number, place, size, whole
 from stepprof.recording.frames import Frame
-from stepprof.recording.model import Floats
+from stepprof.recording.model import Floats, Timeline
 
 CAUSE_NAMES = {
     "host_sync": "host sync",
@@ -43,6 +43,12 @@ OTHER_NAMES = {
     "logging": "logging",
     "batches": "batches made by hand",
     "lines": "further lines",
+}
+CALL_NAMES = {
+    "host_sync": "host sync",
+    "device_copy": "blocking copy",
+    "cpu_op": "op on the CPU",
+    "allocator": "allocation",
 }
 BARS = "▁▂▃▄▅▆▇█"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -136,6 +142,8 @@ def when(finding: Finding) -> str:
 
 
 def title(finding: Finding, report: Report) -> str:
+    if finding.cause == "straggler" and finding.rank is not None:
+        return f"{when(finding)}: rank {finding.rank} is late"
     several = len(report.recording.timelines) > 1 and finding.rank is not None
     rank = f" on rank {finding.rank}" if several else ""
     return f"{when(finding)}: {CAUSE_NAMES.get(finding.cause, finding.cause)}{rank}"
@@ -211,19 +219,31 @@ def _parts_of_other(report: Report) -> str:
     return f" Other is {', '.join(parts)}." if is_telling else ""
 
 
+def device_time_is_partial(report: Report) -> bool:
+    """Events time the device only while it is behind the host."""
+    return report.recording.kind == "recording" and report.bound_by != "device"
+
+
 def _device_facts(report: Report) -> list[str]:
     work_s, device = report.steps.device_median_s, report.device
     is_live = report.recording.kind == "recording"
-    # Events time the device only while it is behind the host.
-    is_partial = is_live and report.bound_by != "device"
+    is_partial = device_time_is_partial(report)
     if is_partial and work_s is not None and work_s < 0.1 * (report.steps.normal_s or 0):
         return ["keeps up with the host, which hides how long it works"]
     parts = [f"works {'at least ' * is_partial}{duration(work_s)} a step"] if work_s else []
     if device.idle_fraction is not None:
         parts.append(f"idle {'at most ' * is_partial}{device.idle_fraction:.0%} overall")
     totals = {"kernel": device.kernels, "sync": device.syncs, "allocation": device.allocations}
-    counts = [counted(count, noun) for noun, count in totals.items() if count is not None]
-    return parts if is_live else parts + counts
+    counts = {noun: counted(count, noun) for noun, count in totals.items() if count is not None}
+    # The total is of calls to synchronize, but reading a value can sync without such a call.
+    if (listed := _count_listed_syncs(report.timeline)) > (device.syncs or 0):
+        counts["sync"] = f"at least {counted(listed, 'sync')}"
+    return parts if is_live else [*parts, *counts.values()]
+
+
+def _count_listed_syncs(timeline: Timeline) -> float:
+    is_sync = np.array([site.kind == "host_sync" for site in timeline.call_sites], bool)
+    return float(timeline.calls["count"][is_sync[timeline.calls["site"]]].sum())
 
 
 def not_checked(report: Report) -> str | None:

@@ -121,8 +121,6 @@ def _account_table(table: AccountTable, width: int) -> Iterator[Text]:
     for number, (name, *cells) in enumerate(rows):
         line = align([_shorten(name, widths[0]), *cells], widths, table.figures, gap=2)
         yield Text(line, style="" if number else "bold")
-    if table.note:
-        yield Text(table.note, style="dim")
 
 
 def _op_table(ops: OpTable, width: int) -> Iterator[Text]:

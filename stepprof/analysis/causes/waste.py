@@ -25,7 +25,8 @@ def take(pile: Pile, lines: TracedLines) -> None:
     groups: dict[Hashable, Bools] = defaultdict(lambda: np.zeros(len(diff.accounts), bool))
     for line in lines:
         if line.columns.any() and _is_waste(pile, lines, line):
-            groups[loop.job_of(diff.accounts[int(line.columns.argmax())])] |= line.columns
+            if not loop.is_pacing(account := diff.accounts[int(line.columns.argmax())]):
+                groups[loop.job_of(account)] |= line.columns
         elif _has_costly_backward(pile, lines, line):
             explain = partial(_explain_backward, lines, line)
             pile.take(lines.shares(line), "user_code", explain, is_partial=True)
