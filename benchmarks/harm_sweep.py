@@ -1,4 +1,4 @@
-"""Runs PyTorch's own op and module samples with and without op tracing, and compares every bit.
+"""Runs PyTorch's own op and module samples plain, traced and timed, and compares every bit.
 
 python benchmarks/harm_sweep.py                    # everything, on the CPU
 python benchmarks/harm_sweep.py --device cuda --part 3/16
@@ -7,6 +7,7 @@ python benchmarks/harm_sweep.py --pick 20 --seed 1 --samples 3    # a slice, as 
 
 import argparse
 import contextlib
+import functools
 import hashlib
 import itertools
 import random
@@ -16,6 +17,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -23,6 +25,8 @@ from torch.utils.checkpoint import checkpoint
 
 import stepprof
 from stepprof.api.sources import load
+from stepprof.capture.timed_steps import TimedSteps
+from stepprof.capture.tracing import Tracing
 
 SETTINGS = ("plain", "autocast", "inference", "inference and autocast", "checkpoint")
 UNINITIALISED = re.compile(r"empty|resize")  # Their values are whatever the memory held.
@@ -34,6 +38,13 @@ Call = tuple[Callable[[], Any], list[Any]]  # A sample's call, and the tensors t
 class Case(NamedTuple):
     name: str
     calls: Callable[[bool], Iterator[Call]]  # It is told whether inputs should need gradients.
+
+
+class AsModule(torch.nn.Module):
+    """Only what runs in a module is timed."""
+
+    def forward(self, run: Callable[[], Any]) -> Any:
+        return run()
 
 
 def op_cases(device: str) -> Iterator[Case]:
@@ -114,7 +125,7 @@ def describe(value: Any, with_values: bool) -> Any:
 
 
 def outcome(call: Call, setting: str, device: str, with_values: bool) -> Any:
-    run, given = call
+    run, given = functools.partial(AsModule(), call[0]), call[1]
     with warnings.catch_warnings(record=True) as caught, contextlib.ExitStack() as settings:
         warnings.simplefilter("always")
         if "inference" in setting:
@@ -143,6 +154,16 @@ def run_setting(case: Case, setting: str, device: str, limit: int | None) -> lis
     return [outcome(each, setting, device, not UNINITIALISED.search(case.name)) for each in calls]
 
 
+@contextlib.contextmanager
+def timing_every_step() -> Iterator[None]:
+    """No option asks for this, as it would cost a run too much."""
+    with (
+        mock.patch.object(Tracing, "_may_time", return_value=True),
+        mock.patch.object(TimedSteps, "is_near", return_value=True),
+    ):
+        yield
+
+
 def compare(case: Case, device: str, limit: int | None) -> dict[str, int]:
     """Counts of samples, by what became of them."""
 
@@ -155,20 +176,26 @@ def compare(case: Case, device: str, limit: int | None) -> dict[str, int]:
         with stepprof.profile(folder, quiet=True, trace_steps=range(len(SETTINGS))) as prof:
             traced = run(prof.steps(SETTINGS))
         traces = load(folder).timelines[0].traces
+    with tempfile.TemporaryDirectory() as folder, timing_every_step():
+        with stepprof.profile(folder, quiet=True, trace_steps=[len(SETTINGS)]) as prof:
+            timed = run(prof.steps(SETTINGS))
+        timed_steps = load(folder).timelines[0].timed_steps
     counts = dict.fromkeys(("same", "different", "not repeatable"), 0)
     counts["raising"] = sum(facts[:1] == ["raised"] for _, (facts, _) in plain)
     counts["traced ops"] = sum(op.calls for trace in traces for op in trace.ops)
+    counts["timed steps"] = len(timed_steps)
     counts["incomplete traces"] = len(SETTINGS) - sum(not trace.truncated for trace in traces)
     # Atomic additions and the like differ between two plain runs too.
-    repeats = [run(SETTINGS) for _ in range(4)] if plain != traced else []
+    repeats = [run(SETTINGS) for _ in range(4)] if not plain == traced == timed else []
     unrepeatable = any(each != plain for each in repeats)
-    for before, after in zip(plain, traced, strict=True):
+    for before, *watched in zip(plain, traced, timed, strict=True):
+        after = next((each for each in watched if each != before), before)
         verdict = "same" if before == after else "not repeatable" if unrepeatable else "different"
         counts[verdict] += 1
         if verdict != "same" and counts[verdict] == 1:
             print(f"{verdict}: {case.name}, {before[0]}")
             if verdict == "different":
-                print(f"  plain:  {before[1]}\n  traced: {after[1]}")
+                print(f"  plain:  {before[1]}\n  after:  {after[1]}")
     return counts
 
 
@@ -199,7 +226,7 @@ def main() -> int:
         for name, count in compare(case, args.device, args.samples).items():
             totals[name] = totals.get(name, 0) + count
     print(", ".join(f"{name}: {count}" for name, count in totals.items()))
-    return int(totals["different"] > 0 or not totals["traced ops"])
+    return int(totals["different"] > 0 or not (totals["traced ops"] and totals["timed steps"]))
 
 
 if __name__ == "__main__":

@@ -59,10 +59,12 @@ _TRAINER = re.compile(r"/(pytorch_)?lightning\w*/|/transformers/trainer\w*\.py|/
 # Frames that only pass a call on.
 _PLUMBING = re.compile(
     r"/(nn/modules/module|contextlib|_contextlib|runpy|functools)\.py|/threading\.py:(_boot|run)"
-    r"|^/<|:_?(wrapper|wrapped\w*|inner|decorate\w*|use_grad|fn)$|/tqdm/\w+\.py:__iter__"
+    r"|^/<|:_?(\w*wrapper|wrapped\w*|inner|decorate\w*|use_grad|fn)$|/tqdm/\w+\.py:__iter__"
     r"|:error_handler$|/data/_utils/(worker|fetch)\.py"
 )
-_FRAMEWORK = re.compile(r"/(torch|oneflow|triton|torchinductor_\w+)/|/c[a-z2-7]{51}\.py")
+_FRAMEWORK = re.compile(
+    r"(^|-packages|/pytorch)/(torch|oneflow|triton)/|/torchinductor_\w+/|/c[a-z2-7]{51}\.py"
+)
 _FETCHER = re.compile(r"/data/_utils/fetch\.py")
 # The user's line, and the file and the name of a library function that runs the loop under it.
 TrainerFrames = frozenset[tuple[Frame | None, str, str]]

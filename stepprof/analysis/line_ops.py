@@ -49,7 +49,6 @@ class LineOps:
 class TracedLines:
     def __init__(self, diff: Diff) -> None:
         self._diff, self._run = diff, diff.run
-        self._trainer_lines = {line for line, _, _ in diff.run.trainer_frames}
         phases = np.array([each.phase for each in diff.accounts])
         self.in_backward: Bools = diff.is_plain & (phases == BACKWARD)
         self.in_optimizer: Bools = diff.is_plain & (phases == OPTIMIZER)
@@ -88,7 +87,7 @@ class TracedLines:
     def _key(self, stack: Stack) -> Hashable:
         """A trainer does everything on one line of the user's, so its functions stand for lines."""
         line = user_frame(stack)
-        if line is not None and line not in self._trainer_lines:
+        if line is not None and line not in self._run.trainer_lines:
             return line
         inside = library_frame(stack, self._run.trainer_frames)
         return line, inside and (inside.file, inside.function)

@@ -41,7 +41,11 @@ def normal_modules(run: Run, ledger: Ledger) -> list[ModuleRow]:
         for module, time in step.modules.items():
             by_module[module].append([time.calls, *time.forward, *time.backward])
     # A module that only some steps call costs that much less in the mean step.
-    usual = {m: np.median(rows, axis=0) * len(rows) / len(steps) for m, rows in by_module.items()}
+    # A hiccup only ever adds time, so of two middle values the lower one counts.
+    usual = {
+        module: np.quantile(rows, 0.5, axis=0, method="lower") * len(rows) / len(steps)
+        for module, rows in by_module.items()
+    }
     whole = usual.pop(ALL_PASSES, None)
     if whole is None:
         return []

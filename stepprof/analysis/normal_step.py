@@ -28,7 +28,7 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
     backward = _backward_by_forward_line(run, lines)
     for finding in findings:
         if finding.pattern == "every_step" and finding.cause in NAMED_BY_FINDINGS:
-            lines, backward = _name_after(finding, lines, backward)
+            lines, backward = _name_after(run, finding, lines, backward)
     lines = _with_lines_of_waits(lines)
     samples = run.timeline.counters.get("samples", np.zeros(len(run.timeline)))[rows]
     count = float(np.median(samples)) if np.isfinite(samples).all() else 0
@@ -70,31 +70,32 @@ def _backward_by_forward_line(run: Run, lines: list[Line]) -> list[ForwardLine]:
 
 
 def _name_after(
-    finding: Finding, lines: list[Line], backward: list[ForwardLine]
+    run: Run, finding: Finding, lines: list[Line], backward: list[ForwardLine]
 ) -> tuple[list[Line], list[ForwardLine]]:
     """A finding's lines get its cause, and take their part of backward with them."""
     sites = {finding.site, *finding.together_with} if finding.names_lines else set()
     moved: dict[Frame, float] = defaultdict(float)
     for each in backward:
-        moved[each.site] += each.seconds * (each.site in sites)
+        moved[each.site] += each.seconds * (
+            each.site in sites and each.site not in run.trainer_lines
+        )
     whole = sum(each.seconds for each in lines if each.cause == "backward")
     kept = 1 - sum(moved.values()) / max(whole, 1e-12)
-    named = []
+    named, charged = [], {site for site, seconds in moved.items() if seconds}
     for line in lines:
         if line.cause == "backward":
             line = line._replace(seconds=line.seconds * kept, error_s=line.error_s * kept)
         elif line.site in sites and line.cause in ("user_code", "forward", "optimizer"):
-            is_trainers = line.site == finding.site and line.library_site != finding.library_site
-            if not (is_trainers and _is_shared(line.site, lines)):
+            if line.site not in run.trainer_lines or line.library_site == finding.library_site:
                 extra = moved.pop(line.site, 0.0) if line.site else 0.0
                 line = line._replace(cause=finding.cause, seconds=line.seconds + extra)
         named.append(line)
     named += [Line(site, None, finding.cause, s, 0.0) for site, s in moved.items() if s]
-    return named, [each for each in backward if each.site not in sites]
+    return named, [each for each in backward if each.site not in charged]
 
 
 def _with_lines_of_waits(lines: list[Line]) -> list[Line]:
-    """The ledger took these waits evenly from the plain lines, whose own timers would count them."""
+    """The ledger took these waits evenly from the plain lines, whose timers would count them."""
     plain = [each for each in lines if each.cause in PLAIN]
     whole_s = sum(each.seconds for each in plain)
     waits = [each for each in lines if each.cause in WAITS and each.site is None and whole_s]
@@ -108,8 +109,3 @@ def _with_lines_of_waits(lines: list[Line]) -> list[Line]:
         same = merged.get(line[:3])
         merged[line[:3]] = line._replace(seconds=line.seconds + (same.seconds if same else 0))
     return [*(each for each in lines if each not in waits), *merged.values()]
-
-
-def _is_shared(site: Frame | None, lines: list[Line]) -> bool:
-    """A trainer's `fit()` is the line of its backward pass, and of everything else."""
-    return any(each.site == site and each.cause == "backward" for each in lines)

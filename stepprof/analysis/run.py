@@ -7,6 +7,7 @@ import numpy as np
 from stepprof.analysis import live_stalls
 from stepprof.analysis.detection import Detection, Series, detect
 from stepprof.analysis.labels import TrainerFrames, find_trainer_frames, label_stacks
+from stepprof.recording.frames import Frame
 from stepprof.recording.model import EVALUATING, OUTSIDE, Bools, Floats, OpTrace, Table, Timeline
 
 
@@ -146,6 +147,11 @@ class Run:
         samples = self.samples[self.samples["phase"] < EVALUATING]
         pairs = np.unique(samples["stack"] * EVALUATING + samples["phase"]).tolist()
         return find_trainer_frames(self.timeline.stacks, (divmod(n, EVALUATING) for n in pairs))
+
+    @cached_property
+    def trainer_lines(self) -> list[Frame]:
+        """The user's lines, such as `fit()`, under which a library runs several phases."""
+        return sorted({line for line, _, _ in self.trainer_frames if line is not None})
 
     @cached_property
     def normal_trace(self) -> OpTrace | None:

@@ -70,7 +70,7 @@ class Meters:
             self.clock.start_step(at, in_detail=self._options.sync_each_step)
         if after_slow_step or at >= self.next_reading:
             self._read_counters(at, in_full=after_slow_step)
-            self.tracing.has_plans |= self.tracing.timed.is_due(steps.index)
+            self.tracing.review()
         clock = self.clock
         if self.calls.waiting:
             self.calls.start_step()

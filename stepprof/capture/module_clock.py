@@ -88,10 +88,9 @@ class ModuleClock:
         caller = self._running
         node = caller.children.get(id(module))
         if node is None or node.name.type != type(module).__name__:
-            find_name = self._names.of_outermost if caller is self.whole else self._names.of
-            name = find_name(module) if caller.depth < self._max_depth else None
-            if name is None:
+            if caller.depth >= self._max_depth:
                 return None
+            name = self._names.of(module, None if caller is self.whole else caller.name)
             node = caller.children[id(module)] = Node(name, caller)
             self._nodes.append(node)
             self.deepest = max(self.deepest, node.depth)

@@ -26,23 +26,21 @@ class ModuleNames:
         self._names: dict[int, ModuleName] = {}
         self._models: Counter[str] = Counter()
 
-    def of(self, module: Any) -> ModuleName | None:
-        """None for a module that no model lists, such as one that is made inside a pass."""
-        name = self._names.get(id(module))
-        return name if name is not None and name.type == type(module).__name__ else None
-
-    def of_outermost(self, module: Any) -> ModuleName | None:
-        if self.of(module) is None:
+    def of(self, module: Any, caller: ModuleName | None) -> ModuleName:
+        """One that no model lists, such as a Keras layer, is named by its caller and its class."""
+        kind = type(module).__name__
+        if caller is None and self._known(module) is None:
             # A method other than `forward`, such as Lightning's `training_step`, calls its
             # model's children directly.
             owner = _self_of_caller(sys._getframe())
-            is_owned = isinstance(owner, self._module_class) and self.of(owner) is None
-            if is_owned and id(module) in _list_modules(owner):
-                module, inner = owner, module
-                self._add_model(module)
-                return self.of(inner)
-            self._add_model(module)
-        return self.of(module)
+            is_new = isinstance(owner, self._module_class) and self._known(owner) is None
+            self._add_model(owner if is_new and id(module) in _list_modules(owner) else module)
+        model, name, _ = caller or (kind, "", kind)
+        return self._known(module) or ModuleName(model, f"{name}.<{kind}>".lstrip("."), kind)
+
+    def _known(self, module: Any) -> ModuleName | None:
+        name = self._names.get(id(module))
+        return name if name is not None and name.type == type(module).__name__ else None
 
     def _add_model(self, root: Any) -> None:
         model = type(root).__name__

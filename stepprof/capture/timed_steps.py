@@ -34,6 +34,11 @@ class TimedSteps:
         # A fixed gap could always meet the same kind of step.
         self._chance = random.Random(0).random
 
+    def start_again(self, index: int) -> None:
+        """What was timed so far has turned out to be no steps, or only parts of one."""
+        if index <= FIRST_STEP < self.next_index < math.inf:
+            self.next_index, self._count, self._earliest, self._spent_s = FIRST_STEP, 0, 0.0, 0.0
+
     def is_near(self, index: int) -> bool:
         """Whether each step's start should be heard, so that the next timed one is not missed."""
         is_early = self._count < EARLY_COUNT and self.next_index < math.inf

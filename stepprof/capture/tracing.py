@@ -40,6 +40,11 @@ class Tracing:
         self._longest_tried_s = 0.0
         self._last_fetch = 0.0, 0.0  # Its start, and what tracing had added to the step by then.
 
+    def review(self) -> None:
+        """Called now and then, as nothing else is while there are no plans."""
+        steps = self._steps
+        self.has_plans |= self.timed.is_due(steps.index) or self._corrections != steps.corrections
+
     def note_fetch(self, began: float) -> None:
         """Only when a fetch returns is it known to start a step."""
         if self.collector is not None:
@@ -77,6 +82,7 @@ class Tracing:
             self._corrections = self._steps.corrections
             self._need_normal |= index <= FIRST_TRACED_STEP
             self._forecast = Forecast()
+            self.timed.start_again(index)
         collector = self._plan(index)
         if collector is not None and adapter.start_trace(collector):
             self.collector = collector

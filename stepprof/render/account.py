@@ -71,7 +71,7 @@ def line_table(report: Report, top: int) -> AccountTable | None:
 
 def _merge_lines(report: Report) -> list[Line]:
     """A user's line is one row, unless a trainer does all its jobs under that line."""
-    trainer_lines = {line for line, _, _ in report.run.trainer_frames} if report.run else set()
+    trainer_lines = report.run.trainer_lines if report.run else []
     merged: dict[Hashable, Line] = {}
     for line in report.normal_step.lines:
         if line.cause in WAITS:

@@ -38,6 +38,11 @@ class _LoopState:
         self.inner_s = 0.0
 
 
+def _line_of(call: Call) -> Hashable:
+    """Python moves a call of `next` to another offset once it has run a few times."""
+    return call.place.key if call.kind == FETCH else call
+
+
 class TurnRule(Rule):
     """A loop has turned when it makes a call that it has already made in this turn.
 
@@ -57,7 +62,7 @@ class TurnRule(Rule):
         self.learning_since: float | None = None  # The start of the turn of the first gradient.
         self._learning_loops: set[Loop] = set()
         self._last_heard: dict[Call, float] = {}  # It is kept until the program is seen to learn.
-        self._part_of_learning: set[Call] = set()
+        self._part_of_learning: set[Hashable] = set()
 
     def turn_start(self, place: Place) -> float | None:
         states = [self._loops[loop] for loop in place.loops if loop in self._loops]
@@ -92,13 +97,15 @@ class TurnRule(Rule):
         if not self.learns and call in self._last_heard and call.place.loops:
             heard = self._last_heard.items()
             self.learns = True
-            self._part_of_learning = {each for each, at in heard if at >= self.learning_since}
+            self._part_of_learning = {
+                _line_of(each) for each, at in heard if at >= self.learning_since
+            }
             aside = [at for each, at in heard if self._stands_aside(each)]
             if aside:
                 self.starts.drop_before(self.starts.start_of_step_at(self.learning_since))
 
     def _stands_aside(self, call: Call) -> bool:
-        if call.kind not in (FETCH, FORWARD) or call in self._part_of_learning:
+        if call.kind not in (FETCH, FORWARD) or _line_of(call) in self._part_of_learning:
             return False
         if call.kind == FORWARD and call.role in (LEARNING, VALIDATION):
             return call.role == VALIDATION

@@ -31,10 +31,19 @@ DEVICE_CAUSES = """
     periodic_cpu_op cpu_op_at_top validation_with_reads reads_one_by_one growth empty_cache pressure
     leak new_shape device_slow device_slow_unseen many_syncs
 """
+STEADY = """
+    batches_by_hand python_in_forward list_of_arrays metric_of_many_lines pairwise_loss
+    unfused_optimizer costly_backward doubles padded padded_in_loader subnormals worker_computes
+    worker_waits worker_pools self_log
+"""
+HEALTHY_MODELS = "mlp convnet transformer lstm cell_decoder vae gan unet recommender graph_net"
+MODULE_SHAPES = "plain accumulated checkpointed reentrant compiled from_a_method ddp fsdp"
 DEVICE_FIXES = "item_then_host_work periodic_item download empty_cache"
 ONEFLOW_STALLS = "sleep lock gc loader item numpy mask validate"
 
 SYNCED = "--sync-each-step"
+WASTE = "tests/programs/steady.py"
+MODULES = "tests/programs/timed_modules.py"
 ACCOUNTS = "tests/programs/accounting.py"
 LOOPS = "tests/programs/loops.py"
 DDP = "tests/ranks/programs/train_ddp.py"
@@ -63,6 +72,17 @@ SCENARIOS = {
     "phases/lightning": Scenario("tests/trainers/programs/timed_lightning.py"),
     **{f"host/{n}": Scenario(f"tests/programs/causes.py {n}") for n in HOST_CAUSES.split()},
     **{f"accounting/{n}": Scenario(f"{ACCOUNTS} {n}") for n in ACCOUNTING.split()},
+    **{f"steady/{n}": Scenario(f"{WASTE} {n}") for n in STEADY.split()},
+    **{f"steady/{n}_fixed": Scenario(f"{WASTE} {n} fixed") for n in STEADY.split()},
+    **{f"healthy/{n}": Scenario(f"tests/programs/healthy.py {n}") for n in HEALTHY_MODELS.split()},
+    **{f"modules/{n}": Scenario(f"{MODULES} {n}") for n in MODULE_SHAPES.split()},
+    "modules/oneflow": Scenario("tests/oneflow/programs/two_layers.py", platform="oneflow"),
+    "cuda/modules": Scenario(f"{MODULES} on_device", platform="cuda"),
+    "cuda/averages": Scenario(f"{WASTE} averages", platform="cuda"),
+    "cuda/averages_fixed": Scenario(f"{WASTE} averages fixed", platform="cuda"),
+    "cuda/launch_bound": Scenario(f"{WASTE} launch_bound", platform="cuda"),
+    "trainers/keras": Scenario("tests/trainers/programs/fit_keras.py"),
+    "trainers/baselines": Scenario("tests/trainers/programs/learn_baselines.py"),
     "cuda/loader": Scenario(f"{ACCOUNTS} loader_beside_a_busy_device", platform="cuda"),
     **{f"cuda/{n}": on_cuda(n) for n in DEVICE_CAUSES.split()},
     **{f"cuda/{n}_fixed": on_cuda(f"{n} fixed") for n in DEVICE_FIXES.split()},

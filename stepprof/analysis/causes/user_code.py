@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepprof.analysis.deltas import Case, Explanation, Pile
+from stepprof.analysis.deltas import PRESENT_SHARE, Case, Explanation, Pile
 from stepprof.analysis.significance import stands_out
 from stepprof.analysis.units import duration, size
 from stepprof.recording.model import Bools
@@ -15,6 +15,11 @@ MIN_GROWTH_BYTES = 20e6
 def take_rare_lines(pile: Pile) -> None:
     """Lines that normal steps do not run."""
     diff = pile.diff
+    # A job that a trainer does now and then, such as a rollout, also runs the model's usual code.
+    for line in diff.run.trainer_lines:
+        on_line = diff.is_plain & np.array([each.line == line for each in diff.accounts], bool)
+        is_busy = pile.left(on_line & diff.is_rare) > PRESENT_SHARE * diff.excess
+        pile.take((is_busy & _was_running(pile))[:, None] & on_line, "user_code", _explain)
     for group in pile.stalling_together(diff.is_plain & diff.is_rare):
         # A pause of the whole process lands on any line, but not twice on a rare one.
         recurs = diff.is_pooled or (pile.left(group) > diff.excess / 2).sum() > 1
