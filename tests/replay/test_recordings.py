@@ -28,7 +28,8 @@ def test_a_line_that_moved_makes_a_recording_stale(tmp_path):
 
 
 def test_they_stay_small():
-    assert sum(file.stat().st_size for file in store.RECORDINGS.glob("*/*/*")) < 2_500_000
+    total_bytes = sum(file.stat().st_size for file in store.RECORDINGS.glob("*/*/*"))
+    assert total_bytes / len(SCENARIOS) < 18_000
 
 
 def test_they_hold_no_local_path():
