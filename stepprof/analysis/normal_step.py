@@ -85,10 +85,13 @@ def _name_after(
     for line in lines:
         if line.cause == "backward":
             line = line._replace(seconds=line.seconds * kept, error_s=line.error_s * kept)
-        elif line.site in sites and line.cause in ("user_code", "forward", "optimizer"):
-            if line.site not in run.trainer_lines or line.library_site == finding.library_site:
-                extra = moved.pop(line.site, 0.0) if line.site else 0.0
-                line = line._replace(cause=finding.cause, seconds=line.seconds + extra)
+        elif (
+            line.site in sites
+            and line.cause in ("user_code", "forward", "optimizer")
+            and (line.site not in run.trainer_lines or line.library_site == finding.library_site)
+        ):
+            extra = moved.pop(line.site, 0.0) if line.site else 0.0
+            line = line._replace(cause=finding.cause, seconds=line.seconds + extra)
         named.append(line)
     named += [Line(site, None, finding.cause, s, 0.0) for site, s in moved.items() if s]
     return named, [each for each in backward if each.site not in charged]

@@ -128,23 +128,32 @@ class WorkerSampler:
         self._journal.writer.close()
 
     def _sample_until_stopped(self) -> None:
-        """As in the trainer, a sample stands for all the ticks since the last one."""
+        """As in the trainer, the ticks do not depend on when the GIL was got.
+
+        A sample stands for all the ticks since the last one.
+        """
         alarm, chance = self._alarm, random.Random().random
         began = counted = due = time.perf_counter()
         next_write = began + MIN_WRITE_GAP_S
+
+        def tick_after(tick: float) -> float:
+            interval = min(max((tick - began) / SAMPLES_IN_AGE, MIN_INTERVAL_S), MAX_INTERVAL_S)
+            return tick + interval * (0.5 + chance())
+
         while not alarm.is_cancelled:
-            age = due - began
-            interval = min(max(age / SAMPLES_IN_AGE, MIN_INTERVAL_S), MAX_INTERVAL_S)
-            due = max(due, time.perf_counter()) + interval * (0.5 + chance())
-            sleep = alarm.sleep_and_claim_gil if alarm.can_be_prompt else alarm.sleep_plainly
-            sleep(due - time.perf_counter())
-            now, batch = time.perf_counter(), self._running
-            due += (now - due) // interval * interval if now > due else 0
+            while due <= (now := time.perf_counter()):
+                due = tick_after(due)
+            (alarm.sleep_and_claim_gil if alarm.can_be_prompt else alarm.sleep_plainly)(due - now)
+            now, batch, reached = time.perf_counter(), self._running, due
+            while (due := tick_after(due)) <= now:
+                reached = due
             if batch is not None:
-                batch.samples[self._sites.at(current_frames().get(self._worker))] += due - counted
-            counted = due
+                site = self._sites.at(current_frames().get(self._worker))
+                batch.samples[site] += reached - counted
+            counted = reached
             if now >= next_write or alarm.is_cancelled:
-                next_write = now + min(max(age / WRITES_IN_AGE, MIN_WRITE_GAP_S), MAX_WRITE_GAP_S)
+                gap_s = (now - began) / WRITES_IN_AGE
+                next_write = now + min(max(gap_s, MIN_WRITE_GAP_S), MAX_WRITE_GAP_S)
                 if os.path.isdir("/proc") and not self._is_parent_recording():
                     return
                 self._write(now)

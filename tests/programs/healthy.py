@@ -153,4 +153,5 @@ def graph_net():
     classify(nn.Sequential(Graph(64, 64), Graph(64, 64), dense(64, 7)), lambda: nodes, 7)
 
 
-globals()[sys.argv[1]]()
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

@@ -136,7 +136,7 @@ def padded_in_loader():
 
 def subnormals():
     torch.set_flush_denormal(FIXED)
-    model = make_mlp()
+    model = make_mlp(768)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
     steps = iter(range(1000))
 
@@ -145,7 +145,7 @@ def subnormals():
             model[0].weight.register_hook(torch.zeros_like)
             optimizer.state[model[0].weight]["momentum_buffer"].fill_(1e-42)
 
-    fit(model, repeat(8, 512, steps=300), optimizer, fade)
+    fit(model, repeat(8, 768, steps=300), optimizer, fade)
 
 
 class Samples(Dataset):
@@ -157,11 +157,11 @@ class Samples(Dataset):
 
     def __getitem__(self, index):
         self.load()
-        return torch.ones(64, 512)
+        return torch.ones(1, 512)
 
 
 def load_with(load, workers=1, **options):
-    fit(make_mlp(), DataLoader(Samples(load), batch_size=4, num_workers=workers, **options))
+    fit(Tiled(), DataLoader(Samples(load), batch_size=4, num_workers=workers, **options))
 
 
 def decode():
@@ -218,11 +218,39 @@ def averages():
         for mean, weight in zip(means, weights * (not FIXED), strict=False):
             mean.mul_(0.99).add_(weight, alpha=0.01)  # <averages>
 
-    fit(make_mlp(64).cuda(), repeat(8, 64, device="cuda"), after_step=average)
+    fit(make_mlp(64).cuda(), repeat(8, 64, steps=200, device="cuda"), after_step=average)
 
 
 def launch_bound():
     fit(make_mlp(32, depth=60).cuda(), repeat(8, 32, steps=100, device="cuda"))
+
+
+class Tiled(nn.Linear):
+    """It has much work to do on a batch that is quick to hand over."""
+
+    def __init__(self):
+        super().__init__(512, 512)
+
+    def forward(self, inputs):
+        return super().forward(inputs.repeat(1, 256, 1))
+
+
+class Records(Dataset):
+    def __len__(self):
+        return 60
+
+    def __getitem__(self, index):
+        return [SlowToUnpickle() for _ in range(10)]
+
+
+class SlowToUnpickle:
+    def __reduce__(self):
+        return time.sleep, (0.001,)
+
+
+def handing_over():
+    batches = DataLoader(Records(), batch_size=None, num_workers=1)
+    fit(make_mlp(), (torch.ones(128, 512) for _ in batches))
 
 
 globals()[sys.argv[1]]()

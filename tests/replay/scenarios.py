@@ -74,6 +74,7 @@ SCENARIOS = {
     **{f"accounting/{n}": Scenario(f"{ACCOUNTS} {n}") for n in ACCOUNTING.split()},
     **{f"steady/{n}": Scenario(f"{WASTE} {n}") for n in STEADY.split()},
     **{f"steady/{n}_fixed": Scenario(f"{WASTE} {n} fixed") for n in STEADY.split()},
+    "steady/handing_over": Scenario(f"{WASTE} handing_over"),
     **{f"healthy/{n}": Scenario(f"tests/programs/healthy.py {n}") for n in HEALTHY_MODELS.split()},
     **{f"modules/{n}": Scenario(f"{MODULES} {n}") for n in MODULE_SHAPES.split()},
     "modules/oneflow": Scenario("tests/oneflow/programs/two_layers.py", platform="oneflow"),

@@ -15,6 +15,7 @@ from stepprof.recording.model import Floats, Workers
 STARVED_SHARE = 0.15  # Of a step.
 MIN_LINE_SHARE = 0.2  # Of the workers' time, for a line to be the finding's.
 COMPUTING_SHARE, WAITING_SHARE = 0.7, 0.3
+IDLE_WORKERS_SHARE = 0.5  # Workers that are busy for less of the time have batches in reserve.
 MIN_POOL_SHARE = 0.5  # Of the CPU time of the thread that the pool works for.
 
 
@@ -74,6 +75,10 @@ def _explain_workers(case: Case, evidence: str, count: int, workers: Workers) ->
     evidence += (
         f" {'a slow' if are_slow else 'each'} batch takes {duration(load.seconds)}, {doing}."
     )
+    if case.diff.is_steady and _are_mostly_idle(case.run, load, count):
+        evidence += " They keep up, so the wait is for handing the batches over."
+        fix = "send fewer and smaller objects in each batch, such as one uint8 tensor."
+        return Explanation(evidence, fix, case.stack or _loop_stack(case))
     evidence += f" This line is {share:.0%} of that." * bool(share)
     cheaper = "make this line cheaper" if share else "make each sample cheaper to load"
     if are_slow:
@@ -81,6 +86,12 @@ def _explain_workers(case: Case, evidence: str, count: int, workers: Workers) ->
     else:
         fix = _advise_on_workers(case.run, load, count, cheaper)
     return Explanation(evidence, fix, stack)
+
+
+def _are_mostly_idle(run: Run, load: WorkerLoad, count: int) -> bool:
+    rows = run.settled_or_normal
+    working_s = load.seconds * run.counter("batches")[rows].sum() / count
+    return bool(working_s < IDLE_WORKERS_SHARE * run.duration[rows].sum())
 
 
 def _advise_on_workers(run: Run, load: WorkerLoad, count: int, cheaper: str) -> str:
