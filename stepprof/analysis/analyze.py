@@ -24,11 +24,14 @@ def analyze_recording(recording: Recording) -> Report:
     job = ranks.choose_job(recording)
     if not job.is_distributed:
         return analyze_timeline(job.recording, 0)
-    findings = sorted(ranks.job_findings(job, find_findings), key=importance)
+    found = ranks.job_findings(job, find_findings)
+    findings = sorted(found.findings, key=importance)
     for finding in findings:
         if finding.is_mere_wait:
             finding.rank = None  # nobody is at fault
-    return analyze_timeline(job.recording, job.rank_to_show(findings), findings)
+    report = analyze_timeline(job.recording, job.rank_to_show(findings), findings)
+    report.normal_step.communication_s = found.exchange_s
+    return report
 
 
 def analyze_timeline(

@@ -11,7 +11,7 @@ from stepprof.analysis.diff import Diff
 from stepprof.analysis.ledger import Account
 from stepprof.analysis.units import duration, place
 from stepprof.recording.frames import Frame, Stack
-from stepprof.recording.model import PHASES, Bools, Event, Floats, Ints
+from stepprof.recording.model import PHASES, Bools, CallSite, Event, Floats, Ints
 
 PRESENT_SHARE = 0.1  # These two are shares of a step's extra time.
 STALL_SHARE = 0.3
@@ -40,6 +40,10 @@ class Delta:
     is_partial: bool = False  # It is bound, and the work must still be done in some other way.
     is_programs: bool = False  # It is the program's doing, though its cause is often the machine's.
     period: float | None = None  # It is set where the cause has a beat by nature, however loose.
+    model_share: float = 0.0  # A fix removes this much of the model's work.
+    exchange_s: float = 0.0  # A fix removes this much of the device's time in collectives.
+    partners: tuple[CallSite, ...] = ()  # All these syncs must go for `lost` to be saved.
+    lost_range: tuple[float, float] | None = None
     lost: Floats = field(default_factory=lambda: np.zeros(0))  # What a fix saves in each unit.
     waited: Floats = field(default_factory=lambda: np.zeros(0))
 
@@ -76,7 +80,7 @@ class Pile:
         diff = self.diff
         is_spared = [spares_optimizer and PHASES[a.phase] == "optimizer" for a in diff.accounts]
         which = diff.is_plain & diff.in_model & ~np.array(is_spared, bool)
-        self.take(share * which, cause, explain, is_bound=True, is_work=True)
+        self.take(share * which, cause, explain, is_bound=True, is_work=True, model_share=share)
 
     @property
     def taken_s(self) -> float:

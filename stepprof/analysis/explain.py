@@ -16,6 +16,7 @@ from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Floats
 
 LINE_IS_ENOUGH = ("gc", "larger_input", "new_shape", "precision")
+WIDE_RANGE_SHARE = 0.7
 POOLED = np.array([0])  # The units of a diff of means.
 
 
@@ -51,11 +52,20 @@ def explain(case: Case, pattern: str, weights: Floats | float, promises: Promise
         evidence += " Queued work ran meanwhile, which hid most of it."
     lost = promises.offer(case, weights)
     promises.make(case, lost)
+    limits = None
+    if delta.lost_range is not None and delta.lost[0]:
+        least, most = delta.lost_range
+        limits = float(lost * least / delta.lost[0]), float(lost * most / delta.lost[0])
+        if least < WIDE_RANGE_SHARE * delta.lost[0] and not delta.is_partial:
+            evidence += " The device's work is hidden while it keeps up with the host, so a fix"
+            evidence += f" may save as little as {duration(least)} a step."
     is_timed = run.live or any(account.is_timed for account, _ in case.accounts if waited)
     site = user_frame(stack or ())
     if sites is None and delta.is_partial:
         sites = tuple(line for line, s in case.lines.items() if s > PRESENT_SHARE * case.seconds)
     inside = library_frame(stack or (), run.trainer_frames)
+    partners = filter(None, (user_frame(each.stack) for each in delta.partners))
+    together = dict.fromkeys([*(sites or ()), *partners])
     return Finding(
         pattern=pattern,
         cause=delta.cause,
@@ -68,6 +78,7 @@ def explain(case: Case, pattern: str, weights: Floats | float, promises: Promise
         library_site=None if delta.cause in LINE_IS_ENOUGH else inside,
         lines=tuple(case.lines),
         lost_is_bound=delta.is_bound or delta.is_partial,
-        together_with=tuple(each for each in dict.fromkeys(sites or ()) if each != site),
+        together_with=tuple(each for each in together if each != site),
+        lost_range_s=limits,
         names_lines=bool(sites),
     )

@@ -32,6 +32,7 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
     lines = _with_lines_of_waits(lines)
     samples = run.timeline.counters.get("samples", np.zeros(len(run.timeline)))[rows]
     count = float(np.median(samples)) if np.isfinite(samples).all() else 0
+    floor_s, floor_range_s = _floor(run)
     return NormalStep(
         seconds,
         sorted(lines, key=lambda each: -each.seconds),
@@ -39,7 +40,24 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
         worker_lines(run.timeline.workers),
         backward,
         samples_per_s=count / float(run.took_s[rows].mean()) if count and seconds else None,
+        floor_s=floor_s,
+        floor_range_s=floor_range_s,
     )
+
+
+def _floor(run: Run) -> tuple[float | None, tuple[float, float] | None]:
+    """The device's work in a normal step, and its limits."""
+    rows = run.normal & (run.counter("device_span_s") > 0)
+    if not rows.any() or run.timeline.settings.get("launch_blocking"):
+        return None, None
+    work_s = float(run.device_work_s[rows].mean())
+    if run.typical_step is not None:
+        least, _, most = run.typical_step.work_s
+    elif run.live:
+        least, most = (run.counter(f"device_{n}_s")[rows].mean() for n in ("sure", "span"))
+    else:
+        return work_s, None
+    return work_s, (min(float(least), work_s), max(float(most), work_s))
 
 
 def split_other(run: Run, ledger: Ledger) -> dict[str, float]:

@@ -34,6 +34,7 @@ class Finding:
     lines: tuple[Frame, ...] = field(default=(), compare=False)  # All that hold some of its time.
     lost_is_bound: bool = False  # `lost_s` is all that the line takes, so a fix saves no more.
     together_with: tuple[Frame, ...] = ()  # They must be fixed too for `lost_s` to be saved.
+    lost_range_s: tuple[float, float] | None = None  # Where the device's work cannot all be seen.
     names_lines: bool = field(default=False, compare=False)  # Its sites' whole time is this cause.
 
     @property
@@ -43,6 +44,12 @@ class Finding:
     @property
     def is_mere_wait(self) -> bool:
         return (self.lost_s or 0) < WAIT_LOSS_SHARE * (self.waited_s or 0)
+
+    def scale_loss(self, factor: float) -> None:
+        if self.lost_s is not None:
+            self.lost_s *= factor
+        if self.lost_range_s is not None:
+            self.lost_range_s = factor * self.lost_range_s[0], factor * self.lost_range_s[1]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -56,6 +63,7 @@ class Finding:
             "rank": self.rank,
             "lost_s": self.lost_s,
             "lost_is_bound": self.lost_is_bound,
+            "lost_range_s": list(self.lost_range_s) if self.lost_range_s else None,
             "together_with": [site_dict(each) for each in self.together_with],
             "waited_s": self.waited_s,
             "faster": self.faster,
@@ -115,16 +123,20 @@ class NormalStep:
     worker_lines: list[WorkerLine] = field(default_factory=list)
     backward_lines: list[ForwardLine] = field(default_factory=list)
     samples_per_s: float | None = None
+    floor_s: float | None = None  # What the step would take if the host cost nothing.
+    floor_range_s: tuple[float, float] | None = None
+    communication_s: float | None = None  # In collectives that no work hid.
 
     def to_dict(self) -> dict[str, Any]:
         def write(row: Any) -> dict[str, Any]:
             fields = row._asdict().items()
             return {key: site_dict(each) if key.endswith("site") else each for key, each in fields}
 
-        return {
+        fields = {
             key: [write(row) for row in value] if isinstance(value, list) else value
             for key, value in vars(self).items()
         }
+        return fields | {"floor_range_s": self.floor_range_s and list(self.floor_range_s)}
 
 
 @dataclass

@@ -7,6 +7,7 @@ import numpy as np
 from stepprof.analysis import live_stalls
 from stepprof.analysis.detection import Detection, Series, detect
 from stepprof.analysis.labels import TrainerFrames, find_trainer_frames, label_stacks
+from stepprof.analysis.replay import TypicalStep, build_typical_step
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import EVALUATING, OUTSIDE, Bools, Floats, OpTrace, Table, Timeline
 
@@ -103,6 +104,24 @@ class Run:
         return detect(self.device_series)
 
     @cached_property
+    def typical_step(self) -> TypicalStep | None:
+        if not self.on_device:
+            return None
+        span = self.timeline.counters["device_span_s"][self.normal]
+        step_s = float(np.where(np.isfinite(span), span, self.duration[self.normal]).mean())
+        return build_typical_step(self.timeline, self.normal, step_s)
+
+    @cached_property
+    def device_work_s(self) -> Floats:
+        """A sketched step shows work that the few events of the others miss. NaN if not timed."""
+        counters, work = self.timeline.counters, self.timeline.counters["device_s"]
+        known = work[self.normal & np.isfinite(work)]
+        if self.typical_step is None or not len(known):
+            return work
+        work = work + self.typical_step.work_s[1] - known.mean()
+        return np.asarray(np.clip(work, self.counter("device_sure_s"), counters["device_span_s"]))
+
+    @cached_property
     def device_idle_s(self) -> Floats:
         """The most that the device can have idled in each step.
 
@@ -110,7 +129,7 @@ class Run:
         stall, so no step is granted more of such unproven work than normal steps have.
         """
         span, sure = self.timeline.counters["device_span_s"], self.counter("device_sure_s")
-        unproven = np.maximum(self.counter("device_s") - sure, 0)
+        unproven = np.maximum(np.nan_to_num(self.device_work_s) - sure, 0)
         unproven = np.where(
             self.normal, unproven, np.minimum(unproven, np.median(unproven[self.normal]))
         )

@@ -61,7 +61,7 @@ def is_sure(case: Case) -> bool:
     diff, delta = case.diff, case.delta
     if delta.cause in (*OF_THE_MACHINE, *TIMED_AS_A_WHOLE) or not diff.ledger.tick_s:
         return True
-    if not all(a.cause == delta.cause and not a.is_timed for a, _ in case.accounts):
+    if delta.exchange_s or any(a.cause != delta.cause or a.is_timed for a, _ in case.accounts):
         return True  # A clock or a counter shows it.
     groups = np.isin(np.arange(len(diff.ledger.accounts)), diff.numbers[delta.columns])
     before = case.mean(diff.before[:, delta.columns].sum(axis=1))

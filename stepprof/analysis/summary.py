@@ -7,14 +7,14 @@ from stepprof.analysis.report import StepSummary
 from stepprof.analysis.run import Run
 from stepprof.recording.model import PHASES, SkippedCheck
 
-DEVICE_BOUND_SHARE = 0.8
+DEVICE_BOUND_SHARE, SURELY_WORKING_SHARE = 0.8, 0.5
 INPUT_BOUND_SHARE = 0.3
 
 
 def summarise_steps(run: Run) -> StepSummary:
     timeline, slow = run.timeline, run.detection.slow
     untraced = run.duration[~run.left_out] if not run.left_out.all() else run.duration
-    device = timeline.counters.get("device_s", np.zeros(0))
+    device = run.device_work_s if run.on_device else np.zeros(0)
     device = device[np.isfinite(device) & ~run.left_out] if len(device) else device
     return StepSummary(
         count=len(timeline),
@@ -50,13 +50,22 @@ def bound_by(run: Run) -> str | None:
     if run.timeline.settings.get("launch_blocking"):  # no event ever finds the device at work
         return None
     rows = run.settled_or_normal
-    if run.on_device:
-        span = run.counter("device_span_s")[rows].sum()
-        if run.counter("device_s")[rows].sum() > DEVICE_BOUND_SHARE * span:
-            return "device"
+    if run.on_device and _is_bound_by_device(run):
+        return "device"
     waiting = run.phase("data")[rows].sum()
     share = INPUT_BOUND_SHARE if run.on_device else 0.5
     return "input" if waiting > share * run.duration[rows].sum() else "host"
+
+
+def _is_bound_by_device(run: Run) -> bool:
+    """The likely work jumps where the device only just falls behind. Its two limits do not."""
+    rows = run.settled_or_normal
+    span = run.counter("device_span_s")[rows].sum()
+    least = most = run.counter("device_s")[rows].sum()
+    if run.typical_step is not None:
+        least, _, most = np.array(run.typical_step.work_s) * rows.sum()
+        least = max(least, run.counter("device_sure_s")[rows].sum())
+    return bool(least > SURELY_WORKING_SHARE * span and most > DEVICE_BOUND_SHARE * span)
 
 
 def overhead(run: Run) -> float | None:

@@ -9,11 +9,17 @@ from stepprof.capture.op_collector import OpCollector
 class Device(Protocol):
     name: str
     kind: str  # such as cuda
+    has_one_queue: bool  # If not, a sync may leave work in another.
 
     def record(self, spare: Any) -> Any:
         """An event recorded on the stream in use, reusing `spare`; None if none may be now."""
 
     def can_query(self) -> bool: ...
+
+    def is_followed(self, stream: Any) -> bool:
+        """Whether the last event went to this stream. None stands for the one in use."""
+
+    def synchronize(self) -> None: ...
 
     def allocator_counters(self) -> tuple[float, ...] | None:
         """The `allocator` table's columns."""

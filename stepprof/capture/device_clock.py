@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepprof.capture.adapter import Device
-from stepprof.capture.calls import IDLE, WAITED, CallLedger, Row
+from stepprof.capture.calls import IDLE, SITE, WAITED, CallLedger, Row
 from stepprof.capture.journal import Journal
 from stepprof.capture.live_calls import LiveCall
+from stepprof.capture.sketches import MAX_PIECES, Piece, Sketch, Sketches
 from stepprof.steps.calls import BACKWARD, FORWARD, OTHER, UPDATE
 
 CAUGHT_UP_S = 50e-6  # An idle device needs about this long to reach an event.
@@ -27,6 +28,8 @@ DETAILED_SHARE, FIRST_DETAILED_STEPS = 1 / 8, 4
 READING_INTERVAL_S = 0.005
 MAX_EVENTS_PER_STEP = 320
 MAX_PENDING_EVENTS = 8192
+# Waits in collectives are timed in every step if they are few, or far enough apart.
+FEW_COLLECTIVES, S_FOR_EACH_COLLECTIVE = 6, 0.01
 FINAL_WAIT_S = 2.0
 LONG_READING_S = 0.0003
 SEVERAL_PHASES = OTHER + 1
@@ -67,6 +70,9 @@ class Point:
     is_done: bool = False
     lag: float = 0.0
     on_read: Callable[[], None] | None = None
+    piece: Piece | None = None  # From here to the next point.
+    ends: Sketch | None = None
+    collective: tuple[int, int] | None = None  # The stack and the kind of one that starts here.
 
 
 class DeviceClock:
@@ -84,27 +90,55 @@ class DeviceClock:
         # A fixed beat for the extra work would show in the report as a rhythm of the program's.
         self._chance, self._next_reading = random.Random(0).random, 0.0
         self._steps, self._in_detail = 0, True
+        self._detail_chance = random.Random(0).random  # All ranks draw the same steps.
+        self.sketch: Sketch | None = None
+        self._sketches = Sketches(journal)
+        self._began, self._collectives, self._times_collectives = 0.0, 0, True
         self._closed: LiveCall | None = None  # The last call to end.
         self._tally: Tally | None = None
         self._has_read_tally = False
 
     def mark(self, phase: int, always: bool = False) -> Point | None:
-        if (self._events_left <= 0 and not always) or len(self._pending) >= MAX_PENDING_EVENTS:
-            return None
-        now = time.perf_counter()
-        event = self.device.record(self._spare.pop() if self._spare else None)
-        if event is None:
-            return None
-        self._events_left -= 1
-        point = self._newest = Point(event, now, phase, self._tally)
-        self._pending.append(point)
+        point, sketch = self._record(phase, always or self.sketch is not None), self.sketch
+        if sketch is not None:
+            if point is None or len(sketch.pieces) >= MAX_PIECES:
+                sketch.is_whole = False
+                self._end_sketch()
+            else:
+                point.piece = Piece(phase, point.time)
+                sketch.pieces.append(point.piece)
         return point
 
     def charge(self, tally: Tally | None) -> None:
         """What is queued from now on goes to this tally too."""
         self._tally, self._in_detail = tally, True
         self._events_left += 1
-        self.mark(self._newest.phase if self._newest is not None else OTHER, always=True)
+        newest = self._newest
+        point = self._record(newest.phase if newest is not None else OTHER, always=True)
+        if self.sketch is not None and not self.sketch.is_traced:
+            self.sketch = None  # Timing the modules makes this no normal step.
+        if point is not None and self.sketch is not None:
+            point.piece = self.sketch.pieces[-1]
+
+    def begin_sketch(self, is_traced: bool) -> None:
+        """Call it at a step's start."""
+        point = self._newest
+        if point is not None and point.step_start is not None and self._pending:
+            self.sketch, point.piece = Sketch(is_traced), Piece(OTHER, point.time)
+            self.sketch.pieces.append(point.piece)
+            self._in_detail = self._times_collectives = True
+
+    def open_collective(self, stream: Any) -> Point | None:
+        """None unless it holds up the stream that the model works on, and this step times that."""
+        if not self.device.is_followed(stream) or self._newest is None:
+            return None
+        self._collectives += 1
+        return self.mark(self._newest.phase, always=True) if self._times_collectives else None
+
+    def close_collective(self, point: Point, stack: int, kind: int) -> None:
+        point.collective = stack, kind
+        if point is self._newest:
+            self.mark(point.phase, always=True)
 
     def call_when_read(self, on_read: Callable[[], None]) -> None:
         """Once the device has passed all the events so far."""
@@ -115,14 +149,21 @@ class DeviceClock:
 
     def start_step(self, at: float, in_detail: bool = False) -> None:
         self._steps += 1
-        is_due = self._steps <= FIRST_DETAILED_STEPS or self._chance() < DETAILED_SHARE
+        is_due = self._detail_chance() < DETAILED_SHARE or self._steps <= FIRST_DETAILED_STEPS
         self._in_detail = in_detail or is_due
         self._events_left = MAX_EVENTS_PER_STEP
+        last_s, self._began = at - self._began, at
+        if self._collectives:
+            is_cheap = self._collectives <= max(FEW_COLLECTIVES, last_s / S_FOR_EACH_COLLECTIVE)
+            self._collectives, self._times_collectives = 0, is_due or is_cheap
         if self._closed is not None:
             self._closed.precedes_gap, self._closed = True, None
-        point = self.mark(OTHER, always=True)
+        ended = self._end_sketch() if self.sketch is not None else None
+        point = self._record(OTHER, always=True)
         if point is not None:
-            point.step_start = at
+            point.step_start, point.ends = at, ended
+        if at >= self._sketches.next_time and self._sketches.is_due(self._steps, last_s):
+            self.begin_sketch(is_traced=False)
         if at >= self._next_reading:
             self._next_reading = at + 2 * READING_INTERVAL_S * self._chance()
             began, self._has_read_tally = time.perf_counter(), False
@@ -135,7 +176,7 @@ class DeviceClock:
         closed, self._closed, newest = self._closed, None, self._newest
         if closed is not None:
             closed.precedes_gap = gap_s > GAP_S or phase == OTHER
-        if newest is None or not self._pending or newest.call is not None:
+        if newest is None or not self._pending or newest.call is not None or self.sketch:
             self.mark(phase)
         elif newest.phase not in MODEL_PHASES:
             # An event that has only just been recorded serves as this phase's first.
@@ -152,6 +193,7 @@ class DeviceClock:
         """A fetch may take long, and the work that was queued before it would end unseen."""
         newest = self._newest
         is_fresh = newest is not None and time.perf_counter() - newest.time < GAP_S
+        is_fresh &= self.sketch is None  # A sketch's pieces must not depend on timing.
         if newest is None or not is_fresh or newest.phase != OTHER or newest.step_start is not None:
             self.mark(OTHER)
 
@@ -171,6 +213,24 @@ class DeviceClock:
         if self._last is not None:
             self._begin_row(self._last)
             self._begin_row(self._last)  # A last row of no length tells where the others end.
+
+    def _record(self, phase: int, always: bool) -> Point | None:
+        if (self._events_left <= 0 and not always) or len(self._pending) >= MAX_PENDING_EVENTS:
+            return None
+        now = time.perf_counter()
+        event = self.device.record(self._spare.pop() if self._spare else None)
+        if event is None:
+            return None
+        self._events_left -= 1
+        point = self._newest = Point(event, now, phase, self._tally)
+        self._pending.append(point)
+        return point
+
+    def _end_sketch(self) -> Sketch | None:
+        sketch, self.sketch = self.sketch, None
+        if sketch is not None:
+            self._sketches.count(sketch, time.perf_counter())
+        return sketch
 
     def _read_complete(self, leave: Point | None = None) -> None:
         """`leave` has only just been recorded, and its phase is not known yet."""
@@ -203,6 +263,8 @@ class DeviceClock:
         )
         if last is not None:
             self._book(last, point)
+        if point.ends is not None:
+            self._sketches.write(point.ends, point.time, point.lag)
         if point.step_start is not None:
             began, self._step_start = self._step_start, point.step_start
             self._waits = [wait for wait in self._waits if wait[0][0] >= began]
@@ -227,6 +289,15 @@ class DeviceClock:
             self._waits.append((start.call, [waited]))
             idle -= start.call_s - waited  # That part is already the call's own cost.
         self._match_idle(idle)
+        if start.collective is not None:
+            self._journal.writer.row("device_collectives", start.time, sure, *start.collective)
+        if (piece := start.piece) is not None:
+            piece.span_s += span
+            piece.busy_s += busy
+            if piece.lag_s is None:
+                piece.lag_s, piece.call_s = start.lag, start.call_s
+                piece.site = int(start.call[SITE]) if start.call is not None else 0
+                piece.is_collective = start.collective is not None
         if start.tally is not None:
             start.tally.span_s += span
             start.tally.sure_s += sure

@@ -11,7 +11,8 @@ class TimedCall:
     def __init__(self, meters: Meters, call: LiveCallSite, phase: int, drains: bool) -> None:
         self._row = meters.calls.row(call, perf_counter())
         self._point = meters.clock.mark(phase) if meters.clock is not None else None
-        self._drains = drains  # it returns only when the stream in use is empty
+        self._drains = drains  # It returns only when the stream in use is empty.
+        self._empties_all = meters.clock is not None and meters.clock.device.has_one_queue
         self.began = perf_counter()
 
     def end(self, size: int) -> float:
@@ -24,6 +25,6 @@ class TimedCall:
             row[WAITED] += seconds * self._drains
         else:
             point.call, point.call_s = row, seconds
-            if self._drains:
+            if self._drains and self._empties_all:
                 point.done_by = now
         return seconds

@@ -86,6 +86,8 @@ class Tracing:
         collector = self._plan(index)
         if collector is not None and adapter.start_trace(collector):
             self.collector = collector
+            if device is not None and collector.reason != "slow":
+                device.begin_sketch(is_traced=True)
         if adapter.has_own_queue:
             # Only a traced step waits for each op, and waiting more often would hide a full queue.
             if self.collector is not None and self.collector.reason != "slow":

@@ -19,6 +19,7 @@ from stepprof.capture.ownership import hide_frames, ignoring, is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.sites import Site, Sites
 from stepprof.capture.time_slice import ask_for_short_slice
+from stepprof.capture.timer_slack import TimerSlack
 from stepprof.recording.writer import Writer
 
 WORKER_LOOP = "_worker_loop"  # PyTorch, torchdata and OneFlow all call it so.
@@ -132,7 +133,7 @@ class WorkerSampler:
 
         A sample stands for all the ticks since the last one.
         """
-        alarm, chance = self._alarm, random.Random().random
+        alarm, slack, chance = self._alarm, TimerSlack(), random.Random().random
         began = counted = due = time.perf_counter()
         next_write = began + MIN_WRITE_GAP_S
 
@@ -145,6 +146,8 @@ class WorkerSampler:
                 due = tick_after(due)
             (alarm.sleep_and_claim_gil if alarm.can_be_prompt else alarm.sleep_plainly)(due - now)
             now, batch, reached = time.perf_counter(), self._running, due
+            if alarm.can_be_prompt:
+                slack.note_wait(now - due, now - counted)
             while (due := tick_after(due)) <= now:
                 reached = due
             if batch is not None:

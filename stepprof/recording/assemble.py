@@ -13,6 +13,7 @@ from stepprof.recording.frames import Frame, Stack
 from stepprof.recording.inner_times import add_backward_lines, add_module_times, add_workers
 from stepprof.recording.model import (
     CALL,
+    COLLECTIVE_WAIT,
     OUTSIDE,
     SAMPLE,
     CallSite,
@@ -25,6 +26,7 @@ from stepprof.recording.model import (
     TracedOp,
 )
 from stepprof.recording.records import Contents
+from stepprof.recording.sketches import add_sketches
 from stepprof.recording.span_steps import SpanSteps
 
 _INFO = ("framework", "device", "step_source", "rank", "world_size")
@@ -96,6 +98,8 @@ def _add_stack_data(
     sites = {number: call_site(fields) for number, *fields in notes["call_site"]}
     timeline.call_sites = list(sites.values())
     timeline.calls = _link(timeline, contents.tables["calls"], CALL, "site", list(sites))
+    timeline.collectives = _read_collectives(timeline, contents, list(stacks))
+    add_sketches(timeline, notes["sketch"], sites, stacks, samples)
 
     rows = timeline.rows_at(np.array([at + seconds / 2 for at, _, seconds, *_ in notes["event"]]))
     timeline.events += [
@@ -115,6 +119,21 @@ def _add_stack_data(
         began, seconds, stack, unix_time = notes["open_step"][-1]
         if not len(timeline) or began > timeline.start_s[-1]:
             timeline.open_step = OpenStep(seconds, stacks.get(stack, ()), unix_time)
+
+
+def _read_collectives(timeline: Timeline, contents: Contents, stacks: list[int]) -> Table:
+    positions, parts = {number: index for index, number in enumerate(stacks)}, []
+    for on_device, name in enumerate(("collectives", "device_collectives")):
+        table = contents.tables[name]
+        columns, waits = table.dtype.names or (), np.zeros(len(table), COLLECTIVE_WAIT)
+        waits["row"], waits["seconds"] = timeline.rows_at(table["time"]), table[columns[1]]
+        waits["stack"], waits["on_device"] = -1, on_device
+        if "stack" in columns:
+            numbers, which = np.unique(table["stack"], return_inverse=True)
+            waits["stack"] = np.array([positions.get(n, -1) for n in numbers.tolist()], int)[which]
+            waits["kind"] = table["kind"]
+        parts.append(waits[waits["row"] != OUTSIDE])
+    return np.concatenate(parts)
 
 
 def _link(timeline: Timeline, table: Table, dtype: Any, key: str, known: list[int]) -> Table:

@@ -36,6 +36,12 @@ def add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
         sums = timeline.sum_by_row(rows, probes["filled_share"])
         counters["filled_share"] = sums / np.where(count, count, np.nan)
 
+    if len(waits := tables["device_collectives"]):
+        rows = timeline.rows_at(waits["time"])
+        is_timed = timeline.sum_by_row(rows, np.ones(len(rows))) > 0
+        sums = timeline.sum_by_row(rows, waits["device_collective_s"])
+        counters["device_collective_s"] = np.where(is_timed, sums, np.nan)
+
     device = tables["device"]
     if len(device):
         rows = timeline.rows_at(device["time"])

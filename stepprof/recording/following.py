@@ -14,7 +14,16 @@ SILENT_S = 3.0  # a live process writes twice a second
 LEAD_IN_STEPS = 16  # The finder needs some steps before the window to learn the loop's shape.
 _CUT_FROM = ("spans", "sightings")
 # The first value of each of these notes is a time.
-_TIMED_NOTES = ("event", "trace", "op", "join", "number", "module_times", "backward_lines")
+_TIMED_NOTES = (
+    "sketch",
+    "event",
+    "trace",
+    "op",
+    "join",
+    "number",
+    "module_times",
+    "backward_lines",
+)
 
 
 class Process:

@@ -20,6 +20,9 @@ NUMBERS_FOR_EACH_PROCESS = 1 << 32
 MAX_PHASE_NAMES = 64
 MORE_PHASES = "more phases"
 
+# What a wait for other ranks is for. GRADIENTS is the one at the end of a backward pass.
+COLLECTIVE, GRADIENTS, SEND, RECEIVE = range(4)
+
 # Numeric tables, as `name:struct code` columns. The header repeats this, so a later release can
 # add columns and still read older files. Every `time` is the process's monotonic clock.
 TABLES = {
@@ -44,7 +47,8 @@ TABLES = {
     "frozen": "time:d frozen_s:d",
     "held": "time:d held_s:f",
     "collections": "time:d gc_s:f",
-    "collectives": "time:d collective_s:f",
+    "collectives": "time:d collective_s:f stack:I kind:B",
+    "device_collectives": "time:d device_collective_s:f stack:I kind:B",
     "tracing": "time:d own_s:f",
     "samples": "time:d stack:I seconds:f phase:B thread:B",
     "calls": "time:d site:I count:I seconds:f bytes:f waited_s:f idle_s:f",

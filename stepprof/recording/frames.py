@@ -48,3 +48,8 @@ def user_frame(stack: Stack) -> Frame | None:
         if frame.user and not is_part:
             return frame
     return None
+
+
+def line_key(frame: Frame | None) -> tuple[int, str] | None:
+    """Machines may keep the program in different folders, so the path is left out."""
+    return None if frame is None else (frame.line, frame.function)

@@ -52,6 +52,7 @@ COUNTERS = {
     "subnormal_share": "level: subnormal numbers among the parameters and the optimizer's state",
     "new_shapes": "forward passes whose input shapes the run had not seen before",
     "collective_s": "time waiting in collectives",
+    "device_collective_s": "time in which collectives held up the device, where that was timed",
     "own_s": "time that stepprof itself added by tracing ops or timing modules",
     "overhead_s": "time in stepprof's hooks and its sampler, tracing apart",
     "loader_workers": "level: the workers of the loader that was waited for, if loaders differ",
@@ -95,6 +96,12 @@ CALL = np.dtype(
         ("waited_s", "f8"),
         ("idle_s", "f8"),
     ]
+)
+
+
+# One wait for other ranks. `stack` indexes `Timeline.stacks` or is -1, and format.py has the kinds.
+COLLECTIVE_WAIT = np.dtype(
+    [("row", "i4"), ("stack", "i4"), ("seconds", "f4"), ("kind", "i1"), ("on_device", "?")]
 )
 
 
@@ -154,6 +161,39 @@ class ModuleTime(NamedTuple):
 class TimedStep(NamedTuple):
     row: int
     modules: dict[Module, ModuleTime]
+
+
+class HiddenSync(NamedTuple):
+    stack: Stack
+    launches: int  # These two count from its piece's start.
+    host_s: float
+
+
+class SketchPiece(NamedTuple):
+    """A part of a step between two phase edges, timed calls or collectives."""
+
+    phase: int
+    call: CallSite | None  # The timed call that it starts with.
+    is_collective: bool
+    host_s: float  # It includes `call_s`.
+    call_s: float
+    lag_s: float  # How far the device was behind at its start, and at its end.
+    end_lag_s: float
+    span_s: float
+    busy_s: float
+    # Only a traced step has the next three.
+    launches: int = 0
+    added_s: float = 0.0  # What tracing cost, and the time in hidden syncs.
+    hidden_syncs: tuple[HiddenSync, ...] = ()
+
+
+class Sketch(NamedTuple):
+    row: int
+    pieces: list[SketchPiece]
+    is_traced: bool
+    samples: list[
+        tuple[int, Stack, float]
+    ]  # Each has its piece's index, its stack and its seconds.
 
 
 class Workers(NamedTuple):
@@ -254,6 +294,8 @@ class Timeline:
     notes: list[str] = field(default_factory=list)  # What its steps leave out.
     timed_steps: list[TimedStep] = field(default_factory=list)
     workers: Workers | None = None
+    sketches: list[Sketch] = field(default_factory=list)
+    collectives: Table = field(default_factory=lambda: np.zeros(0, COLLECTIVE_WAIT))
 
     def __len__(self) -> int:
         return len(self.duration_s)

@@ -47,6 +47,7 @@ def splice(pieces: list[Piece]) -> Timeline:
         events=[],
         traces=[],
         timed_steps=[],
+        sketches=[],
     )
     if any(each.spans is not None for each in sources):
         spans = [None if each.spans is None else each.spans.astype(float) for each in sources]
@@ -68,13 +69,15 @@ def concatenate(timelines: list[Timeline], shifts_s: list[float]) -> Timeline:
 def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
     stacks: dict[Stack, int] = {}
     sites: dict[CallSite, int] = {}
-    samples, calls = [], []
+    samples, calls, waits = [], [], []
     for source, rows, targets, shift_s in pieces:
         moved = np.full(len(source) + 1, OUTSIDE)  # the extra entry is where OUTSIDE goes
         moved[rows] = targets
         kept = np.append(moved[:-1] != OUTSIDE, len(rows) == len(source))
         samples.append(_move(source.samples, kept, moved, "stack", source.stacks, stacks))
         calls.append(_move(source.calls, kept, moved, "site", source.call_sites, sites))
+        # The extra entry is where a wait without a stack goes.
+        waits.append(_move(source.collectives, kept, moved, "stack", [*source.stacks, ()], stacks))
         calls[-1]["start_s"] += shift_s
         spliced.events += [
             event._replace(row=int(moved[event.row]), start_s=event.start_s + shift_s)
@@ -87,6 +90,10 @@ def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
         spliced.timed_steps += [
             step._replace(row=int(moved[step.row])) for step in source.timed_steps if kept[step.row]
         ]
+        spliced.sketches += [
+            each._replace(row=int(moved[each.row])) for each in source.sketches if kept[each.row]
+        ]
+    spliced.collectives = np.concatenate(waits)
     spliced.stacks, spliced.samples = list(stacks), np.concatenate(samples)
     spliced.call_sites, spliced.calls = list(sites), np.concatenate(calls)
 

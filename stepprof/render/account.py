@@ -16,7 +16,11 @@ DEFAULT_TOP = 6
 MIN_SHARE = 0.01  # A smaller row is shown only on request.
 NOTABLE_SHARE = 0.1
 MIN_PARTS_SHARE = 0.7  # Parts that leave out more of a module's time would hide where it goes.
-_WHAT = CAUSE_NAMES | {"unsampled": "not sampled", "queued_work": "queued work"}
+_WHAT = CAUSE_NAMES | {
+    "unsampled": "not sampled",
+    "queued_work": "queued work",
+    "other_stages": "waiting for a stage",
+}
 _MODULE_COLUMNS = {
     "forward_s": "forward",
     "backward_s": "backward",

@@ -30,6 +30,7 @@ CAUSE_NAMES = {
     "gil_contention": "another thread holds the GIL",
     "cpu_contention": "too few cores",
     "straggler": "one rank is late",
+    "communication": "communication between ranks",
     "many_small_ops": "many small ops",
     "precision": "a slow number format",
     "padding": "padding",
@@ -203,6 +204,8 @@ def facts(report: Report) -> list[str]:
     if parts := _device_facts(report):
         bound = f" The run is bound by the {report.bound_by}." if report.bound_by else ""
         lines.append(f"{report.timeline.device or 'Device'}: {', '.join(parts)}.{bound}")
+    if seconds := report.normal_step.communication_s:
+        lines.append(f"Communication: {duration(seconds)} a step that no work hides.")
     if steps.count and steps.found_by:
         warmup = f" Warm-up: {counted(steps.warmup, 'step')}." if steps.warmup else ""
         lines.append(f"Steps: {steps.found_by.rstrip('.')}.{warmup}")

@@ -7,7 +7,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from stepprof.capture.pytorch.devices import device_in_use  # noqa: E402
+from stepprof.capture.pytorch.device_group import DevicesInUse  # noqa: E402
 
 
 class Cuda:
@@ -51,6 +51,7 @@ class Follower:
 
     def __init__(self, cuda):
         self.cuda, self.device, self.skipped = cuda, None, []
+        self.devices = DevicesInUse(self)
 
     def skip(self, check, reason):
         self.skipped.append(check)
@@ -58,7 +59,9 @@ class Follower:
     def after(self, *allocations):
         for index, count in enumerate(allocations):
             self.cuda.allocations[index] += count
-        self.device = device_in_use(self.device, self)
+        self.device = self.devices.review()
+        if hasattr(self.device, "members"):
+            return sorted(each.index for each in self.device.members)
         return self.device and self.device.index
 
 
@@ -79,11 +82,12 @@ def test_a_checkpoint_on_the_current_device_does_not_hold_the_clock(follower):
     assert [follower.after(500, 3), follower.after(0, 40), follower.after(1, 40)] == [0, 1, 1]
 
 
-def test_a_split_model_and_a_replayed_graph_keep_their_device(follower):
-    follower.after(10, 12)
-    first = follower.device
-    assert [follower.after(15, 10), follower.after(0, 0)] == [1, 1]
-    assert follower.device is first
+def test_a_split_model_is_followed_on_all_its_devices_and_a_replayed_graph_keeps_them(follower):
+    assert [follower.after(10, 12), follower.after(15, 10)] == [1, [0, 1]]
+    both = follower.device
+    assert [follower.after(10, 15), follower.after(0, 0)] == [[0, 1], [0, 1]]
+    assert follower.device is both
+    assert follower.after(300, 0) == 0
 
 
 def test_totals_that_the_program_resets_do_not_move_it(follower):
@@ -102,7 +106,7 @@ def test_another_allocator_skips_its_check_and_the_busy_device_is_followed(follo
     cuda.busy = {2}
     assert follower.after() == 2
     cuda.busy = {0}
-    assert follower.after() == 2
+    assert [follower.after(), follower.after()] == [[0, 2], [0, 2]]
     assert follower.device.allocator_counters() is None
     assert follower.skipped == ["allocator"]
 

@@ -34,7 +34,7 @@ def test_top_shows_more_or_fewer_rows(unpacked):
 def test_markdown_has_the_same_tables(unpacked, tmp_path):
     stepprof("report", unpacked("modules/plain"), "-o", tmp_path / "report.md")
     text = (tmp_path / "report.md").read_text()
-    assert "| A normal step |" in text
+    assert "## A normal step" in text
     assert any(line.startswith("| blocks.\\*.attn | Layer |") for line in text.splitlines())
 
 

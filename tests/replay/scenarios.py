@@ -38,6 +38,13 @@ STEADY = """
 """
 HEALTHY_MODELS = "mlp convnet transformer lstm cell_decoder vae gan unet recommender graph_net"
 MODULE_SHAPES = "plain accumulated checkpointed reentrant compiled from_a_method ddp fsdp"
+REPLAYED_FIXES = """
+    read_then_host_work next_sync_takes_over wait_moves_to_upload full_queue constant scaler
+    loader_partly_hidden loader_after_a_read hidden_host_work work_outside_the_model
+"""
+NCCL_JOBS = "healthy fsdp slow_loader fsdp_slow_loader slow_device uneven take_turns pipeline"
+SLOW_LINK_JOBS = "slow_link fsdp_slow_link micro_batches reduce_by_hand"
+GLOO_JOBS = "healthy uneven take_turns pipeline micro_batches"
 DEVICE_FIXES = "item_then_host_work periodic_item download empty_cache"
 ONEFLOW_STALLS = "sleep lock gc loader item numpy mask validate"
 
@@ -45,6 +52,8 @@ SYNCED = "--sync-each-step"
 WASTE = "tests/programs/steady.py"
 MODULES = "tests/programs/timed_modules.py"
 ACCOUNTS = "tests/programs/accounting.py"
+EXCHANGING = "tests/ranks/programs/exchanging.py"
+TWO_DEVICES, SLOW_LINK = "CUDASIM_DEVICES=2", "CUDASIM_NCCL_GBS=0.5"
 LOOPS = "tests/programs/loops.py"
 DDP = "tests/ranks/programs/train_ddp.py"
 LIGHTNING = "tests/trainers/programs/fit_lightning.py"
@@ -55,6 +64,14 @@ TORCHRUN = (
 
 def on_cuda(arguments, options="", variables=""):
     return Scenario(f"tests/programs/on_cuda.py {arguments}", options, variables, "cuda")
+
+
+def saving(arguments, variables=""):
+    return Scenario(f"tests/programs/savings.py {arguments}", "", variables, "cuda")
+
+
+def on_nccl(arguments, variables=""):
+    return Scenario(f"{EXCHANGING} nccl {arguments}", "", f"{TWO_DEVICES} {variables}", "cuda")
 
 
 def oneflow_stall(arguments, options=""):
@@ -90,6 +107,12 @@ SCENARIOS = {
     "cuda/periodic_item_synced": on_cuda("periodic_item", SYNCED),
     "cuda/launch_blocking": on_cuda("healthy", variables="CUDA_LAUNCH_BLOCKING=1"),
     "cuda/ranks": Scenario(f"{DDP} spawn stall", variables="DEVICE=cuda", platform="cuda"),
+    **{f"savings/{n}": saving(n) for n in REPLAYED_FIXES.split()},
+    **{f"savings/{n}_fixed": saving(f"{n} fixed") for n in REPLAYED_FIXES.split()},
+    "savings/two_devices": saving("two_devices", TWO_DEVICES),
+    **{f"nccl/{n}": on_nccl(n) for n in NCCL_JOBS.split()},
+    **{f"nccl/{n}": on_nccl(n, SLOW_LINK) for n in SLOW_LINK_JOBS.split()},
+    **{f"gloo/{n}": Scenario(f"{EXCHANGING} gloo {n}") for n in GLOO_JOBS.split()},
     **{f"oneflow/{n}": oneflow_stall(f"{n} 62") for n in ONEFLOW_STALLS.split()},
     "oneflow/queue": oneflow_stall("queue 120"),
     "oneflow/queue_synced": oneflow_stall("queue 30", SYNCED),

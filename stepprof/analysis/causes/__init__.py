@@ -4,6 +4,7 @@ from stepprof.analysis.causes import (
     allocator,
     backpressure,
     collector,
+    communication,
     contention,
     device_waits,
     evaluation,
@@ -29,6 +30,7 @@ def find_deltas(diff: Diff) -> list[Delta]:
     pile = Pile(diff)
     # Most accounts already have their cause.
     queued_work.take(pile)
+    communication.take(pile)
     for module in (collector, loader, libraries, evaluation, device_waits, traced_ops):
         module.take(pile)
     backpressure.take_full_queue(pile)

@@ -5,6 +5,11 @@ from functools import partial
 import numpy as np
 
 from stepprof.analysis.causes import allocator
+from stepprof.analysis.causes.sync_advice import (
+    NOTHING_TO_FIX,
+    advise_on_partners,
+    advise_on_sync,
+)
 from stepprof.analysis.deltas import Case, Explanation, Pile
 from stepprof.analysis.ledger import Account
 from stepprof.analysis.ledger.timed import call_account
@@ -14,20 +19,14 @@ from stepprof.recording.frames import is_nearby
 from stepprof.recording.model import Bools, Floats, Table
 
 BULK_BYTES = 1e6
-LONG_STEP_OPS = 4000  # CUDA queues about 1,000 launches, and many ops launch none.
+COPYING_SHARE = 0.3  # Of the loss, for the advice to be about the copy and not about its wait.
+REGULAR_SHARE = 0.1  # A line that calls in fewer of the steps is not counted as one of them.
 MANY_READS = 50
 MAX_S_BETWEEN_READS = 0.0002
 FIXES = {
-    "host_sync": "keep the value on the device (sum it there, use where()), and read it "
-    "only when you log.",
-    "to_host": "shrink the data on the device first, copy less often, or copy into pinned memory "
-    "with non_blocking=True.",
-    "to_device": "make the tensor on the device, or upload from pinned memory with "
-    "non_blocking=True.",
     "cpu_op": "make and compute these tensors on the device: pass device= where they are created.",
     "allocator": allocator.GROWTH_FIX,
 }
-NOTHING_TO_FIX = "none needed: queued work ran meanwhile, so removing it would save almost nothing."
 
 
 def take(pile: Pile) -> None:
@@ -85,7 +84,9 @@ def _explain(calls: Table, case: Case) -> Explanation:
     waited, lost = case.mean(delta.waited), case.mean(delta.lost)
     idle = waited - case.mean(delta.part_of(diff.overlapped))
     count = max(round(float(np.median(per_step(run, calls, "count")[case.rows]))), 1)
-    others = len({call_account(run.timeline.call_sites[n]).line for n in np.flatnonzero(costs)}) - 1
+    is_regular = np.bincount(calls["site"]) > REGULAR_SHARE * np.bincount(calls["site"]).max()
+    lines = {call_account(run.timeline.call_sites[n]).line for n in np.flatnonzero(is_regular)}
+    others = len(lines - {call_account(site).line})
     name, each = site.op.removeprefix("aten::"), " a step" * diff.is_steady
     if others:
         evidence = f"This {name}() and the like on {counted(others, 'other line')} were called "
@@ -98,21 +99,19 @@ def _explain(calls: Table, case: Case) -> Explanation:
     evidence += "."
     if waited > 0.1 * in_calls:
         worker = "OneFlow" if site.device == "cpu" else "the device"
-        evidence += f" For {duration(waited)} of that {worker} was finishing earlier work;"
-        evidence += f" it then idled for {duration(max(idle, 0))}."
-        if _fills_launch_queue(run) and idle > 0.1 * waited:
-            evidence += " The launch queue limits how far the host could run ahead, so a fix"
-            evidence += " may save much less."
+        evidence += f" For {duration(waited)} of that {worker} was finishing earlier work"
+        # A replay has the better figure for what the idling after it costs.
+        evidence += "." if delta.lost_range else f"; it then idled for {duration(max(idle, 0))}."
         if site.kind == "device_copy" and in_calls - waited > idle:
             evidence += f" The other {duration(in_calls - waited)} went to copying."
     if (later := case.seconds - in_calls) > 0.1 * in_calls:
         line = next(account.line for account, _ in case.accounts if not account.is_timed)
         evidence += f" Then {duration(later)} went to work on the CPU"
         evidence += f" at {place(line)}." if line is not None else "."
-    fix = FIXES[site.direction or "to_host" if site.kind == "device_copy" else site.kind]
-    return Explanation(evidence, NOTHING_TO_FIX if lost < 0.1 * waited else fix, site.stack)
-
-
-def _fills_launch_queue(run: Run) -> bool:
-    ops = run.normal_trace.ops if run.live and run.normal_trace is not None else []
-    return sum(op.calls for op in ops if op.site.device == "cuda") > LONG_STEP_OPS
+    if lost < 0.1 * waited:
+        return Explanation(evidence, NOTHING_TO_FIX, site.stack)
+    if site.kind in FIXES:
+        return Explanation(evidence, FIXES[site.kind], site.stack)
+    fix = advise_on_sync(site, is_copying=case.seconds - waited > COPYING_SHARE * lost)
+    partners, fix = advise_on_partners(site, delta.partners, fix)
+    return Explanation(evidence + partners, fix, site.stack)

@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from stepprof.analysis.causes.device_waits import FIXES, NOTHING_TO_FIX
+from stepprof.analysis.causes.device_waits import FIXES
+from stepprof.analysis.causes.sync_advice import (
+    NOTHING_TO_FIX,
+    advise_on_partners,
+    advise_on_sync,
+)
 from stepprof.analysis.deltas import Case, Explanation, Pile
 from stepprof.analysis.ledger.traced import KINDS, suspect_ops
 from stepprof.analysis.units import counted, place
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import TracedOp
-
-HIDDEN_SYNC_FIX = (
-    "avoid results whose size depends on the data: multiply by the mask or use torch.where."
-)
 
 
 def take(pile: Pile) -> None:
@@ -51,9 +52,10 @@ def _explain(case: Case) -> Explanation:
     normal = case.run.normal_trace
     if case.diff.is_steady and normal is not None:
         evidence += f" ({counted(sum(op.syncs for op in normal.ops if op in ops), 'sync')})"
-    fix = HIDDEN_SYNC_FIX if kind == "host_sync" else FIXES[top.site.direction or "to_host"]
-    is_mere_wait = case.mean(case.delta.lost) < 0.1 * case.seconds
-    return Explanation(f"{evidence}.", NOTHING_TO_FIX if is_mere_wait else fix, top.site.stack)
+    if case.mean(case.delta.lost) < 0.1 * case.seconds:
+        return Explanation(f"{evidence}.", NOTHING_TO_FIX, top.site.stack)
+    partners, fix = advise_on_partners(top.site, case.delta.partners, advise_on_sync(top.site))
+    return Explanation(f"{evidence}.{partners}", fix, top.site.stack)
 
 
 def _name_upload(case: Case, ops: list[TracedOp]) -> str:

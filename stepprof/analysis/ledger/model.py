@@ -15,6 +15,7 @@ DATA, OTHER = PHASES.index("data"), PHASES.index("other")
 UNSAMPLED = "unsampled"  # No sample fell in this part of a phase.
 TRACING = "stepprof"
 QUEUED_WORK = "queued_work"  # The work of a device, or of OneFlow's threads.
+OTHER_STAGES = "other_stages"  # A wait to send to another stage of a pipeline, or to receive.
 IDLE = "idle"
 # Samples may have missed a line by chance, but not for more than this multiple of what they saw.
 MAX_MISSED_RATIO = 3.0

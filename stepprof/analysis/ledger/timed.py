@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepprof.analysis.ledger.model import QUEUED_WORK, Account
+from stepprof.analysis.ledger.model import OTHER_STAGES, QUEUED_WORK, Account
 from stepprof.analysis.ledger.sheet import ANY_PHASE, Timed
 from stepprof.analysis.queueing import full_queue_stalls, waited_in_calls
 from stepprof.analysis.run import Run
+from stepprof.recording.format import GRADIENTS, RECEIVE, SEND
 from stepprof.recording.frames import Stack
-from stepprof.recording.model import CallSite, Floats
+from stepprof.recording.model import PHASES, CallSite, Floats
+
+KINDS_OF_WAIT = RECEIVE + 1
 
 
 def timed_entries(run: Run) -> Iterator[Timed]:
@@ -19,6 +22,7 @@ def timed_entries(run: Run) -> Iterator[Timed]:
     yield _column(Account("gc", phase=ANY_PHASE), np.maximum(short, 0))
     yield _events(run, "compile", "recompile")
     yield from _calls(run)
+    yield _collectives(run)
     yield _full_queue(run)
     if run.timeline.settings.get("asynchronous") and not run.timeline.runs_ahead:
         yield _column(Account(QUEUED_WORK, phase=ANY_PHASE), run.counter("held_s"))
@@ -56,6 +60,23 @@ def _at_stacks(cause: str, entries: list[tuple[int, Stack, float]]) -> Timed:
 def _events(run: Run, kind: str, cause: str) -> Timed:
     events = [each for each in run.timeline.events if each.kind == kind and each.row >= 0]
     return _at_stacks(cause, [(each.row, each.stack, each.seconds) for each in events])
+
+
+def _collectives(run: Run) -> Timed:
+    """On a device, a host that waits in one also waits for its own queued work."""
+    waits, stacks = run.timeline.collectives, [*run.timeline.stacks, ()]
+    waits = waits[~waits["on_device"] & (not run.on_device)]
+    keys = waits["stack"] % len(stacks) * KINDS_OF_WAIT + waits["kind"]
+    known, which = np.unique(keys, return_inverse=True)
+    accounts = [
+        Account(
+            "communication" if kind < SEND else OTHER_STAGES,
+            stacks[stack],
+            PHASES.index("backward" if kind == GRADIENTS else "other"),
+        )
+        for stack, kind in (divmod(key, KINDS_OF_WAIT) for key in known.tolist())
+    ]
+    return Timed(accounts, which, waits["row"].astype(np.int64), waits["seconds"].astype(float))
 
 
 def _full_queue(run: Run) -> Timed:

@@ -1,9 +1,11 @@
 """From the ranks of a job to its findings."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from stepprof.analysis.causes.communication import exchange_s
 from stepprof.analysis.ranks.collector import join_staggered_collections
 from stepprof.analysis.ranks.jobs import Job, missing_ranks
 from stepprof.analysis.ranks.lineup import Lineup, line_up
@@ -20,25 +22,35 @@ from stepprof.recording.model import Timeline
 Find = Callable[[Run], list[Finding]]  # the analysis of one process
 
 
-def job_findings(job: Job, find: Find) -> list[Finding]:
-    live = job.recording.kind == "recording"
-    findings: list[Finding] = []
+@dataclass
+class JobFindings:
+    findings: list[Finding] = field(default_factory=list)
+    exchange_s: float | None = None  # In a normal step, without the waits for later ranks.
+
+
+def job_findings(job: Job, find: Find) -> JobFindings:
+    live, whole = job.recording.kind == "recording", JobFindings()
     for attempt in job.attempts:
         for lineup in line_up(attempt):
             missing = missing_ranks(lineup.timelines) if live else []
-            _add_to_earlier(findings, _lineup_findings(lineup, missing, find, live))
-    return findings
+            found = _lineup_findings(lineup, missing, find, live)
+            _add_to_earlier(whole.findings, found.findings)
+            whole.exchange_s = whole.exchange_s or found.exchange_s
+    return whole
 
 
-def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool) -> list[Finding]:
+def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool) -> JobFindings:
     waits = Waits(lineup, bool(missing))
-    stalls, lasting = [], []
+    stalls, lasting, exchange = [], [], None
     for view in make_views(waits):
         run = Run(view.timeline, live)
+        # An exchange is every rank's alike, and only the latest rank's step is the job's.
+        if is_latest := waits.own_levels.argmax() in view.owners:
+            exchange = exchange_s(run, np.flatnonzero(run.normal))
         for finding in find(run):
             if finding.is_spike or finding.pattern == "warmup":
                 stalls.append(Stall.of(finding, run, view.owners, waits))
-            else:
+            elif is_latest or finding.cause != "communication":
                 lasting.append((finding, np.unique(view.owners)))
     stalls = join_staggered_collections(merge_stalls(stalls, waits), waits)
     if any(stall.finding.cause == "gc" and len(stall.finders) > 1 for stall in stalls):
@@ -50,11 +62,15 @@ def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool)
     findings += straggler_findings(waits, findings, live)
     findings += count_loss_once(stalls, waits)
     for finding in findings:
+        if finding.cause == "communication" and missing:
+            finding.evidence += (
+                f" Part of that may be a wait for {name_ranks(missing)}, missing here."
+            )
         if finding.cause == "unknown" and finding.rank is not None and len(lineup.ranks) > 1:
             finding.cause = "straggler"
     findings += _missing_rank_findings(waits, missing, find)
     _fit_into_run(findings, float(np.nansum(waits.span, axis=1).max()))
-    return findings
+    return JobFindings(findings, exchange)
 
 
 def _is_one_ranks_line(finding: Finding) -> bool:
@@ -66,7 +82,7 @@ def _fit_into_run(findings: list[Finding], total_s: float) -> None:
     """A lasting cost and another rank's stalls can still overlap. The larger loss stands."""
     for finding in sorted(findings, key=lambda each: -(each.lost_s or 0)):
         if finding.lost_s:
-            finding.lost_s = min(finding.lost_s, total_s)
+            finding.scale_loss(min(max(total_s, 0) / finding.lost_s, 1))
             total_s -= finding.lost_s
 
 
@@ -100,6 +116,7 @@ def _add_to_earlier(earlier: list[Finding], findings: list[Finding]) -> None:
             earlier.append(finding)
             continue
         same.steps += finding.steps
+        same.lost_range_s = None
         if finding.lost_s is not None:
             same.lost_s = (same.lost_s or 0) + finding.lost_s
         if finding.waited_s is not None:

@@ -10,7 +10,7 @@ from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
 from stepprof.analysis.significance import OF_THE_MACHINE
 from stepprof.analysis.units import duration
-from stepprof.recording.frames import Frame, user_frame
+from stepprof.recording.frames import line_key, user_frame
 from stepprof.recording.model import Floats, Ints
 
 SHARED = 0.5  # of a stall's length, and of its steps, for another rank to have it too
@@ -91,11 +91,6 @@ def count_loss_once(stalls: list[Stall], waits: Waits) -> list[Finding]:
 
 def same_line(one: Finding, other: Finding) -> bool:
     return (one.cause, line_key(one.site)) == (other.cause, line_key(other.site))
-
-
-def line_key(frame: Frame | None) -> tuple[int, str] | None:
-    """Machines may keep the program in different folders, so the path is left out."""
-    return None if frame is None else (frame.line, frame.function)
 
 
 def say_who(finding: Finding, lines: Ints, waits: Waits) -> None:

@@ -1,13 +1,15 @@
 """What lasts: costs of every step, shifts and drifts, and a rank that is always the last."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 import numpy as np
 
 from stepprof.analysis.ledger.booking import book, line_folder
 from stepprof.analysis.lines import Line, Lines
+from stepprof.analysis.ranks.exchanges import stage_of
 from stepprof.analysis.ranks.lineup import levels
-from stepprof.analysis.ranks.stalls import HIDDEN_SHARE, SHARED, line_key, same_line, say_who
+from stepprof.analysis.ranks.stalls import HIDDEN_SHARE, SHARED, same_line, say_who
 from stepprof.analysis.ranks.views import RANKS_ALONE
 from stepprof.analysis.ranks.waits import Waits, is_waiting
 from stepprof.analysis.ranks.words import name_ranks, upper_first
@@ -15,7 +17,7 @@ from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
 from stepprof.analysis.significance import LEAST, OF_THE_MACHINE
 from stepprof.analysis.units import duration
-from stepprof.recording.frames import Stack
+from stepprof.recording.frames import Stack, line_key
 from stepprof.recording.model import Floats, Ints, Timeline
 
 MIN_STEPS = 10
@@ -39,16 +41,27 @@ def merge_lasting(found: list[tuple[Finding, Ints]], waits: Waits) -> list[Findi
 
 
 def straggler_findings(waits: Waits, known: list[Finding], live: bool) -> Iterator[Finding]:
+    """The stages of a pipeline do different work, so a rank is compared only within its own."""
+    stages: dict[object, list[int]] = defaultdict(list)
+    for line, timeline in enumerate(waits.lineup.timelines):
+        stages[stage_of(timeline)].append(line)
+    for lines in stages.values():
+        yield from _find_straggler(np.array(lines), waits, known, live)
+
+
+def _find_straggler(
+    peers: Ints, waits: Waits, known: list[Finding], live: bool
+) -> Iterator[Finding]:
     """A rank that takes longer in every step, as far as no finding says why."""
     lineup, own_s = waits.lineup, waits.own_levels
-    order = np.argsort(own_s)
+    order = peers[np.argsort(own_s[peers])]
     usual, last = int(order[(len(order) - 1) // 2]), int(order[-1])
     lead = float(own_s[last] - own_s[usual])
     gaps = waits.own[last] - waits.own[usual]
     gaps = gaps[~np.isnan(gaps)]
     if len(gaps) < MIN_STEPS or lead < max(MIN_LEAD_S, MIN_LEAD_SHARE * own_s[last]):
         return
-    late = np.flatnonzero(own_s > own_s[last] - SHARED * lead)
+    late = peers[own_s[peers] > own_s[last] - SHARED * lead]
     ranks = lineup.ranks[late].tolist()
     whose = ranks[0] if len(ranks) == 1 else None
     explained = sum(each.lost_s or 0 for each in known if each.rank in (*ranks, whose))
@@ -68,6 +81,12 @@ def straggler_findings(waits: Waits, known: list[Finding], live: bool) -> Iterat
         fix="even out the work between the ranks, or check the late rank's device and machine.",
     )
     _add_difference(finding, waits, last, usual, lead, live)
+    sizes = [np.median(lineup.timelines[n].counters.get("input_size", 0)) for n in (last, usual)]
+    if sizes[0] - sizes[1] > MIN_LEAD_SHARE * sizes[0]:
+        # The work must still be done, so the ranks would meet at their mean.
+        finding.scale_loss(min((own_s[last] - own_s[peers].mean()) / lead, 1))
+        finding.evidence += f" Its inputs are {sizes[0] / max(sizes[1], 1):.1f} times as large."
+        finding.fix = "give each rank the same amount of work: share batches out by their size."
     if finding.cause == "straggler" or lost > LEAST["every_step"][1].total_s:
         yield finding
 
@@ -88,6 +107,9 @@ def _is_same(finding: Finding, other: Finding, waits: Waits) -> bool:
 
 def _name_rank(finding: Finding, finders: list[int], waits: Waits) -> None:
     own = waits.own
+    if finding.cause == "communication":
+        finding.rank = None
+        return
     if finding.lost_s is None:
         say_who(finding, np.array(finders), waits)
         return
@@ -110,7 +132,11 @@ def _name_rank(finding: Finding, finders: list[int], waits: Waits) -> None:
         alike = np.intersect1d(alike, finders) if finding.steps else np.array(finders)
     say_who(finding, alike, waits)
     share = _share_latest(alike, affected, waits)
-    finding.lost_s *= share
+    if finding.pattern == "every_step" and 0 < len(alike) < len(own) and finding.lost_s:
+        # A fix helps only until the next rank is the latest.
+        lead_s = max(size[alike].max() - np.delete(size, alike).max(), 0)
+        share = min(share, lead_s * own.shape[1] / finding.lost_s)
+    finding.scale_loss(share)
     if share < 1 - HIDDEN_SHARE:
         finding.evidence += " Another rank is slower still and hides it, until that is fixed."
 
@@ -139,14 +165,17 @@ def _add_difference(
         finding.evidence += " Most of that it spends waiting for a core."
         finding.fix = "give each rank cores of its own, or run fewer threads and workers."
         return
+    is_hosts = waits.on_device is None  # A device's host is as late as its next sync makes it.
     phases = {name: more_of([each.phases.get(name) for each in pair]) for name in pair[0].phases}
     phase = max(phases, key=phases.__getitem__, default="other")
-    if phase != "other" and phases[phase] > SHARED * lead:
+    if (phase == "data" or (is_hosts and phase != "other")) and phases[phase] > SHARED * lead:
         finding.evidence += f" Most of it is in the {phase} phase."
-    if more_of([each.counters.get("input_size") for each in pair]) > MIN_LEAD_SHARE * more_of(
-        [pair[0].counters.get("input_size"), None]
-    ):
-        finding.evidence += " Its inputs are larger."
+    if waits.on_device is not None:
+        busy = lineup.counter("device_s") - waits.on_device
+        if np.diff(levels(busy[[usual, late]]))[0] > SHARED * lead:
+            finding.evidence += " That is its device's time."
+            finding.fix = "check that device's clock and cooling, and look for other jobs on it."
+            return
     calm = waits.excess[late] < lead  # Its stalls have findings of their own.
     mine, theirs = (
         _by_line(lineup.timelines[n], lineup.rows[n, calm], live) for n in (late, usual)
@@ -171,7 +200,7 @@ def _by_line(timeline: Timeline, rows: Ints, live: bool) -> dict[Hashable, Line]
     by_line = line_folder(run)
     lines: dict[Hashable, Line] = {}
     for line in Lines(book(run, fold)).of(rows[rows >= 0]):
-        if (key := line_key(line.site)) is not None:
+        if (key := line_key(line.site)) is not None and line.cause != "communication":
             largest = lines.get(key, line._replace(seconds=0.0))
             lines[key] = largest._replace(seconds=largest.seconds + line.seconds)
     return lines

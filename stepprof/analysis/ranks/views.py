@@ -11,6 +11,7 @@ import numpy as np
 
 from stepprof.analysis.ranks.lineup import ahead, most_of_others
 from stepprof.analysis.ranks.waits import Waits, waiting_stacks
+from stepprof.recording.format import GRADIENTS, SEND
 from stepprof.recording.model import (
     MEMORY_LEVELS,
     OUTSIDE,
@@ -61,7 +62,16 @@ def _view(waits: Waits, lines: Ints) -> View:
         waited = waits.on_device[owners[columns], columns]
         for name in set(_BUSY_COUNTERS) & set(timeline.counters):
             timeline.counters[name] = np.maximum(timeline.counters[name] - waited, 0)
+        _remove_from_collectives(timeline, waited.astype(float), on_device=True)
     return View(timeline, owners)
+
+
+def _remove_from_collectives(timeline: Timeline, waited: Floats, on_device: bool) -> None:
+    """A wait for another stage of a pipeline goes first, since none of it is an exchange."""
+    waits = timeline.collectives
+    on_clock = waits["on_device"] == on_device
+    left = _shrink(waits, "seconds", on_clock & (waits["kind"] >= SEND), waited)
+    _shrink(waits, "seconds", on_clock, left)
 
 
 def _borrow_clock_and_levels(timeline: Timeline, lender: Timeline) -> None:
@@ -82,6 +92,14 @@ def _remove_host_waits(timeline: Timeline, waited: Floats) -> None:
         column = timeline.phases[name]
         taken = np.clip(column - np.median(column), 0, left)
         timeline.phases[name], left = column - taken, left - taken
+    waits = timeline.collectives[~timeline.collectives["on_device"]]
+    for name, is_gradients in (("backward", True), ("other", False)):  # The usual waits go too.
+        own = waits[(waits["kind"] == GRADIENTS) == is_gradients]
+        if len(own):
+            timed = np.minimum(timeline.sum_by_row(own["row"], own["seconds"]), left)
+            taken = np.minimum(timeline.phases[name], timed)
+            timeline.phases[name], left = timeline.phases[name] - taken, left - taken
+    _remove_from_collectives(timeline, waited, on_device=False)
 
     calls = timeline.calls
     before = calls["waited_s"].copy()

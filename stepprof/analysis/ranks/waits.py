@@ -10,6 +10,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from stepprof.analysis.queueing import waited_in_calls
+from stepprof.analysis.ranks.exchanges import shared_seconds, without_transfers
 from stepprof.analysis.ranks.lineup import (
     Lineup,
     Matrix,
@@ -36,9 +37,12 @@ class Waits:
         self.duration = np.maximum(
             lineup.matrix(lambda t: t.duration_s) - lineup.counter("own_s"), 0
         )
+        is_on_device = all("device_collective_s" in each.counters for each in lineup.timelines)
         measured = np.maximum(lineup.counter("collective_s"), lineup.matrix(_sampled_waits))
+        measured = lineup.matrix(_device_waits) if is_on_device else measured
         # Where every rank that we have waited for longer than usual, one that we lack was late.
-        shared = np.fmin.reduce(measured, axis=0)
+        shared = np.fmin.reduce(without_transfers(lineup, measured, is_on_device), axis=0)
+        self._exchange = np.fmin(shared, shared_seconds(lineup, is_on_device)).astype(np.float32)
         self.for_missing: Floats = np.maximum(shared - np.median(shared), 0).astype(float)
         self.for_missing *= ranks_are_missing | np.isnan(measured).any(axis=0)
         self.on_device: Matrix | None = None
@@ -99,8 +103,8 @@ class Waits:
         recent = np.nancumsum(on_device, axis=1, dtype=np.float32)
         recent[:, MAX_RUN_AHEAD:] -= recent[:, :-MAX_RUN_AHEAD].copy()
         on_host = np.minimum(unpaid, recent)
-        if any(each.file for each in lineup.timelines):  # a trace's collectives are kernels
-            on_host = np.maximum(on_host, ahead(measured))
+        if any(each.file for each in lineup.timelines):  # A trace's collectives are kernels.
+            on_host = np.maximum(on_host, ahead(lineup.counter("collective_s")))
         return on_host, on_device, span
 
     def _infer(self, tiers: list[Matrix], measured: Matrix) -> Matrix:
@@ -109,7 +113,7 @@ class Waits:
         Extra time in one is a wait as far as another rank has extra time in an earlier one: in
         that step, or in the step before, after its last collective.
         """
-        waited = ahead(measured)
+        waited = np.maximum(measured - self._exchange, 0)
         collected = ahead(self.lineup.counter("gc_s"))  # a rank's own, whatever it interrupted
         left, extras = waited, []
         for tier in reversed(tiers[1:]):
@@ -122,7 +126,7 @@ class Waits:
             unmet[:, 1:] = np.fmax(unmet[:, 1:], unmet[:, :-1] - waited[:, 1:])
             inferred = np.clip(unmet, 0, extra)
             waited, late = waited + inferred, late + extra - inferred
-        return waited
+        return np.asarray(waited)
 
 
 def waiting_stacks(stacks: list[Stack]) -> Bools:
@@ -141,6 +145,13 @@ def is_waiting(stack: Stack) -> bool:
 @cache
 def _names_a_wait(file: str, function: str) -> bool:
     return _WAITS.search(f"{file}:{function}".replace("\\", "/")) is not None
+
+
+def _device_waits(timeline: Timeline) -> Floats:
+    """A step with many collectives is timed only now and then, and the others count as usual."""
+    column = timeline.counters["device_collective_s"]
+    known = column[np.isfinite(column)]
+    return np.where(np.isfinite(column), column, np.median(known) if len(known) else 0)
 
 
 def _sampled_waits(timeline: Timeline) -> Floats | None:

@@ -12,9 +12,10 @@ from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.patches import Patches
-from stepprof.capture.pytorch import backward_split, compiler, devices, probes, syncs, training
+from stepprof.capture.pytorch import backward_split, compiler, probes, syncs, training
 from stepprof.capture.pytorch.collectives import CollectiveWatch
 from stepprof.capture.pytorch.compiled_updates import CompiledUpdates
+from stepprof.capture.pytorch.device_group import DevicesInUse
 from stepprof.capture.pytorch.methods import Compilations
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
@@ -32,7 +33,8 @@ class TorchAdapter(Adapter):
         self.observer = observer = Observer(recorder.fail, compiler.is_compiling)
         self._recorder, self._patches = recorder, patches
         self._compiles = compiler.CompileWatch(recorder.journal)
-        self._device: devices.TorchDevice | None = None
+        self._devices = DevicesInUse(recorder.journal)
+        self._device: Device | None = None
         self._collectives = CollectiveWatch(recorder, patches, observer)
         self.tracer = OpTracer(recorder, observer)
         self._syncs = syncs.SyncWrappers(recorder, self.tracer, observer)
@@ -59,7 +61,7 @@ class TorchAdapter(Adapter):
 
     def find_device(self) -> Device | None:
         known = self._device
-        self._device = devices.device_in_use(known, self._recorder.journal)
+        self._device = self._devices.review()
         if known is None and self._device is not None:
             self._syncs.install(self._patches, self._compilations)
         return self._device

@@ -1,14 +1,37 @@
-"""Times how long a rank waits for the others. Only a process in a group of several gets this."""
+"""Times a rank's waits in collectives. Only a process in a group of several gets this.
+
+With gloo the host waits. With NCCL the host goes on and its stream waits, so two events time that.
+"""
 
 import sys
+from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords, Observer
+from stepprof.capture.device_clock import Point
+from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords, MakeWrapper, Observer
 from stepprof.capture.patches import Patches
+from stepprof.capture.pytorch.backward_split import is_in_backward
 from stepprof.capture.recorder import Recorder
+from stepprof.capture.stand_ins import on_new_code
+from stepprof.recording.format import COLLECTIVE, GRADIENTS, RECEIVE, SEND
+
+# These are under the public functions, which the compiler knows by identity. Since PyTorch 2.7 a
+# blocking one runs on the caller's stream, and no wait follows it.
+_GROUP_METHODS = {"send": SEND, "recv": RECEIVE, "recv_anysource": RECEIVE} | dict.fromkeys(
+    """allreduce allreduce_coalesced allgather allgather_coalesced _allgather_base all_gather_single
+    reduce_scatter _reduce_scatter_base reduce_scatter_single alltoall alltoall_base
+    all_to_all_single barrier broadcast gather reduce scatter""".split(),  # noqa: SIM905
+    COLLECTIVE,
+)
+
+
+class Wait(NamedTuple):
+    began: float
+    kind: int
+    point: Point | None
 
 
 class CollectiveWatch:
@@ -16,32 +39,72 @@ class CollectiveWatch:
         self._recorder, self._patches, self._observer = recorder, patches, observer
         self._installed = False
         self._in_backward = False
-        self._gradients_done = 0.0
+        self._gradients: Wait | None = None
+        self._latest_kind = COLLECTIVE  # A wait does not say what it is for.
         recorder.on_recovery.append(self._forget_backward)
 
     def install(self) -> None:
         if self._installed:
             return
         self._installed = True
-        # Every collective ends in Work.wait, even one that was imported by name, and the compiler
-        # knows the public functions by identity.
+        patches, around = self._patches, self._observer.around
         distributed: Any = torch.distributed
-        self._patches.wrap(distributed.Work, "wait", self._wrap_wait)
-        self._patches.wrap(distributed, "_broadcast_coalesced", self._wrap_wait)  # DDP's buffers
-        if distributed.get_backend() != "nccl":  # there the device waits, not the host
-            backward = self._observer.around(self._enter_backward, self._leave_backward)
-            self._patches.wrap(torch.autograd, "_engine_run_backward", backward)
+        for name, kind in _GROUP_METHODS.items():
+            issue = around(partial(self._begin_issuing, kind), self._end_on_device)
+            patches.wrap(distributed.ProcessGroup, name, _as_method(name, issue))
+        wait = around(self._begin_waiting, self._end_on_host)
+        patches.wrap(distributed.Work, "wait", _as_method("wait", wait))
+        patches.wrap(distributed, "_broadcast_coalesced", wait)  # DDP's buffers go through this.
+        patches.wrap(torch.cuda.Event, "wait", around(self._begin_joining, self._end_on_device))
+        backward = around(self._enter_backward, self._leave_backward)
+        patches.wrap(torch.autograd, "_engine_run_backward", backward)
 
-    def _wrap_wait(self, original: Any) -> Any:
-        # pybind11 tells this from an override, which it would call again, by name and `work`.
-        def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
-            return original(work, *args, **kwargs)
+    def _begin(self, kind: int, stream: Any = None) -> Wait | None:
+        recorder = self._recorder
+        is_ours = recorder.on_thread() or (self._in_backward and is_in_backward())
+        if recorder.off or self._gradients is not None or not is_ours:
+            return None
+        clock = recorder.meters.clock
+        point = clock.open_collective(stream) if clock is not None else None
+        return Wait(perf_counter(), kind, point)
 
-        return self._observer.around(lambda *_: perf_counter(), self._end_wait)(wait)
+    def _begin_issuing(self, kind: int, *_: object) -> Wait | None:
+        self._latest_kind = kind
+        return self._begin(kind) if self._recorder.meters.clock is not None else None
 
-    def _end_wait(self, began: float, _: object) -> None:
-        if self._recorder.on_thread() and not self._gradients_done:
-            self._write_wait(began)
+    def _begin_waiting(self, *_: object) -> Wait | None:
+        return self._begin(self._latest_kind)
+
+    def _begin_joining(self, args: Arguments, kwargs: Keywords) -> Wait | None:
+        """FSDP runs its collectives on streams of its own, and makes the model's wait for them."""
+        frame: Any = sys._getframe(2)
+        while frame is not None and frame.f_globals.get("__name__") == "torch.cuda.streams":
+            frame = frame.f_back
+        if frame is None or not frame.f_globals.get("__name__", "").startswith("torch.distributed"):
+            return None
+        return self._begin(COLLECTIVE, args[1] if len(args) > 1 else kwargs.get("stream"))
+
+    def _end_on_host(self, wait: Wait, _: object) -> None:
+        recorder, seconds = self._recorder, perf_counter() - wait.began
+        if not recorder.off:
+            stack = self._stack()
+            row = wait.began + seconds / 2, seconds, stack, wait.kind
+            recorder.journal.writer.row("collectives", *row)
+            self._close(wait, stack)
+
+    def _end_on_device(self, wait: Wait, _: object) -> None:
+        if wait.point is not None:
+            self._close(wait, self._stack())
+
+    def _close(self, wait: Wait, stack: int) -> None:
+        clock = self._recorder.meters.clock
+        if wait.point is not None and clock is not None:
+            clock.close_collective(wait.point, stack, wait.kind)
+
+    def _stack(self) -> int:
+        recorder = self._recorder
+        site = recorder.sites.at(sys._getframe(1)) if recorder.on_thread() else None
+        return recorder.journal.stack_number(site)
 
     def _enter_backward(self, args: Arguments, kwargs: Keywords) -> Any:
         """DDP waits for its all-reduces in a final callback of the pass. Ours is queued first."""
@@ -50,24 +113,20 @@ class CollectiveWatch:
 
     def _leave_backward(self, hook: Any, _: object) -> None:
         hook.remove()
-        if self._gradients_done:
-            self._write_wait(self._gradients_done)
+        wait = self._gradients
         self._forget_backward()
-
-    def _write_wait(self, began: float) -> None:
-        if not self._recorder.off:
-            seconds = perf_counter() - began
-            self._recorder.journal.writer.row("collectives", began + seconds / 2, seconds)
+        if wait is not None:
+            self._end_on_host(wait, None)
 
     def _forget_backward(self) -> None:
-        self._in_backward, self._gradients_done = False, 0.0
+        self._in_backward, self._gradients = False, None
 
     def _hook_root(self, outputs: Any) -> Any:
         recorder = self._recorder
         if self._in_backward or recorder.off or not recorder.on_thread() or not outputs:
             return None
         compiled = sys.modules.get("torch._dynamo.compiled_autograd")
-        if getattr(compiled, "compiled_autograd_enabled", False):  # it would compile our hook
+        if getattr(compiled, "compiled_autograd_enabled", False):  # It would compile our hook.
             return None
         node = outputs[0].grad_fn if type(outputs[0]) is torch.Tensor else None
         if node is None:
@@ -76,7 +135,30 @@ class CollectiveWatch:
         return node.register_prehook(self._queue_callback)
 
     def _queue_callback(self, _: object) -> None:
-        torch.autograd.Variable._execution_engine.queue_callback(self._note_gradients_done)
+        callback = self._observer.around(self._note_gradients_done)(_do_nothing)
+        torch.autograd.Variable._execution_engine.queue_callback(callback)
 
-    def _note_gradients_done(self) -> None:
-        self._gradients_done = perf_counter()
+    def _note_gradients_done(self, *_: object) -> None:
+        self._gradients = self._begin(GRADIENTS)
+
+
+def _as_method(name: str, make_wrapper: MakeWrapper) -> MakeWrapper:
+    """pybind11 would take our wrapper for an override, and call it again without end.
+
+    It does not where the calling function has the method's name and the same first argument.
+    """
+
+    def wrap(original: Any) -> Any:
+        def method(owner: Any, *args: Any, **kwargs: Any) -> Any:
+            return original(owner, *args, **kwargs)
+
+        method.__code__ = method.__code__.replace(co_name=name)
+        for announce in on_new_code:
+            announce(method.__code__)
+        return make_wrapper(method)
+
+    return wrap
+
+
+def _do_nothing() -> None:
+    pass

@@ -1,4 +1,4 @@
-"""Tells which of a process's devices does the work, without starting any.
+"""Tells which of a process's devices do the work, without starting any.
 
 Holding memory is no sign of work: a checkpoint that is loaded without `map_location` leaves
 tensors on the first device. Nearly every op allocates its result, so allocations are the sign.
@@ -11,9 +11,8 @@ import torch
 
 from stepprof.capture.ownership import ignoring
 
-# Another device must do this many times the work to take over, so that a model that is split
-# between two devices keeps one clock.
-LEAD = 2
+# Of the busiest device's work. The gap between them keeps a device from coming and going.
+JOINING_SHARE, LEAVING_SHARE = 0.05, 0.01
 
 
 def allocator_statistics(module: Any, index: int) -> dict[str, Any]:
@@ -34,22 +33,25 @@ class DeviceChoice:
     def __init__(self, module: Any) -> None:
         self._module = module
         self._allocations: dict[int, int] = {}
+        self._working: list[int] = []  # As of the last review.
         self._times_busy: Counter[int] = Counter()
 
-    def review(self, followed: int | None) -> int | None:
-        """The index of the device to follow from now on, or None while none is in use."""
+    def review(self, followed: list[int]) -> list[int]:
+        """The indices of the devices to follow from now on, with the busiest first."""
         indices = range(self._module.device_count())
-        if followed is not None and len(indices) == 1:
+        if followed and len(indices) == 1:
             return followed
         work = self._new_allocations(indices) or self._busy_reviews(indices)
-        if not work:
-            return followed
         current = self._module.current_device()
-        busiest = max(work, key=lambda index: (work[index], index == current))
-        takes_over = followed is None or work[busiest] > LEAD * work.get(followed, 0)
-        if followed is None and self._allocations and not work[busiest]:
-            return None
-        return busiest if takes_over else followed
+        order = sorted(work, key=lambda index: (-work[index], index != current))
+        most = work[order[0]] if order else 0
+        if not most:
+            return followed or order[:1] * (not self._allocations)
+        # What a device did while the program set itself up is no sign that it trains.
+        before, self._working = self._working, [i for i in order if work[i] > JOINING_SHARE * most]
+        staying = [index for index in followed if work.get(index, 0) > LEAVING_SHARE * most]
+        joining = [index for index in self._working if index in before]
+        return [index for index in order if index in (order[0], *staying, *joining)]
 
     def _new_allocations(self, indices: range) -> dict[int, int]:
         """For each device, those since the last review. Empty if the allocator counts none."""

@@ -7,7 +7,7 @@ import torch
 
 from stepprof.capture.journal import Journal
 from stepprof.capture.ownership import is_interruption
-from stepprof.capture.pytorch.device_choice import DeviceChoice, allocator_statistics
+from stepprof.capture.pytorch.device_choice import allocator_statistics
 
 _COUNTERS = ("num_device_alloc", "num_device_free", "num_alloc_retries")
 _LEVELS = ("reserved_bytes", "allocated_bytes")
@@ -21,13 +21,14 @@ _REASON_CALLS = (
 class TorchDevice:
     """Any accelerator whose module, like `torch.xpu`, follows `torch.cuda`."""
 
+    has_one_queue = True
+
     def __init__(self, kind: str, index: int, journal: Journal) -> None:
         self.kind, self.index = kind, index
         self._journal = journal
         self._module: Any = getattr(torch, kind)
         get_name = getattr(self._module, "get_device_name", None)
         self.name: str = get_name(index) if get_name is not None else kind
-        self.choice = DeviceChoice(self._module)  # It is handed on when the work moves.
         self._has_statistics = True
         self._has_clocks = True
         self._has_events = kind != "mps"
@@ -59,6 +60,13 @@ class TorchDevice:
         if self._has_events:
             self._stream()
         return self._has_events and not self._capturing
+
+    def is_followed(self, stream: Any) -> bool:
+        if self.kind != "cuda" or self._current[1] is None:
+            return self.kind != "cuda"
+        if stream is None:
+            return bool(torch._C._cuda_getCurrentStream(self.index) == self._current[0])
+        return bool(stream == self._current[1])
 
     def allocator_counters(self) -> tuple[float, ...] | None:
         if not self._has_statistics:
@@ -120,30 +128,3 @@ class TorchDevice:
         if self.kind == "cuda":
             return torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
         return torch.Event(f"{self.kind}:{self.index}", enable_timing=True)
-
-
-def device_in_use(known: TorchDevice | None, journal: Journal) -> TorchDevice | None:
-    """The device that does the program's work. Looking starts none."""
-    for kind in ("cuda", "xpu"):
-        module: Any = getattr(torch, kind, None)
-        if module is None or not module.is_initialized():
-            continue
-        same_kind = known if known is not None and known.kind == kind else None
-        choice = same_kind.choice if same_kind is not None else DeviceChoice(module)
-        index = choice.review(same_kind.index if same_kind is not None else None)
-        if index is None or (same_kind is not None and index == same_kind.index):
-            return known
-        device = TorchDevice(kind, index, journal)
-        device.choice = choice
-        return device
-    if known is None and _mps_in_use():
-        return TorchDevice("mps", 0, journal)
-    return known
-
-
-def _mps_in_use() -> bool:
-    return (
-        torch.backends.mps.is_built()
-        and torch.backends.mps.is_available()
-        and (torch.mps.current_allocated_memory() > 0)
-    )

@@ -48,7 +48,7 @@ _READ_NUMBERS = {
     for name in names.split()
 }
 _COPIES = ("aten::to", "aten::copy_", "aten::type_as")
-_MASKS = (torch.bool, torch.uint8)
+MASKS = (torch.bool, torch.uint8)
 NONE = Syncs()
 
 
@@ -104,9 +104,9 @@ def _index(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
     is_group = type(index) is tuple or (type(index) is list and bool(tensors_in([index])))
     parts = index if is_group else (index,)
     tensors = [each for each in parts if issubclass(type(each), torch.Tensor)]
-    masks = sum(each.dtype in _MASKS and not each.is_cpu for each in tensors)
+    masks = sum(each.dtype in MASKS and not each.is_cpu for each in tensors)
     scalars = sum(
-        _on_device(each) and not each.dim() and each.dtype not in _MASKS for each in tensors
+        _on_device(each) and not each.dim() and each.dtype not in MASKS for each in tensors
     )
     uploads = sum(each.is_cpu and each.dim() > 0 for each in tensors)
     uploads += sum(

@@ -1,13 +1,13 @@
 """Describes each traced op: its device, its shapes, and whether it is a suspect."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from stepprof.capture.adapter import Device
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.pytorch.backward_split import graph_nodes
-from stepprof.capture.pytorch.devices import TorchDevice
-from stepprof.capture.pytorch.hidden_syncs import NONE, count_syncs
-from stepprof.capture.pytorch.op_names import listed_name, name_of_indexing
+from stepprof.capture.pytorch.hidden_syncs import MASKS, NONE, count_syncs
+from stepprof.capture.pytorch.op_names import listed_name, makes_view, name_of_indexing
 from stepprof.capture.pytorch.op_watch import SeenOp
 from stepprof.capture.pytorch.placement import Placement, is_plain, tensors_in
 from stepprof.capture.shapes import describe_shapes, size_in_bytes
@@ -17,22 +17,27 @@ DRIVER_CALL_S = 50e-6  # No cudaMalloc is quicker.
 _INDEXING = ("aten::index", "aten::index_put_")
 
 
+class Queued(NamedTuple):
+    launches: bool
+    syncs: bool
+
+
 class OpRows:
-    def __init__(self, collector: OpCollector, device: TorchDevice | None) -> None:
+    def __init__(self, collector: OpCollector, device: Device | None) -> None:
         self.collector, self.placement = collector, Placement()
         self._device = device
         self._syncing_nodes: dict[int, int] = {}  # Syncs in backward, by the node's number.
         self._allocations = 0.0
         self.allocated_from_driver()
 
-    def add_op(self, op: SeenOp, site: Site, loading: bool) -> None:
+    def add_op(self, op: SeenOp, site: Site, loading: bool) -> Queued:
         op, inputs, outputs = _unpack(op)
         if not inputs and not outputs:
-            return
+            return Queued(launches=False, syncs=False)
         call = LiveCallSite(op.name, "op", self._kind, site, module=self._module)
         if not all(map(is_plain, inputs + outputs)):
             self.collector.add(call, op.seconds)
-            return
+            return Queued(launches=True, syncs=False)
         devices = {tensor.device.type for tensor in inputs + outputs}
         device = min(devices - {"cpu"}, default="cpu")
         shapes = describe_shapes(inputs or outputs)
@@ -52,11 +57,14 @@ class OpRows:
             if syncs.direction is not None:
                 moved = [each for each in inputs if each.is_cpu] or outputs
                 call, size = call._replace(direction=syncs.direction), size_in_bytes(moved)
+            if syncs.calls and op.name == "aten::index" and _are_integers(inputs[1:]):
+                call = call._replace(op="aten::select")  # PyTorch reads them, and makes a view.
             if syncs.calls:
                 call = call._replace(kind="device_copy" if syncs.direction else "host_sync")
             elif device != "cpu" and op.seconds > DRIVER_CALL_S and self.allocated_from_driver():
                 call, size = call._replace(kind="allocator"), size_in_bytes(outputs)
         self.collector.add(call, op.seconds, size, syncs.calls)
+        return Queued(device != "cpu" and not makes_view(op.name), bool(syncs.calls))
 
     def count_syncs(self, op: SeenOp) -> int:
         op, inputs, outputs = _unpack(op)
@@ -100,3 +108,7 @@ def _unpack(op: SeenOp) -> tuple[SeenOp, list[Any], list[Any]]:
     if op.name in _INDEXING and len(op.args) > 1:
         op = op._replace(name=name_of_indexing(op.name, op.args[1]))
     return op, tensors_in((*op.args, *op.kwargs.values())), tensors_in((op.result,))
+
+
+def _are_integers(indices: list[Any]) -> bool:
+    return bool(indices) and all(not each.dim() and each.dtype not in MASKS for each in indices)

@@ -8,18 +8,21 @@ from typing import Any
 import torch
 
 from stepprof.capture import profile_hook
+from stepprof.capture.adapter import Device
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.ownership import ignoring
 from stepprof.capture.pytorch.backward_lines import BackwardLines
-from stepprof.capture.pytorch.backward_split import is_in_backward, split_backward
-from stepprof.capture.pytorch.devices import TorchDevice
+from stepprof.capture.pytorch.backward_split import graph_nodes, is_in_backward, split_backward
 from stepprof.capture.pytorch.op_rows import OpRows
 from stepprof.capture.pytorch.op_watch import OpWatch, SeenOp
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.shapes import describe_shapes
+from stepprof.capture.sites import Site
 from stepprof.steps.calls import FETCH
+
+LAUNCHES_FOR_EACH_NODE = 1.2  # Of a backward pass's graph, with the leaves' nodes.
 
 
 class OpTracer:
@@ -33,7 +36,7 @@ class OpTracer:
         self._backward_syncs: int | None = None  # It is None outside a backward pass.
         self._explicit_syncs: int | None = None  # Printing a tensor, for one, makes several.
 
-    def start(self, collector: OpCollector, device: TorchDevice | None) -> bool:
+    def start(self, collector: OpCollector, device: Device | None) -> bool:
         if torch._C._autograd._profiler_enabled():  # Its times would hold our cost.
             return False
         if device is not None and device.kind != "cuda":
@@ -91,6 +94,8 @@ class OpTracer:
         self._backward_syncs = 0
         with ignoring(Exception), torch._C.DisableTorchFunction():
             self._backward_syncs = rows.syncs_in_backward(roots)
+            if self._recorder.meters.clock is not None:
+                self._sketch(round(LAUNCHES_FOR_EACH_NODE * sum(1 for _ in graph_nodes(roots))))
         lines = self._lines
         assert lines is not None
         began, added_before_s = perf_counter(), lines.watch.added_s
@@ -104,6 +109,7 @@ class OpTracer:
             site = self._recorder.sites.at(sys._getframe())
             syncs, self._backward_syncs = self._backward_syncs, None
             rows.add_block("backward", site, seconds, syncs or 0)
+            self._sketch(0, site if syncs else None)
             resume()
 
         return end
@@ -145,10 +151,18 @@ class OpTracer:
                 self._explicit_syncs += rows.count_syncs(op)
             else:
                 site = recorder.sites.at(sys._getframe(2))
-                rows.add_op(op, site, loading=recorder.phase == FETCH)
+                queued = rows.add_op(op, site, loading=recorder.phase == FETCH)
+                self._sketch(queued.launches, site if queued.syncs else None, op.seconds)
                 if self._lines is not None:
                     self._lines.note_op(op.first_node, site)
         self._spend(rows.collector, perf_counter() - began)
+
+    def _sketch(self, launches: int, sync_at: Site | None = None, seconds: float = 0.0) -> None:
+        clock, journal = self._recorder.meters.clock, self._recorder.journal
+        if clock is not None and clock.sketch is not None and self.rows is not None:
+            clock.sketch.add_op(launches, self.rows.collector.own_s)
+            if sync_at is not None:
+                clock.sketch.add_hidden_sync(journal.stack_number(sync_at), seconds)
 
     def _add_cost(self, seconds: float) -> None:
         if self.rows is not None:

@@ -23,6 +23,7 @@ from stepprof.capture.timed_call import TimedCall
 Effect = tuple[str, str, str | None, Any]
 Classifier = Callable[[tuple[Any, ...], dict[str, Any]], Effect | None]
 
+MAX_READ_BYTES = 64  # Downloading a few numbers costs only the wait.
 _NOT_DEVICES = ("cpu", "meta")
 _TENSOR, _has_function_mode = torch.Tensor, torch._C._len_torch_function_stack
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -162,7 +163,8 @@ def _transfer(source: Any, target: str, non_blocking: bool) -> Effect | None:
         return None
     if here == "cpu":
         return "device_copy", target, "to_device", source
-    return "device_copy", here, "to_host", source
+    is_read = source.numel() * source.element_size() <= MAX_READ_BYTES
+    return "host_sync" if is_read else "device_copy", here, "to_host", source
 
 
 def _scalar_read(args: Any, kwargs: Any) -> Effect | None:
