@@ -27,18 +27,24 @@ SYNCS = ("host_sync", "device_copy")
 
 class Program(NamedTuple):
     command: str
-    fix: str  # These arguments apply it.
+    fixed: str
     causes: tuple[str, ...]  # The findings that it answers.
     devices: int = 1
 
 
 def on_device(name: str, *causes: str) -> Program:
-    return Program(f"tests/programs/savings.py {name}", "fixed", causes)
+    command = f"tests/programs/savings.py {name}"
+    return Program(command, f"{command} fixed", causes)
+
+
+def on_model(name: str, steps: int, slow: str, *causes: str) -> Program:
+    command = f"-m models.{name} --size published --steps {steps}"
+    return Program(f"{command} --slow {slow}", command, causes)
 
 
 def on_ranks(backend: str, job: str, cause: str) -> Program:
     command = f"tests/ranks/programs/exchanging.py {backend} {job}"
-    return Program(command, "fixed", (cause,), 2 * (backend == "nccl"))
+    return Program(command, f"{command} fixed", (cause,), 2 * (backend == "nccl"))
 
 
 PROGRAMS = {
@@ -52,8 +58,9 @@ PROGRAMS = {
     "loader after a read": on_device("loader_after_a_read", "data_wait"),
     "hidden host work": on_device("hidden_host_work", "data_wait"),
     "work outside the model": on_device("work_outside_the_model", "data_wait"),
-    "NeuS": Program("-m models.neus --size published --steps 60", "--fixed", (*SYNCS, "cpu_op")),
-    "disco diffusion": Program("-m models.disco --size published --steps 14", "--fixed", SYNCS),
+    "NeuS, CPU tensors": on_model("neus", 60, "cpu-tensors,host-pixels", *SYNCS, "cpu_op"),
+    "NeuS, printed losses": on_model("neus", 60, "print-loss", *SYNCS),
+    "disco diffusion": on_model("disco", 16, "item-resize", *SYNCS),
     "NCCL, a rank's loader": on_ranks("nccl", "slow_loader", "data_wait"),
     "NCCL, a slower device": on_ranks("nccl", "slow_device", "straggler"),
     "NCCL, uneven work": on_ranks("nccl", "uneven", "straggler"),
@@ -83,7 +90,7 @@ def step_s(report: Report) -> float:
 
 def measure(program: Program) -> tuple[float, float, float]:
     """The step, the promise and the saving."""
-    before, after = record(program.command), record(f"{program.command} {program.fix}")
+    before, after = record(program.command), record(program.fixed)
     found = [f for f in before.findings if f.pattern == "every_step" and f.cause in program.causes]
     promised = sum(each.lost_s or 0 for each in found) / before.steps.count
     return step_s(before), promised, step_s(before) - step_s(after)

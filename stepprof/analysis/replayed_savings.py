@@ -70,7 +70,7 @@ class Replay:
             elif seconds:
                 host_s += seconds * typical.locate(account.line, account.phase)
         partners: tuple[CallSite, ...] = ()
-        if lines and delta.cause in WAITS:
+        if lines and delta.cause in (*WAITS, "cpu_op"):
             lines, partners = self._find_partners(lines)
         remove, in_small_ops = self._remove(lines), delta.cause == "many_small_ops"
         host_s /= typical.scale

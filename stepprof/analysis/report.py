@@ -181,7 +181,7 @@ class Report:
                 "kind": self.recording.kind,
                 "framework": self.timeline.framework,
                 "device": self.timeline.device,
-                "ranks": sorted({each.rank for each in self.recording.timelines}),
+                "ranks": self.recording.ranks,
             },
             "steps": asdict(self.steps),
             "phases": self.phases,

@@ -338,9 +338,27 @@ class Timeline:
         return cls(numbers, np.cumsum(durations) - durations, durations, **fields)
 
 
+class UnreadRanks(NamedTuple):
+    """The ranks of a large job that have no timeline, and columns that all its ranks went into."""
+
+    ranks: list[int]
+    numbers: Ints
+    late_s: Floats  # How long an unread rank held the job up in that step.
+    latest: Ints  # The rank that took longest.
+    least_wait_s: Floats
+    gc_s: Floats  # The longest collection on any rank.
+    gc_by_rank: dict[int, float]
+
+
 @dataclass
 class Recording:
     timelines: list[Timeline]  # one for each process, by rank
     source: str = ""  # the path it was read from
     kind: str = "recording"  # or sequence, table, log, tensorboard, kineto, nsys, nsys_stats
     notes: list[str] = field(default_factory=list)  # what the reader chose, skipped or mended
+    unread: UnreadRanks | None = None
+
+    @property
+    def ranks(self) -> list[int]:
+        unread = self.unread.ranks if self.unread is not None else []
+        return sorted({*(each.rank for each in self.timelines), *unread})

@@ -209,7 +209,7 @@ def facts(report: Report) -> list[str]:
     if steps.count and steps.found_by:
         warmup = f" Warm-up: {counted(steps.warmup, 'step')}." if steps.warmup else ""
         lines.append(f"Steps: {steps.found_by.rstrip('.')}.{warmup}")
-    if (ranks := len(report.recording.timelines)) > 1:
+    if (ranks := len(report.recording.ranks)) > 1:
         lines.append(f"Ranks: {ranks}. The figures are rank {report.timeline.rank}'s.")
     repeated = f"Step times: {steps.found_by.rstrip('.')}."
     return lines + [note for note in report.notes if note != repeated]

@@ -31,6 +31,7 @@ def find_deltas(diff: Diff) -> list[Delta]:
     # Most accounts already have their cause.
     queued_work.take(pile)
     communication.take(pile)
+    traced_ops.take_cpu_tensors(pile)
     for module in (collector, loader, libraries, evaluation, device_waits, traced_ops):
         module.take(pile)
     backpressure.take_full_queue(pile)

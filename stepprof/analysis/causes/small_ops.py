@@ -1,12 +1,14 @@
 """`many_small_ops`: Python loops of tiny ops, and models that are too small for their device."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from stepprof.analysis.deltas import PRESENT_SHARE, Case, Explanation, Pile
 from stepprof.analysis.line_ops import LineOps, TracedLines, passes_through
+from stepprof.analysis.run import Run
 from stepprof.analysis.units import duration, place
 from stepprof.recording.frames import Stack, user_frame
 from stepprof.recording.model import Floats
@@ -69,6 +71,7 @@ def _choose_fix(pile: Pile, lines: TracedLines, line: LineOps) -> str | None:
     each_s = float(pile.left(line.columns)[0]) / line.calls
     if (
         line.is_model
+        or _runs_once_for_each_layer(pile.diff.run, line)
         or line.op_s / line.calls > SMALL_OP_S * (1 + on_device)
         or each_s > MAX_LAUNCH_S
     ):
@@ -78,6 +81,19 @@ def _choose_fix(pile: Pile, lines: TracedLines, line: LineOps) -> str | None:
     if any(op.site.op.endswith("_") for op in line.ops):
         return "update all the tensors in one call, with torch._foreach_lerp_ or its kin"
     return "stack the tensors and use one op, or torch._foreach_norm and its kin"
+
+
+def _runs_once_for_each_layer(run: Run, line: LineOps) -> bool:
+    """A line of a layer's own `forward` repeats because the model has many such layers."""
+    calls: Counter[str] = Counter()
+    for op in line.ops:
+        calls[op.site.op] += op.calls
+    modules = run.timeline.timed_steps[-1].modules if run.timeline.timed_steps else {}
+    path = f".{line.ops[0].site.module}"
+    fitting = [each for each in modules if each.name and path.endswith(f".{each.name}")]
+    kind = max(fitting, key=lambda each: len(each.name)).type if fitting else None
+    layers = sum(time.calls for module, time in modules.items() if module.type == kind)
+    return min(calls.values()) <= 2 * layers
 
 
 def take_launch_bound_model(pile: Pile, lines: TracedLines) -> None:

@@ -1,5 +1,7 @@
 """`cpu_op`, and the syncs and copies hidden in ops, from the traced steps."""
 
+from functools import partial
+
 import numpy as np
 
 from stepprof.analysis.causes.device_waits import FIXES
@@ -21,6 +23,38 @@ def take(pile: Pile) -> None:
     for kind in KINDS if diff.run.on_device or not diff.is_steady else ():
         for group in pile.stalling_together(diff.columns(kind) & is_sampled):
             pile.take(group, kind, _explain)
+
+
+def take_cpu_tensors(pile: Pile) -> None:
+    """Tensors that every step makes on the CPU, with the blocking uploads that they force.
+
+    Each line may cost little, but one fix removes them all.
+    """
+    diff, trace = pile.diff, pile.diff.run.normal_trace
+    if not (diff.is_steady and diff.run.on_device) or trace is None:
+        return
+    made = [op for op in suspect_ops(trace) if op.site.kind == "cpu_op"]
+    origins = {user_frame(stack) for op in made for stack in (op.site.stack, op.site.origin)}
+    uploads = [op for op in trace.ops if op.site.direction == "to_device" and op.site.origin]
+    lines = {user_frame(op.site.stack) for op in uploads if user_frame(op.site.origin) in origins}
+    is_upload = np.array([each.line in lines for each in diff.accounts], bool)
+    is_sampled = np.array([not each.is_timed for each in diff.accounts], bool)
+    columns = (diff.columns("cpu_op") & is_sampled) | (diff.columns("device_copy") & is_upload)
+    if made:
+        pile.take(columns, "cpu_op", partial(_explain_cpu_tensors, made))
+
+
+def _explain_cpu_tensors(made: list[TracedOp], case: Case) -> Explanation:
+    made = sorted(made, key=lambda op: -op.seconds)
+    top = made[0].site
+    evidence = f"{top.op.removeprefix('aten::')} runs on the CPU here, on {top.shapes}."
+    if (origin := user_frame(top.origin)) not in (None, user_frame(top.stack)) and origin:
+        evidence += f" Its tensor was made at {place(origin)}."
+    evidence += _name_upload(case, made[:1])
+    lines = list(dict.fromkeys(filter(None, (user_frame(op.site.stack) for op in made))))
+    where = f" on {len(lines)} lines" * (len(lines) > 1)
+    evidence += f" Such ops{where} and their uploads took {case.took}."
+    return Explanation(evidence, FIXES["cpu_op"], top.stack, tuple(lines))
 
 
 def take_drained_queue(pile: Pile) -> None:

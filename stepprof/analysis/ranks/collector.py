@@ -24,22 +24,26 @@ def join_staggered_collections(stalls: list[Stall], waits: Waits) -> list[Stall]
     seconds = np.nan_to_num(np.minimum(lineup.counter("gc_s"), waits.excess))
     seconds[:, 0] = 0  # ranks start at different times, so the first step shows no loss
     seconds[seconds < max(MIN_COLLECTION_S, MIN_STEP_SHARE * step_s)] = 0
-    longest, by_rank = seconds.max(axis=0).astype(float), seconds.sum(axis=1)
+    longest = np.maximum(seconds.max(axis=0), lineup.surveyed("gc_s"))
+    by_rank = seconds.sum(axis=1)
+    surveyed = lineup.unread.gc_by_rank if lineup.unread is not None else {}
+    most_s = max(float(by_rank.max()), *surveyed.values(), 0)
     columns, lost = np.flatnonzero(longest), float(longest.sum())
-    floor = max(MIN_LOSS_S, MIN_RUN_SHARE * step_s * len(longest), STAGGERED_RATIO * by_rank.max())
+    floor = max(MIN_LOSS_S, MIN_RUN_SHARE * step_s * len(longest), STAGGERED_RATIO * most_s)
     if lost < floor or len(columns) < MIN_STALLS:
         return stalls
     collectors = np.flatnonzero(by_rank)
+    who = upper_first(name_ranks([*lineup.ranks[collectors].tolist(), *surveyed]))
     finding = Finding(
         pattern="sporadic",
         cause="gc",
         steps=lineup.numbers[columns].tolist(),
         lost_s=lost,
         waited_s=0.0,
-        evidence=f"{upper_first(name_ranks(lineup.ranks[collectors].tolist()))} collect garbage on "
+        evidence=f"{who} collect garbage on "
         f"different steps, and all wait for each collection: {counted(len(columns), 'stall')} of "
         f"{duration(lost / len(columns))}. On the same steps they would cost "
-        f"{duration(float(by_rank.max()))} in all.",
+        f"{duration(most_s)} in all.",
         fix=FIX,
     )
     _inherit(finding, [stall.finding for stall in stalls if stall.finding.cause == "gc"])

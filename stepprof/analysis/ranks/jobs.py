@@ -9,7 +9,7 @@ from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.report import Finding
 from stepprof.analysis.units import counted, duration, place
 from stepprof.recording.frames import user_frame
-from stepprof.recording.model import Recording, Timeline
+from stepprof.recording.model import Recording, Timeline, UnreadRanks
 from stepprof.recording.splice import concatenate
 
 MAX_LISTED = 3
@@ -49,12 +49,17 @@ def choose_job(recording: Recording) -> Job:
     job.recording.notes += _note_other_jobs(attempts, [j for j in jobs if j is not attempts])
     job.recording.notes += _note_restarts(attempts)
     if job.is_distributed:
-        job.recording.notes += _note_absences(attempts[-1], recording.kind == "recording")
+        job.recording.notes += _note_absences(attempts[-1], recording)
+    if recording.unread is not None:
+        job.recording.notes.append(
+            f"Each rank's step times were read. Lines and causes come from {len(timelines)} ranks: "
+            "the latest, those that ended unlike the rest, and a spread of usual ones."
+        )
     return job
 
 
-def missing_ranks(attempt: Attempt) -> list[int]:
-    present = {each.rank for each in attempt}
+def missing_ranks(attempt: Attempt, unread: UnreadRanks | None) -> list[int]:
+    present = {each.rank for each in attempt}.union(unread.ranks if unread is not None else ())
     return [rank for rank in range(attempt[0].world_size) if rank not in present]
 
 
@@ -136,11 +141,11 @@ def _note_restarts(attempts: list[Attempt]) -> list[str]:
     ]
 
 
-def _note_absences(attempt: Attempt, live: bool) -> list[str]:
+def _note_absences(attempt: Attempt, recording: Recording) -> list[str]:
     notes = []
-    missing = missing_ranks(attempt)
+    missing = missing_ranks(attempt, recording.unread)
     if missing:
-        lack = "no steps were recorded" if live else "there is no file"
+        lack = "no steps were recorded" if recording.kind == "recording" else "there is no file"
         notes.append(f"Missing: {lack} for {name_ranks(missing)} of {attempt[0].world_size}.")
     unfinished = [each for each in attempt if not each.finished]
     last = max(int(each.numbers[-1]) for each in attempt)

@@ -9,15 +9,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from stepprof.recording.model import OUTSIDE, Floats, Ints, Timeline
+from stepprof.recording.model import OUTSIDE, Floats, Ints, Timeline, UnreadRanks
 
 Matrix = NDArray[np.float32]
 
 
 class Lineup:
-    def __init__(self, timelines: list[Timeline], rows: list[Ints]) -> None:
+    def __init__(self, timelines: list[Timeline], rows: list[Ints], unread: UnreadRanks | None) -> None:
         """`rows` are those of each timeline that take part. Their numbers rise."""
-        self.timelines = timelines
+        self.timelines, self.unread = timelines, unread
         self.ranks = np.array([each.rank for each in timelines])
         self.numbers = np.zeros(0, np.int64)
         numbers = [each.numbers[mine] for each, mine in zip(timelines, rows, strict=True)]
@@ -45,6 +45,13 @@ class Lineup:
     def phase(self, name: str) -> Matrix:
         return self.matrix(lambda timeline: timeline.phases.get(name))
 
+    def surveyed(self, name: str, absent: float = 0.0) -> Floats:
+        """A column of `UnreadRanks`, for these steps."""
+        if self.unread is None:
+            return np.full(len(self.numbers), absent)
+        at = np.searchsorted(self.unread.numbers, self.numbers)
+        return np.asarray(getattr(self.unread, name).take(at, mode="clip"), float)
+
     def columns(self, steps: list[int]) -> Ints:
         return np.searchsorted(self.numbers, steps)
 
@@ -53,7 +60,7 @@ class Lineup:
         return np.asarray(self.rows == OUTSIDE)
 
 
-def line_up(attempt: list[Timeline]) -> Iterator[Lineup]:
+def line_up(attempt: list[Timeline], unread: UnreadRanks | None = None) -> Iterator[Lineup]:
     """One for each stretch of rising step numbers: a process may train more than once."""
     stretches = [
         np.split(np.arange(len(each)), np.flatnonzero(np.diff(each.numbers) <= 0) + 1)
@@ -61,9 +68,8 @@ def line_up(attempt: list[Timeline]) -> Iterator[Lineup]:
     ]
     for index in range(max(map(len, stretches))):
         present = [line for line, mine in enumerate(stretches) if index < len(mine)]
-        yield Lineup(
-            [attempt[line] for line in present], [stretches[line][index] for line in present]
-        )
+        rows = [stretches[line][index] for line in present]
+        yield Lineup([attempt[line] for line in present], rows, unread)
 
 
 def ahead(matrix: Matrix) -> Matrix:

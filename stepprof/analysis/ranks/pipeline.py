@@ -13,7 +13,7 @@ from stepprof.analysis.ranks.stalls import Stall, count_loss_once, merge_stalls,
 from stepprof.analysis.ranks.stragglers import merge_lasting, straggler_findings
 from stepprof.analysis.ranks.views import make_views
 from stepprof.analysis.ranks.waits import Waits
-from stepprof.analysis.ranks.words import name_ranks
+from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import duration
@@ -31,8 +31,8 @@ class JobFindings:
 def job_findings(job: Job, find: Find) -> JobFindings:
     live, whole = job.recording.kind == "recording", JobFindings()
     for attempt in job.attempts:
-        for lineup in line_up(attempt):
-            missing = missing_ranks(lineup.timelines) if live else []
+        for lineup in line_up(attempt, job.recording.unread):
+            missing = missing_ranks(lineup.timelines, lineup.unread) if live else []
             found = _lineup_findings(lineup, missing, find, live)
             _add_to_earlier(whole.findings, found.findings)
             whole.exchange_s = whole.exchange_s or found.exchange_s
@@ -69,6 +69,7 @@ def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool)
         if finding.cause == "unknown" and finding.rank is not None and len(lineup.ranks) > 1:
             finding.cause = "straggler"
     findings += _missing_rank_findings(waits, missing, find)
+    findings += _unread_rank_findings(waits, findings, find)
     _fit_into_run(findings, float(np.nansum(waits.span, axis=1).max()))
     return JobFindings(findings, exchange)
 
@@ -104,6 +105,28 @@ def _missing_rank_findings(waits: Waits, missing: list[int], find: Find) -> Iter
                 "the network."
             )
             finding.fix = "record every rank into one folder, and report on that folder."
+            yield finding
+
+
+def _unread_rank_findings(waits: Waits, known: list[Finding], find: Find) -> Iterator[Finding]:
+    """Stalls that many ranks take turns at lie mostly on ranks that were not read in full."""
+    lineup = waits.lineup
+    if lineup.unread is None:
+        return
+    late_s = np.maximum(lineup.surveyed("late_s") - lineup.surveyed("gc_s"), 0)
+    late_s[lineup.columns([step for each in known if each.is_spike for step in each.steps])] = 0
+    timeline = Timeline.from_durations(waits.own_levels.max() + late_s)
+    timeline.numbers = lineup.numbers
+    for finding in find(Run(timeline, live=True)):
+        if finding.is_spike:
+            columns = lineup.columns(finding.steps)
+            ranks = set(lineup.surveyed("latest")[columns].astype(int).tolist())
+            finding.cause, finding.rank = "straggler", min(ranks) if len(ranks) == 1 else None
+            finding.evidence = (
+                f"{upper_first(name_ranks(ranks))} held up the others in turn, for "
+                f"{duration(late_s[columns].mean())} a time. Only their step times were read."
+            )
+            finding.fix = "give one of these ranks' files to `stepprof report`, to see its cause."
             yield finding
 
 

@@ -99,6 +99,7 @@ def say_who(finding: Finding, lines: Ints, waits: Waits) -> None:
     finding.rank = ranks[0] if len(ranks) == 1 else None
     if len(ranks) > 1:
         everyone = "both ranks" if count == 2 else f"all {count} ranks"
+        everyone += " that were read in full" * (waits.lineup.unread is not None)
         who = everyone if len(ranks) == count else name_ranks(ranks)
         finding.evidence += f" It is the same on {who}."
 

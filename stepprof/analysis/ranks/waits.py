@@ -39,9 +39,10 @@ class Waits:
         )
         is_on_device = all("device_collective_s" in each.counters for each in lineup.timelines)
         measured = np.maximum(lineup.counter("collective_s"), lineup.matrix(_sampled_waits))
-        measured = lineup.matrix(_device_waits) if is_on_device else measured
+        measured = lineup.matrix(device_waits) if is_on_device else measured
         # Where every rank that we have waited for longer than usual, one that we lack was late.
         shared = np.fmin.reduce(without_transfers(lineup, measured, is_on_device), axis=0)
+        shared = np.fmin(shared, lineup.surveyed("least_wait_s", np.nan))
         self._exchange = np.fmin(shared, shared_seconds(lineup, is_on_device)).astype(np.float32)
         self.for_missing: Floats = np.maximum(shared - np.median(shared), 0).astype(float)
         self.for_missing *= ranks_are_missing | np.isnan(measured).any(axis=0)
@@ -147,7 +148,7 @@ def _names_a_wait(file: str, function: str) -> bool:
     return _WAITS.search(f"{file}:{function}".replace("\\", "/")) is not None
 
 
-def _device_waits(timeline: Timeline) -> Floats:
+def device_waits(timeline: Timeline) -> Floats:
     """A step with many collectives is timed only now and then, and the others count as usual."""
     column = timeline.counters["device_collective_s"]
     known = column[np.isfinite(column)]
