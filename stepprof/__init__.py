@@ -10,13 +10,15 @@ if TYPE_CHECKING:
 
     from stepprof.api.profiling import Profile, phase, profile
     from stepprof.api.sources import analyze
+    from stepprof.api.stalls import Stall
     from stepprof.errors import StepprofError
 
-__all__ = ["Profile", "StepprofError", "__version__", "analyze", "phase", "profile"]
+__all__ = ["Profile", "Stall", "StepprofError", "__version__", "analyze", "phase", "profile"]
 
 # Loaded on first use, so that a training process never pays for the analysis.
 _HOMES = {
     "Profile": "api.profiling",
+    "Stall": "api.stalls",
     "StepprofError": "errors",
     "analyze": "api.sources",
     "phase": "api.profiling",

@@ -28,14 +28,33 @@ else:
 
 
 class StepprofCallback(ProfileCallback, _Callback):
-    """Records each `fit` and prints its report. It takes the arguments of `stepprof.profile`."""
+    """Records each `fit` and prints its report. It takes the arguments of `stepprof.profile`.
+
+    With `log=True`, step time, phases and stalls go to the trainer's loggers.
+    """
+
+    _interval = 0  # How many of the trainer's logging intervals had passed at the last batch.
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":
-            self._start()
+            is_logging = trainer.is_global_zero and trainer.loggers and trainer.log_every_n_steps
+            self._start(trainer.log_every_n_steps if is_logging else None)
+
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        """Logging takes time, so it is left to the steps in which the trainer logs anyway."""
+        if self._metrics is not None:
+            interval = trainer.global_step // trainer.log_every_n_steps
+            if interval != self._interval:
+                self._interval = interval
+                self._write_metrics(trainer)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._stop()
+        self._write_metrics(trainer)
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._stop()
+        self.teardown(trainer, pl_module, "fit")
+
+    def _write_metrics(self, trainer: Any) -> None:
+        if self._metrics is not None:
+            self._metrics.write_to([logger.log_metrics for logger in trainer.loggers])

@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from stepprof.api.metrics import Metrics
 from stepprof.api.profiling import Profile, profile
 from stepprof.errors import StepprofError
 
@@ -14,17 +15,27 @@ class ProfileCallback:
     """Keeps a profile open while a trainer trains. The recording finds the steps by itself."""
 
     def __init__(
-        self, out: str | os.PathLike[str] | None = None, quiet: bool = False, **options: Any
+        self,
+        out: str | os.PathLike[str] | None = None,
+        quiet: bool = False,
+        *,
+        log: bool = False,
+        **options: Any,
     ) -> None:
-        """The arguments are those of `stepprof.profile`."""
+        """With `log`, step time, phases and stalls go to the trainer's own loggers.
+
+        The other arguments are those of `stepprof.profile`.
+        """
         profile(out, quiet, **options)  # a wrong argument fails here, not when training starts
         self._arguments = {"out": out, "quiet": quiet, **options}
         self._profile: Profile | None = None
         self._is_open = False
+        self._logs = log  # Lightning gives every callback an attribute named `log`.
+        self._metrics: Metrics | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as in a spawned rank, makes a recording of its own."""
-        return {**vars(self), "_profile": None, "_is_open": False}
+        return {**vars(self), "_profile": None, "_is_open": False, "_metrics": None}
 
     @property
     def path(self) -> str | None:
@@ -40,9 +51,14 @@ class ProfileCallback:
             )
         return self._profile.report()
 
-    def _start(self) -> None:
+    def _start(self, log_every: int | None) -> None:
+        """`log_every` is the trainer's own interval in steps, or None if this rank does not log."""
         self._stop()
-        self._profile = profile(**self._arguments).__enter__()
+        self._profile, self._metrics = profile(**self._arguments), None
+        if self._logs and log_every is not None:
+            self._metrics = Metrics(self._arguments.get("on_stall"))
+            self._profile._listeners = self._metrics.listeners(log_every)
+        self._profile.__enter__()
         self._is_open = True
 
     def _stop(self) -> None:

@@ -12,6 +12,7 @@ with StandardImports():
     from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
     from stepprof.api.closing import print_closing_report
+    from stepprof.api.stalls import Listeners, OnStall, StallFeed
     from stepprof.capture.launch import new_run_folder
     from stepprof.capture.named_phases import OpenPhase
     from stepprof.capture.options import Options
@@ -30,8 +31,12 @@ P = ParamSpec("P")
 class Profile:
     """Records the training inside a `with` block. See `profile`."""
 
-    def __init__(self, options: Options, quiet: bool, own_folder: bool) -> None:
+    def __init__(
+        self, options: Options, quiet: bool, own_folder: bool, listeners: Listeners | None = None
+    ) -> None:
         self._options, self._quiet, self._own_folder = options, quiet, own_folder
+        self._listeners = listeners or Listeners()
+        self._feed: StallFeed | None = None
         self._session: Session | None = None
         self._is_inner = self._is_open = False
         self._folder: str | None = None
@@ -44,6 +49,8 @@ class Profile:
         self._session = outer or Session(self._options)
         if outer is None:
             self._session.start()
+        if self._listeners.on_stall is not None:
+            self._feed = StallFeed(self._session, self._listeners)
         self._session.marker.entered = time.perf_counter()
         return self
 
@@ -52,8 +59,10 @@ class Profile:
         assert session is not None
         if self._is_inner:
             self._keep_own_copy(session)
+            self._close_feed()
             return
         session.stop()
+        self._close_feed()
         if _is_crash(error) and session.folder is not None:
             set_mark(session.folder, CRASHED_MARK)
         if not self._quiet and not session.failed and session.rank == 0 and session.is_own_process:
@@ -86,6 +95,11 @@ class Profile:
 
             return analyze(self.path)
 
+    def _close_feed(self) -> None:
+        feed, self._feed = self._feed, None
+        if feed is not None:
+            feed.close()
+
     def _keep_own_copy(self, session: Session) -> None:
         """One process has one recording. An inner block that names a folder gets a copy there."""
         if not self._own_folder or session.file is None:
@@ -108,12 +122,16 @@ def profile(
     sync_each_step: bool = False,
     nvtx_modules: bool = False,
     nsys_steps: Iterable[int] = (),
+    on_stall: OnStall | None = None,
 ) -> Profile:
     """Record the `with` block into a new run under `out`, and print the report unless `quiet`.
 
     `trace_steps` lists the steps whose ops are traced: none if it is empty, and by default a few
-    that stepprof chooses. The other options are those of `stepprof run`.
+    that stepprof chooses. `on_stall` is called with each `Stall` soon after it, on another thread.
+    The other options are those of `stepprof run`.
     """
+    if on_stall is not None and not callable(on_stall):
+        raise StepprofError(f"on_stall must be a function that takes a stall, not {on_stall!r}")
     options = Options(
         out=os.path.abspath(DEFAULT_OUT if out is None else out),
         step_on=step_on,
@@ -122,7 +140,7 @@ def profile(
         nvtx_modules=nvtx_modules,
         nsys_steps=tuple(nsys_steps),
     )
-    return Profile(options, quiet, own_folder=out is not None)
+    return Profile(options, quiet, out is not None, Listeners(on_stall))
 
 
 def phase(name: str) -> "Phase":

@@ -38,6 +38,7 @@ def load(
     pattern: str | None = None,
     progress: Progress | None = None,
     step_on: str | None = None,
+    with_intervals: bool = False,
 ) -> Recording:
     if not isinstance(source, str | os.PathLike):
         if step_on is not None:
@@ -51,7 +52,7 @@ def load(
         if name != "-" and not os.path.exists(name):
             raise StepprofError(f"{name} does not exist: give a recording, a log or a trace")
         if name != "-" and holds_recording(Path(name)):
-            return read_recording(Path(name), step_on)
+            return read_recording(Path(name), step_on, with_intervals)
         from stepprof.importers import import_path
 
         return import_path(

@@ -16,6 +16,7 @@ class Options(NamedTuple):
     sync_each_step: bool = False
     nvtx_modules: bool = False
     nsys_steps: tuple[int, ...] = ()
+    steps: int | None = None  # None: until the program ends
 
     def encode(self) -> str:
         return json.dumps(self._asdict())
@@ -38,3 +39,9 @@ def parse_steps(text: str) -> tuple[int, ...]:
     except ValueError:
         raise StepprofError(f"{text!r} is not a list of steps such as 10,20-22") from None
     return tuple(steps)
+
+
+def parse_count(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 19 and int(text) > 0):
+        raise StepprofError(f"--steps takes a number of steps such as 200, not {text!r}")
+    return int(text)

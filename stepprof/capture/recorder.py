@@ -75,6 +75,7 @@ class Recorder:
         self.evaluated_in = -1  # The last step with a pass that looked like evaluation.
         self.watch_modules = options.nvtx_modules
         self.on_module: Callable[[type], None] | None = None  # It serves --step-on.
+        self.on_step: Callable[[float], None] | None = None  # It serves --steps and attach.
         self.on_recovery: list[Callable[[], None]] = []
         self._on_first_step = on_first_step
         self._starting = allocate_lock()
@@ -232,6 +233,8 @@ class Recorder:
             meters.tracing.start_step(meters.adapter)
             watching = meters.tracing.collector or self.on_module or self.options.nvtx_modules
             self.watch_modules = bool(watching)
+        if self.on_step is not None:
+            self.on_step(at)
 
     def finish(self) -> None:
         self.turn_off()

@@ -21,6 +21,7 @@ from stepprof.capture.ownership import ignoring, is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sampler import Sampler
+from stepprof.capture.step_limit import StepLimit
 from stepprof.capture.trainers import watch_trainers
 from stepprof.recording import folders
 from stepprof.recording.writer import Writer
@@ -67,6 +68,9 @@ class Session:
         watch_trainers(self.recorder, self._patches, self._watcher)
         if self.options.step_on:
             self.marker.step_on(self.options.step_on)
+        if self.options.steps is not None and self.folder is not None:
+            limit = StepLimit(self.recorder, self.options.steps, self.folder)
+            self.recorder.on_step = limit.at_step_start
 
     def stop(self) -> None:
         if self._stopped:

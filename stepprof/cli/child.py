@@ -15,11 +15,13 @@ from stepprof.errors import StepprofError
 PR_SET_PDEATHSIG = 1
 _HAS_MASKS = hasattr(signal, "pthread_sigmask")
 
+OnStart = Callable[[int, list[int]], None]  # It is given the program's id, and those of our own.
 
-def run_child(command: list[str], environment: dict[str, str]) -> int:
+
+def run_child(command: list[str], environment: dict[str, str], on_start: OnStart | None) -> int:
     """Signals stay blocked afterwards, so that a late one cannot replace the program's status."""
     if not _HAS_MASKS:
-        return _run_without_masks(command, environment)
+        return _run_without_masks(command, environment, on_start)
     die_with_parent = _die_with_parent()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, blockable_signals())
     # While SIGCHLD is ignored, the kernel throws a child's status away.
@@ -37,6 +39,8 @@ def run_child(command: list[str], environment: dict[str, str]) -> int:
     try:
         early = signal.sigpending()
         child = _start(command, environment, start_as_we_were_started)
+        if on_start is not None:
+            on_start(child.pid, witness.pids)
         child.returncode = Relay(child.pid, witness).run(early)
         return child.returncode
     finally:
@@ -91,9 +95,13 @@ def _start(
         raise StepprofError(f"cannot run {command[0]}: {error.strerror}") from error
 
 
-def _run_without_masks(command: list[str], environment: dict[str, str]) -> int:
+def _run_without_masks(
+    command: list[str], environment: dict[str, str], on_start: OnStart | None
+) -> int:
     """On Windows, the console itself gives Ctrl-C and Ctrl-Break to the program."""
     child = _start(command, environment)
+    if on_start is not None:
+        on_start(child.pid, [])
     for name in ("SIGINT", "SIGBREAK"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda *_: None)

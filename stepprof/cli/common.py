@@ -26,13 +26,12 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_source(source: str, args: argparse.Namespace) -> "Recording":
+def load_source(source: str, args: argparse.Namespace, with_intervals: bool = False) -> "Recording":
     from stepprof.api.sources import load
 
+    step_on = getattr(args, "step_on", None)
     with _progress_bar() as progress:
-        return load(
-            source, args.column, args.unit, args.pattern, progress, getattr(args, "step_on", None)
-        )
+        return load(source, args.column, args.unit, args.pattern, progress, step_on, with_intervals)
 
 
 def check_output(path: str, inputs: Sequence[str]) -> None:

@@ -25,7 +25,9 @@ def run(args: argparse.Namespace) -> int:
     if args.output != "-" and not args.output.lower().endswith((".json", ".json.gz")):
         raise StepprofError(f"the trace is JSON, so end {args.output} in .json or .json.gz")
     check_output(args.output, [args.source])
-    pieces = write_trace(load_source(args.source, args), args.steps, args.ranks)
+    pieces = write_trace(
+        load_source(args.source, args, with_intervals=True), args.steps, args.ranks
+    )
     if args.output == "-":
         sys.stdout.writelines(pieces)
         return 0

@@ -6,7 +6,7 @@ import sys
 
 from stepprof.api.closing import print_closing_report
 from stepprof.capture import launch
-from stepprof.capture.options import OPTIONS_VARIABLE, Options, parse_steps
+from stepprof.capture.options import OPTIONS_VARIABLE, Options, parse_count, parse_steps
 from stepprof.cli.child import exit_like, run_child, run_until_interrupted
 from stepprof.errors import StepprofError
 from stepprof.recording.folders import CRASHED_MARK, DEFAULT_OUT, NOT_LOADED_MARK, set_mark
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE | -- COMMAND) [ARGS...]"
     add = parser.add_argument
     add("-o", "--out", default=DEFAULT_OUT, metavar="DIR", help="keep runs here (%(default)s)")
+    add("--steps", type=parse_count, metavar="N", help="end the program after N steps")
     add("--step-on", metavar="NAME", help="a step is one call of this module class or function")
     add("--trace-steps", type=parse_steps, metavar="STEPS", help="trace ops here, as in 10,20-22")
     add("--no-trace", action="store_const", const=(), dest="trace_steps", help="trace no ops")
@@ -39,6 +40,8 @@ def run(args: argparse.Namespace) -> int:
         folder = launch.new_run_folder(os.path.abspath(args.out), rank, world_size, command)
     except OSError as error:
         reason = f"cannot write to {args.out}: {error.strerror}"
+        if args.steps is not None:  # Without a recording, nothing would end the program.
+            raise StepprofError(f"{reason}: choose another folder with -o") from error
         say(f"stepprof: not recording, training goes on ({reason})")
     else:
         set_mark(folder, NOT_LOADED_MARK)
@@ -46,12 +49,24 @@ def run(args: argparse.Namespace) -> int:
         environment[OPTIONS_VARIABLE] = Options(args.out, folder, **chosen).encode()
         paths = [BOOTSTRAP, *filter(None, [os.environ.get("PYTHONPATH")])]
         environment["PYTHONPATH"] = os.pathsep.join(paths)
-    status = run_child(command, environment)
+    if folder is None or args.steps is None:
+        status = run_child(command, environment, None)
+    else:
+        status = _run_some_steps(command, environment, folder)
     if folder is not None and status != 0:
         set_mark(folder, CRASHED_MARK)
     if folder is not None and rank == 0 and not args.quiet:
         run_until_interrupted(lambda: print_closing_report(folder))
     return exit_like(status)
+
+
+def _run_some_steps(command: list[str], environment: dict[str, str], folder: str) -> int:
+    """Once the steps are made, the status only tells how the program took being ended."""
+    from stepprof.cli.leftovers import Leftovers
+
+    leftovers = Leftovers(folder)
+    status = run_child(command, environment, leftovers.watch)
+    return 0 if leftovers.finish() else status
 
 
 def _command(module: list[str] | None, program: list[str]) -> list[str]:

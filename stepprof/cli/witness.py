@@ -35,6 +35,10 @@ class Witness:
         except OSError:
             pass  # Without a witness, every signal is passed on.
 
+    @property
+    def pids(self) -> list[int]:
+        return [] if self._process is None else [self._process.pid]
+
     def also_received(self, number: int) -> bool:
         """Each signal that it received answers one question."""
         if self._process is None:

@@ -28,11 +28,14 @@ from stepprof.recording.span_steps import SpanSteps
 _INFO = ("framework", "device", "step_source", "rank", "world_size")
 
 
-def assemble_timeline(contents: Contents, step_on: str | None = None) -> Timeline:
+def assemble_timeline(
+    contents: Contents, step_on: str | None = None, with_intervals: bool = False
+) -> Timeline:
     stacks, samples = _read_stacks(contents), contents.tables["samples"]
     if not len(contents.tables["steps"]):
         spans = SpanSteps(contents, stacks, step_on)
         timeline, samples = spans.timeline(), spans.relabel_samples(samples)
+        timeline.intervals = spans.intervals(timeline) if with_intervals else None
     elif step_on is None:
         timeline = read_cut_steps(contents)
     else:

@@ -13,6 +13,9 @@ RUN_MARKER = ".run"  # tells a run that recorded nothing from any other empty fo
 # These say why a run has no steps. The launcher sets the first, and capture clears it on loading.
 NOT_LOADED_MARK = ".not-loaded"
 CRASHED_MARK = ".crashed"
+# With these, the processes of `run --steps` tell each other and the launcher how far they are.
+LEARNS_MARK = ".learns"
+ENOUGH_MARK = ".enough-steps."  # The rank follows.
 
 
 def create_run_folder(out: str) -> str:
@@ -62,6 +65,13 @@ def set_mark(folder: str, mark: str) -> None:
 def clear_mark(folder: str, mark: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(os.path.join(folder, mark))
+
+
+def ranks_with_enough(folder: str) -> int:
+    try:
+        return sum(name.startswith(ENOUGH_MARK) for name in os.listdir(folder))
+    except OSError:
+        return 0
 
 
 def is_job_folder(folder: str) -> bool:

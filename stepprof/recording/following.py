@@ -68,7 +68,7 @@ class Process:
             while self._read < end and (data := file.read(READ_BYTES)):
                 self._read += len(data)
                 self._add(self._unread + data)
-                self._trim()
+                self.keep_latest(self._window)
         return self._read > before
 
     def _add(self, data: bytes) -> None:
@@ -76,9 +76,9 @@ class Process:
         del self._contents.notes["open_step"][:-1]
         self.timeline = assemble_timeline(self._contents)
 
-    def _trim(self) -> None:
-        first = len(self.timeline) - self._window
-        if first < self._window // 4:
+    def keep_latest(self, steps: int) -> None:
+        first = len(self.timeline) - steps
+        if first < steps // 4:
             return
         since, number = float(self.timeline.start_s[first]), int(self.timeline.numbers[first])
         lead_in, self._contents.since = self.timeline.start_s[max(first - LEAD_IN_STEPS, 0)], since

@@ -93,6 +93,10 @@ CALL = np.dtype(
     ]
 )
 
+# A stretch of one step in one phase. `phase` indexes the keys of `Timeline.phases`, and `offset_s`
+# is counted from the step's start. A step's intervals cover it, and none overlaps another.
+INTERVAL = np.dtype([("row", "i8"), ("phase", "i8"), ("offset_s", "f8"), ("seconds", "f8")])
+
 
 class CallSite(NamedTuple):
     """One op at one place in the program."""
@@ -178,6 +182,7 @@ class Timeline:
     spans: Ints | None = None
     # PHASES and the user's own. They add up to duration_s; empty where the source has none.
     phases: dict[str, Floats] = field(default_factory=dict)
+    # When each phase ran. It is None where the source has only totals, or nobody has asked.
     counters: dict[str, Floats] = field(default_factory=dict)
     stacks: list[Stack] = field(default_factory=list)
     samples: Table = field(default_factory=lambda: np.zeros(0, SAMPLE))
@@ -203,6 +208,8 @@ class Timeline:
     open_step: OpenStep | None = None
     later_loops: list[int] = field(default_factory=list)  # The first row of each further loop.
     notes: list[str] = field(default_factory=list)  # What its steps leave out.
+    # When each phase ran. It is None where the source has only totals, or nobody has asked.
+    intervals: Table | None = None
 
     def __len__(self) -> int:
         return len(self.duration_s)

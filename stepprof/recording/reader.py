@@ -46,14 +46,16 @@ def process_files(run: Path) -> list[Path]:
     return sorted(run.glob(f"*{SUFFIX}")) if run.is_dir() else [run]
 
 
-def read_recording(path: Path, step_on: str | None = None) -> Recording:
+def read_recording(
+    path: Path, step_on: str | None = None, with_intervals: bool = False
+) -> Recording:
     run = newest_run(path)
     recording = Recording([], source=str(run))
     failures: list[StepprofError] = []
     read: list[tuple[float, Timeline]] = []
     for file in process_files(run):
         try:
-            read.append(_read_process(file, step_on, recording.notes))
+            read.append(_read_process(file, step_on, with_intervals, recording.notes))
         except StepprofError as error:
             failures.append(error)
     if failures and not read:
@@ -76,10 +78,12 @@ def _why_no_steps(run: Path) -> str:
     return NO_STEPS_ADVICE
 
 
-def _read_process(file: Path, step_on: str | None, notes: list[str]) -> tuple[float, Timeline]:
+def _read_process(
+    file: Path, step_on: str | None, with_intervals: bool, notes: list[str]
+) -> tuple[float, Timeline]:
     with explaining_failure(file):
         contents = read_contents(file)
-        timeline = assemble_timeline(contents, step_on)
+        timeline = assemble_timeline(contents, step_on, with_intervals)
         timeline.file = file.name
         started = float(contents.header["started"])
     if contents.damaged_bytes:

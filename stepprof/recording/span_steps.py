@@ -4,14 +4,15 @@ import numpy as np
 
 from stepprof.recording.format import MAX_PHASE_NAMES, MORE_PHASES
 from stepprof.recording.frames import Stack, user_frame
+from stepprof.recording.intervals import list_intervals
 from stepprof.recording.model import EVALUATING, PHASES, Bools, Event, Floats, Ints, Table, Timeline
 from stepprof.recording.records import Contents
 from stepprof.steps import calls
 from stepprof.steps.calls import Call, Place
 from stepprof.steps.cut import cut
 from stepprof.steps.evaluation import classify_passes, evaluation_seconds
-from stepprof.steps.phases import NONE, Track, seconds_by_label
-from stepprof.steps.spans import OtherLoop, Sightings, Spans
+from stepprof.steps.phases import NONE, Track, label_stretches, seconds_by_label
+from stepprof.steps.spans import OtherLoop, Sightings, Spans, Steps
 
 LOADER_EVENT_S = 0.002
 LOADER_EVENT_SPACING_S = 0.25
@@ -29,7 +30,7 @@ class SpanSteps:
         self._spans, self._shapes = _read_spans(contents, places)
         recorded = next((i["step_on"] for (i,) in contents.notes["info"] if "step_on" in i), None)
         steps = cut(self._spans, step_on or recorded, step_on in (None, recorded))
-        self._steps = steps = steps.since(contents.since)
+        self._steps = steps = _asked_for(steps, self._spans, contents).since(contents.since)
         self._rows = steps.rows(self._spans.start)
         self._passes = classify_passes(self._spans, steps, self._rows)
 
@@ -79,13 +80,20 @@ class SpanSteps:
         named = spans.select((labels < limit)[spans.call])
         return Track(named.start, named.end, labels[named.call]), list(names)
 
-    def _phase_seconds(self, named: Track, count: int) -> Floats:
+    def intervals(self, timeline: Timeline) -> Table:
+        named = self._named_track(len(PHASES) + MAX_PHASE_NAMES + 1)[0]
+        cuts, rows, labels = label_stretches(self._steps, self._base_track(), named)
+        return list_intervals(timeline, cuts, rows, np.where(labels == NONE, calls.OTHER, labels))
+
+    def _base_track(self) -> Track:
         spans = self._spans
         phase = np.where(spans.kind == calls.ITEM, calls.FETCH, spans.kind).astype(np.int64)
         phase[self._passes.is_evaluation] = calls.OTHER
         is_base = phase <= calls.OTHER
-        base = Track(spans.start[is_base], spans.end[is_base], phase[is_base])
-        seconds = seconds_by_label(self._steps, base, named, count)
+        return Track(spans.start[is_base], spans.end[is_base], phase[is_base])
+
+    def _phase_seconds(self, named: Track, count: int) -> Floats:
+        seconds = seconds_by_label(self._steps, self._base_track(), named, count)
         seconds[calls.OTHER] += self._steps.end - self._steps.start - seconds.sum(axis=0)
         return np.maximum(seconds, 0)
 
@@ -144,6 +152,15 @@ class SpanSteps:
             f"{loop.turns:,} turns in {loop.seconds:.2f} s, which are not counted as steps. "
             "`stepprof report --step-on NAME` cuts the recording by a model or a function."
         )
+
+
+def _asked_for(steps: Steps, spans: Spans, contents: Contents) -> Steps:
+    """`--steps` and `attach` record a little more than their steps, and note where those lie."""
+    after = max((time for (time,) in contents.notes["after"]), default=-np.inf)
+    steps = steps.between(after, min((t for (t,) in contents.notes["until"]), default=np.inf))
+    if contents.notes["after"] and not (spans.kind == calls.NUMBERED).any():
+        steps.numbers = np.arange(len(steps), dtype=np.int64)
+    return steps
 
 
 def _first_of_each(flags: Bools, groups: Ints) -> Ints:

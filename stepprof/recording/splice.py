@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from stepprof.recording.frames import Stack
+from stepprof.recording.intervals import join_intervals
 from stepprof.recording.model import OUTSIDE, Bools, CallSite, Floats, Ints, Table, Timeline
 
 Key = TypeVar("Key", Stack, CallSite)
@@ -46,6 +47,7 @@ def splice(pieces: list[Piece]) -> Timeline:
         },
         events=[],
         traces=[],
+        intervals=None,
     )
     if any(each.spans is not None for each in sources):
         spans = [None if each.spans is None else each.spans.astype(float) for each in sources]
@@ -56,12 +58,14 @@ def splice(pieces: list[Piece]) -> Timeline:
 
 def concatenate(timelines: list[Timeline], shifts_s: list[float]) -> Timeline:
     firsts = accumulate(map(len, timelines), initial=0)
-    return splice(
+    joined = splice(
         [
             Piece(each, np.arange(len(each)), first + np.arange(len(each)), shift_s)
             for each, first, shift_s in zip(timelines, firsts, shifts_s, strict=False)
         ]
     )
+    joined.intervals = join_intervals(timelines, list(joined.phases))
+    return joined
 
 
 def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:

@@ -1,7 +1,7 @@
 """A recording as Chrome trace JSON, which Perfetto opens. Each rank is a process.
 
-A recording keeps each step's totals of phases and calls, not their intervals. The tracks that
-lay totals out say so in their names.
+Of syncs and copies, and of the phases in a log or in format 1, only each step's totals are known.
+The tracks that lay totals out say so in their names.
 """
 
 import itertools
@@ -22,7 +22,8 @@ from stepprof.render import phrases
 
 TraceEvent = dict[str, Any]
 
-STEPS, FINDINGS, PHASES = "steps", "findings", "phases (totals, laid end to end)"
+STEPS, FINDINGS, PHASES = "steps", "findings", "phases"
+PHASE_TOTALS = "phases (totals, laid end to end)"
 CALL_TRACKS = {"host_sync": "syncs", "device_copy": "copies", "cpu_op": "CPU ops"}
 TOTALS = " (totals, from the first call)"
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -112,7 +113,8 @@ def _list_events(
     yield {"ph": "M", "name": "process_name", "args": {"name": f"rank {timeline.rank}{restart}"}}
     rows = np.flatnonzero(chosen[:-1])
     tracks = _Tracks(track_ids)
-    for each in _step_slices(report, timeline, rows):
+    steps = _step_slices(report, timeline, rows)
+    for each in itertools.chain(steps, _phase_slices(timeline, chosen)):
         yield from tracks.place(each, shift)
     others = [*_event_slices(timeline, chosen), *_call_slices(timeline, chosen)]
     for each in sorted(others, key=lambda each: each.start_s):
@@ -157,14 +159,29 @@ def _step_slices(report: Report, timeline: Timeline, rows: Ints) -> Iterator[Sli
         args = {"step": number, "ms": round(mean * 1e3, 6)}
         args |= {"mean_of_steps": int(spans[row])} if spans[row] > 1 else {}
         yield Slice(STEPS, f"step {number}", "step", start, seconds, args)
-        at = start
-        for name, column in timeline.phases.items():
-            part = min(float(column[row] * spans[row]), start + seconds - at)
-            if part > 1e-8:
-                yield Slice(PHASES, name, "phase", at, part, {})
-                at += part
+        if timeline.intervals is None:
+            yield from _phase_totals(timeline, row, int(spans[row]), seconds)
         for name, about in findings.get((number, mean), []):
             yield Slice(FINDINGS, name, "finding", start, seconds, about)
+
+
+def _phase_totals(timeline: Timeline, row: int, steps: int, seconds: float) -> Iterator[Slice]:
+    at = start = float(timeline.start_s[row])
+    for name, column in timeline.phases.items():
+        part = min(float(column[row] * steps), start + seconds - at)
+        if part > 1e-8:
+            yield Slice(PHASE_TOTALS, name, "phase", at, part, {})
+            at += part
+
+
+def _phase_slices(timeline: Timeline, chosen: Bools) -> Iterator[Slice]:
+    if timeline.intervals is None:
+        return
+    names = list(timeline.phases)
+    for interval in timeline.intervals[chosen[timeline.intervals["row"]]]:
+        row, phase, offset_s, seconds = interval.item()
+        start = float(timeline.start_s[row]) + offset_s
+        yield Slice(PHASES, names[phase], "phase", start, seconds, {})
 
 
 def _findings_by_step(report: Report, rank: int) -> dict[tuple[int, float], list[tuple[str, Any]]]:

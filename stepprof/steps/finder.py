@@ -53,6 +53,15 @@ class StepFinder:
         """Micro-batches look like steps until the first update."""
         return type(self.rule) is TurnRule and self.rule.learning_since is not None
 
+    @property
+    def awaits_update(self) -> bool:
+        """The turns so far are steps only if no optimizer ever updates."""
+        return type(self.rule) is TurnRule
+
+    @property
+    def has_seen_model(self) -> bool:
+        return type(self.rule) is not TurnRule or self.rule.saw_model
+
     def hear(self, call: Call, time: float, value: float = 0.0) -> bool:
         """True if a step starts at `time`. What runs inside an update is not to be passed."""
         rule = self.rule

@@ -23,15 +23,23 @@ class Track:
         return np.append(NONE, self._labels)[np.searchsorted(self.times, times, "right")]
 
 
-def seconds_by_label(steps: Steps, base: Track, over: Track, count: int) -> Floats:
-    """Labels by steps. Where `over` has a label, it hides that of `base`."""
+def label_stretches(steps: Steps, base: Track, over: Track) -> tuple[Floats, Ints, Ints]:
+    """The times at which anything changes, and the step and the label between each two.
+
+    Where `over` has a label, it hides that of `base`.
+    """
     cuts = np.concatenate([base.times, over.times, steps.start, steps.end])
     cuts.sort(kind="stable")
     labels = base.at(cuts[:-1])
     if len(over.times):
         hiding = over.at(cuts[:-1])
         labels = np.where(hiding == NONE, labels, hiding)
-    rows = steps.rows(cuts[:-1])
+    return cuts, steps.rows(cuts[:-1]), labels
+
+
+def seconds_by_label(steps: Steps, base: Track, over: Track, count: int) -> Floats:
+    """Labels by steps."""
+    cuts, rows, labels = label_stretches(steps, base, over)
     booked = (labels != NONE) & (rows >= 0)
     keys = (labels * len(steps) + rows)[booked]
     sums = np.bincount(keys, np.diff(cuts)[booked], count * len(steps))

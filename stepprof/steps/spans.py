@@ -82,9 +82,16 @@ class Steps:
         return len(self.start)
 
     def since(self, time: float) -> "Steps":
-        first = int(np.searchsorted(self.start, time))
-        columns = {name: getattr(self, name)[first:] for name in ("start", "end", "numbers")}
-        later_loops = [row - first for row in self.later_loops if row > first]
+        return self._rows_from(int(np.searchsorted(self.start, time)), len(self))
+
+    def between(self, after: float, until: float) -> "Steps":
+        """Those that start after the first time, and have ended by the second."""
+        first = int(np.searchsorted(self.start, after, "right"))
+        return self._rows_from(first, int(np.sum((self.start < until) & (self.end <= until))))
+
+    def _rows_from(self, first: int, end: int) -> "Steps":
+        columns = {name: getattr(self, name)[first:end] for name in ("start", "end", "numbers")}
+        later_loops = [row - first for row in self.later_loops if first < row < end]
         return replace(self, later_loops=later_loops, **columns)
 
     def rows(self, times: Any) -> Ints:

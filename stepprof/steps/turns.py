@@ -53,7 +53,7 @@ class TurnRule(Rule):
         self._first_calls: dict[Loop, float] = {}  # Those of its inner loops are included.
         self._previous: tuple[Loop, ...] = ()
         self._in_loop_yet = False
-        self._saw_model = False
+        self.saw_model = False
         self.learning_since: float | None = None  # The start of the turn of the first gradient.
         self._learning_loops: set[Loop] = set()
         self._last_heard: dict[Call, float] = {}  # It is kept until the program is seen to learn.
@@ -75,8 +75,8 @@ class TurnRule(Rule):
         self._previous = loops
         if loops != (NO_LOOP,) or opens:
             self.anchor = place
-        self._saw_model |= kind != FETCH
-        self.complete = kind != FETCH or not self._saw_model or (self.complete and not opens)
+        self.saw_model |= kind != FETCH
+        self.complete = kind != FETCH or not self.saw_model or (self.complete and not opens)
         if kind == BACKWARD and call.role == ACCUMULATES:
             self._note_gradients(call, time)
         if not self.learns and len(self._last_heard) < MAX_REMEMBERED:

@@ -6,10 +6,12 @@ import http.server
 import importlib.util
 import json
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
+import stepprof
 from stepprof.cli import main
 from stepprof.recording.model import Recording
 from stepprof.render.perfetto import write_trace
@@ -103,6 +105,64 @@ def export(capsys, *arguments):
     assert main(["export", *map(str, arguments), "-o", "-"]) == 0
     events = json.loads(capsys.readouterr().out)["traceEvents"]
     return [event for event in events if event.get("cat") == "step"]
+
+
+def phases_by_step(events):
+    """Each step's phases in the order of time. Together they must fill it."""
+    (track,) = [e["tid"] for e in events if e.get("args", {}).get("name") == "phases"]
+    phases = [each for each in events if each.get("cat") == "phase"]
+    assert {each["tid"] for each in phases} == {track}
+    steps = []
+    for step in (each for each in events if each.get("cat") == "step"):
+        inside = [e for e in phases if 0 < e["ts"] + e.get("dur", 0) / 2 - step["ts"] < step["dur"]]
+        assert sum(each.get("dur", 0) for each in inside) == pytest.approx(step["dur"], abs=0.1)
+        steps.append([(each["name"], each.get("dur", 0) / 1e6) for each in inside])
+    return steps
+
+
+@pytest.mark.parametrize("scenario", ["loops/accumulation", "loops/gan"])
+def test_phases_lie_where_they_ran(replay, perfetto, capsys, scenario):
+    report = replay(scenario)
+    assert main(["export", report["source"]["path"], "-o", "-"]) == 0
+    text = capsys.readouterr().out
+    totals = "select name, sum(dur) / 1e9 from slice where category = 'phase' group by 1"
+    expected = {name: seconds for name, seconds in report["phases"].items() if seconds}
+    assert dict(perfetto(text)(totals)) == pytest.approx(expected, abs=1e-5)
+    for step in phases_by_step(json.loads(text)["traceEvents"]):
+        passes = [name for name, _ in step if name in ("forward", "backward", "optimizer")]
+        assert "forward" in passes[passes.index("backward") :] and passes[-1] == "optimizer"
+
+
+def test_a_phase_of_the_user_s_is_where_it_ran(tmp_path, capsys):
+    with stepprof.profile(tmp_path, quiet=True) as prof:
+        for _ in prof.steps(range(4)):
+            for name in ("render", "save", "render"):
+                with stepprof.phase(name):
+                    time.sleep(0.002)
+    assert main(["export", str(tmp_path), "--steps", "1-2", "-o", "-"]) == 0
+    steps = phases_by_step(json.loads(capsys.readouterr().out)["traceEvents"])
+    assert [[name for name, _ in step if name != "other"] for step in steps] == [
+        ["data", "render", "save", "render"]
+    ] * 2
+
+
+def test_a_profiler_s_windows_keep_their_phases_in_place(tmp_path, capsys):
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=3, repeat=2)
+    handler = torch.profiler.tensorboard_trace_handler(str(tmp_path))
+    with torch.profiler.profile(schedule=schedule, on_trace_ready=handler) as profiler:
+        for _ in range(8):
+            for _ in range(2):
+                model(torch.ones(2, 4)).sum().backward()
+            optimizer.step()
+            profiler.step()
+    assert main(["export", str(tmp_path), "-o", "-"]) == 0
+    steps = phases_by_step(json.loads(capsys.readouterr().out)["traceEvents"])
+    assert [[name for name, _ in step if name != "other"] for step in steps] == [
+        ["forward", "backward", "forward", "backward", "optimizer"]
+    ] * 6
 
 
 def test_a_range_of_steps_and_ranks(tmp_path, capsys):

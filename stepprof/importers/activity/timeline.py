@@ -14,6 +14,7 @@ from stepprof.importers.activity.phases import Phases, find_phases
 from stepprof.importers.activity.stacks import StackTrack
 from stepprof.importers.activity.steps import Steps, cut_steps
 from stepprof.importers.activity.totals import Totals, add_total, count_device_totals
+from stepprof.recording.intervals import list_intervals
 from stepprof.recording.model import OUTSIDE, Event, Floats, SkippedCheck, Table, Timeline
 
 
@@ -56,6 +57,10 @@ def build_timeline(activity: Activity, advice: Advice, step_on: str | None = Non
         timeline.device_totals.idle_fraction = 1 - device.busy.total / (device.last - device.first)
     if len(timeline):
         timeline.phases = phases.seconds(steps)
+        if timeline.phases:
+            cuts = phases.cuts(steps)
+            stretches = seconds(cuts), steps.rows(cuts[:-1]), phases.at(cuts[:-1])
+            timeline.intervals = list_intervals(timeline, *stretches)
         timeline.stacks, timeline.samples = stacks.sample(steps, phases)
         timeline.events = _list_events(activity, happenings, steps, stacks)
         timeline.counters = _count(activity, steps, phases, happenings)

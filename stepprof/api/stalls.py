@@ -1,0 +1,140 @@
+"""Tells the training program of its own stalls, soon after each.
+
+A second process reads the recording and diagnoses it. In this one, that would take the GIL from
+training, and load NumPy and SciPy beside the program's own.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import IO, Any, NamedTuple
+
+from stepprof.capture.hidden_thread import HiddenThread
+from stepprof.capture.options import OPTIONS_VARIABLE
+from stepprof.capture.ownership import PACKAGE_FOLDER
+from stepprof.capture.session import Session
+from stepprof.recording.frames import Frame
+from stepprof.stderr import say
+
+POLL_S = 0.25
+CLOSING_S = 30.0
+ANSWER_MARK = "stepprof-news:"
+_FOLLOWER = """
+import sys
+sys.path[:] = sys.argv[1:]
+from stepprof.capture.bootstrap.standard_imports import StandardImports
+with StandardImports():
+    from stepprof.api.follower import serve
+    serve()
+"""
+
+
+class Stall(NamedTuple):
+    """One slow step."""
+
+    step: int  # It is numbered as in the report.
+    seconds: float  # How much longer it took than a normal step.
+    cause: str
+    site: Frame | None  # It has `file`, `line` and `function`.
+
+
+OnStall = Callable[[Stall], object]
+
+
+class Listeners(NamedTuple):
+    on_stall: OnStall | None = None
+    # After every so many steps, it is given the last one's number and their mean time and phases.
+    on_means: Callable[[int, float, dict[str, float]], object] | None = None
+    every: int = 0
+
+
+class StallFeed:
+    def __init__(self, session: Session, listeners: Listeners) -> None:
+        self._session, self._listeners = session, listeners
+        self._since, self._pid = time.perf_counter(), os.getpid()
+        self._closing, self._is_abandoned = threading.Event(), False
+        self._has_warned = False
+        self._thread = HiddenThread(self._run)
+        self._follower: subprocess.Popen[bytes] | None = None
+        try:
+            self._follower = _start_follower()
+        except OSError as error:
+            say(f"stepprof: stalls will not be reported, training goes on ({error})")
+        else:
+            self._thread.start()
+
+    def close(self) -> None:
+        """Returns once the stalls of the last steps have been passed on."""
+        follower = self._follower
+        if follower is None or os.getpid() != self._pid:
+            return
+        try:
+            self._session.flush()
+            self._closing.set()
+            self._thread.join(CLOSING_S)
+        finally:
+            self._is_abandoned = True
+            follower.kill()
+            follower.wait()
+
+    def _run(self) -> None:
+        """The follower answers each request with its news, and says when to ask again."""
+        follower, pause_s, is_last = self._follower, POLL_S, False
+        assert follower is not None and follower.stdin is not None and follower.stdout is not None
+        try:
+            with follower.stdin, follower.stdout:
+                while not is_last:
+                    is_last = self._closing.wait(pause_s)
+                    if self._session.file is None:
+                        continue
+                    request = [self._session.file, self._since, self._listeners.every, is_last]
+                    follower.stdin.write(json.dumps(request).encode() + b"\n")
+                    follower.stdin.flush()
+                    pause_s, news = _read_answer(follower.stdout)
+                    for kind, *values in news:
+                        self._pass_on(kind, values)
+        except (OSError, EOFError, ValueError) as error:
+            if not self._is_abandoned:
+                say(f"stepprof: stalls are no longer reported, training goes on ({error})")
+
+    def _pass_on(self, kind: str, values: list[Any]) -> None:
+        on_stall, on_means, _ = self._listeners
+        try:
+            if kind == "stall" and on_stall is not None:
+                step, seconds, cause, site = values
+                on_stall(Stall(step, seconds, cause, site and Frame(*site)))
+            elif kind == "means" and on_means is not None:
+                on_means(*values)
+        except BaseException as error:
+            if not self._has_warned:
+                self._has_warned = True
+                say(f"stepprof: on_stall raised {error!r}; training and the calls go on")
+        self._thread.stay_unlisted()
+
+
+def _read_answer(output: IO[bytes]) -> Any:
+    """A `sitecustomize` may print too, so the answer has a mark in front."""
+    for line in output:
+        _, is_answer, answer = line.partition(ANSWER_MARK.encode())
+        if is_answer:
+            return json.loads(answer)
+    raise EOFError("the process that diagnoses them has ended")
+
+
+def _start_follower() -> "subprocess.Popen[bytes]":
+    """It has a session of its own, so that signals to the whole job pass it by."""
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    environment.pop(OPTIONS_VARIABLE, None)
+    paths = [*map(str, sys.path), os.path.join(PACKAGE_FOLDER, os.pardir)]
+    return subprocess.Popen(
+        [sys.executable, "-c", _FOLLOWER, *paths],
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=None if os.environ.get("STEPPROF_DEBUG") else subprocess.DEVNULL,
+        start_new_session=True,
+    )

@@ -1,0 +1,35 @@
+"""What Linux says of other processes. Elsewhere, and for one that has ended, it says nothing."""
+
+import contextlib
+import os
+from collections import defaultdict
+
+
+def read(pid: int, name: str) -> str:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def fields(pid: int, name: str = "status") -> dict[str, str]:
+    pairs = (line.partition(":") for line in read(pid, name).splitlines())
+    return {key: value.strip() for key, _, value in pairs}
+
+
+def is_running(status: dict[str, str]) -> bool:
+    return status.get("State", "Z")[0] not in "ZX"
+
+
+def generations(pid: int) -> list[list[int]]:
+    """The running children of a process, then their children, and so on."""
+    children = defaultdict(list)
+    with contextlib.suppress(OSError):
+        for each in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+            if is_running(status := fields(each)):
+                children[int(status["PPid"])].append(each)
+    found = [[pid]]
+    while below := [child for parent in found[-1] for child in children.pop(parent, ())]:
+        found.append(below)
+    return found[1:]
