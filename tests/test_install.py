@@ -32,8 +32,8 @@ def git_url(_):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [built_wheel, pytest.param(git_url, marks=pytest.mark.slow)])
-def test_the_installed_command_profiles_a_script(tmp_path, source):
+def install(tmp_path, source):
+    """Returns the command, and the options that run it beside an example."""
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
     python = tmp_path / "env/bin/python"
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", source(tmp_path))
@@ -43,7 +43,12 @@ def test_the_installed_command_profiles_a_script(tmp_path, source):
     shutil.copy(ROOT / "examples/periodic_stall.py", tmp_path)
     options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": ""}}
     assert str(packages) in run(python, "-c", "import stepprof; print(stepprof)", **options).stdout
-    command = tmp_path / "env/bin/stepprof"
+    return tmp_path / "env/bin/stepprof", options
+
+
+@pytest.mark.parametrize("source", [built_wheel, pytest.param(git_url, marks=pytest.mark.slow)])
+def test_the_installed_command_profiles_a_script(tmp_path, source):
+    command, options = install(tmp_path, source)
     report = run(command, "run", "periodic_stall.py", **options).stderr
     assert "Every 10 steps: garbage collection" in report and "periodic_stall.py:25" in report
     run(command, "report", "stepprof-runs", "-o", "report.html", **options)

@@ -45,6 +45,9 @@ class Profile:
         if self._is_open:
             raise StepprofError("this profile is already running: make another with profile()")
         outer = active_session()
+        if outer is not None and outer.is_attached:  # The program's own recording comes first.
+            outer.stop()
+            outer = None
         self._is_inner, self._is_open, self._folder = outer is not None, True, None
         self._session = outer or Session(self._options)
         if outer is None:

@@ -4,6 +4,7 @@ import atexit
 import importlib
 import os
 import sys
+import threading
 import time
 import traceback
 from types import ModuleType
@@ -41,13 +42,17 @@ def active_session() -> "Session | None":
 
 
 class Session:
-    def __init__(self, options: Options, whole_process: bool = False) -> None:
+    def __init__(
+        self, options: Options, whole_process: bool = False, is_attached: bool = False
+    ) -> None:
         self.options = options
         self.folder = options.run_folder
         self.file: str | None = None
         self.rank, self.world_size = 0, 1
         self.is_own_process = True
+        self.is_attached = is_attached  # It came from outside, and the program knows nothing of it.
         self.failed = False
+        self.stopping = threading.RLock()  # An attacher and the program's exit may both stop it.
         self._whole_process = whole_process
         self._journal = Journal(Writer())
         self._patches = Patches()
@@ -73,14 +78,30 @@ class Session:
             self.recorder.on_step = limit.at_step_start
 
     def stop(self) -> None:
+        if not self._stopped:  # In a forked child the lock may be held for good.
+            with self.stopping:
+                self._stop()
+
+    def end_steps(self, until: float) -> None:
+        """The part of stopping that only the training thread can do. Any thread can do the rest."""
+        with self.stopping:
+            if self._stopped:  # This thread was inside a hook, and may have begun something since.
+                self._release()
+                return
+            self._journal.writer.note("until", until)
+            self.recorder.finish()
+            self.recorder.meters.release()
+
+    def _stop(self) -> None:
         if self._stopped:
             return
         try:
             ended = time.perf_counter()
             self._sampler.stop()
             if not self.failed:
-                self.recorder.finish()
-                if self.file is None and not self._whole_process:
+                if not self.recorder.off:
+                    self.recorder.finish()
+                if self.file is None and not (self._whole_process or self.is_attached):
                     self._open_file(self.recorder.meters.adapter)
                 self._journal.writer.note("end", ended)
                 self._journal.flush()
@@ -146,7 +167,8 @@ class Session:
             self._open_file(adapter)
         self._sampler.start()
         if "multiprocessing.util" in sys.modules:  # its forked children skip atexit
-            sys.modules["multiprocessing.util"].Finalize(None, self._stop_child, exitpriority=0)
+            util = sys.modules["multiprocessing.util"]
+            self._patches.on_undo(util.Finalize(None, self._stop_child, exitpriority=0).cancel)
 
     def _stop_child(self) -> None:
         if sys.modules["multiprocessing"].parent_process() is not None:

@@ -51,6 +51,8 @@ class TrainerSteps:
     def begin_batch(self, number: int) -> None:
         """Start step `number`, unless the running step is still accumulating gradients."""
         recorder, steps = self._recorder, self._recorder.steps
+        if recorder.finder.is_guessing:  # The recording began after training had.
+            self.take_over()
         if not self.in_charge or (steps.start is not None and not recorder.finder.rule.complete):
             return
         # An optimizer that the trainer does not know of leaves its count where it was.

@@ -18,6 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch.compiler import is_compiling
+from stepprof.capture.pytorch.optimizer_hooks import add_hook, is_in_update
 from stepprof.capture.pytorch.training import optimizer_identity
 from stepprof.capture.recorder import NOT_ENTERED, Recorder
 from stepprof.steps.calls import UPDATE
@@ -68,20 +69,10 @@ class CompiledUpdates:
 
     def _add_hook(self) -> None:
         """Waits for the first compiled call, so that a program without one pays nothing."""
-        if _may_be_running_hooks():
+        if is_in_update(sys._getframe()):
             return
         self._is_hooked, _mark.optimizer = True, None
         # A program can ask Dynamo to warn of assignments in compiled code, or to refuse them.
         config = sys.modules["torch._dynamo"].config
         if getattr(config, "side_effect_replay_policy", None) not in ("warn", "error"):
-            self._patches.on_undo(register_optimizer_step_pre_hook(_leave_mark).remove)
-
-
-def _may_be_running_hooks() -> bool:
-    """A hook that is added while PyTorch loops over them makes that loop raise."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if "pre_hook" in frame.f_code.co_varnames and frame.f_code.co_name == "wrapper":
-            return True
-        frame = frame.f_back
-    return False
+            add_hook(self._patches, register_optimizer_step_pre_hook, _leave_mark)

@@ -18,6 +18,7 @@ from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch.compiler import is_building_graph, is_compiling
 from stepprof.capture.pytorch.graphs import GraphHooks
 from stepprof.capture.pytorch.ops import OpTracer
+from stepprof.capture.pytorch.optimizer_hooks import add_hook
 from stepprof.capture.recorder import NOT_ENTERED, Token
 from stepprof.capture.sites import Site
 from stepprof.steps.calls import BACKWARD, UPDATE
@@ -43,8 +44,8 @@ class TrainingHooks:
         patches.wrap(torch.autograd.detect_anomaly, "__enter__", around(self._note_switch))
         patches.wrap(torch.autograd.set_detect_anomaly, "__init__", around(self._note_switch))
         self._graphs.install(patches)
-        patches.on_undo(register_optimizer_step_pre_hook(self._before_update).remove)
-        patches.on_undo(register_optimizer_step_post_hook(self._after_update).remove)
+        add_hook(patches, register_optimizer_step_pre_hook, self._before_update)
+        add_hook(patches, register_optimizer_step_post_hook, self._after_update)
 
     def _enter_backward(self, args: Arguments, kwargs: Keywords) -> Any:
         if self._update is not None:

@@ -1,0 +1,207 @@
+"""Attaching to jobs that were started without stepprof."""
+
+import os
+import random
+import signal
+import sys
+import time
+
+import pytest
+
+from stepprof import StepprofError, analyze
+from stepprof.api.sources import load
+from stepprof.capture.attachment import Position
+from stepprof.cli import processes
+from stepprof.cli.attaching.job import choose_anchor
+from tests.attach.conftest import PROGRAM
+from tests.support import finding_for, free_port, line_of, write_script
+from tests.test_install import built_wheel, install, run
+from tests.trainers import runs
+
+slow = pytest.mark.slow
+
+
+def recorded(job):
+    try:
+        return load(job.folder / "out").timelines
+    except StepprofError:
+        return []
+
+
+def has_steps(job, count=5):
+    return lambda: any(len(each) >= count for each in recorded(job))
+
+
+def stall_of(job):
+    finding = finding_for(analyze(job.folder / "out").to_dict(), "user_code", "periodic")
+    assert (finding["period"], finding["site"]["line"]) == (10, line_of(PROGRAM, "stall"))
+    return finding
+
+
+@pytest.mark.parametrize("times", [2, pytest.param(100, marks=slow)])
+def test_matrix_products_stay_bit_identical_and_nothing_is_left(start_job, python, times):
+    job = start_job(python, PROGRAM, "train", SIZE="512")
+    for _ in range(times):
+        job.record(10, "--quiet")
+        (timeline,) = recorded(job)
+        assert timeline.numbers.tolist() == list(range(10)) and timeline.finished
+        assert all(seconds.all() for seconds in timeline.phases.values())  # Each step is whole.
+    assert len(list((job.folder / "out").iterdir())) == times
+    job.finish_unharmed()
+
+
+def test_a_stall_is_found_while_the_main_thread_is_in_join(start_job, python):
+    job = start_job(python, PROGRAM, "in_join", STALL_S="0.2")
+    assert "60 steps in" in job.record(60)
+    stall_of(job)
+    job.finish_unharmed()
+
+
+def test_ctrl_c_reports_and_a_kill_ends_the_recording(start_job):
+    job = start_job(sys.executable, PROGRAM, "train")
+    for number in (signal.SIGINT, signal.SIGKILL):
+        attacher = job.start_attacher("Recording")
+        job.wait_until(has_steps(job))
+        second = job.attach()
+        assert second.returncode == 2 and "another `stepprof attach`" in second.stderr
+        os.killpg(attacher.pid, number)
+        output, _ = attacher.communicate(timeout=100)
+        assert (attacher.returncode == 0 and " steps in " in output) == (number == signal.SIGINT)
+        job.wait_until(lambda: recorded(job)[0].finished)
+    job.record(1, "--quiet")
+    job.finish_unharmed()
+
+
+@slow
+def test_the_attacher_may_be_killed_at_any_moment(start_job):
+    job, chance = start_job(sys.executable, PROGRAM, "train", SIZE="512"), random.Random(0)
+    for _ in range(20):
+        attacher = job.start_attacher("Entering")
+        time.sleep(chance.uniform(0, 1.5))
+        os.killpg(attacher.pid, signal.SIGKILL)
+        attacher.communicate()
+        job.wait_until(lambda: job.attach("--steps", 1, "-q").returncode == 0)
+    assert processes.fields(job.pid)["TracerPid"] == "0"
+    job.finish_unharmed()
+
+
+@slow
+def test_a_step_that_hangs_is_shown_and_let_go_of(start_job):
+    job = start_job(sys.executable, PROGRAM, "train")
+    attacher = job.start_attacher("Recording")
+    job.wait_until(has_steps(job))
+    (job.folder / "hang").touch()
+    job.wait_until(lambda: recorded(job)[0].open_step)
+    attacher.terminate()
+    output, _ = attacher.communicate(timeout=100)
+    assert attacher.returncode == 0 and "Every patch is removed" in output
+    assert f"job.py:{line_of(PROGRAM, 'hang')}" in output
+    (job.folder / "hang").unlink()
+    job.finish_unharmed()
+
+
+@slow
+def test_a_job_that_ends_meanwhile_is_reported(start_job):
+    job = start_job(sys.executable, PROGRAM, "train")
+    attacher = job.start_attacher("Recording")
+    job.wait_until(has_steps(job))
+    (job.folder / "stop").touch()
+    output, _ = attacher.communicate(timeout=200)
+    assert attacher.returncode == 0 and " steps in " in output and recorded(job)[0].finished
+    assert job.process.wait(100) == 0
+    assert "Module.__call__" in job.process.stdout.read()  # The job's own check sees a patch.
+
+
+@slow
+def test_the_program_s_own_optimizer_hooks_are_not_disturbed(start_job):
+    job = start_job(sys.executable, PROGRAM, "with_own_hooks")
+    for _ in range(8):
+        job.record(3, "--quiet")
+    job.finish_unharmed()
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", pytest.param("spawn", marks=slow)])
+def test_the_ranks_below_a_launcher_record_the_same_steps(start_job, launcher):
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-port", free_port()]
+    words = [*torchrun, PROGRAM, "as_rank"] if launcher == "torchrun" else [PROGRAM, "spawning"]
+    job = start_job(sys.executable, *words, ranks=2, STALL_S="0.2")
+    job.record(60, "--quiet")
+    first, second = recorded(job)
+    assert (first.rank, len(first), second.rank, len(second)) == (0, 60, 1, 60)
+    # They share a clock, and no rank can end a step before the other has begun it.
+    for one, other in ((first, second), (second, first)):
+        assert (one.start_s + one.duration_s > other.start_s).all()
+    assert stall_of(job)["rank"] == 1
+    job.finish_unharmed(ranks=2)
+
+
+def test_ranks_line_up_by_collectives_or_else_by_the_clock():
+    ahead, behind = [Position(5.0, 40), Position(5.1, 44)], [Position(5.3, 36), Position(5.4, 40)]
+    assert choose_anchor([ahead, behind]) == ("collectives", 40)
+    without = [[each._replace(collectives=7) for each in rank] for rank in (ahead, behind)]
+    assert choose_anchor(without) == ("clock", pytest.approx(5.25))
+
+
+@pytest.mark.cuda
+def test_a_device_s_time_and_syncs_are_recorded(start_job):
+    job = start_job(sys.executable, PROGRAM, "train", DEVICE="cuda")
+    for _ in range(2):
+        job.record(40, "--quiet")
+        report = analyze(job.folder / "out").to_dict()
+        assert report["source"]["device"] and report["steps"]["device_median_s"] > 0
+        syncs = [each["site"]["line"] for each in report["suspects"] if each["kind"] == "host_sync"]
+        assert line_of(PROGRAM, "read") in syncs
+    (job.folder / "stop").touch()
+    assert job.process.wait(100) == 0 and '"changed": []' in job.process.stdout.read()
+
+
+@slow
+def test_a_trainer_s_steps_keep_their_numbers(start_job, tmp_path):
+    pytest.importorskip("lightning")
+    script = f"""
+        import sys
+        sys.path.insert(0, {str(runs.PROGRAMS)!r})
+        from fit_lightning import Model, lightning, loader, make_trainer
+        class Ready(lightning.Callback):
+            def on_train_batch_start(self, trainer, model, batch, index):
+                if (trainer.current_epoch, index) == (0, 20):
+                    print("ready", flush=True)
+        make_trainer(max_epochs=-1, callbacks=[Ready()]).fit(Model(), loader(100))
+    """
+    job = start_job(sys.executable, write_script(tmp_path, script))
+    assert "Lightning's global_step" in job.record(20)
+    numbers = runs.numbers(tmp_path / "out")
+    assert numbers[0] > 10 and numbers == list(range(numbers[0], numbers[0] + 20))
+
+
+@pytest.mark.oneflow
+@slow
+def test_oneflow_below_a_shell(start_job, tmp_path, oneflow_python):
+    script = """
+        import itertools
+        from stepprof.capture import oneflow_libraries
+        oneflow_libraries.preload()
+        import oneflow as flow
+        model = flow.nn.Linear(4, 1)
+        optimizer = flow.optim.SGD(model.parameters(), lr=0.01)
+        for step in itertools.count():
+            model(flow.ones(2, 4)).sum().backward()
+            optimizer.step()
+            if step == 3:
+                print("ready", flush=True)
+    """
+    line = f'PYTHONPATH="{PROGRAM.parents[3]}" "$0" "$1"; true'
+    job = start_job("sh", "-c", line, oneflow_python, write_script(tmp_path, script))
+    job.record(50, "--quiet")
+    assert [(each.framework, len(each)) for each in recorded(job)] == [("oneflow", 50)]
+
+
+@slow
+def test_an_installed_wheel_attaches_and_stops_after_some_steps(start_job, tmp_path):
+    command, options = install(tmp_path, built_wheel)
+    assert (
+        "12 steps in" in run(command, "run", "--steps", 12, "periodic_stall.py", **options).stderr
+    )
+    job = start_job(sys.executable, PROGRAM, "train")
+    assert "12 steps in" in run(command, "attach", job.pid, "--steps", 12, **options).stdout
+    job.finish_unharmed()

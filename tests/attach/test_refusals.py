@@ -1,0 +1,118 @@
+"""Where attaching is not possible, it says why in one line, and the process runs on."""
+
+import ctypes
+import os
+import signal
+import sys
+
+import pytest
+
+from stepprof.cli import processes
+from stepprof.cli.attaching.entering import ARRIVAL
+from tests.attach.conftest import PROGRAM
+from tests.support import ROOT, call, stepprof
+
+PR_SET_DUMPABLE, PR_CAPBSET_DROP, CAP_SYS_PTRACE = 4, 24, 19
+READY = "import ctypes, sys, time; print('ready', flush=True)\n"
+BUSY = "while True: time.sleep(0.01)"
+
+
+def assert_refused(job, words, **options):
+    result = job.attach(**options)
+    assert result.returncode == 2, result.stdout + result.stderr
+    assert len(result.stderr.splitlines()) == 1 and words in result.stderr, result.stderr
+    assert not (job.folder / "out").exists()
+    assert job.process.poll() is None and processes.fields(job.pid)["TracerPid"] == "0"
+    assert job.errors == ""
+
+
+def test_a_process_that_is_not_python(start_job):
+    assert_refused(start_job("sh", "-c", "echo ready; exec sleep 600"), "not Python")
+
+
+@pytest.mark.slow
+def test_a_python_without_a_framework(start_job, python):
+    assert_refused(
+        start_job(python, "-c", READY + "while True: str(time.time())"), "neither PyTorch nor"
+    )
+
+
+@pytest.mark.slow
+def test_a_process_that_is_stuck_in_c_goes_on_when_it_wakes(start_job, python, tmp_path):
+    os.mkfifo(tmp_path / "gate")
+    job = start_job(python, "-c", READY + "print(ctypes.PyDLL(None).open(b'gate', 0) > 0)")
+    assert_refused(job, "stuck in C")
+    (tmp_path / "gate").write_text("")
+    assert job.process.communicate(timeout=60)[0] == "True\n"
+    assert (job.process.returncode, job.errors) == (0, "")
+
+
+def test_a_denial(start_job):
+    def give_up_the_right():
+        ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE, 0, 0, 0)
+
+    private = f"import ctypes; ctypes.CDLL(None).prctl({PR_SET_DUMPABLE}, 0, 0, 0, 0)\n"
+    job = start_job(sys.executable, "-c", private + READY + BUSY)
+    assert_refused(job, "does not allow ptrace", preexec_fn=give_up_the_right)
+
+
+def test_a_python_that_forbids_it(start_job):
+    job = start_job(sys.executable, "-c", READY + BUSY, PYTHON_DISABLE_REMOTE_DEBUG="1")
+    assert_refused(job, "forbids it")
+
+
+def test_a_stopped_process(start_job):
+    job = start_job(sys.executable, "-c", READY + BUSY)
+    job.process.send_signal(signal.SIGSTOP)
+    job.wait_until(lambda: processes.fields(job.pid)["State"][0] == "T")
+    assert_refused(job, "kill -CONT")
+    job.process.kill()
+
+
+@pytest.mark.skipif(hasattr(sys, "remote_exec"), reason="this Python needs no gdb")
+def test_without_gdb(start_job):
+    assert_refused(start_job(sys.executable, "-c", READY + BUSY), "install gdb", env={"PATH": ""})
+
+
+@pytest.mark.slow
+def test_a_job_that_is_being_recorded(start_job):
+    words = ["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "stepprof", "run", PROGRAM, "train"]
+    assert_refused(start_job(*words), "stepprof watch")
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="needs a second user")
+def test_a_listener_of_another_user_is_not_believed(tmp_path):
+    """The job may arrive after the attacher has gone, and anyone can then take its address."""
+    program = f"""if True:
+        import os, socket, sys, threading, time
+        sys.modules["torch"] = sys
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(f"\\0stepprof-attach-{{os.getpid()}}")
+        os.seteuid(int(sys.argv[1]))
+        listener.listen()
+        os.seteuid(0)
+        exec(open({str(ARRIVAL)!r}).read(), {{}})
+        caller, _ = listener.accept()
+        try:
+            caller.sendall({os.fsencode(tmp_path)!r})
+            caller.recv(999)
+        except OSError:
+            pass
+    """
+    (tmp_path / "__init__.py").write_text("print('loaded')")
+    outputs = [call([sys.executable, "-c", program, user]) for user in (0, 65534)]
+    assert [(each.returncode, each.stdout) for each in outputs] == [(0, "loaded\n"), (0, "")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["99999999"], "no such process"),
+        (["train.py"], "invalid int"),
+        (["0", "--steps", "x"], "200"),
+    ],
+)
+def test_bad_arguments(tmp_path, arguments, words):
+    result = stepprof("attach", *arguments, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert len(result.stderr.splitlines()) == 1 and words in result.stderr
