@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.analysis.report import Finding, Report, Suspect
-from stepprof.analysis.units import counted, duration, place, size, whole
+from stepprof.analysis.units import counted, duration, number, place, size, whole
 from stepprof.recording.frames import Frame
-from stepprof.recording.model import Floats
+from stepprof.recording.model import Floats, Timeline
 
 CAUSE_NAMES = {
     "host_sync": "host sync",
@@ -30,9 +30,25 @@ CAUSE_NAMES = {
     "gil_contention": "another thread holds the GIL",
     "cpu_contention": "too few cores",
     "straggler": "one rank is late",
+    "many_small_ops": "many small ops",
+    "precision": "a slow number format",
+    "padding": "padding",
     "debug_mode": "a debug mode is on",
     "user_code": "your code",
     "unknown": "cause unknown",
+}
+OTHER_NAMES = {
+    "evaluation": "evaluation",
+    "checkpoint": "checkpoints",
+    "logging": "logging",
+    "batches": "batches made by hand",
+    "lines": "further lines",
+}
+CALL_NAMES = {
+    "host_sync": "host sync",
+    "device_copy": "blocking copy",
+    "cpu_op": "op on the CPU",
+    "allocator": "allocation",
 }
 BARS = "▁▂▃▄▅▆▇█"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -104,7 +120,7 @@ def all_clear(report: Report) -> str | None:
     noise = (
         f" ({counted(strays, 'step')} ran a little long, too little to matter)" if strays else ""
     )
-    return f"All clear: no stall, rhythm or slowdown found{noise}."
+    return f"No stalls, and no slowdown{noise}."
 
 
 def when(finding: Finding) -> str:
@@ -126,6 +142,8 @@ def when(finding: Finding) -> str:
 
 
 def title(finding: Finding, report: Report) -> str:
+    if finding.cause == "straggler" and finding.rank is not None:
+        return f"{when(finding)}: rank {finding.rank} is late"
     several = len(report.recording.timelines) > 1 and finding.rank is not None
     rank = f" on rank {finding.rank}" if several else ""
     return f"{when(finding)}: {CAUSE_NAMES.get(finding.cause, finding.cause)}{rank}"
@@ -140,6 +158,7 @@ def saving(finding: Finding, report: Report) -> str:
     on_device = report.timeline.counters.get("device_span_s", [0])
     share = finding.lost_s / (max(report.steps.total_s or 0, np.nansum(on_device)) or np.inf)
     verb = "cost" if finding.cause in ("unknown", "larger_input") else "could save"
+    verb += " up to" * finding.lost_is_bound
     return f"{verb} {duration(finding.lost_s)} ({f'{share:.0%}' if share >= 0.01 else '<1%'})"
 
 
@@ -177,7 +196,10 @@ def facts(report: Report) -> list[str]:
     shares = {name: s / steps.total_s for name, s in report.phases.items() if s and steps.total_s}
     if set(shares) - {"other"}:
         parts = [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005]
-        lines.append(f"Time: {', '.join(parts)}.")
+        lines.append(f"Time: {', '.join(parts)}.{_parts_of_other(report)}")
+    if (rate := report.normal_step.samples_per_s) is not None:
+        each = " on each rank" * (report.timeline.world_size > 1)
+        lines.append(f"Throughput: {number(rate)} samples a second{each}, in normal steps.")
     if parts := _device_facts(report):
         bound = f" The run is bound by the {report.bound_by}." if report.bound_by else ""
         lines.append(f"{report.timeline.device or 'Device'}: {', '.join(parts)}.{bound}")
@@ -190,19 +212,38 @@ def facts(report: Report) -> list[str]:
     return lines + [note for note in report.notes if note != repeated]
 
 
+def _parts_of_other(report: Report) -> str:
+    shares = {OTHER_NAMES[k]: s / (report.steps.total_s or np.inf) for k, s in report.other.items()}
+    parts = [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005]
+    is_telling = parts and not parts[0].startswith(OTHER_NAMES["lines"])
+    return f" Other is {', '.join(parts)}." if is_telling else ""
+
+
+def device_time_is_partial(report: Report) -> bool:
+    """Events time the device only while it is behind the host."""
+    return report.recording.kind == "recording" and report.bound_by != "device"
+
+
 def _device_facts(report: Report) -> list[str]:
     work_s, device = report.steps.device_median_s, report.device
     is_live = report.recording.kind == "recording"
-    # Events time the device only while it is behind the host.
-    is_partial = is_live and report.bound_by != "device"
+    is_partial = device_time_is_partial(report)
     if is_partial and work_s is not None and work_s < 0.1 * (report.steps.normal_s or 0):
         return ["keeps up with the host, which hides how long it works"]
     parts = [f"works {'at least ' * is_partial}{duration(work_s)} a step"] if work_s else []
     if device.idle_fraction is not None:
         parts.append(f"idle {'at most ' * is_partial}{device.idle_fraction:.0%} overall")
     totals = {"kernel": device.kernels, "sync": device.syncs, "allocation": device.allocations}
-    counts = [counted(count, noun) for noun, count in totals.items() if count is not None]
-    return parts if is_live else parts + counts
+    counts = {noun: counted(count, noun) for noun, count in totals.items() if count is not None}
+    # The total is of calls to synchronize, but reading a value can sync without such a call.
+    if (listed := _count_listed_syncs(report.timeline)) > (device.syncs or 0):
+        counts["sync"] = f"at least {counted(listed, 'sync')}"
+    return parts if is_live else [*parts, *counts.values()]
+
+
+def _count_listed_syncs(timeline: Timeline) -> float:
+    is_sync = np.array([site.kind == "host_sync" for site in timeline.call_sites], bool)
+    return float(timeline.calls["count"][is_sync[timeline.calls["site"]]].sum())
 
 
 def not_checked(report: Report) -> str | None:

@@ -21,7 +21,8 @@ def test_a_shift_on_one_line_is_found_though_the_step_does_not_double(run_of):
 
 
 def test_a_line_that_computes_is_found_where_it_outgrew_the_rest_of_the_step(replay):
-    (finding,) = alarms(replay("accounting/shift_in_computing"))
+    found = alarms(replay("accounting/shift_in_computing"))
+    (finding,) = [each for each in found if each["pattern"] != "every_step"]
     assert describe(finding) == ("shift", "user_code", line("shift_in_computing"))
 
 

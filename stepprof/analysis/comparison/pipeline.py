@@ -14,6 +14,7 @@ from stepprof.analysis.comparison.cost import (
 from stepprof.analysis.comparison.findings import match_findings
 from stepprof.analysis.comparison.interval import ASSUMED_SPREAD, estimate_ratio
 from stepprof.analysis.comparison.model import Comparison, Side
+from stepprof.analysis.comparison.modules import find_module_changes
 from stepprof.analysis.report import Report
 from stepprof.errors import StepprofError
 
@@ -47,7 +48,7 @@ def compare_reports(before: list[Report], after: list[Report]) -> Comparison:
         after=_summarise(after, new),
         per_step=per_step,
         findings=match_findings(before, after, per_step),
-        changes=find_changes(*runs),
+        changes=find_changes(*runs) + find_module_changes(before, after),
         notes=[*notes, *_note_method(before, after, per_step, interval is not None)],
     )
 

@@ -45,6 +45,8 @@ def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool)
         # In a large job some rank collects in every step, and those are the same seconds.
         lasting = [pair for pair in lasting if pair[0].cause != "gc" or len(pair[1]) == 1]
     findings = merge_lasting(lasting, waits)
+    if len(lineup.ranks) > 1:  # A line that only one rank runs makes that rank a straggler.
+        findings = [f for f in findings if not _is_one_ranks_line(f)]
     findings += straggler_findings(waits, findings, live)
     findings += count_loss_once(stalls, waits)
     for finding in findings:
@@ -53,6 +55,11 @@ def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool)
     findings += _missing_rank_findings(waits, missing, find)
     _fit_into_run(findings, float(np.nansum(waits.span, axis=1).max()))
     return findings
+
+
+def _is_one_ranks_line(finding: Finding) -> bool:
+    is_line = (finding.pattern, finding.cause) == ("every_step", "user_code")
+    return is_line and finding.rank is not None
 
 
 def _fit_into_run(findings: list[Finding], total_s: float) -> None:
