@@ -13,6 +13,7 @@ from stepprof import analyze
 ROOT = Path(__file__).parent.parent
 PROGRAMS = Path(__file__).parent / "programs"
 STEPPROF = [sys.executable, "-m", "stepprof"]
+PACKAGE_FOLDERS = [each for each in sys.path if each.endswith("-packages")]
 ONEFLOW_PYTHON = Path(os.environ.get("STEPPROF_ONEFLOW_PYTHON", ROOT / ".venv-oneflow/bin/python"))
 
 

@@ -4,12 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import zipfile
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import PACKAGE_FOLDERS, ROOT
 
 
 def run(*command, **options):
@@ -39,7 +38,7 @@ def install(tmp_path, source):
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", source(tmp_path))
     # Borrow the dependencies. A folder named in a .pth file does not have its own .pth files read.
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "borrowed.pth").write_text("\n".join(PACKAGE_FOLDERS))
     shutil.copy(ROOT / "examples/periodic_stall.py", tmp_path)
     options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": ""}}
     assert str(packages) in run(python, "-c", "import stepprof; print(stepprof)", **options).stdout

@@ -119,6 +119,11 @@ class RunQueue:
     def read(self) -> float:
         return _field(self.fd, 1) * 1e-9
 
+    def close(self) -> None:
+        fd, self.fd = self.fd, None
+        if fd is not None:
+            os.close(fd)
+
 
 class HostCounters:
     """Made and read on the training thread, except for `read_machine`."""
@@ -158,7 +163,8 @@ class HostCounters:
 
     def close(self) -> None:
         self._throttling.close()
-        for fd in (self._run_queue.fd, self._statm, self._io, self._stat):
+        self._run_queue.close()
+        for fd in (self._statm, self._io, self._stat):
             if fd is not None:
                 os.close(fd)
-        self._run_queue.fd = self._statm = self._io = self._stat = None
+        self._statm = self._io = self._stat = None

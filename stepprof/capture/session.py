@@ -93,6 +93,7 @@ class Session:
             self._journal.writer.note("until", until)
             self.recorder.finish()
             self.recorder.meters.release()
+            self._watcher.stop()  # From another thread, it could make an import skip a finder.
 
     def _stop(self) -> None:
         if self._stopped:
@@ -194,6 +195,7 @@ class Session:
             "rank": self.rank,
             "world_size": self.world_size,
             "restart": launch.restart_count(),
+            "worker": launch.elastic_worker(),
         }
         self._journal.writer.open(self.file, header)
 

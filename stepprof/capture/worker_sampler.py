@@ -15,7 +15,7 @@ from stepprof.capture.hidden_thread import HiddenThread
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.journal import Journal
 from stepprof.capture.other_threads import current_frames
-from stepprof.capture.ownership import hide_frames, ignoring, is_interruption
+from stepprof.capture.ownership import PACKAGE_FOLDER, hide_frames, ignoring, is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.sites import Site, Sites
 from stepprof.capture.time_slice import ask_for_short_slice
@@ -27,11 +27,20 @@ MIN_INTERVAL_S, MAX_INTERVAL_S, SAMPLES_IN_AGE = 0.004, 0.025, 1000
 MIN_WRITE_GAP_S, MAX_WRITE_GAP_S, WRITES_IN_AGE = 0.25, 10.0, 10
 SLOW_RATIO, SLOW_EXCESS_S = 2.0, 0.005
 RECENT_BATCHES = 9
-# A spawned worker may have no stepprof to import, and must then run the loop as it is.
-_REBUILD = (
-    f"__import__('importlib').import_module({__name__!r}).SampledLoop(loop, destination) "
-    "if __import__('importlib.util').util.find_spec('stepprof') else loop"
-)
+PARENT_CHECK_S = 0.5
+_PACKAGE_FILE = PACKAGE_FOLDER + "__init__.py"
+# A spawned worker may have no stepprof on its path, or another version, and must work regardless.
+_REBUILD = f"""
+try:
+    import importlib.util, sys
+    if "stepprof" not in sys.modules:
+        spec = importlib.util.spec_from_file_location("stepprof", {_PACKAGE_FILE!r})
+        sys.modules["stepprof"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["stepprof"])
+    loop = importlib.import_module({__name__!r}).SampledLoop(loop, destination)
+except Exception:
+    pass
+"""
 
 
 class Destination(NamedTuple):
@@ -48,7 +57,8 @@ class SampledLoop:
         self._loop, self._destination = loop, Destination(*destination)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return eval, (_REBUILD, {"loop": self._loop, "destination": tuple(self._destination)})
+        names = {"rebuild": _REBUILD, "loop": self._loop, "destination": tuple(self._destination)}
+        return eval, ("exec(rebuild) or loop", names)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         sampler = WorkerSampler(self._destination)
@@ -125,13 +135,16 @@ class WorkerSampler:
             self._alarm.open()
             self._sample_until_stopped()
         self._alarm.cancel()
-        self._journal.writer.close()
+        # A persistent worker outlives the recording, and is left as it would have been without it.
+        for undo in (self._patches.undo, self._run_queue.close, self._journal.writer.close):
+            with contextlib.suppress(Exception):
+                undo()
 
     def _sample_until_stopped(self) -> None:
         """As in the trainer, a sample stands for all the ticks since the last one."""
         alarm, chance = self._alarm, random.Random().random
         began = counted = due = time.perf_counter()
-        next_write = began + MIN_WRITE_GAP_S
+        next_write = next_check = began + MIN_WRITE_GAP_S
         while not alarm.is_cancelled:
             age = due - began
             interval = min(max(age / SAMPLES_IN_AGE, MIN_INTERVAL_S), MAX_INTERVAL_S)
@@ -143,10 +156,13 @@ class WorkerSampler:
             if batch is not None:
                 batch.samples[self._sites.at(current_frames().get(self._worker))] += due - counted
             counted = due
-            if now >= next_write or alarm.is_cancelled:
-                next_write = now + min(max(age / WRITES_IN_AGE, MIN_WRITE_GAP_S), MAX_WRITE_GAP_S)
+            must_write = now >= next_write or alarm.is_cancelled
+            if must_write or now >= next_check:
+                next_check = now + PARENT_CHECK_S
                 if os.path.isdir("/proc") and not self._is_parent_recording():
                     return
+            if must_write:
+                next_write = now + min(max(age / WRITES_IN_AGE, MIN_WRITE_GAP_S), MAX_WRITE_GAP_S)
                 self._write(now)
             self._thread.stay_unlisted()
 

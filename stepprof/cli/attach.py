@@ -89,7 +89,7 @@ class _Attacher:
 
     def _interrupt(self, *_: object) -> None:
         if self._is_interrupted:
-            raise KeyboardInterrupt
+            os._exit(130)  # The job lets go by itself, and Python might drop an exception.
         self._is_interrupted = True
 
     def _request(self) -> tuple[str, int | None]:

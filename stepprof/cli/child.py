@@ -47,26 +47,19 @@ def run_child(command: list[str], environment: dict[str, str], on_start: OnStart
         witness.stop()
 
 
-def run_until_interrupted(action: Callable[[], None]) -> None:
-    """After the program has ended, Ctrl-C and SIGTERM end `action` and nothing else."""
+def run_until_interrupted(action: Callable[[], None], status: int) -> None:
+    """After the program has ended, Ctrl-C and SIGTERM end us at once, with its `status`.
+
+    An exception would not do: Python drops one that is raised in a finalizer or a callback.
+    """
     # One that we inherited as ignored, as a shell's background job does, stays so.
     ends = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
-    is_running = True
-
-    def interrupt(*_: object) -> None:
-        nonlocal is_running
-        if is_running:
-            is_running = False
-            raise KeyboardInterrupt
-
-    with contextlib.suppress(KeyboardInterrupt):
-        for number in ends:
-            signal.signal(number, interrupt)
-            if _HAS_MASKS:
-                take(number)  # It was meant for the program, and may be what ended it.
-                signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
-        action()
-        is_running = False
+    for number in ends:
+        signal.signal(number, lambda *_: os._exit(exit_like(status)))
+        if _HAS_MASKS:
+            take(number)  # It was meant for the program, and may be what ended it.
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    action()
     for number in ends:
         signal.signal(number, signal.SIG_IGN)
 

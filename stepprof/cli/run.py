@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     if folder is not None and status != 0:
         set_mark(folder, CRASHED_MARK)
     if folder is not None and rank == 0 and not args.quiet:
-        run_until_interrupted(lambda: print_closing_report(folder))
+        run_until_interrupted(lambda: print_closing_report(folder), status)
     return exit_like(status)
 
 

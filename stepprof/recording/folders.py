@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import time
+from typing import NamedTuple
 
 from stepprof.recording.format import SUFFIX
 
@@ -16,6 +17,7 @@ CRASHED_MARK = ".crashed"
 # With these, the processes of `run --steps` tell each other and the launcher how far they are.
 LEARNS_MARK = ".learns"
 ENOUGH_MARK = ".enough-steps."  # The rank follows.
+_MASTER_MARK = ".master"
 
 
 def create_run_folder(out: str) -> str:
@@ -32,28 +34,67 @@ def create_run_folder(out: str) -> str:
     return folder
 
 
-def join_job_folder(out: str, job: str, member: str, abandoned_s: float | None = None) -> str:
+class Member(NamedTuple):
+    """A rank, or the launcher of one machine's ranks."""
+
+    name: str
+    master: str = ""  # It is empty where the name that the others have for the master is unknown.
+    agent: str = ""  # The launcher that restarts this rank.
+    start: str = ""  # It differs each time that the agent does so.
+
+
+def join_job_folder(out: str, job: str, member: Member, abandoned_s: float | None = None) -> str:
     """The folder that ranks started apart share, without their talking to each other.
 
-    Each takes the job's newest folder unless it has been in it, or nobody has written there for
-    `abandoned_s`. So a rerun gets a new one.
+    Each takes the newest folder of its job and master, unless it has been in it, or nobody has
+    written there for `abandoned_s`. So a rerun gets a new one.
     """
     os.makedirs(out, exist_ok=True)
     prefix = f"{JOB_PREFIX}{job}-"
     endings = [name[len(prefix) :] for name in os.listdir(out) if name.startswith(prefix)]
-    newest = max((int(ending) for ending in endings if ending.isdecimal()), default=1)
-    for attempt in itertools.count(newest):
-        folder = os.path.join(out, f"{prefix}{attempt}")
+    numbers = sorted((int(ending) for ending in endings if ending.isdecimal()), reverse=True)
+    stem = os.path.join(out, prefix)
+    newest = next((n for n in numbers if _has_master(f"{stem}{n}", member.master)), 1)
+    for number in itertools.count(newest):
+        folder = f"{stem}{number}"
         os.makedirs(folder, exist_ok=True)
-        if abandoned_s and attempt == newest and time.time() - last_write(folder) > abandoned_s:
+        if abandoned_s and number in numbers and time.time() - last_write(folder) > abandoned_s:
             continue
-        try:
-            os.close(os.open(os.path.join(folder, f".{member}"), os.O_CREAT | os.O_EXCL, 0o666))
-        except FileExistsError:
-            continue
-        break
+        if _has_master(folder, member.master) and _enter(folder, member):
+            break
     open(os.path.join(folder, RUN_MARKER), "a").close()
     return folder
+
+
+def _enter(folder: str, member: Member) -> bool:
+    is_first_visit = _claim(folder, f".{member.name}")
+    if member.agent:
+        # An agent whose workers did not fail restarts them under the same count, and so name.
+        agent = f".agent.{member.agent}"
+        if not (is_first_visit or os.path.exists(os.path.join(folder, agent))):
+            return False
+        set_mark(folder, agent)
+        is_first_visit = _claim(folder, f"{agent}.{member.start}")
+    if is_first_visit and member.master:
+        _claim(folder, _MASTER_MARK, member.master)
+    return is_first_visit and _has_master(folder, member.master)
+
+
+def _has_master(folder: str, master: str) -> bool:
+    """Also true if one of the two is unknown."""
+    with contextlib.suppress(OSError), open(os.path.join(folder, _MASTER_MARK)) as file:
+        return not master or file.read() in ("", master)
+    return True
+
+
+def _claim(folder: str, mark: str, text: str = "") -> bool:
+    """False if another process was first."""
+    try:
+        with open(os.path.join(folder, mark), "x") as file:
+            file.write(text)
+    except FileExistsError:
+        return False
+    return True
 
 
 def set_mark(folder: str, mark: str) -> None:

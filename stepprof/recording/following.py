@@ -29,7 +29,8 @@ class Process:
         self._looked_at = time.time()
         self._grew_at = min(path.stat().st_mtime, self._looked_at)
         self._was_here = False
-        self.started = float(self._contents.header["started"])
+        self.header = self._contents.header
+        self.started = float(self.header["started"])
         self.timeline: Timeline = assemble_timeline(self._contents)
         self.state_here: str | None = None  # the kernel's letter, if the writer is on this machine
         self._catch_up()

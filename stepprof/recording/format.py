@@ -1,6 +1,7 @@
 """The layout of a `.stepprof` file. docs/recording-format.md describes it."""
 
 import struct
+from typing import NamedTuple
 
 VERSION = 2
 SUFFIX = ".stepprof"
@@ -56,6 +57,14 @@ TABLES = {
     "device": "time:d device_span_s:f device_s:f device_sure_s:f device_forward_s:f "
     "device_backward_s:f device_optimizer_s:f device_lag_s:f",
 }
+
+
+class Worker(NamedTuple):
+    """The header's `worker`: which of torchrun's workers the process is, or descends from."""
+
+    agent: str  # A checksum.
+    slot: int  # Its local rank.
+    session: int  # An agent starts each worker in a new session, which its children inherit.
 
 
 def row_struct(table: str) -> struct.Struct:

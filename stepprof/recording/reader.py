@@ -4,9 +4,10 @@ from pathlib import Path
 
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.recording.assemble import assemble_timeline
+from stepprof.recording.attempts import Process, number_attempts
 from stepprof.recording.folders import CRASHED_MARK, NOT_LOADED_MARK, RUN_MARKER
 from stepprof.recording.format import SUFFIX
-from stepprof.recording.model import Recording, Timeline
+from stepprof.recording.model import Recording
 from stepprof.recording.records import (
     explaining_failure,
     is_recording_file,
@@ -52,7 +53,7 @@ def read_recording(
     run = newest_run(path)
     recording = Recording([], source=str(run))
     failures: list[StepprofError] = []
-    read: list[tuple[float, Timeline]] = []
+    read: list[Process] = []
     for file in process_files(run):
         try:
             read.append(_read_process(file, step_on, with_intervals, recording.notes))
@@ -60,8 +61,9 @@ def read_recording(
             failures.append(error)
     if failures and not read:
         raise failures[0]
+    number_attempts(read)
     recording.notes += [f"Left out: {error}." for error in failures]
-    read.sort(key=lambda pair: (pair[1].rank, pair[1].restart, pair[0]))
+    read.sort(key=lambda pair: (pair[1].rank, pair[1].restart, pair[0]["started"]))
     recording.timelines = [timeline for _, timeline in read if len(timeline)]
     if not recording.timelines and step_on is not None:
         raise NoStepsError(f"--step-on {step_on} fits no call in {run}: {STEP_ON_ADVICE}")
@@ -80,18 +82,18 @@ def _why_no_steps(run: Path) -> str:
 
 def _read_process(
     file: Path, step_on: str | None, with_intervals: bool, notes: list[str]
-) -> tuple[float, Timeline]:
+) -> Process:
     with explaining_failure(file):
         contents = read_contents(file)
         timeline = assemble_timeline(contents, step_on, with_intervals)
         timeline.file = file.name
-        started = float(contents.header["started"])
+        header = {**contents.header, "started": float(contents.header["started"])}
     if contents.damaged_bytes:
         notes.append(
             f"{contents.damaged_bytes:,} bytes of {file.name} are damaged or cut off; "
             "the rest was read."
         )
-    return started, timeline
+    return header, timeline
 
 
 def _run_folders(path: Path) -> list[Path]:

@@ -18,6 +18,14 @@ NEWEST = Path(
     os.environ.get("STEPPROF_NEWEST_PYTHON", support.ROOT / "build/python3.14/bin/python")
 )
 
+# With -S, the file that makes the checkout importable is not read.
+WITHOUT_STEPPROF = [
+    "env",
+    f"PYTHONPATH={os.pathsep.join(support.PACKAGE_FOLDERS)}",
+    sys.executable,
+    "-S",
+]
+
 
 class Job:
     """A process that is started without stepprof, and has said that it is ready."""
@@ -28,7 +36,7 @@ class Job:
             self.process = subprocess.Popen(
                 [str(word) for word in command],
                 cwd=folder,
-                env=support.environment(PYTHONPATH="", **LOCAL_ONLY, **env),
+                env=support.environment(**{"PYTHONPATH": "", **LOCAL_ONLY, **env}),
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 text=True,
@@ -102,9 +110,11 @@ def start_job(tmp_path):
         job.process.communicate()
 
 
-@pytest.fixture(params=["this", "newest"])
-def python(request):
-    """The newest has `sys.remote_exec`, and no stepprof."""
-    if request.param == "newest" and not NEWEST.exists():
-        pytest.skip("needs Python 3.14 with PyTorch: see docs/attach.md")
-    return sys.executable if request.param == "this" else NEWEST
+@pytest.fixture
+def newest_python():
+    """It has `sys.remote_exec` and NumPy, and needs neither PyTorch nor stepprof."""
+    if hasattr(sys, "remote_exec"):
+        return sys.executable
+    if not NEWEST.exists():
+        pytest.skip("needs Python 3.14 with NumPy: see docs/testing.md")
+    return NEWEST

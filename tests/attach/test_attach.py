@@ -13,7 +13,7 @@ from stepprof.api.sources import load
 from stepprof.capture.attachment import Position
 from stepprof.cli import processes
 from stepprof.cli.attaching.job import choose_anchor
-from tests.attach.conftest import PROGRAM
+from tests.attach.conftest import PROGRAM, WITHOUT_STEPPROF
 from tests.support import finding_for, free_port, line_of, write_script
 from tests.test_install import built_wheel, install, run
 from tests.trainers import runs
@@ -38,23 +38,80 @@ def stall_of(job):
     return finding
 
 
-@pytest.mark.parametrize("times", [2, pytest.param(100, marks=slow)])
-def test_matrix_products_stay_bit_identical_and_nothing_is_left(start_job, python, times):
-    job = start_job(python, PROGRAM, "train", SIZE="512")
-    for _ in range(times):
-        job.record(10, "--quiet")
+def skipped_checks(job):
+    return {each.check for each in analyze(job.folder / "out").skipped_checks}
+
+
+def test_matrix_products_stay_bit_identical_and_nothing_is_left(start_job):
+    """`benchmarks/attach.py` does this a hundred times."""
+    job, skipped = start_job(*WITHOUT_STEPPROF, PROGRAM, "train", SIZE="512"), []
+    for _ in range(3):
+        job.record(30, "--quiet")
         (timeline,) = recorded(job)
-        assert timeline.numbers.tolist() == list(range(10)) and timeline.finished
+        assert timeline.numbers.tolist() == list(range(30)) and timeline.finished
         assert all(seconds.all() for seconds in timeline.phases.values())  # Each step is whole.
-    assert len(list((job.folder / "out").iterdir())) == times
+        assert timeline.timed_steps and timeline.traces
+        skipped.append(timeline.skipped)
+    assert skipped[0] == skipped[1] == skipped[2]  # A later visit sees as much as the first.
+    assert len(list((job.folder / "out").iterdir())) == 3
     job.finish_unharmed()
 
 
-def test_a_stall_is_found_while_the_main_thread_is_in_join(start_job, python):
-    job = start_job(python, PROGRAM, "in_join", STALL_S="0.2")
+def test_remote_exec_leaves_matrix_products_bit_identical(start_job, newest_python):
+    """The job has no framework, so stepprof's code runs in it only to say so."""
+    job = start_job(newest_python, PROGRAM.with_name("multiply.py"))
+    for _ in range(2):
+        result = job.attach(env={"PATH": ""})  # There is no gdb to fall back on.
+        assert result.returncode == 2 and "neither PyTorch nor" in result.stderr, result.stderr
+    job.finish_unharmed()
+
+
+def test_a_stall_is_found_while_the_main_thread_is_in_join(start_job):
+    job = start_job(sys.executable, PROGRAM, "in_join", STALL_S="0.2")
     assert "60 steps in" in job.record(60)
     stall_of(job)
     job.finish_unharmed()
+
+
+@pytest.mark.parametrize(
+    "method", ["fork", *(pytest.param(each, marks=slow) for each in ("spawn", "forkserver"))]
+)
+def test_workers_are_sampled_once_they_restart_and_then_let_go_of(start_job, method):
+    program, check = PROGRAM.with_name("loading.py"), "lines in the loader's workers"
+    job = start_job(*WITHOUT_STEPPROF, program, method)
+    job.record(20, "--quiet")
+    assert check in skipped_checks(job) and recorded(job)[0].workers is None
+
+    attacher = job.start_attacher("Recording")
+    job.wait_until(has_steps(job))
+    (job.folder / "restart").touch()
+    job.wait_until(lambda: len(getattr(recorded(job)[0].workers, "samples", ())) > 2)
+    job.wait_until((job.folder / "patched").exists)  # The worker's own check sees a patch.
+    attacher.terminate()
+    attacher.communicate(timeout=100)
+    assert check not in skipped_checks(job)
+    lines = analyze(job.folder / "out").to_dict()["normal_step"]["worker_lines"]
+    assert lines[0]["site"]["line"] == line_of(program, "decode")
+
+    job.wait_until(lambda: not (job.folder / "patched").exists())
+    (job.folder / "stop").touch()
+    assert (job.process.wait(100), job.errors) == (0, "")
+
+
+@slow
+def test_a_spawned_worker_that_has_another_stepprof_still_works(start_job, tmp_path):
+    write_script(tmp_path, "", "stepprof.py")
+    job = start_job(
+        *WITHOUT_STEPPROF, PROGRAM.with_name("loading.py"), "spawn", IN_WORKER="stepprof"
+    )
+    attacher = job.start_attacher("Recording")
+    job.wait_until(has_steps(job))
+    (job.folder / "restart").touch()
+    job.wait_until(lambda: not (job.folder / "restart").exists())
+    attacher.terminate()
+    attacher.communicate(timeout=100)
+    (job.folder / "stop").touch()
+    assert (job.process.wait(100), job.errors) == (0, "")
 
 
 def test_ctrl_c_reports_and_a_kill_ends_the_recording(start_job):

@@ -31,14 +31,17 @@ def test_a_process_that_is_not_python(start_job):
 
 
 @pytest.mark.slow
-def test_a_python_without_a_framework(start_job, python):
-    assert_refused(
-        start_job(python, "-c", READY + "while True: str(time.time())"), "neither PyTorch nor"
-    )
+def test_a_python_without_a_framework(start_job):
+    job = start_job(sys.executable, "-c", READY + "while True: str(time.time())")
+    assert_refused(job, "neither PyTorch nor")
 
 
 @pytest.mark.slow
-def test_a_process_that_is_stuck_in_c_goes_on_when_it_wakes(start_job, python, tmp_path):
+@pytest.mark.parametrize("is_newest", [False, True])
+def test_a_process_that_is_stuck_in_c_goes_on_when_it_wakes(
+    start_job, tmp_path, request, is_newest
+):
+    python = request.getfixturevalue("newest_python") if is_newest else sys.executable
     os.mkfifo(tmp_path / "gate")
     job = start_job(python, "-c", READY + "print(ctypes.PyDLL(None).open(b'gate', 0) > 0)")
     assert_refused(job, "stuck in C")

@@ -227,6 +227,23 @@ def test_a_signal_during_the_report_leaves_the_status_alone(start, interrupt):
         assert job.process.wait() == 3
 
 
+@pytest.mark.parametrize("status", [3, -signal.SIGUSR1])
+def test_a_signal_that_lands_in_a_finalizer_still_ends_the_report(status):
+    program = f"""if True:
+        import signal
+        from stepprof.cli.child import run_until_interrupted
+        class Finalized:
+            def __del__(self):
+                signal.raise_signal(signal.SIGTERM)
+        def report():
+            Finalized()
+            print("went on", flush=True)
+        run_until_interrupted(report, {status:d})
+    """
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (result.returncode, result.stdout, result.stderr) == (status, b"", b"")
+
+
 def test_a_system_without_signal_masks(start):
     launcher = "import signal, stepprof.cli; del signal.pthread_sigmask; exit(stepprof.cli.main())"
     job = start(unheard="{signal.SIGTERM}", command=[sys.executable, "-c", launcher, "run", "-q"])

@@ -10,8 +10,9 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
+from stepprof.capture.other_threads import current_frames
 from stepprof.capture.patches import Patches
-from stepprof.capture.sampler import _current_frames
+
 
 MAX_WAIT_S = 2.0  # An update that lasts longer is busy with something other than its hooks.
 POLL_S = 0.001
@@ -43,5 +44,5 @@ def _wait_for_other_threads() -> None:
     deadline = time.monotonic() + MAX_WAIT_S
     while max(map(len, hooks)) > 1 and time.monotonic() < deadline:
         time.sleep(POLL_S)
-        if not any(is_in_update(f) for each, f in _current_frames().items() if each != get_ident()):
+        if not any(is_in_update(f) for each, f in current_frames().items() if each != get_ident()):
             return

@@ -6,6 +6,7 @@ from pathlib import Path
 from stepprof.analysis.analyze import analyze_recording
 from stepprof.analysis.report import Report
 from stepprof.errors import StepprofError
+from stepprof.recording.attempts import number_attempts
 from stepprof.recording.following import SILENT_S, Process
 from stepprof.recording.model import Recording
 from stepprof.recording.reader import process_files
@@ -61,6 +62,7 @@ class Follower:
             except StepprofError as error:
                 if _is_old(path):  # a new file's header may not have arrived yet
                     self.unreadable[path] = str(error)
+        number_attempts((each.header, each.timeline) for each in self._processes.values())
         if files and len(self.unreadable) >= len(files) and not self._processes:
             raise StepprofError(next(iter(self.unreadable.values())))
 

@@ -7,10 +7,13 @@ and prints whether the weights agree and what has changed in the process since i
 import gc
 import itertools
 import json
+import multiprocessing.process
 import os
 import sys
 import threading
 import time
+import types
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -29,14 +32,30 @@ def say(text):
     os.write(1, f"{text}\n".encode())
 
 
+def replaced_by_stepprof():
+    """Attributes of any module, or of a class in one, whose code or class is stepprof's."""
+    modules = [each for name, each in list(sys.modules.items()) if not name.startswith("stepprof")]
+    owners = [each for each in modules if type(each) is types.ModuleType]
+    owners += {v for each in owners for v in list(vars(each).values()) if issubclass(type(v), type)}
+    package = getattr(sys.modules.get("stepprof"), "__path__", ["no such folder"])[0]
+    return sorted(
+        f"{owner.__name__}.{name}"
+        for owner in owners
+        for name, value in list(vars(owner).items())
+        if str(type(value).__module__).startswith("stepprof")
+        or (type(value) is types.FunctionType and value.__code__.co_filename.startswith(package))
+    )
+
+
 def patchable():
     owners = torch.nn.Module, torch.Tensor, torch.autograd, torch.utils.data.DataLoader, sys
     state = {
         f"{owner.__name__}.{name}": id(value)
-        for owner in owners
+        for owner in (*owners, multiprocessing.process.BaseProcess)
         for name, value in vars(owner).items()
         if callable(value) or hasattr(value, "__get__")
     }
+    state |= dict.fromkeys(replaced_by_stepprof(), "stepprof")
     lists = gc.callbacks, sys.meta_path, _global_optimizer_pre_hooks, _global_optimizer_post_hooks
     return state | {
         "lists": [len(each) for each in lists],
@@ -69,7 +88,11 @@ def train(should_stop=lambda: os.path.exists("stop"), wrap=lambda model: model, 
     matrix = torch.rand(SIZE, SIZE)
     product, wrong = matrix @ matrix, 0
     loader = torch.utils.data.DataLoader(data.repeat(100, 1), batch_size=8)
+    pauses, last = [], time.monotonic()
     for step, batch in enumerate(batch for _ in itertools.count() for batch in loader):
+        if (now := time.monotonic()) - last > 0.03:
+            pauses.append((last, now - last))
+        last = now
         update(network, optimizer, batch)
         wrong += not torch.equal(matrix @ matrix, product)
         time.sleep(STALL_S / 20)
@@ -82,6 +105,7 @@ def train(should_stop=lambda: os.path.exists("stop"), wrap=lambda model: model, 
             say("ready")
         if step > 3 and should_stop():
             break
+    Path("pauses.json").write_text(json.dumps(pauses))
     after, (twin, optimizer) = patchable(), make()
     changed = sorted(name for name in before | after if before.get(name) != after.get(name))
     for _ in range(step + 1):
