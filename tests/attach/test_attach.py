@@ -100,9 +100,10 @@ def test_workers_are_sampled_once_they_restart_and_then_let_go_of(start_job, met
 
 @slow
 def test_a_spawned_worker_that_has_another_stepprof_still_works(start_job, tmp_path):
-    write_script(tmp_path, "", "stepprof.py")
+    (tmp_path / "other").mkdir()
+    write_script(tmp_path / "other", "", "stepprof.py")
     job = start_job(
-        *WITHOUT_STEPPROF, PROGRAM.with_name("loading.py"), "spawn", IN_WORKER="stepprof"
+        *WITHOUT_STEPPROF, PROGRAM.with_name("loading.py"), "spawn", OTHER_STEPPROF="other"
     )
     attacher = job.start_attacher("Recording")
     job.wait_until(has_steps(job))

@@ -38,7 +38,8 @@ class Stall:
 def simulate(folder, stalls=(), ranks=2, steps=200, step_s=0.05, sync_every=0, **options):
     """With `sync_every`, the work runs on a device, which the host waits for that often.
 
-    Options: `timed` (whether collectives are), `lengths` (by rank), `first` (number), `restart`.
+    Options: `timed` (whether collectives are), `lengths` (by rank), `first` (number), `restart`,
+    and `headers` (by rank, what to put in the header).
     """
     noise = np.random.default_rng(0)
     work = {
@@ -105,6 +106,7 @@ def _write(folder, rank, world_size, column, stalls, steps, options):
     restart, length = options.get("restart", 0), len(column["start"])
     writer = Writer()
     header = {"started": restart, "rank": rank, "world_size": world_size, "restart": restart}
+    header |= options.get("headers", {}).get(rank, {})
     writer.open(str(folder / f"rank{rank}-{restart}{format.SUFFIX}"), header)
     writer.note("info", {"framework": "torch", "step_source": "cycles of optimizer updates"})
     stacks = {part: _stack(writer, line, part) for part, line in LINES.items()}

@@ -54,6 +54,34 @@ def test_an_elastic_restart_is_reported(run_of):
     assert any("restarted 1 time" in note for note in report["notes"])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("through", ["run", "profile"])
+def test_two_agents_count_their_restarts_apart_and_make_one_recording(tmp_path, through):
+    program = PROGRAM.with_name("elastic.py")
+    torchrun = f"""-m torch.distributed.run --nnodes 2 --max-restarts 2 --local-addr 127.0.0.1
+        --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{support.free_port()} --rdzv-id demo"""
+    prefix = [*support.STEPPROF, "run", "-q", "-o", "runs", "--"] if through == "run" else []
+    agents = [
+        subprocess.Popen(
+            [*prefix, sys.executable, *torchrun.split(), f"--node-rank={node}", program, through],
+            cwd=tmp_path,
+            env=support.environment(**LOOPBACK),
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for node in range(2)
+    ]
+    counts = [agent.communicate(timeout=300)[0].split() for agent in agents]
+    assert [agent.returncode for agent in agents] == [0, 0]
+    assert sorted(counts) == [["0", "0"], ["0", "1"]]
+    (_,) = (tmp_path / "runs").iterdir()
+    report = support.report_of(tmp_path / "runs")
+    assert report["source"]["ranks"] == [0, 1] and report["steps"]["count"] > 100 + 30
+    assert stalls(report) == {(0, "user_code", 10, support.line_of(program, "stall"))}
+    (note,) = report["notes"]
+    assert "restarted 1 time" in note
+
+
 def test_spawned_ranks_that_collect_in_turn(run_of):
     report = run_of("ranks/gc")
     finding = support.finding_for(report, "gc")

@@ -13,7 +13,6 @@ from typing import Any
 from stepprof.capture.other_threads import current_frames
 from stepprof.capture.patches import Patches
 
-
 MAX_WAIT_S = 2.0  # An update that lasts longer is busy with something other than its hooks.
 POLL_S = 0.001
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import torch
 
-if __name__ != "__main__" and "IN_WORKER" in os.environ:
-    sys.path.insert(0, "")
-    importlib.import_module(os.environ["IN_WORKER"])
+if __name__ != "__main__" and "OTHER_STEPPROF" in os.environ:
+    sys.path.insert(0, os.environ["OTHER_STEPPROF"])
+    importlib.import_module("stepprof")
 
 
 def is_patched():
