@@ -5,6 +5,7 @@ import threading
 import time
 from bisect import bisect_right
 from collections import deque
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from stepprof.capture import launch
@@ -19,6 +20,14 @@ from stepprof.version import __version__
 POLL_S = 0.1
 STEP_END_WAIT_S = 2.0
 MAX_POSITIONS = 1 << 16
+PATCHED_PACKAGES = (
+    "torch",
+    "torchdata",
+    "oneflow",
+    "lightning",
+    "pytorch_lightning",
+    "transformers",
+)
 
 
 class Position(NamedTuple):
@@ -57,6 +66,8 @@ def _record(link: Link) -> None:
     while not (messages := link.receive(POLL_S)):
         pass
     _, options, count = messages[0]
+    while _is_importing_framework():  # Half a module cannot be patched.
+        link.receive(POLL_S)
     session = Session(Options.decode(options), is_attached=True)
     try:
         _Attachment(session, link, count).run()
@@ -135,6 +146,16 @@ class _Attachment:
                     until = starts.times[max(self._first + self._count - starts.forgotten, 0)]
         if until is not None:
             self._session.end_steps(until)
+
+
+def _is_patched(module: str) -> bool:
+    return module.partition(".")[0] in PATCHED_PACKAGES
+
+
+def _is_importing_framework() -> bool:
+    modules = (m for name, m in sys.modules.copy().items() if _is_patched(name))
+    specs = (vars(each).get("__spec__") for each in modules if type(each) is ModuleType)
+    return any(getattr(spec, "_initializing", False) for spec in specs)
 
 
 def _count_collectives() -> int:

@@ -159,7 +159,7 @@ class Session:
 
     def _attach(self, framework: ModuleType) -> None:
         try:
-            with StandardImports():
+            with StandardImports(() if self.is_attached else None):
                 adapter = importlib.import_module(ADAPTERS[framework.__name__])
             adapter.attach(self.recorder, self._patches, self._watcher)
         except Exception as error:

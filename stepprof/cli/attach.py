@@ -12,6 +12,7 @@ from stepprof.recording.folders import DEFAULT_OUT, create_run_folder
 from stepprof.stderr import say
 
 NO_STEP_S = 15.0
+SAME_SIGNAL_S = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +50,7 @@ class _Attacher:
         self._args = args
         self._job = Job(args.pid, self._request)
         self._folder: str | None = None
-        self._is_interrupted = False
+        self._is_interrupted, self._interrupted_at = False, 0.0
 
     def record(self) -> str:
         """Returns the run's folder."""
@@ -88,9 +89,11 @@ class _Attacher:
                 print("No training step has begun yet. Ctrl-C ends the wait.", flush=True)
 
     def _interrupt(self, *_: object) -> None:
-        if self._is_interrupted:
+        """`timeout` sends its one signal twice: to us, and then to our group."""
+        if not self._is_interrupted:
+            self._is_interrupted, self._interrupted_at = True, time.monotonic()
+        elif time.monotonic() - self._interrupted_at > SAME_SIGNAL_S:
             os._exit(130)  # The job lets go by itself, and Python might drop an exception.
-        self._is_interrupted = True
 
     def _request(self) -> tuple[str, int | None]:
         """The folder is made only now, or a failed try would pass for the newest run."""

@@ -143,6 +143,54 @@ def test_the_attacher_may_be_killed_at_any_moment(start_job):
     job.finish_unharmed()
 
 
+LOOP = """
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in itertools.count():
+        model(torch.ones(2, 4)).sum().backward()
+        optimizer.step()
+"""
+
+
+@slow
+def test_the_job_keeps_its_own_modules_that_have_standard_names(start_job, tmp_path):
+    for name in ("resource", "wave"):
+        write_script(tmp_path, "print('loaded', file=__import__('sys').stderr)", f"{name}.py")
+    script = f"""
+    import itertools, os, sys, torch, resource, wave
+    {LOOP}
+        import wave
+        if step == 3:
+            print("ready", flush=True)
+        if os.path.exists("stop"):
+            sys.exit(sys.modules["resource"] is not resource)
+    """
+    job = start_job(sys.executable, write_script(tmp_path, script))
+    job.record(20, "--quiet")
+    (tmp_path / "stop").touch()
+    assert (job.process.wait(100), job.errors) == (0, "loaded\n" * 2)
+
+
+@slow
+def test_a_job_that_is_still_importing_is_waited_for(start_job, tmp_path):
+    package = tmp_path / "torchdata/stateful_dataloader"
+    package.mkdir(parents=True)
+    (package.parent / "__init__.py").touch()
+    module = """
+        import os, time
+        print("ready", flush=True)
+        while not os.path.exists("out"):
+            time.sleep(0.01)
+        time.sleep(2)
+        class StatefulDataLoader: ...
+    """
+    write_script(package, module, "stateful_dataloader.py")
+    script = "\n    import itertools, torch, torchdata.stateful_dataloader.stateful_dataloader"
+    job = start_job(sys.executable, write_script(tmp_path, script + LOOP))
+    job.record(20, "--quiet")
+    assert (len(recorded(job)[0]), job.errors) == (20, "")
+
+
 @slow
 def test_a_step_that_hangs_is_shown_and_let_go_of(start_job):
     job = start_job(sys.executable, PROGRAM, "train")
@@ -150,7 +198,9 @@ def test_a_step_that_hangs_is_shown_and_let_go_of(start_job):
     job.wait_until(has_steps(job))
     (job.folder / "hang").touch()
     job.wait_until(lambda: recorded(job)[0].open_step)
-    attacher.terminate()
+    for _ in range(2):  # This is what `timeout` does.
+        attacher.terminate()
+        time.sleep(0.05)
     output, _ = attacher.communicate(timeout=100)
     assert attacher.returncode == 0 and "Every patch is removed" in output
     assert f"job.py:{line_of(PROGRAM, 'hang')}" in output

@@ -18,9 +18,8 @@ def _arrive() -> None:
     try:
         link.settimeout(60)
         link.connect(f"\0stepprof-attach-{os.getpid()}")
-        _, user, _ = memoryview(link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast(
-            "I"
-        )
+        credentials = link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        _, user, _ = memoryview(credentials).cast("I")
         package = link.recv(8192) if user == os.geteuid() else b""
         if package:
             try:
@@ -67,7 +66,8 @@ def _serve(link: object, package: str) -> None:
             except Exception:
                 del sys.modules[name]
                 raise
-    with sys.modules[isolation].StandardImports():
+    # PyTorch imports every other standard module that capture does, so those have no namesakes.
+    with sys.modules[isolation].StandardImports(["resource"]):
         from stepprof.capture.attachment import serve
     serve(link)
 

@@ -37,14 +37,16 @@ _EXTRA_NAMES = ("org",)
 class StandardImports:
     """Inside this block, a standard name means the standard module, whatever is on the path.
 
-    Afterwards the names are the program's again.
+    Afterwards the names are the program's again. Meanwhile its other threads would miss its own
+    modules of such names, so where any are running, `names` says which of those we must hide.
     """
+
+    def __init__(self, names: "Iterable[str] | None" = None) -> None:
+        self._names = sys.stdlib_module_names if names is None else names
 
     def __enter__(self) -> None:
         self._thread = get_ident()
-        self._hidden = _take_out(
-            name for name in sys.stdlib_module_names if _is_namesake(sys.modules.get(name))
-        )
+        self._hidden = _take_out(n for n in self._names if _is_namesake(sys.modules.get(n)))
         self._imported: set[str] = set()
         # A new list, because another thread may be walking through the old one.
         self._finders, sys.meta_path = sys.meta_path, [self, *sys.meta_path]
