@@ -91,6 +91,7 @@ class Visit:
         self._listener.setblocking(False)
         if has_remote_exec(self.target):
             remote_exec(self.target)
+            print(f"Entering {pid} with sys.remote_exec. It will not pause.", flush=True)
         else:
             self._use_gdb()
 
