@@ -192,6 +192,30 @@ def test_a_job_that_is_still_importing_is_waited_for(start_job, tmp_path):
 
 
 @slow
+def test_the_job_s_own_profile_takes_over(start_job, tmp_path):
+    script = f"""
+    import itertools, os, torch
+    {LOOP}
+        if step == 3:
+            print("ready", flush=True)
+        if os.path.exists("stop"):
+            break
+    import stepprof
+    with stepprof.profile("own", quiet=True):
+        for _ in range(7):
+            model(torch.ones(2, 4)).sum().backward()
+            optimizer.step()
+    """
+    job = start_job(sys.executable, write_script(tmp_path, script))
+    attacher = job.start_attacher("Recording")
+    job.wait_until(has_steps(job))
+    (tmp_path / "stop").touch()
+    assert " steps in " in attacher.communicate(timeout=100)[0]
+    assert (job.process.wait(100), job.errors) == (0, "")
+    assert analyze(tmp_path / "own").steps.count == 7
+
+
+@slow
 def test_a_step_that_hangs_is_shown_and_let_go_of(start_job):
     job = start_job(sys.executable, PROGRAM, "train")
     attacher = job.start_attacher("Recording")

@@ -97,7 +97,10 @@ class Visit:
 
     def _use_gdb(self) -> None:
         self._debugger = Debugger(self.target)
-        print(f"Entering {self.target.pid} with gdb. It will pause for about a second.", flush=True)
+        print(
+            f"Entering {self.target.pid} with gdb. It will pause, usually for under a second.",
+            flush=True,
+        )
 
     def _keep_trying(self) -> None:
         now, pid = time.monotonic(), self.target.pid

@@ -36,7 +36,8 @@ def replaced_by_stepprof():
     """Attributes of any module, or of a class in one, whose code or class is stepprof's."""
     modules = [each for name, each in list(sys.modules.items()) if not name.startswith("stepprof")]
     owners = [each for each in modules if type(each) is types.ModuleType]
-    owners += {v for each in owners for v in list(vars(each).values()) if issubclass(type(v), type)}
+    values = [value for each in owners for value in list(vars(each).values())]
+    owners += {id(value): value for value in values if issubclass(type(value), type)}.values()
     package = getattr(sys.modules.get("stepprof"), "__path__", ["no such folder"])[0]
     return sorted(
         f"{owner.__name__}.{name}"
