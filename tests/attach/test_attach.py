@@ -66,6 +66,7 @@ def test_remote_exec_leaves_matrix_products_bit_identical(start_job, newest_pyth
     job.finish_unharmed()
 
 
+@slow
 def test_a_stall_is_found_while_the_main_thread_is_in_join(start_job):
     job = start_job(sys.executable, PROGRAM, "in_join", STALL_S="0.2")
     assert "60 steps in" in job.record(60)
@@ -115,6 +116,7 @@ def test_a_spawned_worker_that_has_another_stepprof_still_works(start_job, tmp_p
     assert (job.process.wait(100), job.errors) == (0, "")
 
 
+@slow
 def test_ctrl_c_reports_and_a_kill_ends_the_recording(start_job):
     job = start_job(sys.executable, PROGRAM, "train")
     for number in (signal.SIGINT, signal.SIGKILL):
@@ -252,7 +254,8 @@ def test_the_program_s_own_optimizer_hooks_are_not_disturbed(start_job):
     job.finish_unharmed()
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", pytest.param("spawn", marks=slow)])
+@slow
+@pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
 def test_the_ranks_below_a_launcher_record_the_same_steps(start_job, launcher):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-port", free_port()]
     words = [*torchrun, PROGRAM, "as_rank"] if launcher == "torchrun" else [PROGRAM, "spawning"]

@@ -32,16 +32,8 @@ def test_the_program_cleans_up_and_no_process_is_left(tmp_path):
     assert "stepprof:" not in errors and "killed" not in errors
 
 
-@pytest.mark.parametrize(
-    "shape",
-    [
-        "prepared",
-        *(
-            pytest.param(each, marks=slow)
-            for each in ("sampling", "on_a_thread", "beside_an_actor")
-        ),
-    ],
-)
+@slow
+@pytest.mark.parametrize("shape", ["prepared", "sampling", "on_a_thread", "beside_an_actor"])
 def test_exactly_so_many_steps_are_made(tmp_path, shape):
     lines, errors = run_steps(tmp_path, 10, PROGRAM, shape)
     assert lines.count("update") == 10
