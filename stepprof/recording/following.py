@@ -38,7 +38,8 @@ class Process:
         self._looked_at = time.time()
         self._grew_at = min(path.stat().st_mtime, self._looked_at)
         self._was_here = False
-        self.started = float(self._contents.header["started"])
+        self.header = self._contents.header
+        self.started = float(self.header["started"])
         self.timeline: Timeline = assemble_timeline(self._contents)
         self.state_here: str | None = None  # the kernel's letter, if the writer is on this machine
         self._catch_up()
@@ -78,7 +79,7 @@ class Process:
             while self._read < end and (data := file.read(READ_BYTES)):
                 self._read += len(data)
                 self._add(self._unread + data)
-                self._trim()
+                self.keep_latest(self._window)
         return self._read > before
 
     def _add(self, data: bytes) -> None:
@@ -86,9 +87,9 @@ class Process:
         del self._contents.notes["open_step"][:-1]
         self.timeline = assemble_timeline(self._contents)
 
-    def _trim(self) -> None:
-        first = len(self.timeline) - self._window
-        if first < self._window // 4:
+    def keep_latest(self, steps: int) -> None:
+        first = len(self.timeline) - steps
+        if first < steps // 4:
             return
         since, number = float(self.timeline.start_s[first]), int(self.timeline.numbers[first])
         lead_in, self._contents.since = self.timeline.start_s[max(first - LEAD_IN_STEPS, 0)], since

@@ -98,6 +98,10 @@ CALL = np.dtype(
     ]
 )
 
+# A stretch of one step in one phase. `phase` indexes the keys of `Timeline.phases`, and `offset_s`
+# is counted from the step's start. A step's intervals cover it, and none overlaps another.
+INTERVAL = np.dtype([("row", "i8"), ("phase", "i8"), ("offset_s", "f8"), ("seconds", "f8")])
+
 
 # One wait for other ranks. `stack` indexes `Timeline.stacks` or is -1, and format.py has the kinds.
 COLLECTIVE_WAIT = np.dtype(
@@ -292,6 +296,8 @@ class Timeline:
     open_step: OpenStep | None = None
     later_loops: list[int] = field(default_factory=list)  # The first row of each further loop.
     notes: list[str] = field(default_factory=list)  # What its steps leave out.
+    # When each phase ran. It is None where the source has only totals, or nobody has asked.
+    intervals: Table | None = None
     timed_steps: list[TimedStep] = field(default_factory=list)
     workers: Workers | None = None
     sketches: list[Sketch] = field(default_factory=list)
