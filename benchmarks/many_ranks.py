@@ -1,64 +1,98 @@
-"""Time and peak memory of `stepprof report` on a large synthetic job, and how they grow.
+"""Time and peak memory of `stepprof report` on a large job, and how they grow.
 
-    python benchmarks/many_ranks.py [--ranks 64 128 256] [--steps 10000]
+    python benchmarks/many_ranks.py [--ranks 64 256 4096] [--steps 10000]
 
-The files come from the real writer. One rank saves every 100 steps, and all of them collect
-garbage on steps of their own; the run fails unless the report says so.
+A real job of two ranks is recorded, in which the last saves every 100 steps. The first one's file
+is then copied for all other ranks. The run fails unless the report names the save and its rank.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from multiprocessing import Process
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from tests.ranks.simulate import Stall, simulate
+from stepprof.recording.reader import newest_run, process_files
+from tests.ranks.copies import copy_as_rank
+
+PROGRAM = """
+import sys, tempfile, time, torch, torch.distributed as dist
+
+class SlowToSave:
+    def __reduce__(self):
+        time.sleep(0.1)
+        return int, ()
+
+def train(rank, folder):
+    dist.init_process_group("gloo", init_method=f"file://{folder}/meet", rank=rank, world_size=2)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    for step, batch in enumerate(torch.utils.data.DataLoader(torch.ones(int(sys.argv[1]), 8))):
+        model(batch).sum().backward()
+        time.sleep(0.005)
+        optimizer.step()
+        if rank == 1 and step % 100 == 50:
+            torch.save(SlowToSave(), f"{folder}/saved.pt")
+    dist.destroy_process_group()
+
+with tempfile.TemporaryDirectory() as folder:
+    torch.multiprocessing.start_processes(train, (folder,), 2, start_method="fork")
+"""
+STEPPROF = [sys.executable, "-m", "stepprof"]
 
 
-def write_job(folder: str, ranks: int, steps: int) -> None:
-    stalls = [Stall((ranks - 1,), slice(50, None, 100), 1.0, cause="checkpoint", line=21)]
-    stalls += [
-        Stall((rank,), slice(1 + 7 * rank, None, 2003), 0.2, "forward", "gc")
-        for rank in range(ranks)
-    ]
-    simulate(folder, stalls, ranks=ranks, steps=steps)
+def record(folder: Path, steps: int) -> list[Path]:
+    (program := folder / "train.py").write_text(PROGRAM)
+    command = [*STEPPROF, "run", "-o", str(folder / "runs"), str(program), str(steps)]
+    subprocess.run(command, check=True, capture_output=True)
+    return process_files(newest_run(folder / "runs"))
 
 
-def measure(ranks: int, steps: int) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        # In another process, since a child's peak memory starts at its parent's.
-        writing = Process(target=write_job, args=(folder, ranks, steps))
-        writing.start()
-        writing.join()
+def resident_mb(pid: int) -> float:
+    """Of a process and all below it."""
+    with contextlib.suppress(OSError):
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return pages * os.sysconf("SC_PAGE_SIZE") / 1e6 + sum(resident_mb(int(n)) for n in children)
+    return 0.0
+
+
+def measure(files: list[Path], ranks: int) -> str:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
+        for rank in range(ranks):
+            copy_as_rank(files[rank == ranks - 1], Path(folder), rank, ranks)
         on_disk = sum(file.stat().st_size for file in Path(folder).iterdir())
-        began = time.perf_counter()
-        command = [sys.executable, "-m", "stepprof", "report", folder, "--json"]
-        child = subprocess.Popen(command, stdout=subprocess.PIPE)
-        assert child.stdout is not None
-        findings = json.load(child.stdout)["findings"]
-        usage = os.wait4(child.pid, 0)[2]
+        began, peak_mb = time.perf_counter(), 0.0
+        child = subprocess.Popen([*STEPPROF, "report", folder, "--json"], stdout=output)
+        while child.poll() is None:
+            peak_mb = max(peak_mb, resident_mb(child.pid))
+            time.sleep(0.02)
         seconds = time.perf_counter() - began
-    found = {(each["cause"], each["rank"]) for each in findings}
-    if found != {("checkpoint", ranks - 1), ("gc", None)}:
-        sys.exit(f"wrong findings for {ranks} ranks: {found}")
-    cpu_s, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3
-    return f"{ranks:5} {steps:7} {on_disk / 1e6:8.0f} {seconds:7.1f} {cpu_s:6.1f} {peak_mb:8.0f}"
+        output.seek(0)
+        report = json.load(output)
+    first = report["findings"][0]
+    if (first["cause"], first["rank"]) != ("checkpoint", ranks - 1):
+        sys.exit(f"wrong finding for {ranks} ranks: {first}")
+    steps = report["steps"]["count"]
+    return f"{ranks:5} {steps:7} {on_disk / 1e6:8.0f} {seconds:7.1f} {peak_mb:8.0f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--ranks", type=int, nargs="+", default=[64, 128, 256])
+    parser.add_argument("--ranks", type=int, nargs="+", default=[64, 256, 4096])
     parser.add_argument("--steps", type=int, default=10_000)
     args = parser.parse_args()
-    print("ranks   steps  disk MB  wall s  CPU s  peak MB")
-    for ranks in args.ranks:
-        print(measure(ranks, args.steps), flush=True)
+    print("ranks   steps  disk MB  wall s  peak MB")
+    with tempfile.TemporaryDirectory() as folder:
+        files = record(Path(folder), args.steps)
+        for ranks in args.ranks:
+            print(measure(files, ranks), flush=True)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def choose_files(
 
 def _reduce(file: Path, step_on: str | None) -> Reduced | None:
     with contextlib.suppress(StepprofError):
-        if len(timeline := read_process(file, step_on, notes=[])[1]):
+        if len(timeline := read_process(file, step_on, False, notes=[])[1]):
             return reduce_rank(timeline)
     return None
 

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from stepprof.analysis.analyze import analyze_recording
+from stepprof.api.large_jobs import choose_files
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.recording.model import Recording, Timeline
-from stepprof.recording.reader import holds_recording, read_recording
+from stepprof.recording.reader import holds_recording, newest_run, process_files, read_recording
 from stepprof.render.printable import PrintableReport
 
 Progress = Callable[[int, int | None], None]
@@ -52,7 +54,9 @@ def load(
         if name != "-" and not os.path.exists(name):
             raise StepprofError(f"{name} does not exist: give a recording, a log or a trace")
         if name != "-" and holds_recording(Path(name)):
-            return read_recording(Path(name), step_on, with_intervals)
+            run = newest_run(Path(name))
+            files, unread = choose_files(process_files(run), step_on, progress)
+            return replace(read_recording(run, step_on, with_intervals, files), unread=unread)
         from stepprof.importers import import_path
 
         return import_path(

@@ -48,15 +48,19 @@ def process_files(run: Path) -> list[Path]:
 
 
 def read_recording(
-    path: Path, step_on: str | None = None, with_intervals: bool = False
+    path: Path,
+    step_on: str | None = None,
+    with_intervals: bool = False,
+    files: list[Path] | None = None,
 ) -> Recording:
+    """`files` are those of the run to read, if not all."""
     run = newest_run(path)
     recording = Recording([], source=str(run))
     failures: list[StepprofError] = []
     read: list[Process] = []
-    for file in process_files(run):
+    for file in process_files(run) if files is None else files:
         try:
-            read.append(_read_process(file, step_on, with_intervals, recording.notes))
+            read.append(read_process(file, step_on, with_intervals, recording.notes))
         except StepprofError as error:
             failures.append(error)
     if failures and not read:
@@ -80,7 +84,7 @@ def _why_no_steps(run: Path) -> str:
     return NO_STEPS_ADVICE
 
 
-def _read_process(
+def read_process(
     file: Path, step_on: str | None, with_intervals: bool, notes: list[str]
 ) -> Process:
     with explaining_failure(file):

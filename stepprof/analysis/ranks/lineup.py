@@ -15,7 +15,9 @@ Matrix = NDArray[np.float32]
 
 
 class Lineup:
-    def __init__(self, timelines: list[Timeline], rows: list[Ints], unread: UnreadRanks | None) -> None:
+    def __init__(
+        self, timelines: list[Timeline], rows: list[Ints], unread: UnreadRanks | None
+    ) -> None:
         """`rows` are those of each timeline that take part. Their numbers rise."""
         self.timelines, self.unread = timelines, unread
         self.ranks = np.array([each.rank for each in timelines])

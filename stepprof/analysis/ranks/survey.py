@@ -73,7 +73,9 @@ class Survey:
         lateness = np.maximum(latest - self._levels[by_level[len(by_level) // 2]], 0)
         # It is squared, so that a few stalls outweigh much noise.
         blame = np.bincount(owners.astype(np.int64), np.square(lateness))
-        late = np.argsort(-blame, kind="stable")[: min(count // 3, np.count_nonzero(blame))].tolist()
+        late = np.argsort(-blame, kind="stable")[
+            : min(count // 3, np.count_nonzero(blame))
+        ].tolist()
         chosen = {min(self._levels), by_level[-1], *odd, *late}
         usual = [rank for rank in by_level if rank not in chosen]
         spread = np.linspace(0, len(usual) - 1, max(count - len(chosen), 0) + 2)[1:-1]
