@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stepprof.analysis import live_stalls
+from stepprof.analysis import live_stalls, logged_work
 from stepprof.analysis.detection import Detection, Series, detect
 from stepprof.analysis.labels import label_stacks
 from stepprof.recording.model import OUTSIDE, Bools, Floats, OpTrace, Table, Timeline
@@ -45,6 +45,8 @@ class Run:
             tries = [trace.row for trace in timeline.traces if trace.reason == "normal"]
             live_stalls.drop_tracing_spikes(found, series, tracing_s, tries)
             live_stalls.estimate_traced_steps(found, series, timeline.duration_s, self.traced)
+        else:
+            self.detection = logged_work.with_marked_stalls(self.detection, self.series, timeline)
         self.settled: Bools = ~self.detection.warmup & ~self.left_out
         self.normal: Bools = self.settled.copy()
         self.normal[self.detection.slow] = False

@@ -63,7 +63,9 @@ def bound_by(run: Run) -> str | None:
             return "device"
     waiting = run.phase("data")[rows].sum()
     share = INPUT_BOUND_SHARE if run.on_device else 0.5
-    return "input" if waiting > share * run.duration[rows].sum() else "host"
+    if waiting > share * run.duration[rows].sum():
+        return "input"
+    return "host" if run.on_device or "forward" in run.timeline.phases else None
 
 
 def overhead(run: Run) -> float | None:

@@ -26,13 +26,15 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_source(source: str, args: argparse.Namespace) -> "Recording":
-    from stepprof.api.sources import load
+def load_source(source: str, args: argparse.Namespace, beside: Sequence[str] = ()) -> "Recording":
+    """Where a recording is read `beside` a log, the options for logs are meant for that."""
+    from stepprof.api.sources import is_imported, load
 
+    column, unit, pattern = args.column, args.unit, args.pattern
+    if not is_imported(source) and any(map(is_imported, beside)):
+        column = unit = pattern = None
     with _progress_bar() as progress:
-        return load(
-            source, args.column, args.unit, args.pattern, progress, getattr(args, "step_on", None)
-        )
+        return load(source, column, unit, pattern, progress, getattr(args, "step_on", None))
 
 
 def check_output(path: str, inputs: Sequence[str]) -> None:

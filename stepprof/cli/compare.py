@@ -43,7 +43,8 @@ def run(args: argparse.Namespace) -> int:
     percent = _read_percent(args.fail_if_slower)
     ending = format_of(args.output) if args.output else None
     check_output(args.output or "", sides[0] + sides[1])
-    before, after = ([analyze_recording(load_source(s, args)) for s in side] for side in sides)
+    beside = sides[0] + sides[1]
+    before, after = ([analyze_recording(load_source(s, args, beside)) for s in x] for x in sides)
     comparison = compare_reports(before, after)
     if ending == ".html":
         from stepprof.render.html import comparison_to_html

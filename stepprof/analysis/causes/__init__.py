@@ -24,6 +24,7 @@ def find_deltas(diff: Diff) -> list[Delta]:
     pile = Pile(diff)
     # Most accounts already have their cause.
     queued_work.take(pile)
+    log_lines.take_timed(pile)
     for module in (collector, loader, libraries, evaluation, device_waits, traced_ops):
         module.take(pile)
     backpressure.take_full_queue(pile)

@@ -6,6 +6,7 @@ import numpy as np
 
 from stepprof.analysis.ledger.model import QUEUED_WORK, Account
 from stepprof.analysis.ledger.sheet import ANY_PHASE, Timed
+from stepprof.analysis.logged_work import timed_seconds
 from stepprof.analysis.queueing import full_queue_stalls, waited_in_calls
 from stepprof.analysis.run import Run
 from stepprof.recording.frames import Stack
@@ -19,6 +20,8 @@ def timed_entries(run: Run) -> Iterator[Timed]:
     yield _column(Account("gc", phase=ANY_PHASE), np.maximum(short, 0))
     yield _events(run, "compile", "recompile")
     yield from _calls(run)
+    for cause in () if run.live else ("evaluation", "checkpoint"):
+        yield _column(Account(cause), timed_seconds(run.timeline, cause))
     yield _full_queue(run)
     if run.timeline.settings.get("asynchronous") and not run.timeline.runs_ahead:
         yield _column(Account(QUEUED_WORK, phase=ANY_PHASE), run.counter("held_s"))

@@ -4,6 +4,7 @@ Each format is parsed into a Sheet of named columns. What the columns mean, and 
 time the steps best, is then decided in one way for all formats.
 """
 
+import csv
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -13,10 +14,11 @@ import numpy as np
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.source import MB, Source
 from stepprof.importers.steptimes import delimited, logs, records, tensorboard
+from stepprof.importers.steptimes.bars import TQDM_BAR
 from stepprof.importers.steptimes.fields import find_counter
 from stepprof.importers.steptimes.names import SECONDS_PER
 from stepprof.importers.steptimes.rows import split_ranks
-from stepprof.importers.steptimes.sheet import Options, Sheet
+from stepprof.importers.steptimes.sheet import MAX_LINE, Options, Sheet
 from stepprof.importers.steptimes.timeline import build_timeline
 from stepprof.recording.model import Recording, Timeline
 
@@ -67,6 +69,8 @@ def _read_structured(source: Source, sample: list[str], options: Options) -> She
     by_line = records.is_json_lines(sample)
     if by_line or records.is_document(sample):
         return records.read_json(source, options, by_line=by_line)
+    if any(TQDM_BAR.search(line[:1000]) for line in sample):
+        return None  # Its commas and bars would pass for a table's.
     layout = delimited.find_layout(sample, options)
     return delimited.read_table(source, layout, options) if layout else None
 
@@ -130,9 +134,12 @@ def _naming(name: str, options: Options) -> Iterator[None]:
     """Check the options, and start each error with the name of the file."""
     if options.unit is not None and options.unit.lower() not in SECONDS_PER:
         raise StepprofError(f'--unit "{options.unit}" is not known. Use s, ms, us, ns, min or h.')
+    cell_limit = csv.field_size_limit(MAX_LINE)
     try:
         yield
     except StepprofError as error:
         if str(error).startswith((name + ":", "--")):
             raise
         raise type(error)(f"{name}: {error}") from None
+    finally:
+        csv.field_size_limit(cell_limit)

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -32,6 +33,8 @@ _QUANTITY = re.compile(
     rf" ?{SUFFIX}?",
     re.IGNORECASE,
 )
+_MINUTES_OF_THE_HOUR = re.compile(r"\d\d:\d\d[.,]\d")  # A spreadsheet saves timestamps like this.
+_WRAPPED = re.compile(r"(?:(?:np|numpy)\.\w+|tensor|[aA]rray)\(\[?([^,\])]*).*\)")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark in ".,"}
 
 
@@ -55,17 +58,22 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 def parse_column(name: str, cells: Sequence[str], lines: Ints, mark: str | None) -> Column:
     """`mark` is the decimal mark of the rest of the file, where that is known."""
     sample = [_clean(cell) for cell in cells[:: len(cells) // SAMPLE_CELLS + 1] if cell]
-    if sum(map(_is_stamp, sample)) > len(sample) / 2:
+    # A length of time gains its hours only after the first one.
+    is_length = any(cell.count(":") == 1 and _SPAN.fullmatch(cell) for cell in sample)
+    if sum(map(_is_stamp, sample)) > len(sample) / 2 and not is_length:
         return Column(name, parse_stamps(cells), in_seconds=True, dated=True)
     mark = decimal_mark(sample) or _mark_by_size(sample, mark)
-    if mark != ",":
-        try:
-            values = np.array([float(cell) if cell else math.nan for cell in cells])
-        except ValueError:
-            pass
-        else:
-            return Column(name, np.where(np.isfinite(values), values, np.nan))
-    return _parse_each(name, cells, lines, mark)
+    unit = next((each for each in ("ms", "s") if sample and sample[0].endswith(each)), "")
+    if mark != "," and (not unit or all(cell.endswith(unit) for cell in cells if cell)):
+        with suppress(ValueError):  # Most columns are this plain, and are read far faster so.
+            scale, end = SECONDS_PER.get(unit, 1.0), -len(unit) or None
+            values = np.array([float(cell[:end]) if cell else math.nan for cell in cells]) * scale
+            return Column(name, np.where(np.isfinite(values), values, np.nan), bool(unit), scale)
+    column = _parse_each(name, cells, lines, mark)
+    if all(map(_MINUTES_OF_THE_HOUR.fullmatch, sample)):
+        known = ~np.isnan(column.values)
+        column.values[known] += 3600 * np.cumsum(np.diff(column.values[known], prepend=0) < -1800)
+    return column
 
 
 def looks_cut(last: str, earlier: Sequence[str]) -> bool:
@@ -88,7 +96,8 @@ def _digits(cell: str) -> tuple[int, int]:
 def _clean(cell: str) -> str:
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("’", "'")
-    return cell.strip().strip("\"'")
+    cell = cell.strip().strip("\"'")
+    return _WRAPPED.sub(r"\1", cell) if cell.endswith(")") else cell
 
 
 def _is_stamp(cell: str) -> bool:
@@ -107,7 +116,9 @@ def _parse_each(name: str, cells: Sequence[str], lines: Ints, mark: str | None) 
     has_unit = np.zeros(len(cells), bool)
     units = set()
     problems: dict[int, str] = {}
-    for row, cell in enumerate(map(_clean, cells)):
+    firsts: dict[str, int] = {}  # Clocks and rates repeat, so each cell is parsed only once.
+    same = [firsts.setdefault(cell, row) for row, cell in enumerate(cells)]
+    for cell, row in zip(map(_clean, firsts), firsts.values(), strict=True):
         if match := _QUANTITY.fullmatch(cell):
             number, unit, _, rate = match.groups()
             value = _to_float(number, mark)
@@ -130,7 +141,7 @@ def _parse_each(name: str, cells: Sequence[str], lines: Ints, mark: str | None) 
     bare = np.flatnonzero(~has_unit & (np.abs(values) > 0))
     if has_unit.any() and len(bare):
         problems[int(bare[0])] = "has no unit, and other values have one. Give each a unit"
-    column = Column(name, values, bool(has_unit.any()), written_in=min(units, default=1.0))
+    column = Column(name, values[same], bool(has_unit.any()), written_in=min(units, default=1.0))
     if problems:
         row = min(problems)
         value_text = shorten(cells[row], 30)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -34,10 +35,9 @@ def find_layout(sample: list[str], options: Options) -> Layout | None:
     """How the first lines of a file are laid out, if they are a table."""
     found = []
     for delimiter in DELIMITERS:
-        try:
-            rows = [(line, row) for line, row in _split(sample, delimiter) if not _is_filler(row)]
-        except csv.Error:
-            continue
+        rows: list[tuple[int, list[str]]] = []
+        with suppress(csv.Error):  # Reading the table will report it.
+            rows.extend(each for each in _split(sample, delimiter) if not _is_filler(each[1]))
         if layout := _layout_of(rows, delimiter):
             found.append(layout)
     # The most columns that mean something, then the first delimiter that fits.
@@ -56,7 +56,7 @@ def read_table(source: Source, layout: Layout, options: Options) -> Sheet:
     with source.text() as text:
         body = _Body(islice(read_lines(text), layout.skip, None))
         try:
-            for line, row in _split(body, layout.delimiter):
+            for line, row in _split(body, layout.delimiter, layout.skip):
                 if len(row) != width or not row[0][-1:].isdigit():
                     if _is_filler(row) or _is_header(row, layout, line + layout.skip):
                         continue
@@ -82,12 +82,12 @@ def read_table(source: Source, layout: Layout, options: Options) -> Sheet:
         lines, columns = lines[:-1], [(place, cells[:-1]) for place, cells in columns]
     if len(lines) == 1 and not layout.header and width > 3:  # the times are all on one line
         row = [cells[0] for _, cells in columns]
-        return make_sheet([(names[0], row)], np.repeat(lines, width), names[:1], ".")
+        return make_sheet([(names[0], row)], np.repeat(lines, width), names[:1], options, ".")
     mark = {";": ",", ",": "."}.get(layout.delimiter)
     if layout.delimiter == ";" and not any("," in "".join(cells[:200]) for _, cells in columns):
         mark = "."
     named = [(names[place], cells) for place, cells in columns]
-    sheet = make_sheet(named, np.array(lines, np.int64), names, mark)
+    sheet = make_sheet(named, np.array(lines, np.int64), names, options, mark)
     sheet.notes += notes
     return sheet
 
@@ -105,12 +105,19 @@ class _Body:
             yield self.last
 
 
-def _split(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _split(
+    lines: Iterable[str], delimiter: str, skipped: int = 0
+) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the number of its last line."""
     if delimiter in "\t;,":
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        last = 0
         for row in reader:
-            yield reader.line_num, row
+            # A cell may hold several lines, but these look like rows that a quote has swallowed.
+            inner = "".join(row).split("\n")[1:] if reader.line_num > last + 1 else []
+            if any(each[:1].isdigit() and each.count(delimiter) >= len(row) - 1 for each in inner):
+                raise csv.Error(f"a quote on line {skipped + last + 1} is not closed")
+            yield (last := reader.line_num), row
         return
     for number, line in enumerate(lines, 1):
         if delimiter == WHOLE_LINE:

@@ -1,6 +1,6 @@
 """The lines of a log that one print statement wrote, and which of them count the training steps."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,67 +8,114 @@ from itertools import pairwise
 
 import numpy as np
 
+from stepprof.errors import StepprofError
 from stepprof.importers.steptimes.cells import decimal_mark, parse_column
-from stepprof.importers.steptimes.names import TOTAL, meaning, same_name, split_words
-from stepprof.importers.steptimes.shapes import BAR, COVERED, Shape
-from stepprof.importers.steptimes.sheet import (
-    Column,
-    Options,
-    Sheet,
-)
-
-TIMESTAMP = "timestamp"
-BARE = "number at "
+from stepprof.importers.steptimes.formats import COUNT, Format
+from stepprof.importers.steptimes.layouts import BARE, TIMESTAMP, Layout
+from stepprof.importers.steptimes.names import meaning, same_name, split_words
+from stepprof.importers.steptimes.shapes import COVERED, NUMBER, Shape
+from stepprof.importers.steptimes.sheet import Options, Sheet, listed
 
 
-@dataclass
+@dataclass(eq=False)
 class Family:
     """The lines that give the same counter and the same time."""
 
-    shape: Shape  # of the first
-    lines: list[int] = field(default_factory=list)
-    cells: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    numbers: list[str] = field(default_factory=list)  # a sample, to tell the decimal mark by
+    shape: Shape  # These two are of the first line.
+    text: str
+    format: Format
+    is_bar: bool
+    # Each has a line's number, its layout, its cells, and the epoch that was last named.
+    rows: list[tuple[int, Layout, tuple[str, ...], str]] = field(default_factory=list)
     is_training: bool = False
 
-    def add(self, line: int, cells: dict[str, str]) -> None:
-        for name, cell in cells.items():
-            column = self.cells[name]
-            if len(column) < len(self.lines):
-                column += [""] * (len(self.lines) - len(column))
-            column.append(cell)
-        self.lines.append(line)
+    @property
+    def lines(self) -> list[int]:
+        return [row[0] for row in self.rows]
 
     @cached_property
+    def cells(self) -> dict[str, list[str]]:
+        layouts = {id(row[1]): row[1] for row in self.rows}.values()
+        names = dict.fromkeys(name for layout in layouts for name in layout.places)
+        cells = {name: [row[1].cell(row[2], name) for row in self.rows] for name in names}
+        if self.rows[-1][3] and self.shape.counter and not (self.shape.epoch or "epoch" in cells):
+            cells["epoch"] = [row[3] for row in self.rows]
+        return cells
+
+    @property
     def counts(self) -> list[str]:
-        """The cells of its counter."""
-        for name, cells in self.cells.items():
-            is_counter = name == BAR or meaning(name).role == "step"
-            if is_counter and split_words(name)[-1:] == (self.shape.counter,):
-                return cells
-        return []
+        names = (name for name in self.cells if name == COUNT or meaning(name).role == "step")
+        own = (name for name in names if split_words(name)[-1:] == (self.shape.counter,))
+        return self.cells.get(next(own, ""), [])
 
     @cached_property
     def restarts(self) -> int:
         return sum((len(b), b) < (len(a), a) for a, b in pairwise(self.counts))
 
+    def to_sheet(self) -> Sheet:
+        lines, mark = np.array(self.lines, np.int64), decimal_mark(NUMBER.findall(self.text))
+        columns = [parse_column(name, cells, lines, mark) for name, cells in self.cells.items()]
+        covered = set(self.cells.get(COVERED, []))
+        steps = int(covered.pop()) if len(covered) == 1 and min(covered).isdecimal() else 1
+        for column in columns:
+            column.unsmoothed = any(
+                f.unsmoothed for f in self.shape.fields if f.name == column.name
+            )
+            if column.name == self.shape.timer and steps > 1:
+                column.values, column.covers = column.values / steps, steps
+        return Sheet("log", lines, columns, list(self.cells), format=self.format)
 
-def timed_families(families: Collection[Family]) -> list[Family]:
-    """Those that hold a time, each with a counter where one can be found for it."""
-    timed = [each for each in families if each.shape.timer or TIMESTAMP in each.cells]
-    untimed = [each for each in families if not (each.shape.timer or TIMESTAMP in each.cells)]
-    untimed = sorted(untimed, key=lambda family: -len(family.lines))[:10]
-    for family in timed:
-        bare = [family.cells.pop(name) for name in list(family.cells) if name.startswith(BARE)]
-        if family.shape.counter or family.shape.work or len(family.lines) < 3:
-            continue
-        # The 12 of "12: loss 0.3" looks like a rank.
-        if steady := next(filter(_is_steady, [family.cells.get("rank", []), *bare]), None):
-            family.cells[BAR] = steady
-            family.shape = family.shape._replace(counter=BAR)
-        elif other := next((each for each in untimed if _take_turns(family, each)), None):
-            _copy_counter(family, other)
-    return timed
+
+def choose_family(everything: Collection[Family], options: Options) -> Family | None:
+    # Whoever gives a pattern may well mean the lines of an evaluation.
+    everything = [each for each in everything if not each.shape.is_other_loop or any(options[::2])]
+    families = [each for each in everything if each.shape.timer or TIMESTAMP in each.cells]
+    untimed = sorted(set(everything) - set(families), key=lambda family: -len(family.rows))[:10]
+    for family in families:
+        _find_counter(family, untimed)
+    if column := options.column:
+        families = [each for each in families if any(same_name(n, column) for n in each.cells)]
+    families = [each for each in families if not each.shape.is_other_loop] or families
+    if any(each.is_training and each.shape.counter for each in families):
+        families = [each for each in families if each.is_training or not each.is_bar]
+    weights = {family: weight for family in families if (weight := _weight(family))}
+    families = sorted(weights, key=weights.__getitem__, reverse=True)[:10]
+    families = [
+        f for f in families if not any(_interrupts(f, other) for other in families)
+    ] or families
+    known = [each for each in families if each.format.name and not each.is_bar and each.rows[2:]]
+    if known or not families:
+        return known[0] if known else None
+    rivals = [each for each in families if weights[each] >= 0.9 * weights[families[0]]]
+    scores = {name: meaning(name, True).score for each in rivals if (name := each.shape.timer)}
+    best = [name for name in scores if scores[name] == max(scores.values())]
+    if len(best) > 1:
+        raise StepprofError(
+            f"has lines that time the steps by {listed(best)}. Choose with --column."
+        )
+    return next((each for each in rivals if each.shape.timer in best), rivals[0])
+
+
+def _find_counter(family: Family, untimed: list[Family]) -> None:
+    """A counter may have no name, or stand on a line of its own."""
+    bare = [family.cells.pop(name) for name in list(family.cells) if name.startswith(BARE)]
+    if family.shape.counter or family.shape.work or len(family.rows) < 3:
+        return
+    # The 12 of "12: loss 0.3" looks like a rank.
+    if steady := next(filter(_is_steady, [family.cells.get("rank", []), *bare]), None):
+        family.cells[COUNT], family.shape = steady, family.shape._replace(counter=COUNT)
+        return
+    for other in untimed:
+        places = np.searchsorted(other.lines, family.lines)
+        if len(np.unique(places)) >= 0.9 * max(len(family.rows), len(other.rows)):
+            places -= places[0] > 0  # Whichever comes first opens each pair.
+            for name, cells in other.cells.items():
+                family.cells.setdefault(
+                    name, [cells[at] if at < len(cells) else "" for at in places]
+                )
+            family.shape = family.shape._replace(counter=other.shape.counter)
+            family.is_training |= other.is_training
+            return
 
 
 def _is_steady(cells: list[str]) -> bool:
@@ -79,104 +126,28 @@ def _is_steady(cells: list[str]) -> bool:
     return stride > 0 and times >= 0.8 * (len(cells) - 1)
 
 
-def _take_turns(family: Family, other: Family) -> bool:
-    turns = len(np.unique(np.searchsorted(other.lines, family.lines)))
-    return turns >= 0.9 * max(len(family.lines), len(other.lines))
-
-
-def _copy_counter(family: Family, other: Family) -> None:
-    places = np.searchsorted(other.lines, family.lines)
-    places -= places[0] > 0  # whichever comes first opens each pair
-    for name, cells in other.cells.items():
-        family.cells.setdefault(name, [cells[at] if at < len(cells) else "" for at in places])
-    family.shape = family.shape._replace(counter=other.shape.counter)
-    family.is_training |= other.is_training
-
-
-def choose_family(families: list[Family], options: Options) -> Family | None:
-    if options.column:
-        families = [
-            family
-            for family in families
-            if any(same_name(name, options.column) for name in family.cells)
-        ]
-    families = [family for family in families if _weight(family) > 0]
-    families = [each for each in families if not each.shape.is_other_loop] or families
-    families = sorted(families, key=_weight, reverse=True)[:10]
-    families = [
-        family for family in families if not any(_interrupts(family, other) for other in families)
-    ] or families
-    if not families:
-        return None
-    rivals = [family for family in families if _weight(family) >= 0.9 * _weight(families[0])]
-    return _most_complete(rivals)
-
-
 def _weight(family: Family) -> float:
     """How much the family looks like the steps of training."""
     shape = family.shape
-    counts = family.counts
-    if not counts:
-        sense = meaning(shape.timer or "", True)
-        is_step_time = sense.score >= 4 or (sense.score >= 3 and family.is_training)
-        chosen = sense.role != "time"
-        is_epoch = any(meaning(name).role == "epoch" for name in family.cells) and sense.score < 4
-        return 0.1 * len(family.lines) * (is_step_time or chosen) * (not is_epoch)
-    changes = sum(a != b for a, b in pairwise(counts)) + 1
+    if not (counts := family.counts):
+        score = meaning(shape.timer, True).score if shape.timer else 3 * (len(family.rows) >= 10)
+        is_chosen = shape.timer and meaning(shape.timer, True).role != "time"
+        least = 3 if family.is_training and not shape.epoch else 4  # It may time whole epochs.
+        return 0.1 * len(family.rows) * bool(is_chosen or score >= least)
+    changes = sum(map(str.__ne__, counts, counts[1:])) + 1
+    if changes == 1 and family.is_bar:
+        changes = len(counts)  # Only the last line of each epoch's bar was kept.
     if changes == 1 and not family.is_training:
         return 0
-    weight = changes * (1.0 if family.is_training or shape.counter != BAR else 0.2)
-    return weight * (0.5 if shape.is_bar or not shape.timer else 1.0)
+    weight = changes * (1.0 if family.is_training or shape.counter != COUNT else 0.2)
+    return weight * (0.5 if family.is_bar or not shape.timer else 1.0)
 
 
 def _interrupts(family: Family, other: Family) -> bool:
     """Whether `family` comes in a few bursts within `other`, as an unnamed evaluation does."""
-    if family.is_training or (family.restarts, family.lines[0]) <= (other.restarts, other.lines[0]):
+    if family.is_training or (family.restarts, family.rows[0][0]) <= (other.restarts, other.rows[0][0]):
         return False
     gaps = np.searchsorted(other.lines, family.lines)
     inside = gaps[(gaps > 0) & (gaps < len(other.lines))]
-    bursts = len(np.unique(inside))
     is_within = len(inside) >= len(gaps) / 2 and other.shape.counter is not None
-    return is_within and bursts <= 0.2 * len(other.lines)
-
-
-def _most_complete(rivals: list[Family]) -> Family:
-    """Of two timers for the same steps, the one that also holds the time between them."""
-    if len(rivals) == 1:
-        return rivals[0]
-
-    def mean_seconds(family: Family) -> float:
-        for column in to_sheet(family).columns:
-            sense = meaning(column.name, column.in_seconds)
-            if column.name == family.shape.timer and sense.form == "duration":
-                unit = 1.0 if column.in_seconds else sense.unit or 1.0
-                return float(np.nansum(column.values)) * unit / len(family.lines)
-        return 0.0
-
-    return max(rivals, key=mean_seconds)
-
-
-def to_sheet(family: Family) -> Sheet:
-    lines = np.array(family.lines, np.int64)
-    mark = decimal_mark(family.numbers)
-    unsmoothed = {each.name for each in family.shape.fields if each.unsmoothed}
-    columns = []
-    covered = set(family.cells.get(COVERED, []))
-    steps = int(covered.pop()) if len(covered) == 1 and min(covered).isdecimal() else 1
-    for name, cells in family.cells.items():
-        column = parse_column(name, cells + [""] * (len(lines) - len(cells)), lines, mark)
-        column.unsmoothed = name in unsmoothed
-        if name == family.shape.timer and steps > 1:
-            column.values /= steps
-            column.covers = steps
-        columns.append(column)
-    _count_whole_epochs({column.name: column for column in columns})
-    return Sheet("log", lines, columns, list(family.cells))
-
-
-def _count_whole_epochs(columns: dict[str, Column]) -> None:
-    """A saved progress bar may keep only each epoch's end, so that every line says 500/500."""
-    count, total = columns.get(BAR), columns.get(TOTAL)
-    if count and total and np.array_equal(count.values, total.values):
-        is_new = np.diff(columns["epoch"].values, prepend=np.nan) != 0 if "epoch" in columns else 1
-        count.values = np.cumsum(total.values * is_new)
+    return is_within and len(np.unique(inside)) <= 0.2 * len(other.lines)

@@ -1,13 +1,22 @@
 """Which columns of a Sheet count the steps and time them, judged by both names and values."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
-from stepprof.importers.steptimes.names import SECONDS_PER, Meaning, meaning, same_name, split_words
-from stepprof.importers.steptimes.shapes import BAR
+from stepprof.importers.steptimes.formats import COUNT, Mean
+from stepprof.importers.steptimes.names import (
+    SECONDS_PER,
+    TOTAL,
+    Meaning,
+    meaning,
+    same_name,
+    split_words,
+    without_run,
+)
 from stepprof.importers.steptimes.sheet import Column, Options, Sheet, listed
 from stepprof.recording.model import Floats
 
@@ -58,13 +67,19 @@ def with_role(sheet: Sheet, role: str) -> list[Column]:
     return sorted(found, key=lambda column: -meaning(column.name, column.in_seconds).score)
 
 
+def known_as(sheet: Sheet, pattern: str) -> list[Column]:
+    """The columns that the sheet's format names so, if they hold anything."""
+    named = [each for each in sheet.columns if re.fullmatch(pattern, without_run(each.name))]
+    return [each for each in named if pattern and len(_known(each))]
+
+
 def find_counter(sheet: Sheet, options: Options) -> Column | None:
     unnamed = [
         column
         for column in sheet.columns
-        if column.name in (BAR, "") or (_is_unnamed(column) and len(sheet.columns) > 1)
+        if column.name in (COUNT, "") or (_is_unnamed(column) and len(sheet.columns) > 1)
     ]
-    for column in with_role(sheet, "step") + unnamed:
+    for column in known_as(sheet, sheet.format.step) + with_role(sheet, "step") + unnamed:
         values = _known(column)
         changes = np.diff(values)
         if column.in_seconds or len(values) < len(sheet) / 2 or _is_chosen(column, options):
@@ -73,7 +88,7 @@ def find_counter(sheet: Sheet, options: Options) -> Column | None:
             continue
         if _is_unnamed(column) and (_unix_unit(values) or (changes > 0).sum() < 0.8 * len(changes)):
             continue
-        if len(values) == 1 or changes.any():
+        if len(values) == 1 or changes.any() or np.array_equal(values, sheet.values(TOTAL)):
             return column
     return None
 
@@ -88,14 +103,23 @@ def find_timers(sheet: Sheet, counter: Column | None, options: Options) -> Timer
     ]
     timers = [each for each in timers if each.sense.form == "clock" or not _counts(each.column)]
     timers += [_timer(c, counter) for c in others if _is_unnamed(c) and _unix_unit(_known(c))]
-    clocks = [timer for timer in timers if timer.sense.form == "clock" and _rises(timer.column)]
-    clock = max(clocks, key=_clock_fitness, default=None)
+    clocks = [
+        each for each in timers if each.sense.form == "clock" and _rises(each.column, counter)
+    ]
+    named = [each.name for each in known_as(sheet, sheet.format.clock)]
+    clock = max(clocks, key=lambda each: _clock_fitness(each, named), default=None)
     chosen = _chosen_column(sheet, others, options, bool(timers))
     if chosen is not None:
         timer = _checked(_with_unit(_timer(chosen, counter), options))
         if timer.sense.form == "clock":
             return Timers(None, timer, forced=True)
         return Timers(timer, clock, forced=True)
+    if len(known := known_as(sheet, sheet.format.time)) == 1:
+        sense = Meaning("time", form="duration", mean=sheet.format.mean)
+        timer = Timer(known[0], sense, 1.0 if known[0].in_seconds else sheet.format.unit)
+        return Timers(_checked(_with_unit(timer, options)), clock, forced=False)
+    if sheet.format.name and not sheet.format.time and clock is not None:
+        return Timers(None, _checked(_with_unit(clock, options)), forced=False)
     durations = _without_parts([t for t in timers if t.sense.form != "clock"], sheet)
     duration = _best_duration(durations, has_clock=bool(clock))
     duration = duration or _end_minus_start(clocks)
@@ -164,15 +188,16 @@ def _counts(column: Column) -> bool:
 
 def _timer(column: Column, counter: Column | None) -> Timer:
     sense = meaning(column.name, column.in_seconds)
-    sense = sense._replace(mean=sense.mean or column.covers > 1)
+    if column.covers > 1 or column.unsmoothed:
+        sense = sense._replace(mean=Mean.NONE if column.unsmoothed else Mean.ROW)
     values = _known(column)
     unit = 1.0 if column.in_seconds else sense.unit
-    is_stamp = not column.in_seconds and _unix_unit(values) is not None and _rises(column)
+    is_stamp = not column.in_seconds and _unix_unit(values) and _rises(column, counter)
     if is_stamp and (sense.form != "duration" or np.ptp(values) < 0.01 * values[0]):
         return Timer(replace(column, dated=True), sense._replace(form="clock"), _unix_unit(values))
     if sense.form == "either":
         # "0:00:01.5" is a time of day to look at, but a duration if it does not rise.
-        is_clock = _accumulates(column, counter) or (column.dated and _advances(column))
+        is_clock = _accumulates(column, counter) or (column.dated and _rises(column, counter))
         sense = sense._replace(form="clock" if is_clock else "duration")
     if sense.form == "clock" and unit is None and _is_spreadsheet_date(values):
         return Timer(replace(column, dated=True), sense, 86400.0)
@@ -191,16 +216,14 @@ def _is_spreadsheet_date(values: Floats) -> bool:
     return bool(within and np.median(np.diff(values)) < 1e-3)
 
 
-def _rises(column: Column) -> bool:
-    changes = np.diff(_known(column))
-    return bool((changes > 0).sum() > (changes < 0).sum())
-
-
-def _advances(column: Column) -> bool:
-    """Noise rises half of the time. A clock nearly always does, over rows that are far apart."""
-    values = _known(column)
-    lag = len(values) // 50 + 1
-    changes = values[lag:] - values[:-lag]
+def _rises(column: Column, counter: Column | None) -> bool:
+    """Noise rises half of the time. A clock nearly always does, while the steps rise."""
+    known = ~np.isnan(column.values)
+    values = column.values[known]
+    steps = counter.values[known] if counter else np.arange(len(values))
+    # Ranks are a little out of step, so only rows that are some way apart are compared.
+    lag = min(len(values) // 50, 20) + 1
+    changes = (values[lag:] - values[:-lag])[~(steps[lag:] <= steps[:-lag])]
     return bool((changes > 0).sum() > 3 * (changes < 0).sum())
 
 
@@ -220,17 +243,18 @@ def _accumulates(column: Column, counter: Column | None) -> bool:
     return not creeps
 
 
-def _clock_fitness(timer: Timer) -> tuple[bool, bool, bool, float]:
+def _clock_fitness(timer: Timer, named: list[str]) -> tuple[bool, bool, bool, bool, float]:
     seconds = timer.seconds
     known = seconds[~np.isnan(seconds)]
     is_fine = bool(np.median(np.diff(known)) >= 8 * timer.tick)
-    return len(known) >= 0.9 * len(seconds), is_fine, timer.column.dated, timer.sense.score
+    is_full, is_named = len(known) >= 0.9 * len(seconds), timer.column.name in named
+    return is_full, is_named, is_fine, timer.column.dated, timer.sense.score
 
 
 def _without_parts(timers: list[Timer], sheet: Sheet) -> list[Timer]:
     """Beside "total", a "step" that is shorter than the forward pass is the optimizer's."""
     parts = [_timer(c, None) for role in ("pass", "data") for c in with_role(sheet, role)]
-    wholes = [each for each in timers if each.sense.plain and not each.sense.mean]
+    wholes = [each for each in timers if each.sense.plain and each.sense.mean is not Mean.RECENT]
     return [
         timer
         for timer in timers
@@ -256,8 +280,10 @@ def _best_duration(timers: list[Timer], has_clock: bool) -> Timer | None:
     rivals = [
         timer.column.name
         for timer in timers
-        if (timer.sense.score == best.sense.score or _key(timer) == _key(best))
-        and not np.allclose(timer.seconds, best.seconds, rtol=0.02, atol=1e-3, equal_nan=True)
+        if timer.sense.score == best.sense.score
+        or _key(timer) == _key(best)
+        or (not best.sense.plain and _outlasts(timer, best))  # It may be a part of the step.
+        if not np.allclose(timer.seconds, best.seconds, rtol=0.02, atol=1e-3, equal_nan=True)
     ]
     if rivals and not has_clock:
         raise StepprofError(

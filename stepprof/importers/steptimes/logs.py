@@ -1,198 +1,189 @@
-"""Text logs: cleans each line, takes out its cells, and sorts it into a family."""
+"""Text logs: sorts the lines into families, and makes a Sheet of the one that times the steps."""
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+
+import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.source import Source
-from stepprof.importers.steptimes.cells import looks_cut
-from stepprof.importers.steptimes.clocks import STAMP
-from stepprof.importers.steptimes.families import (
-    BARE,
-    TIMESTAMP,
-    Family,
-    choose_family,
-    timed_families,
-    to_sheet,
-)
+from stepprof.importers.steptimes import formats
+from stepprof.importers.steptimes.cells import looks_cut, parse_column
+from stepprof.importers.steptimes.families import Family, choose_family
+from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE
+from stepprof.importers.steptimes.layouts import TIMESTAMP, Layout, find_layout, make_layout
 from stepprof.importers.steptimes.names import TOTAL, meaning
-from stepprof.importers.steptimes.shapes import NUMBER, Shape, judge
 from stepprof.importers.steptimes.sheet import (
     Mark,
     Options,
     Sheet,
+    counted,
     listed,
     read_lines,
     shorten,
 )
+from stepprof.importers.steptimes.tables import timed_mark
 
-LONGEST_LINE = 4000  # characters of a line that are looked at
-RANK_WITHIN = 100
-SAMPLE_LINES = 20
+LONGEST_LINE = 100_000  # Only so many characters of a line are read.
+MOST_LAYOUTS = 50_000
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z])?|[\b\ufeff]+")
-_DRAWN_BAR = re.compile(r"(?<=%)\|[^|]*\||\[[=>.]{5,}\]|[━╸╺]+")
-_RANK = re.compile(
-    r"^\s*(\d+): (?=\D)|^\[(?:default|\d+,)?(\d+)\](?:<std\w+>)?:?|\b(?i:rank)[ :=_]{0,2}(\d+)"
-)
-_SPREAD = re.compile(r"(?<=\d) ?(?:±|\+/-) ?\d[\d.]*")  # it parts "250 ± 2 ms" from its unit
-_MAY_HAVE_STAMP = re.compile(r":\d\d:\d")
-_UNIX_TIME = re.compile(r"\W{0,2}(1\d{9}(?:\.\d+|\d{3})?)\b")
-_LABELLED = re.compile(
-    r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|<$|(?:\||\dit) \[$"
-)
+_SAME_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 
 
 def read_log(source: Source, options: Options) -> Sheet:
     pattern = _compile(options.pattern)
     families: dict[tuple[object, ...], Family] = {}
     marks: list[Mark] = []
-    names: dict[str, None] = {}
-    notes = []
-    epoch = ""  # which may stand on a line of its own
-    for number, line in _clean_lines(source):
-        rest, cells = _take_prefix(line)
-        if "±" in rest or "+/-" in rest:
-            rest = _SPREAD.sub("", rest)
-        parts = NUMBER.split(rest.rstrip())
-        shape = judge(tuple(parts[::2]), options.column)
-        marks += [Mark(number, kind, line) for kind in shape.work]
-        if shape.epoch is not None:
-            epoch = parts[2 * shape.epoch + 1]
-        elif epoch and shape.counter:
-            cells["epoch"] = epoch
-        match = pattern.search(line) if pattern else None
-        if pattern and not match:
+    notes: list[str] = []
+    epoch, bar, line, family = "", None, "\n", None  # An epoch may stand on a line of its own.
+    for number, line, layout in _laid_out_lines(source, options, notes):
+        shape, row, family = layout.shape, layout.cut(line), None
+        if shape.work or shape.work_timers:
+            marks += _marks(number, line, layout, row)
+        elif bar and shape.is_training and not layout.bar and "loss" in line:
+            bar.is_training = True  # A trainer prints its loss beside the bar of its steps.
+        epoch = layout.cell(row, shape.epoch) if shape.epoch else epoch
+        if pattern and not (match := pattern.search(line)):
             continue
-        key: tuple[object, ...] = ()
-        if match and match.re.groups:
-            cells = _group_cells(match, cells)
+        if pattern and match and pattern.groups:
+            layout, key = _pattern_layout(match, layout), tuple[object, ...]()
+            row = layout.cut(line)
+        elif shape.timer or shape.counter or (TIMESTAMP in layout.places and "loss" in shape.names):
+            # Bars all look alike but for their length, and lines with only a timestamp but for
+            # what they go on to say.
+            detail = row[layout.places[TOTAL][0]] if layout.bar else shape.timer or shape.next_label
+            key = (
+                shape.counter,
+                shape.is_other_loop,
+                detail,
+                layout.bar,
+                bool(shape.timer or TIMESTAMP in layout.places),
+            )
         else:
-            if shape.counter and len(names) < 100:
-                names.update(dict.fromkeys(shape.names))
-            if not (shape.timer or shape.counter):
-                continue
-            for place in shape.bare:
-                cells[f"{BARE}{place}"] = parts[2 * place + 1]
-            for each in shape.fields:
-                cells[each.name] = parts[2 * each.place + 1] + each.suffix
-            key = _family_key(shape, cells)
-        family = families.get(key) or families.setdefault(key, Family(shape))
-        if not line.endswith("\n") and _is_cut(line, cells, family):
-            notes.append("The last line is cut off and was left out.")
-            break
-        family.add(number, cells)
+            continue
+        if (family := families.get(key)) is None:
+            known = formats.recognise(line[:10_000]) if key else formats.GENERAL
+            if layout.bar:
+                lead = source.head_text + line
+                known = (
+                    KERAS
+                    if layout.bar == KERAS.name
+                    else formats.recognise(lead, formats.TQDM_USERS)
+                )
+            family = families[key] = Family(shape, line, known, bool(layout.bar))
+        family.rows.append((number, layout, row, epoch))
         family.is_training |= shape.is_training
-        if len(family.lines) <= SAMPLE_LINES:
-            family.numbers += parts[1::2]
-    chosen = families.get(()) or choose_family(timed_families(families.values()), options)
+        bar = family if layout.bar else bar
+    chosen = families.get(()) or choose_family(families.values(), options)
     if chosen is None:
-        largest = max(families.values(), key=lambda each: len(each.lines), default=None)
-        raise _nothing_found(options, list(names or (largest.shape.names if largest else ())))
-    sheet = to_sheet(chosen)
-    sheet.names = list(names) or sheet.names
-    sheet.marks, sheet.notes = _news(marks, chosen), notes
+        raise _nothing_found(options, families.values())
+    if family and not line.endswith("\n") and not family.is_bar and _is_cut(line, family, chosen):
+        notes.append("The last line is cut off and was left out.")
+        for column in (family.rows, *family.cells.values()):
+            column.pop()
+    sheet = chosen.to_sheet()
+    others = [each for each in families.values() if each.is_bar and each is not chosen]
+    if others := [each for each in others if not each.shape.work]:
+        count, first = counted(sum(len(each.rows) for each in others), "line"), others[0].lines[0]
+        notes.append(f"Left out {count} of other progress bars, first line {first}.")
+    sheet.names = _names([chosen]) or sheet.names
+    sheet.marks, sheet.notes = marks + _bar_timers(families.values()), notes
     return sheet
 
 
-def _clean_lines(source: Source) -> Iterator[tuple[int, str]]:
+def _laid_out_lines(
+    source: Source, options: Options, notes: list[str]
+) -> Iterator[tuple[int, str, Layout]]:
+    layouts: dict[bytes, Layout] = {}
+    too_long = 0
     with source.text() as text:
         for number, line in enumerate(read_lines(text), 1):
             if len(line) > LONGEST_LINE:
-                line = line[:LONGEST_LINE] + "\n"
+                line, too_long = line[:LONGEST_LINE] + "\n", too_long + 1
             if "\x1b" in line or "\b" in line or not line.isascii():
                 line = unicodedata.normalize("NFKC", _ESCAPE.sub("", line))
-            if not line.isspace():
-                yield number, line
+            while line and not line.isspace():
+                if (layout := layouts.get(key := line.encode().translate(_SAME_DIGITS))) is None:
+                    layout = find_layout(line, options.column)
+                    if len(layouts) < MOST_LAYOUTS:
+                        layouts[key] = layout
+                yield number, line, layout
+                line = line[layout.end :] if layout.bar else ""
+    if too_long:
+        notes.append(f"Cut {counted(too_long, 'line')} after {LONGEST_LINE:,} characters.")
 
 
-def _take_prefix(line: str) -> tuple[str, dict[str, str]]:
-    """The line without its rank, its timestamp and any drawn bar, and the first two as cells."""
-    cells = {}
-    if "%|" in line or "━" in line or "[=" in line or "[." in line:
-        line = _DRAWN_BAR.sub("|", line)
-    if rank := _RANK.search(line, 0, RANK_WITHIN):
-        cells["rank"] = rank[rank.lastindex or 0]
-        line = f"{line[: rank.start()]}|{line[rank.end() :]}"
-    stamp = STAMP.search(line) if _MAY_HAVE_STAMP.search(line) else None
-    if stamp and not stamp["date"] and _is_span(line, stamp):
-        stamp = None
-    if stamp := stamp or _UNIX_TIME.match(line):
-        cells[TIMESTAMP] = stamp[0] if stamp.re is STAMP else stamp[1]
-        if stamp.re is STAMP and len(stamp["date"] or "") == 4 and stamp["date"].isdigit():
-            cells[TIMESTAMP] = "I" + stamp[0]  # glog's date is one only after its level
-        line = f"{line[: stamp.start()]}|{line[stamp.end() :]}"
-    return line, cells
+def _marks(number: int, line: str, layout: Layout, row: tuple[str, ...]) -> Iterator[Mark]:
+    yield from (Mark(number, kind, line) for kind in layout.shape.work)
+    for name in layout.shape.work_timers if "restart" not in layout.shape.work else ():
+        cell = layout.cell(row, name)
+        column = parse_column(name, [cell], np.array([number]), None)
+        yield timed_mark(number, meaning(name).role or "", f"{name}: {cell}", column, 0)
 
 
-def _is_span(line: str, stamp: re.Match[str]) -> bool:
-    """Whether it is a length of time, as in "eta 1:02:03" or a bar's "[1:02:03<4:05:06"."""
-    return line.startswith("<", stamp.end()) or bool(_LABELLED.search(line[: stamp.start()][-20:]))
+def _bar_timers(families: Collection[Family]) -> list[Mark]:
+    """An evaluation's own bar has timed it by the time that it is full."""
+    marks = []
+    for family in families:
+        if family.is_bar and family.shape.is_other_loop and family.shape.work == ("evaluation",):
+            sheet = family.to_sheet()
+            count, total, elapsed, pace = map(sheet.values, (COUNT, TOTAL, ELAPSED, PACE))
+            seconds = np.fmin(np.fmax(count * pace, elapsed), elapsed + 1)
+            for row in np.flatnonzero((count == total) & (seconds > 0)).tolist():
+                text = family.text.partition("%")[0].rstrip(" :0123456789")
+                marks.append(
+                    Mark(int(sheet.lines[row]), "evaluation", text, COUNT, float(seconds[row]))
+                )
+    return marks
 
 
-def _family_key(shape: Shape, cells: dict[str, str]) -> tuple[object, ...]:
-    # Progress bars all look alike but for their length, and lines with only a timestamp but
-    # for what they go on to say.
-    detail = cells.get(TOTAL) if shape.is_bar else None if shape.timer else shape.next_label
-    is_timed = bool(shape.timer) or TIMESTAMP in cells
-    return shape.counter, shape.timer, shape.is_other_loop, detail, is_timed
-
-
-def _is_cut(line: str, cells: dict[str, str], family: Family) -> bool:
-    if len(family.lines) < 3:
-        return False
-    for name, cell in cells.items():
-        earlier = family.cells.get(name, [])
-        lost_unit = bool(earlier) and earlier[-1][-1:].isalpha() and not cell[-1:].isalpha()
+def _is_cut(line: str, family: Family, chosen: Family) -> bool:
+    if family is not chosen or len(family.rows) < 4:
+        return family is not chosen and family.shape.counter == chosen.shape.counter
+    for *earlier, cell in (cells[-51:] for cells in family.cells.values()):
+        lost_unit = earlier[-1][-1:].isalpha() and not cell[-1:].isalpha()
         if cell and (lost_unit or (line.endswith(cell) and looks_cut(cell, earlier))):
             return True
     return False
 
 
-def _news(marks: list[Mark], family: Family) -> list[Mark]:
-    """Without the step lines that only repeat the last "val_loss", as progress bars do."""
-    places = {line: place for place, line in enumerate(family.lines)}
-    marked = {(places[mark.line], mark.kind) for mark in marks if mark.line in places}
-    return [
-        mark
-        for mark in marks
-        if mark.line not in places
-        or not {(places[mark.line] + side, mark.kind) for side in (-1, 1)} & marked
-    ]
-
-
 def _compile(pattern: str | None) -> re.Pattern[str] | None:
-    if pattern is None:
-        return None
     try:
-        compiled = re.compile(pattern)
+        compiled = None if pattern is None else re.compile(pattern)
     except (re.error, OverflowError) as error:
         raise StepprofError(f"--pattern is not a regular expression: {error}.") from None
-    if compiled.groups > 2 and not compiled.groupindex:
-        raise StepprofError(
-            "--pattern has over two groups. Name them (?P<step>...), (?P<time>...)."
-        )
+    if compiled and compiled.groups > 2 and not compiled.groupindex:
+        raise StepprofError("--pattern has over two groups. Name them (?P<step>..), (?P<time>..).")
     return compiled
 
 
-def _group_cells(match: re.Match[str], prefix: dict[str, str]) -> dict[str, str]:
+def _pattern_layout(match: re.Match[str], layout: Layout) -> Layout:
     names = ("step", "time")[-match.re.groups :]
-    cells = match.groupdict("") or dict(zip(names, match.groups(""), strict=True))
-    if any(meaning(name).role not in ("step", "epoch", "rank") for name in cells):
-        prefix.pop(TIMESTAMP, None)  # the pattern says where the time is
-    return prefix | cells
+    groups = match.re.groupindex or {name: place for place, name in enumerate(names, 1)}
+    # If the pattern says where the time is, the line's timestamp is not asked.
+    has_time = any(meaning(name).role not in ("step", "epoch", "rank") for name in groups)
+    spans = {n: layout.spans[n] for n in ("rank", TIMESTAMP)[: 2 - has_time] if n in layout.spans}
+    return make_layout(layout.shape, spans | {n: (match.span(at), "") for n, at in groups.items()})
 
 
-def _nothing_found(options: Options, names: list[str]) -> StepprofError:
+def _names(families: Collection[Family]) -> list[str]:
+    return list(dict.fromkeys(name for family in families for name in family.shape.names))
+
+
+def _nothing_found(options: Options, families: Collection[Family]) -> StepprofError:
     if options.pattern:
         return NoStepsError(
             f'has no line with a step time that matches --pattern "{shorten(options.pattern, 60)}".'
             " Check it against a line of the log."
         )
-    fields = f" Its step lines have {listed(names)}." if names else ""
+    largest = sorted(families, key=lambda family: -len(family.rows))[:1]
+    fields = f" Its step lines have {listed(_names(largest))}." if _names(largest) else ""
     if options.column:
         return NoStepsError(f'has no field "{options.column}".{fields} Check --column.')
+    for family in [each for each in families if each.shape.is_other_loop][:1]:
+        fields += f' "{shorten(family.text, 40)}" is not of training; --pattern can pick it.'
     return NoStepsError(
         f"has no step times that could be recognised.{fields} Name a field with --column, or "
         r"give --pattern 'step (?P<step>\d+).* (?P<time>[\d.]+)'."

@@ -1,9 +1,12 @@
 """What a field's name, or the words of a line, say that it is."""
 
+import math
 import re
 import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
+
+from stepprof.importers.steptimes.formats import Mean, known_timer_unit
 
 
 def _words(text: str) -> frozenset[str]:
@@ -27,7 +30,7 @@ _NOT_A_COUNTER = _words(
     "max min warmup skipped nan accum accumulation per every size log logging decay micro "
     "remaining left interval time env"
 )
-_DURATION = _words("duration dur dt latency took delta")
+_DURATION = _words("duration dur dt latency took delta e2e")
 _CLOCK = _words("timestamp ts datetime date asctime created cumulative cum unix since start end")
 _RUNNING = _words("elapsed wall walltime wallclock runtime clock relative")
 _TIME = _DURATION | _CLOCK | _RUNNING | _words("time times timing t cost")
@@ -35,7 +38,7 @@ _VAGUE = _words("cost delta")  # with no unit, as likely a loss as a time
 _MEAN = _words("avg average mean smoothed smooth ema running median")
 _NEUTRAL = _words(
     "train training trainer perf performance timer timers metrics stats per in of at total "
-    "global info speed taken spent used value this last current utc stamp"
+    "global info speed taken spent used value values this last current utc stamp"
 )
 _DATA = _words("data dataloader dataloading dataload loader reader fetch")
 _PASSES = _words("forward fwd backward bwd")
@@ -66,6 +69,8 @@ _PREPARING = _words(
     "loading downloading fetching map tokenizing processing preprocessing generating sampling "
     "sanity predicting scanning caching"
 )
+_TRAINING = STEP_WORDS | _words("train training epoch epochs ep loss fit fitting tuning progress")
+_TIMER_EXTRAS = _words("time timing timings runtime duration took in model finished perf timer")
 TOTAL = "of steps in all"  # the name given to M in "N/M"
 _JOINED = re.compile(r"\b(step|iter|batch|data|global|train)(time|step)\b")
 _RUN_NAME = re.compile(r"^.+ - (?=\S*[_/]\S*$)")  # W&B exports "RUN - train/step_time"
@@ -78,14 +83,19 @@ class Meaning(NamedTuple):
     score: float = 0.0  # among fields of one role, the higher is the likelier
     unit: float | None = None  # in seconds
     form: str = "either"  # of a time: duration, clock (it only rises), rate or either
-    mean: bool = False  # an average over several steps
+    mean: Mean = Mean.UNKNOWN
     plain: bool = True  # every word of the name is known
 
 
 @lru_cache(maxsize=1 << 14)
 def split_words(name: str) -> tuple[str, ...]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", unicodedata.normalize("NFKC", name))
-    return tuple(re.findall(r"[^\W_]+", _JOINED.sub(r"\1 \2", spaced.lower().replace("_", " "))))
+    spaced = re.sub(r"end.to.end", "e2e", spaced.lower().replace("_", " "))
+    return tuple(re.findall(r"[^\W_]+", _JOINED.sub(r"\1 \2", spaced)))
+
+
+def without_run(name: str) -> str:
+    return _RUN_NAME.sub("", name)
 
 
 def same_name(one: str, other: str) -> bool:
@@ -95,14 +105,15 @@ def same_name(one: str, other: str) -> bool:
 @lru_cache(maxsize=1 << 14)
 def meaning(name: str, has_unit: bool = False) -> Meaning:
     """`has_unit` says that the values themselves carry a unit of time."""
-    name = _RUN_NAME.sub("", name)
+    name = without_run(name)
     words = split_words(name)
     present = set(words)
     if (time := _time_meaning(name, words, has_unit)) is not None:
         return time
     unit = _unit(words)  # --column may choose any field
-    if present & _DATA and (has_unit or present <= _DATA | _TIME | _NEUTRAL | _DATA_EXTRAS):
-        return Meaning("data", unit=unit, mean=bool(present & _MEAN))
+    is_wait = has_unit or present <= _DATA | _TIME | _NEUTRAL | _DATA_EXTRAS | _MEAN
+    if present & _DATA and is_wait and not present & _EVALUATION and "%" not in name:
+        return Meaning("data", -len(present & _MEAN), unit)
     if present & _PASSES and present <= _PASSES | _TIME | _NEUTRAL | SECONDS_PER.keys():
         return Meaning("pass", unit=unit)
     if present & _CHECKPOINT:
@@ -139,10 +150,12 @@ def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning 
     present = set(words)
     if words == ("ups",) or _is_rate(name, words):
         is_other = present & (_NOT_THE_STEP - {"throughput"})
-        return None if is_other else Meaning("time", 3, 1.0, "rate", mean=True)
+        return None if is_other else Meaning("time", 3, 1.0, "rate", Mean.RECENT)
     unit = _unit(words)
     timed = has_unit or unit is not None
-    of_step = bool(present & STEP_WORDS)
+    known = _TIME | STEP_WORDS | _MEAN | _NEUTRAL | SECONDS_PER.keys()
+    unknown = sum(word not in known for word in words)
+    of_step = bool(present & (STEP_WORDS - {"update"} if unknown else STEP_WORDS))  # "update_actor"
     averaged = bool(present & _MEAN)
     in_minutes = present & _RUNNING or re.search(r"[(\[ ]min\b", name)
     if present & _NOT_THE_STEP or ("min" in present and not in_minutes):
@@ -153,8 +166,6 @@ def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning 
         return None
     if present & {"start", "end"} and words[-1] in STEP_WORDS and not timed:
         return None  # "start_step"
-    known = _TIME | STEP_WORDS | _MEAN | _NEUTRAL | SECONDS_PER.keys()
-    unknown = sum(word not in known for word in words)
     score = 2.0 + 2 * of_step + bool(present & _TIME) - 2.5 * averaged - min(unknown, 2) * 1.25
     score += 0.5 * bool(present & _DURATION)
     score += 0.25 * ("total" in present) - 0.5 * bool(present & _RUNNING and not of_step)
@@ -164,7 +175,8 @@ def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning 
         form = "duration" if of_step or averaged or present & _DURATION else "either"
     # "ms/batch" and "time per iteration" divide by the steps; "time/step" is only a path.
     divided = of_step and ("per" in present or (unit is not None and _over_step(name)))
-    return Meaning("time", score, unit, form, mean=averaged or divided, plain=not unknown)
+    mean = Mean.RECENT if averaged else Mean.ROW if divided else Mean.UNKNOWN
+    return Meaning("time", score, unit, form, mean, plain=not unknown)
 
 
 def _over_step(name: str) -> bool:
@@ -187,6 +199,23 @@ def _unit(words: tuple[str, ...]) -> float | None:
         if word in SECONDS_PER and (word not in ("min", "h") or not _TIME.isdisjoint(words)):
             return SECONDS_PER[word]
     return None
+
+
+@lru_cache(maxsize=1 << 14)
+def timer_unit(name: str, has_unit: bool = False) -> float | None:
+    """For a field that times a whole evaluation or save: its unit, or NaN if it gives none."""
+    words = split_words(name := without_run(name))
+    rest = set(words) - (_EVALUATION - {"inference"}) - _CHECKPOINT
+    if len(rest) == len(set(words)):
+        return None
+    unit = known_timer_unit(name)
+    if unit is None and rest <= _TIMER_EXTRAS | SECONDS_PER.keys():
+        unit = _unit(words) or (math.nan if has_unit or rest & _TIME else None)
+    return unit
+
+
+def says_training(text: str) -> bool:
+    return not _TRAINING.isdisjoint(split_words(text))
 
 
 def tells_of_one_step(text: str) -> bool:

@@ -21,6 +21,7 @@ _RECORD_LINE = re.compile(r'\s*\{\s*".*\}\s*,?\s*$')
 _DOCUMENT = re.compile(
     r'\s*(?:\{\s*["}]|\[[\s\[]*\{\s*["}]|\[(?:[\s\[\]\d.,eE+"-]|NaN|null|Infinity)*[a-zA-Z]{0,7}$)'
 )
+_LAST_COMMA = re.compile(r",\s*\}$")
 _BETWEEN = re.compile(r"[\s,]*")
 # Numbers stay text, so that a table and a JSON file are read by the same rules.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
@@ -57,11 +58,11 @@ def _line_records(lines: Iterable[str], notes: list[str]) -> Iterator[Record]:
     number = 0
     for number, line in enumerate(lines, 1):
         line = line.strip("\ufeff \t\n")
-        if line.startswith("{"):
-            try:
-                yield number, _DECODER.raw_decode(re.sub(r",\s*\}$", "}", line, count=1))[0]
-            except ValueError:
-                broken.append(number)
+        try:
+            if line:
+                yield number, _DECODER.raw_decode(_LAST_COMMA.sub("}", line), line.index("{"))[0]
+        except ValueError:
+            broken.append(number)
     if broken[-1:] == [number]:
         notes.append("The last line is cut off and was left out.")
         broken.pop()
@@ -127,13 +128,13 @@ def _rows_within(document: dict[str, Any]) -> list[Any]:
             {"index": key, **each} if isinstance(each, dict) else [key, each]
             for key, each in document.items()
         ]
-    if document and all(map(_is_numbered, document.values())):  # as pandas writes a table
-        return [
-            {"index": key, **{name: column.get(key) for name, column in document.items()}}
-            for key in next(iter(document.values()))
-        ]
-    lists = {name: each for name, each in _flatten(document, "", 0) if isinstance(each, list)}
+    parts = dict(_flatten(document, "", 0))
+    lists = {name: each for name, each in parts.items() if isinstance(each, list)}
     length = max(map(len, lists.values()), default=0)
+    # pandas keys each column by row, and Megatron's test results key each by step.
+    keyed = {name: each for name, each in parts.items() if _is_numbered(each)}
+    if len(keys := sorted({key for column in keyed.values() for key in column}, key=int)) > length:
+        return [{"index": key, **{name: keyed[name].get(key) for name in keyed}} for key in keys]
     if length == 0:
         raise NoStepsError("is JSON that holds no list of steps. Give a log, a table or a trace.")
     longest = {name: each for name, each in lists.items() if len(each) == length}
@@ -144,14 +145,15 @@ def _rows_within(document: dict[str, Any]) -> list[Any]:
 
 
 def _is_numbered(value: Any) -> bool:
-    return isinstance(value, dict) and bool(value) and all(map(str.isdigit, value))
+    return isinstance(value, dict) and bool(value) and all(map(str.isdecimal, value))
 
 
 def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    """An object that is keyed by numbers stays whole."""
     if depth > MAX_NESTING:
         raise _too_deep()
     for key, value in record.items():
-        if type(value) is dict:
+        if type(value) is dict and not _is_numbered(value):
             yield from _flatten(value, f"{prefix}{key}.", depth + 1)
         else:
             yield prefix + key, value
@@ -181,7 +183,7 @@ def _collect(records: Iterable[Record], options: Options) -> Sheet:
         for name, column in columns.items()
         if column is not None
     ]
-    return make_sheet(wanted, np.array(lines, np.int64), list(columns), ".")
+    return make_sheet(wanted, np.array(lines, np.int64), list(columns), options, ".")
 
 
 def _text(value: Any) -> str:

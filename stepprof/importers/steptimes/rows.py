@@ -1,13 +1,17 @@
 """Leaves one row for each step of one process, in the order in which they ran."""
 
+from collections import defaultdict
+from dataclasses import replace
+
 import numpy as np
 
-from stepprof.importers.steptimes.fields import find_counter, with_role
-from stepprof.importers.steptimes.sheet import Options, Sheet, counted
+from stepprof.errors import NoStepsError
+from stepprof.importers.steptimes.fields import Timer, find_counter, find_timers, with_role
+from stepprof.importers.steptimes.sheet import Column, Options, Sheet, counted, usual_stride
 from stepprof.recording.model import Bools, Floats
 
-COMMON = 0.2  # the share of repeats from which they are a habit of the log, not a restart
-JUMBLE_STRIDES = 5  # how far the lines of one rank may lag behind another's
+LAG_STRIDES = 5  # The lines of one rank may lag this far behind another's.
+HABIT = 0.2  # If this share of the rows repeat a step, several processes write the log.
 
 
 def split_ranks(sheet: Sheet) -> dict[int, Sheet]:
@@ -15,88 +19,39 @@ def split_ranks(sheet: Sheet) -> dict[int, Sheet]:
         ranks, counts = np.unique(column.values[column.values >= 0], return_counts=True)
         if len(ranks) > 1 and counts.max() > 1 and counts.sum() >= len(sheet) / 2:
             full = ranks[counts >= counts.max() / 2]
+            sheet.left_out(~np.isin(column.values, full), "of ranks that log few of the steps")
             return {int(rank): sheet.take(column.values == rank) for rank in full}
     return {0: sheet}
 
 
-def tidy(sheet: Sheet, options: Options) -> Sheet:
-    counter = find_counter(sheet, options)
-    if counter is None:
-        return sheet
-    numbered = ~np.isnan(counter.values)
-    if not numbered.all():
-        sheet.notes.append(
-            f"Left out {counted(int((~numbered).sum()), 'row')} with no step number."
-        )
-    sheet, steps = sheet.take(numbered), counter.values[numbered]
-    if sheet.kind == "table" and _is_shuffled(steps):
-        order = np.argsort(steps)
-        sheet.notes.append("The rows were sorted by step.")
-        sheet.marks = []
-        sheet = sheet.take(order)
-        sheet.lines = np.sort(sheet.lines)
-        return sheet
-    training = ~_are_remarks(sheet, steps)
-    return sheet.take(training)
-
-
-def drop_repeats(sheet: Sheet, steps: Floats, *, is_bar: bool) -> Bools:
-    """The rows to keep where several ranks or handlers, or a redrawn bar, repeat each step."""
-    changes = np.diff(steps)
-    keep = np.ones(len(steps), bool)
-    if not (changes == 0).any() or ((changes <= 0).mean() < COMMON and not is_bar):
-        return keep
-    slack = JUMBLE_STRIDES * usual_stride(steps)
-    highest = first = -np.inf
-    for row, step in enumerate(steps.tolist()):
-        if step < highest - slack or (step <= first < highest - slack / JUMBLE_STRIDES):
-            first = step
-        elif step <= highest:
-            keep[row] = False
-            continue
-        highest, first = step, step if row == 0 else first
-    sheet.notes.append(
-        f"Left out {counted(int((~keep).sum()), 'row')} with a repeated step number (other ranks, "
-        "micro-batches or a redrawn bar); the first of each was kept."
-    )
-    return keep
-
-
-def count_through_epochs(sheet: Sheet, steps: Floats) -> tuple[Floats, Floats]:
-    """Step numbers that rise through a run, and the steps since the row before, where known.
-
-    Numbers that started again would make each epoch a run, and its slow first step a warm-up.
-    """
-    changes = np.diff(steps, prepend=np.nan)
-    strides = np.where(changes > 0, changes, np.nan)
-    again = np.flatnonzero(changes < 0)
-    epochs, totals = with_role(sheet, "epoch"), with_role(sheet, "total")
-    epoch = epochs[0].values if epochs else np.zeros(len(steps))
-    ends = again[epoch[again] - epoch[again - 1] == 1]
-    if not len(ends):
-        return steps, strides
-    usual = usual_stride(steps)
-    across = np.full(len(ends), 1.0 if usual == 1 else np.nan)
-    if totals:
-        across = totals[0].values[ends - 1] - steps[ends - 1] + steps[ends]
-    strides[ends] = np.where(across > 0, across, np.nan)
-    added = np.zeros(len(steps))
-    added[ends] = np.where(across >= 0, across, usual) - changes[ends]
-    runs = np.split(added, np.setdiff1d(again, ends))
-    sheet.notes.append("Step numbers start again each epoch, so they were counted on through.")
-    return steps + np.concatenate([np.cumsum(run) for run in runs]), strides
-
-
-def usual_stride(steps: Floats) -> float:
-    changes = np.diff(steps)
-    rises = np.sort(changes[changes > 0])
-    return float(rises[len(rises) // 2]) if len(rises) else 1.0
-
-
-def _is_shuffled(steps: Floats) -> bool:
-    """Newest first, or sorted by another column."""
-    falls = len(steps) > 2 and (np.diff(steps) < 0).mean() > 0.3
-    return bool(falls and len(np.unique(steps)) == len(steps))
+def put_in_order(sheet: Sheet, options: Options) -> Sheet:
+    """The rows that hold a time, once each, with step numbers that rise through a run."""
+    if not len(sheet):
+        raise NoStepsError("holds no steps: it has a header and no rows.")
+    restarts_each_epoch = False
+    if counter := find_counter(sheet, options):
+        place = [each is counter for each in sheet.columns].index(True)
+        sheet.left_out(np.isnan(counter.values), "with no step number")
+        sheet = sheet.take(~np.isnan(counter.values) & ~_are_remarks(sheet, counter.values))
+        restarts_each_epoch = _count_through_epochs(sheet, sheet.columns[place])
+        sheet = _sort(sheet, sheet.columns[place].values)
+        clock = find_timers(sheet, sheet.columns[place], options).clock
+        sheet = _merge_repeats(sheet, sheet.columns[place].values, clock)
+        counter = sheet.columns[place]
+    timers = find_timers(sheet, counter, options)
+    timer = timers.duration or timers.clock
+    assert timer is not None
+    timed = ~np.isnan(timer.seconds)
+    if not timed.any():
+        raise NoStepsError(f'holds no steps: "{timer.column.name}" has no numbers.')
+    # A row that only holds an evaluation's results lacks nothing.
+    lacking = ~timed & ~np.isin(sheet.lines, [mark.line for mark in sheet.marks])
+    sheet.left_out(lacking, f'with no "{timer.column.name}"')
+    sheet = sheet.take(timed)
+    if restarts_each_epoch and counter and not with_role(sheet, "total"):
+        ends = np.diff(with_role(sheet, "epoch")[0].values, prepend=np.inf) > 0
+        sheet.unseen = ends * (usual_stride(counter.values) - 1)
+    return sheet
 
 
 def _are_remarks(sheet: Sheet, steps: Floats) -> Bools:
@@ -107,3 +62,63 @@ def _are_remarks(sheet: Sheet, steps: Floats) -> Bools:
     same = np.diff(steps) == 0
     beside = (np.append(same, False) | np.append(False, same))[marked]
     return marked & bool(marked.any() and (repeats & beside).mean() > 0.5)
+
+
+def _count_through_epochs(sheet: Sheet, counter: Column) -> bool:
+    """Numbers that started again would make each epoch a run, and its first step a warm-up."""
+    steps, epochs, totals = counter.values, with_role(sheet, "epoch"), with_role(sheet, "total")
+    if not epochs or not (epochs[0].values % 1 == 0).all():
+        return False
+    changes = np.diff(steps)[np.diff(epochs[0].values) > 0]
+    if not len(changes) or not ((changes < 0).any() or not np.ptp(steps)):
+        return False
+    numbers, which = np.unique(epochs[0].values, return_inverse=True)
+    lengths = np.zeros(len(numbers))
+    np.fmax.at(lengths, which, steps + (0 if totals else usual_stride(steps) * (steps.min() == 0)))
+    np.fmax.at(lengths, which, totals[0].values if totals else 0)
+    counter.values = steps + np.append(0, np.cumsum(lengths[:-1] * np.diff(numbers)))[which]
+    sheet.notes.append("Step numbers start again each epoch, so they were counted on through.")
+    return True
+
+
+def _sort(sheet: Sheet, steps: Floats) -> Sheet:
+    """Runs that follow one another repeat their steps. Rows that are out of order do not."""
+    falls, order = np.diff(steps) < 0, np.argsort(steps)
+    if not falls.any() or len(np.unique(steps)) < len(steps):
+        return sheet
+    texts = [f"{step:.0f}" for step in steps]
+    if falls.mean() < 0.3 and texts != sorted(texts) and len(set(np.diff(steps[order]))) > 2:
+        return sheet
+    sheet.notes.append(f"Sorted by step: {counted(int(falls.sum()), 'row')} came out of order.")
+    moved = dict(zip(sheet.lines[order].tolist(), sheet.lines.tolist(), strict=True))
+    marks = [mark._replace(line=moved.get(mark.line, mark.line)) for mark in sheet.marks]
+    return replace(sheet.take(order), lines=sheet.lines, marks=marks)
+
+
+def _merge_repeats(sheet: Sheet, steps: Floats, clock: Timer | None) -> Sheet:
+    """Ranks, handlers or micro-batches may repeat each step. A restart comes after a pause."""
+    changes = np.diff(steps, prepend=-np.inf)
+    paused = np.zeros(len(steps), bool)
+    if (changes > 0).all():
+        return sheet
+    if clock is not None:
+        gaps = np.diff(clock.seconds, prepend=np.nan)
+        usual = np.append(gaps[(changes > 0) & (gaps >= 0)], 0)
+        paused = gaps > 2 * np.quantile(usual, 0.75) + clock.tick
+    stride = usual_stride(np.unique(steps))
+    lag = LAG_STRIDES * stride * ((changes <= 0).mean() > HABIT and (changes == 0).any())
+    copies = np.quantile(np.unique(steps, return_counts=True)[1], 0.75)
+    into, highest, first, run = [], np.inf, np.inf, defaultdict[float, list[int]](list)
+    for row, (step, is_late) in enumerate(zip(steps.tolist(), paused.tolist(), strict=True)):
+        goes_back = step < highest and (is_late or step < highest - lag or len(run[step]) >= copies)
+        if goes_back or (is_late and step == first):
+            highest, first, run = step, step, defaultdict(list)
+        run[step].append(row)
+        highest = max(highest, step)
+        into.append(run[step][0] if step >= highest or run[step][0] != row else -1)
+    kept = np.array(into) == np.arange(len(steps))
+    for column in sheet.columns:  # Perhaps only one of the processes writes a timestamp.
+        rows = np.flatnonzero(~np.isnan(column.values) & (np.array(into) >= 0))[::-1]
+        column.values[np.array(into)[rows]] = column.values[rows]
+    sheet.left_out(~kept, "with a repeated step number, as other ranks or micro-batches write")
+    return sheet.take(kept)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from stepprof.importers.steptimes.cells import SPAN, SUFFIX
+from stepprof.importers.steptimes.formats import COUNT
 from stepprof.importers.steptimes.names import (
     TOTAL,
     is_other_loop,
@@ -16,6 +17,7 @@ from stepprof.importers.steptimes.names import (
     same_name,
     split_words,
     tells_of_one_step,
+    timer_unit,
 )
 
 # Splits a line into text, number, text and so on. The 16 of "bf16" is text.
@@ -23,7 +25,6 @@ NUMBER = re.compile(
     r"(?=[\dnNi])(?:(?<![A-Za-z\d.])|(?<=[sS]tep)|(?<=[iI]ter)|(?<=\.\.))"
     rf"({SPAN}|\d+(?:[.,]\d+)*(?:[eE][-+]?\d+)?|(?:nan|NaN|inf)(?=m?s\b|\b))"
 )
-BAR = "progress"  # the name of a counter that has none, as in "[10/500]"
 COVERED = "covered"  # the name given to N in "N steps took"
 _SUFFIX = re.compile(rf" ?{SUFFIX}(?![\w/]| ?[:=]| per )", re.IGNORECASE)
 _OTHER_SUFFIX = re.compile(r"^(?:\S+| \S+/\S+)(?=\s+(?:\w|- ))")  # the last number's "GiB", "tok/s"
@@ -45,35 +46,36 @@ class Field(NamedTuple):
 
 
 class Shape(NamedTuple):
-    fields: tuple[Field, ...]  # those that may matter
-    names: tuple[str, ...]  # of all
-    bare: tuple[int, ...]  # the places of numbers with no name, where one may be the counter
-    counter: str | None
-    timer: str | None
-    is_bar: bool
-    is_other_loop: bool
-    is_training: bool  # it says so, or gives a loss
-    next_label: str
-    work: tuple[str, ...]
-    epoch: int | None  # the place of that number
+    fields: tuple[Field, ...] = ()  # those that may matter
+    names: tuple[str, ...] = ()  # of all
+    bare: tuple[int, ...] = ()  # the places of numbers with no name, where one may be the counter
+    counter: str | None = None
+    timer: str | None = None
+    is_other_loop: bool = False
+    is_training: bool = False  # it says so, or gives a loss
+    next_label: str = ""
+    work: tuple[str, ...] = ()
+    work_timers: tuple[str, ...] = ()
+    epoch: str | None = None
 
 
 @lru_cache(maxsize=1 << 14)
 def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
     """`gaps` is the text before, between and after a line's numbers."""
     fields = _name_fields(gaps)
-    is_bar = any(field.name == "elapsed" and _is_bar_clock(gaps, field.place) for field in fields)
     kept: dict[str, Field] = {}
-    counters, timers = [], []
+    counters, timers, work_timers = [], [], []
     for field in fields:
         sense = meaning(field.name, bool(field.suffix))
         chosen = column is not None and same_name(field.name, column)
         if field.name in kept:
             continue
-        if field.name == BAR or (sense.role == "step" and not is_bar and not chosen):
+        if field.name == COUNT or (sense.role == "step" and not chosen):
             counters.append((sense.score, field))
         elif chosen or (sense.role == "time" and column is None):
             timers.append((sense.score, field))
+        elif timer_unit(field.name, bool(field.suffix)):
+            work_timers.append(field.name)
         elif sense.role not in ("total", "epoch", "data", "pass", "time"):
             continue
         kept[field.name] = field
@@ -89,16 +91,16 @@ def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
     text = " ".join(gaps)
     return Shape(
         fields=tuple(kept.values()),
-        names=tuple(field.name for field in fields if field.name not in ("", BAR, TOTAL)),
+        names=tuple(field.name for field in fields if field.name not in ("", COUNT, TOTAL)),
         bare=() if counter else tuple(field.place for field in bare[:4]),
         counter=counter and " ".join(split_words(counter.name)[-1:]),
-        timer="elapsed" if is_bar and column is None else timer and timer.name,
-        is_bar=is_bar,
+        timer=timer and timer.name,
         is_other_loop=is_other_loop(" ".join(gaps[: first + 1])),
         is_training=not {"loss", "train", "training", "epoch"}.isdisjoint(split_words(text)),
         next_label=after[0] if after else "",
         work=other_work(text),
-        epoch=next((field.place for field in fields if meaning(field.name).role == "epoch"), None),
+        work_timers=tuple(work_timers),
+        epoch=next((name for name in kept if meaning(name).role == "epoch"), None),
     )
 
 
@@ -125,17 +127,15 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
             name = name or _name_after(after, is_last=index == len(gaps) - 2) or "unnamed"
         elif role == "time" and re.match(r"m\b", after):
             suffix, after = "min", after[1:]
-        elif after.startswith(("it [", "batch:")):  # the word follows its number
-            name = BAR
+        elif after.startswith("batch:"):  # the word follows its number
+            name = COUNT
         elif after.startswith("epoch"):
             name = "epoch"
-        elif _is_bar_clock(gaps, index):
-            name = "elapsed"
         elif index and _OUT_OF.fullmatch(gaps[index]):
             name = TOTAL if _is_counter(fields[-1].name) else ""
         elif _OUT_OF.fullmatch(after) and index < len(gaps) - 2:
             if role not in ("step", "epoch", "time", "data") and _is_progress(name, fields):
-                name, fields = BAR, _with_epoch(fields)
+                name, fields = COUNT, _with_epoch(fields)
         elif role == "step" and name.lower() == "batch" and after.strip() == "(":
             name += " time"  # "Batch 0.818 (0.902)"
         unsmoothed = after.strip() == "(" and index < len(gaps) - 2
@@ -168,11 +168,6 @@ def _time_for_step(name: str, gap: str) -> tuple[str, str] | None:
     return None
 
 
-def _is_bar_clock(gaps: tuple[str, ...], index: int) -> bool:
-    """The first time of tqdm's "[00:12<01:30" or "40it [00:12"."""
-    return gaps[index + 1] == "<" or gaps[index] == "it ["
-
-
 def _is_own_suffix(match: re.Match[str], role: str | None, *, is_last: bool) -> bool:
     """In "loss 2.1 ms/batch 706" the unit is the name of the next number."""
     if not match[0].startswith(" ") or role in ("time", "data"):
@@ -181,7 +176,7 @@ def _is_own_suffix(match: re.Match[str], role: str | None, *, is_last: bool) -> 
 
 
 def _is_counter(name: str) -> bool:
-    return name == BAR or meaning(name).role == "step"
+    return name == COUNT or meaning(name).role == "step"
 
 
 def _is_progress(name: str, earlier: list[Field]) -> bool:
@@ -197,7 +192,7 @@ def _with_epoch(earlier: list[Field]) -> list[Field]:
     """Names the 3 of "Train: 3 [10/500]" or of "[3/300][10/500]"."""
     fields = [field for field in earlier if field.name != TOTAL]
     for place, field in enumerate(fields):
-        if field.name == BAR or (
+        if field.name == COUNT or (
             field is fields[-1] and split_words(field.name)[-1:] == ("train",)
         ):
             fields[place] = field._replace(name="epoch")

@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TextIO
 
+import numpy as np
+
 from stepprof.errors import StepprofError
 from stepprof.importers.source import MB
+from stepprof.importers.steptimes.formats import GENERAL, Format
 from stepprof.recording.model import Bools, Floats, Ints
 
 MAX_LINE = 256 * MB
@@ -36,6 +39,9 @@ class Mark(NamedTuple):
     line: int
     kind: str  # evaluation, checkpoint, logging or restart
     text: str
+    name: str = ""  # of the field that tells of it
+    value: float = 0.0  # how long the work took, where that field is a timer
+    unit: float = 1.0  # of the value, in seconds; NaN where the file gives none
 
 
 @dataclass
@@ -46,13 +52,32 @@ class Sheet:
     names: list[str]  # of all columns, for messages
     marks: list[Mark] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    format: Format = GENERAL
+    # These two are set last, when the rows are final.
+    tick: Floats | None = None  # the clock's resolution in each row, where that varies
+    unseen: Floats | float = 0.0  # the most steps that may have run uncounted before each row
 
     def __len__(self) -> int:
         return len(self.lines)
 
+    def values(self, name: str) -> Floats:
+        found = (column.values for column in self.columns if column.name == name)
+        return next(found, np.full(len(self), np.nan))
+
+    def left_out(self, rows: Bools, why: str) -> None:
+        if rows.any():
+            count, first = counted(int(rows.sum()), "row"), self.lines[rows][0]
+            self.notes.append(f"Left out {count} {why}, first line {first}.")
+
     def take(self, rows: Bools | Ints) -> "Sheet":
         columns = [replace(column, values=column.values[rows]) for column in self.columns]
         return replace(self, lines=self.lines[rows], columns=columns)
+
+
+def usual_stride(steps: Floats) -> float:
+    changes = np.diff(steps)
+    rises = np.sort(changes[changes > 0])
+    return float(rises[len(rises) // 2]) if len(rises) else 1.0
 
 
 def read_lines(text: TextIO) -> Iterator[str]:

@@ -7,11 +7,16 @@ import numpy as np
 
 from stepprof.errors import StepprofError
 from stepprof.importers.steptimes.cells import decimal_mark, parse_column
-from stepprof.importers.steptimes.names import is_other_loop, meaning, other_work, same_name
-from stepprof.importers.steptimes.sheet import Column, Mark, Options, Sheet, listed, shorten
+from stepprof.importers.steptimes.formats import recognise
+from stepprof.importers.steptimes.names import (
+    is_other_loop,
+    meaning,
+    other_work,
+    same_name,
+    timer_unit,
+)
+from stepprof.importers.steptimes.sheet import Column, Mark, Options, Sheet, listed
 from stepprof.recording.model import Ints
-
-OCCASIONAL = 0.5  # a column that is filled in more of the rows than this marks nothing
 
 
 def is_wanted(name: str, options: Options) -> bool:
@@ -27,11 +32,12 @@ def make_sheet(
     cells: Sequence[tuple[str, Sequence[str]]],
     lines: Ints,
     names: list[str],
+    options: Options,
     mark: str | None = None,
 ) -> Sheet:
     """`mark` is the decimal mark to assume where no cell proves one."""
     mark = decimal_mark(cell for _, column in cells for cell in column[:200]) or mark
-    sheet = Sheet("table", lines, [], names)
+    sheet = Sheet("table", lines, [], names, format=recognise("\n".join(names)))
     training = np.ones(len(lines), bool)
     for name, texts in cells:
         role = meaning(name).role
@@ -45,8 +51,12 @@ def make_sheet(
                 training &= np.array([text not in other for text in texts])
             continue
         column = parse_column(name, texts, lines, mark)
-        if role in ("evaluation", "checkpoint"):
-            sheet.marks += _column_marks(column, role, texts, lines)
+        if role in ("evaluation", "checkpoint") and not same_name(name, options.column or ""):
+            flagged = np.array([text.lower() in ("true", "yes") for text in texts], bool)
+            sheet.marks += [
+                timed_mark(int(lines[row]), role, f"{name}: {texts[row]}", column, row)
+                for row in np.flatnonzero(flagged | (np.abs(column.values) > 0)).tolist()
+            ]
         sheet.columns.append(column)
     return sheet if training.all() else sheet.take(training)
 
@@ -66,15 +76,15 @@ def _label_marks(name: str, texts: Sequence[str], lines: Ints) -> list[Mark]:
     if all(kinds.values()):
         return []
     return [
-        Mark(line, kind, shorten(f"{name}: {text}"))
+        Mark(line, kind, f"{name}: {text}")
         for line, text in zip(lines.tolist(), texts, strict=True)
         for kind in kinds[text]
     ]
 
 
-def _column_marks(column: Column, kind: str, texts: Sequence[str], lines: Ints) -> list[Mark]:
-    flagged = np.array([text.lower() in ("true", "yes") for text in texts], bool)
-    rows = np.flatnonzero(flagged | (np.abs(column.values) > 0)).tolist()
-    if len(rows) > OCCASIONAL * len(lines):
-        return []
-    return [Mark(int(lines[row]), kind, shorten(f"{column.name}: {texts[row]}")) for row in rows]
+def timed_mark(line: int, kind: str, text: str, column: Column, row: int) -> Mark:
+    """It has the value in that row if the column is a timer."""
+    unit, value = timer_unit(column.name, column.in_seconds), float(column.values[row])
+    if unit is None or not value > 0:
+        return Mark(line, kind, text, column.name)
+    return Mark(line, kind, text, column.name, value, 1.0 if column.in_seconds else unit)

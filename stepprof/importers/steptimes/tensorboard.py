@@ -11,9 +11,10 @@ import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.source import MB, Source
+from stepprof.importers.steptimes.formats import recognise
 from stepprof.importers.steptimes.names import meaning, same_name
-from stepprof.importers.steptimes.sheet import Column, Mark, Options, Sheet, shorten
-from stepprof.importers.steptimes.tables import OCCASIONAL
+from stepprof.importers.steptimes.sheet import Column, Mark, Options, Sheet
+from stepprof.importers.steptimes.tables import timed_mark
 
 LARGEST_SCALAR_RECORD = 4096  # larger records are images or graphs, and are not worth a checksum
 LARGEST_READ_RECORD = 64 * MB
@@ -74,16 +75,17 @@ def _align(series: dict[str, list[Point]], options: Options) -> Sheet:
     places, wall_times, steps, values = map(np.array, zip(*series[anchor], strict=True))
     sheet = Sheet("tensorboard", places, [Column("global step", steps.astype(float))], list(series))
     sheet.columns.append(Column("wall_time", wall_times, in_seconds=True, dated=True))
+    sheet.format = recognise("\n".join(series))
     for tag, points in series.items():
-        role = meaning(tag).role
+        role, values = meaning(tag).role, np.array([point.value for point in points])
+        column = Column(tag, np.where(np.isfinite(values), values, np.nan))
         if tag == anchor or (role == "data" and [each.step for each in points] == steps.tolist()):
-            values = np.array([point.value for point in points])
-            if role in ("time", "data") or fitness(tag)[0]:
-                sheet.columns.append(Column(tag, np.where(np.isfinite(values), values, np.nan)))
-        elif role in ("evaluation", "checkpoint") and len(points) <= OCCASIONAL * len(places):
+            sheet.columns += [column] * (role in ("time", "data") or fitness(tag)[0])
+        elif role in ("evaluation", "checkpoint"):
+            rows = np.searchsorted(places, [point.place for point in points])
             sheet.marks += [
-                Mark(point.place, role, shorten(f"{tag} at step {point.step}"))
-                for point in points
+                timed_mark(point.place, role, f"{tag} at step {point.step}", column, row)
+                for row, point in enumerate(points if len(set(rows)) <= len(places) / 2 else ())
                 if point.value
             ]
     return sheet
@@ -103,7 +105,7 @@ def _add_event(
         if (scalar := _scalar(value)) is not None:
             series[tag].append(Point(place, wall_time, step if step < 1 << 53 else 0, scalar))
         elif value.keys() & {IMAGE, HISTOGRAM, AUDIO}:
-            marks.append(Mark(place, "logging", shorten(f"{tag} at step {step}")))
+            marks.append(Mark(place, "logging", f"{tag} at step {step}"))
 
 
 def _scalar(value: dict[int, bytes]) -> float | None:

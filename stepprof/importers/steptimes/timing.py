@@ -1,164 +1,191 @@
-"""Step times from a logged duration, from a clock, or from whichever of the two tells more."""
+"""Step times from a logged duration and a clock. Where there is a clock, they add up to it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.importers.steptimes.fields import Timer
-from stepprof.importers.steptimes.names import split_words
+from stepprof.errors import NoStepsError
+from stepprof.importers.steptimes.fields import Timer, Timers
+from stepprof.importers.steptimes.formats import Mean
+from stepprof.importers.steptimes.names import SECONDS_PER, split_words
 from stepprof.recording.model import Bools, Floats
 
-UNIT_NAMES = {
-    1.0: "seconds",
-    1e-3: "milliseconds",
-    1e-6: "microseconds",
-    1e-9: "nanoseconds",
-    60.0: "minutes",
-    3600.0: "hours",
-    86400.0: "days",
-}
-COARSE_TICKS = 8  # an interval of fewer ticks is mostly rounding
+UNIT_NAMES = {unit: name for name, unit in SECONDS_PER.items() if name.endswith(("nds", "tes"))}
+UNIT_NAMES |= {3600.0: "hours", 86400.0: "days"}
+COARSE_TICKS = 8  # An interval of fewer ticks is mostly rounding.
 AVERAGED_TICKS = 30
-AGREEMENT = 1.25  # a field and a clock that differ by less measure the same thing
-HIDDEN_STALL = 0.5  # of a usual interval
+ROW_TOLERANCE, RUN_TOLERANCE = 0.02, 0.05  # A field may differ from the clock by these shares.
+ASSUMED_SECONDS = "No unit is given, so seconds were assumed; --unit changes that."
 
 
 @dataclass
 class Intervals:
-    """From the row before to each row. Both are NaN where a run starts."""
+    """From the row before to each row. The seconds are NaN where a run starts."""
 
     steps: Floats
     seconds: Floats
-    tick: float
+    tick: Floats
 
     @property
-    def per_step(self) -> Floats:
-        return self.seconds / self.steps
+    def usual_step(self) -> float:
+        """A mean of the ordinary rows, since rounding may make the median 0."""
+        known = ~np.isnan(self.seconds)
+        seconds, steps = self.seconds[known], self.steps[known]
+        median = np.median(seconds / steps) * steps
+        usual = np.abs(seconds - median) <= median / 2 + self.tick[known]
+        return max(float((seconds / steps)[usual].sum() / max(usual.sum(), 1)), 0.0)
 
     @property
-    def usual_seconds(self) -> float:
-        """The median, or a trimmed mean where rounding would make the median 0."""
-        known = np.sort(self.seconds[~np.isnan(self.seconds)])
-        median = float(np.median(known))
-        if median >= COARSE_TICKS * self.tick:
-            return median
-        return float(np.minimum(known, median + self.tick).mean())
-
-    @property
-    def is_uneven(self) -> bool:
-        _, counts = np.unique(self.steps[~np.isnan(self.steps)], return_counts=True)
-        return bool(counts.max() < 0.6 * counts.sum())
-
-    @property
-    def is_coarse(self) -> bool:
-        return self.usual_seconds < COARSE_TICKS * self.tick
+    def is_coarse(self) -> Bools:
+        return self.usual_step * self.steps < COARSE_TICKS * self.tick
 
 
-def measure_intervals(clock: Timer, strides: Floats) -> Intervals | None:
+class Times(NamedTuple):
+    seconds: Floats  # of one step; NaN where a row gives none
+    are_means: bool  # of all the steps since the row before
+    source: str
+    field: Timer | None = None  # with its unit settled
+    summed: Floats | float = 1.0  # how many steps each value of that field sums
+
+
+def measure_intervals(clock: Timer, strides: Floats, tick: Floats | None) -> Intervals | None:
     seconds = np.diff(clock.seconds, prepend=np.nan)
+    tick = np.full(len(seconds), clock.tick) if tick is None else np.fmax(tick, np.roll(tick, 1))
     if "start" in split_words(clock.column.name) and "since" not in clock.column.name.lower():
         seconds, strides = np.roll(seconds, -1), np.roll(strides, -1)
-    usable = (seconds >= 0) & (strides > 0)
-    if not (seconds[usable] > 0).any():
-        return None
-    steps, seconds = np.where(usable, [strides, seconds], np.nan)
-    return Intervals(steps, seconds, clock.tick)
+    seconds = np.where((seconds > -tick - 1e-9) & (strides > 0), seconds, np.nan)
+    return Intervals(strides, seconds, tick) if (seconds > 0).any() else None
 
 
-def fit_to_clock(duration: Timer, intervals: Intervals) -> tuple[float, bool] | None:
-    """The unit in which the field agrees with the clock, and whether it sums a row's steps."""
-    known = ~np.isnan(intervals.seconds) & (duration.seconds > 0)
+def choose_times(timers: Timers, intervals: Intervals | None, notes: list[str]) -> Times:
+    field, clock = timers.duration, timers.clock
+    if clock is None or intervals is None:
+        if field is None:
+            raise NoStepsError("holds no steps: a clock needs two rows with different times.")
+        return _from_field(field, notes)
+    fit = _fit_to_clock(field, intervals) if field else None
+    if field is not None and fit is not None:
+        return _reconcile(timers._replace(duration=fit[0]), fit[1], intervals, notes)
+    if field is not None and timers.forced:
+        return _from_field(field, notes)
+    if field is not None:
+        notes.append(f'"{field.column.name}" does not match the clock, so it was not used.')
+    return _from_clock(clock, intervals, notes)
+
+
+def _fit_to_clock(field: Timer, intervals: Intervals) -> tuple[Timer, Floats | float] | None:
+    """The field in the unit that agrees with the clock, and how many steps each value sums."""
+    known = ~np.isnan(intervals.seconds) & (field.seconds > 0)
     if not known.any():
         return None
-    logged = float(np.median(duration.seconds[known])) / (duration.unit or 1.0)
+    logged = float(np.median(field.seconds[known])) / (field.unit or 1.0)
     stride = float(np.median(intervals.steps[known]))
-    units = [duration.unit] if duration.unit else [1.0, 1e-3, 1e-6, 1e-9]
-    for is_sum in (False, True):
-        for unit in units:
-            ratio = intervals.usual_seconds / (logged * unit * (1 if is_sum else stride))
-            if (0.8 if is_sum else 0.5) < ratio < (AGREEMENT if is_sum else 5):
-                return unit, is_sum
+    # Buffered lines are stamped in bursts, and then only the mean says how long a step took.
+    for step in (intervals.usual_step, np.mean(intervals.seconds[known]) / stride):
+        for summed, least, most in ((1.0, 0.5, 5.0), (stride, 0.8, 1.25)):
+            for unit in [field.unit] if field.unit else [1.0, 1e-3, 1e-6, 1e-9]:
+                if least < step * summed / (logged * unit) < most:
+                    each = np.nan_to_num(intervals.steps, nan=stride) if summed > 1 else 1.0
+                    return field._replace(unit=unit), each
     return None
 
 
-def covers_rows(duration: Timer, intervals: Intervals) -> bool:
-    """Whether the field accounts for the usual time from one row to the next."""
-    fit = fit_to_clock(duration, intervals)
-    logged = np.nanmedian(duration._replace(unit=fit[0]).seconds) if fit else 0.0
-    return bool(intervals.usual_seconds < 1.75 * logged)
+def _reconcile(timers: Timers, summed: Floats | float, spans: Intervals, notes: list[str]) -> Times:
+    """The field is the finer measure wherever it accounts for the clock's time."""
+    field, clock = timers.duration, timers.clock
+    assert field is not None and clock is not None
+    logged, name, known = field.seconds / summed, field.column.name, ~np.isnan(spans.seconds)
+    by_clock = _from_clock(clock, spans, clock_notes := list[str]())
+    logged = np.where(np.isnan(logged), by_clock.seconds, logged)
+    missed, total = spans.seconds - logged * spans.steps, np.nansum(spans.seconds)
+    usual = spans.usual_step * spans.steps
+    jitter = np.minimum(5 * np.nanmedian(np.abs(missed)), 10 * ROW_TOLERANCE * usual)
+    misfit = known & ~(np.abs(missed) <= spans.tick + np.maximum(ROW_TOLERANCE * usual, jitter))
+    paused, excess = np.nansum(missed[misfit & (missed > 0)]), -missed[misfit & (missed < 0)].sum()
+    allowed = RUN_TOLERANCE * total + np.nanmax(spans.tick)
+    _, counts = np.unique(spans.steps[known], return_counts=True)
+    is_smoothed = _is_smoothed(field)
+    is_exact = not is_smoothed and np.median(spans.steps[known]) == 1
+    # A line that is stamped late takes from other intervals what it adds to its own, and one that
+    # is stamped as its step begins shows a stall a row late.
+    early = np.fmax(np.nanmedian(logged) - spans.seconds, np.minimum(missed, -np.roll(missed, 1)))
+    is_only_late = is_exact and paused and early[misfit].clip(0).sum() > 0.75 * paused
+    is_sampled = counts.max() < 0.6 * counts.sum() and field.sense.mean is Mean.UNKNOWN
+    if timers.forced or is_only_late or (is_sampled and misfit.any() and not is_smoothed):
+        if not is_only_late and np.nansum(missed) > 0 < paused:
+            # Between rows that were sampled at random, the clock cannot say which step was slow.
+            flag = f'--column "{clock.column.name}"'
+            notes.append(f'The clock shows time that "{name}" leaves out; {flag} uses the clock.')
+        are_means = bool(is_only_late or (not excess and (timers.forced or not misfit.any())))
+        return Times(logged, are_means, describe(field), field, summed)
+    merged = np.where(misfit, by_clock.seconds, logged)
+    adds_up = abs(np.nansum((merged * spans.steps - spans.seconds)[known])) <= allowed
+    is_usable = field.sense.mean is not Mean.RUN and not (is_smoothed and paused)
+    if adds_up and is_usable and excess <= 0.01 * total and misfit.sum() <= 0.55 * known.sum():
+        if paused:
+            notes.append(f'The clock shows {paused:,.1f} s that "{name}" leaves out.')
+        source = describe(field) + f", and {describe(clock)} for pauses" * bool(paused)
+        return Times(merged, True, source, field, summed)
+    notes += [f'The clock shows time that "{name}" leaves out or smooths away.', *clock_notes]
+    # A clock cannot time the first row of a run.
+    first = logged if is_exact or field.sense.mean is Mean.ROW else np.nan
+    return Times(np.where(known, by_clock.seconds, first), True, by_clock.source, field, summed)
 
 
-def clock_shows_more(logged: Floats, intervals: Intervals, *, is_smoothed: bool) -> bool:
-    """Whether the clock holds time that the field leaves out or smooths away."""
-    known = ~np.isnan(intervals.seconds) & ~np.isnan(logged)
-    if not known.any():
-        return False
-    # A timestamp may be taken at either end of its step.
-    longer = np.fmax(logged, np.append(np.nan, logged[:-1]))
-    missed = (intervals.seconds - longer * intervals.steps)[known]
-    usual = intervals.usual_seconds
-    if usual > AGREEMENT * np.median((logged * intervals.steps)[known]) + intervals.tick / 10:
-        return True
-    # A long average has risen to take the stalls in, so less of each is missed.
-    least = HIDDEN_STALL / (3 if is_smoothed else 1)
-    stalls = missed[missed > least * usual + 1.5 * intervals.tick]
-    # Logging itself jitters, so a few late lines in a long run prove nothing.
-    return bool(stalls.sum() > 0.01 * intervals.seconds[known].sum() or (stalls > 3 * usual).any())
+def _from_field(field: Timer, notes: list[str]) -> Times:
+    notes += [ASSUMED_SECONDS] * (field.unit is None)
+    if _is_smoothed(field):
+        notes.append("The time may be an average, which hides or spreads out slow steps.")
+    are_means = field.sense.mean not in (Mean.UNKNOWN, Mean.NONE)
+    return Times(field.seconds, are_means, describe(field), field)
 
 
-def is_interval_mean(logged: Floats, intervals: Intervals) -> bool:
-    """A sample of one step, times the stride, would now and then exceed the whole interval."""
-    claimed = logged * intervals.steps
-    return not (claimed > AGREEMENT * intervals.seconds + intervals.tick).any()
+def _from_clock(clock: Timer, intervals: Intervals, notes: list[str]) -> Times:
+    notes += [ASSUMED_SECONDS] * (clock.unit is None)
+    seconds, coarse = intervals.seconds / intervals.steps, intervals.is_coarse
+    if coarse.mean() > 0.5:
+        notes.append(
+            f"The clock ticks only every {np.nanmedian(intervals.tick):.2g} s, so steps are "
+            "averaged with their neighbours and only longer stalls stand out."
+        )
+    seconds[coarse] = _undo_rounding(intervals)[coarse] if coarse.any() else 0
+    kind = "" if clock.column.dated else "a running total, "
+    return Times(np.maximum(seconds, 0), True, f"differences of {kind}{describe(clock)}")
 
 
-def exceeds_clock(per_step: Floats, intervals: Intervals) -> bool:
-    """As it does where stalls are added to an average that already holds them."""
-    allowed = 1.03 * np.nansum(intervals.seconds) + 2 * intervals.tick
-    return bool(np.nansum(per_step * intervals.steps) > allowed)
-
-
-def looks_smoothed(values: Floats) -> bool:
+def _is_smoothed(field: Timer) -> bool:
     """Raw times go up and straight back down, so their changes correlate at about -0.5."""
-    values = values[~np.isnan(values)][5:]
+    if field.sense.mean is not Mean.UNKNOWN:
+        return field.sense.mean in (Mean.RECENT, Mean.RUN)
+    values = field.seconds[~np.isnan(field.seconds)][5:]
     changes = np.diff(values)
-    if np.count_nonzero(changes) < 30:
+    falls_back = (values[1:-1] > 2 * np.maximum(values[:-2], values[2:])).any()
+    if np.count_nonzero(changes) < 30 or falls_back:
         return False
-    if (values[1:-1] > 2 * np.maximum(values[:-2], values[2:])).any():
-        return False  # an average would not fall back at once
-    limit = np.quantile(np.abs(changes[changes != 0]), 0.9)
-    changes = np.clip(changes / limit, -1, 1)
+    changes = np.clip(changes / np.quantile(np.abs(changes[changes != 0]), 0.9), -1, 1)
     return bool(changes[1:] @ changes[:-1] > -0.2 * (changes @ changes))
 
 
-def undo_rounding(intervals: Intervals, fine: Floats | None) -> Floats:
-    """Step times from a clock too coarse for one row: stalls as measured, the rest averaged.
+def _undo_rounding(intervals: Intervals) -> Floats:
+    """Rows that stand out stay as measured, and the other rows are averaged with their neighbours.
 
     Otherwise steps of 1.3 s on a clock of whole seconds would read as 1, 1, 2: a false period.
-    `fine` is a better figure for the rows that did not stall, where the log has one.
     """
-    known = ~np.isnan(intervals.seconds)
-    seconds, steps = intervals.seconds[known], intervals.steps[known]
-    reach = int(AVERAGED_TICKS * intervals.tick / max(intervals.usual_seconds, 1e-9) / 2) + 1
-    stalled = seconds > 3 * intervals.usual_seconds * steps / np.median(steps) + intervals.tick
-    for _ in range(2):
-        local = _nearby_sum(seconds, ~stalled, reach) / np.maximum(
-            _nearby_sum(steps, ~stalled, reach), 1
-        )
-        stalled = seconds > 1.1 * local * steps + intervals.tick
-    if fine is not None:
-        local = np.where(np.isnan(fine[known]), local, fine[known])
-        stalled &= seconds > local * steps + intervals.tick
-    result = intervals.per_step
-    result[known] = np.where(stalled, seconds / steps, local)
-    return result
-
-
-def _nearby_sum(values: Floats, counted: Bools, reach: int) -> Floats:
-    sums = np.append(0.0, np.cumsum(values * counted))
+    known, step = ~np.isnan(intervals.seconds), max(intervals.usual_step, 1e-9)
+    seconds, steps, tick = intervals.seconds[known], intervals.steps[known], intervals.tick[known]
+    reach = np.minimum(AVERAGED_TICKS * tick / (step * np.median(steps)) / 2, len(steps)) + 1
     # The window keeps its full width at both ends.
-    low = np.clip(np.arange(len(values)) - reach, 0, max(len(values) - 2 * reach - 1, 0))
-    return np.asarray(sums[np.minimum(low + 2 * reach + 1, len(values))] - sums[low])
+    low = np.clip(np.arange(len(steps)) - reach, 0, np.maximum(len(steps) - 2 * reach - 1, 0))
+    window = np.minimum([low, low + 2 * reach + 1], len(steps)).astype(np.int64)
+    stands_out = (seconds > 3 * step * steps + tick) | (seconds < step * steps / 2 - tick)
+    for _ in range(2):
+        sums = [np.append(0.0, np.cumsum(each * ~stands_out))[window] for each in (seconds, steps)]
+        local = (sums[0][1] - sums[0][0]) / np.maximum(sums[1][1] - sums[1][0], 1)
+        stands_out = np.abs(seconds - local * steps) > 0.1 * np.abs(local) * steps + tick
+    result = np.full(len(known), np.nan)
+    result[known] = np.where(stands_out, seconds / steps, local)
+    return result
 
 
 def describe(timer: Timer) -> str:

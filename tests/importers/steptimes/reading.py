@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from stepprof.analysis.analyze import analyze_recording
 from stepprof.errors import StepprofError
 from stepprof.importers import steptimes
 from stepprof.importers.source import open_source
@@ -45,3 +46,17 @@ def step_times(count=120, usual=0.25, slow=4.0, every=40):
 def slow_steps(steps):
     typical = sorted(steps.duration_s)[len(steps) // 2]
     return steps.numbers[steps.duration_s > 1.5 * typical].tolist()
+
+
+def report(content, **options):
+    return analyze_recording(read(content, **options))
+
+
+def stalls(found):
+    """The cause and the period of each finding."""
+    return [(each.cause, each.period) for each in found.findings]
+
+
+def step_count(found):
+    spans = found.timeline.spans
+    return len(found.timeline) if spans is None else int(spans.sum())

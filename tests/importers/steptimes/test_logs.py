@@ -290,14 +290,14 @@ def test_keras_gives_its_time_a_step_and_not_its_eta():
     assert steps.duration_s == pytest.approx(step_times(), abs=1e-3)
 
 
-def test_only_a_raw_data_time_becomes_a_phase():
+def test_a_data_time_becomes_a_phase():
     raw = [f"step {step.n} time {step.s} data {step.s - 0.2:.4f}" for step in run()]
     phases = timeline(raw).phases
     assert phases["other"] == pytest.approx([0.2] * 120)
     assert phases["data"] + phases["other"] == pytest.approx(step_times())
     means = np.convolve(step_times(), np.ones(20) / 20, "valid")
     smoothed = read([f"step {n} time {s:.5f} data {s - 0.2:.5f}" for n, s in enumerate(means)])
-    assert smoothed.timelines[0].phases == {}
+    assert smoothed.timelines[0].phases["other"] == pytest.approx([0.2] * len(means), abs=1e-4)
     assert any("average" in note for note in smoothed.notes)
 
 

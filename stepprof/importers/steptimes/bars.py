@@ -1,0 +1,108 @@
+"""Progress bars. Each has a count and a clock that start at zero, and a smoothed pace."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, Mean
+from stepprof.importers.steptimes.names import TOTAL
+from stepprof.importers.steptimes.sheet import Column, Sheet, usual_stride
+from stepprof.recording.model import Floats, Ints
+
+TQDM_BAR = re.compile(
+    r"(?<![\w.])(?P<count>[\d.]+[kMGT]?)(?:/(?P<total>[\d.]+[kMGT]?|\?)| ?[A-Za-z]+) "
+    r"\[(?P<elapsed>\d+:[\d:]+)(?:<[^,\]]*)?"
+    r"(?:, +(?P<pace>[\d.?]+)[kMGT]?(?P<unit> ?\w+/\w+))?[^\]]*\]?"
+)
+KERAS_BAR = re.compile(
+    r"(?<![\w./])(?P<count>\d+)/(?P<total>\d+|Unknown) (?:\[[=>.]+\] - |━+ |- )"
+    r"(?:(?P<elapsed>\d+)s|[\d:]+)(?=[ -])"
+    r"(?:.*? (?P<pace>\d+)(?P<unit>[mu]?s/step))?.*"
+)
+TQDM_SMOOTHING = 0.3
+TQDM_LAST_DIGIT = 0.01
+COARSEST_PACE = 0.04  # A mean that is rounded by more than this share cannot time single steps.
+LAG_STRIDES = 3  # One rank's bar may be drawn this far behind another's.
+
+
+def join_bars(sheet: Sheet) -> Sheet:
+    """One row for each count, with the counts and the clocks of all epochs put end to end."""
+    count, total, elapsed, pace = map(sheet.values, (COUNT, TOTAL, ELAPSED, PACE))
+    bar = _number_bars(count, total, sheet.values("epoch"))
+    from_means = _clock_from_means(sheet, bar) if sheet.format.mean is not Mean.DECAYING else None
+    clock, tick = from_means or (elapsed * (np.nan if sheet.format is KERAS else 1), count * 0 + 1)
+    rows, joined, counted_on, clocked_on, label = [], [], 0.0, 0.0, np.nan
+    usable = np.flatnonzero((bar >= 0) & ~np.isnan(clock if from_means else count))
+    for drawn in np.split(usable, np.flatnonzero(np.diff(bar[usable])) + 1) if len(usable) else ():
+        is_next_epoch = sheet.values("epoch")[drawn[-1]] > label
+        if rows and not (is_next_epoch or not count[rows[-1][-1]] < 0.9 * total[rows[-1][-1]]):
+            counted_on = clocked_on = 0.0  # The bar before was abandoned, so this is a new run.
+        highest = np.maximum.accumulate(count[drawn])
+        new = drawn[np.diff(highest, prepend=0) > 0]
+        if not len(new):
+            continue
+        paces = pace[new] if from_means else _undo_smoothing(count[new], pace[new], total[new[-1]])
+        if not counted_on:  # A run starts at zero, whether that was drawn or not.
+            rows.append(new[:1])
+            joined.append([[0.0], [0.0], [np.nan]])
+        rows.append(new)
+        joined.append([count[new] + counted_on, clock[new] + clocked_on, paces])
+        # A bar that is cleared at its end may not have drawn its last few steps.
+        whole = total[new[-1]] if highest[-1] >= 0.9 * total[new[-1]] else highest[-1]
+        counted_on += whole
+        clocked_on += np.fmax.reduce(clock[drawn]) * whole / highest[-1]
+        label = sheet.values("epoch")[drawn[-1]]
+    kept = np.concatenate([np.zeros(0, np.int64), *rows])
+    counts, clocks, paces = np.hstack([np.zeros((3, 0)), *joined])
+    columns = [Column(COUNT, counts), Column(ELAPSED, clocks, in_seconds=True)]
+    columns += [] if from_means else [Column(PACE, paces, in_seconds=True)]
+    return replace(sheet, lines=sheet.lines[kept], columns=columns, tick=tick[kept])
+
+
+def _number_bars(count: Floats, total: Floats, epoch: Floats) -> Ints:
+    """The bar that each line draws, or -1 for a line of a rank that is still in the bar before."""
+    # A notebook keeps only the last line of each bar.
+    only_ends = (count == total).mean() > 0.5 and count.all()
+    slack, highest, ended, label, bars = LAG_STRIDES * usual_stride(count), 0.0, np.inf, -1.0, [0]
+    late = np.zeros(len(count), bool)
+    for row, (now, whole, named) in enumerate(np.column_stack([count, total, epoch]).tolist()):
+        is_over = highest >= whole and (now <= highest / 2 or (only_ends and named != label))
+        is_new = is_over or now < highest - slack
+        ended, highest = (highest, 0.0) if is_new else (ended, highest)
+        late[row] = not is_new and highest <= slack < now - highest and abs(now - ended) <= slack
+        highest, label = highest if late[row] else max(highest, now), named
+        bars.append(bars[-1] + is_new)
+    return np.where(late, -1, bars[1:])
+
+
+def _clock_from_means(sheet: Sheet, bar: Ints) -> tuple[Floats, Floats] | None:
+    """A mean times its count is a clock, and often a finer one than the bar's whole seconds."""
+    count, total, elapsed, pace = map(sheet.values, (COUNT, TOTAL, ELAPSED, PACE))
+    clock, shown = count * pace, elapsed + 0.5
+    tick = count * TQDM_LAST_DIGIT * np.minimum(pace, 1) ** 2
+    if sheet.format is KERAS:
+        last_digit = np.select([pace >= 1, pace >= 1e-3], [1.0, 1e-3], 1e-6)
+        firsts = dict(zip(bar[count == 1].tolist(), pace[count == 1].tolist(), strict=True))
+        first = np.array([firsts.get(each, np.nan) for each in bar.tolist()])
+        clock, tick = clock + np.nan_to_num(first - pace), count * last_digit
+        # Until a bar has ended, the seconds that it shows are a forecast.
+        shown = np.where((count < total) | (elapsed + 1 < clock - tick), np.nan, elapsed)
+        clock[(count < total) & (last_digit > COARSEST_PACE * pace)] = np.nan
+    goes_on = (np.diff(bar) == 0) & (np.diff(count) > 0)
+    if (np.diff(clock) < -tick[1:])[goes_on].sum() > 0.05 * goes_on.sum():
+        return None  # Time would run backwards, so the pace is no such mean.
+    is_finer = np.isnan(shown) | ((tick < 1) & (np.abs(clock - shown) <= 0.5 + tick))
+    return np.where(is_finer, clock, shown), np.where(is_finer, tick, 1.0)
+
+
+def _undo_smoothing(count: Floats, pace: Floats, total: float) -> Floats:
+    """tqdm shows the ratio of two exponential averages: of its lines' seconds and their steps."""
+    strides, kept = np.diff(count, prepend=0), 1 - TQDM_SMOOTHING
+    if np.median(strides) > 1 and not np.median(strides * pace) < 1:
+        return pace  # tqdm draws several lines a second, so most of them are missing here.
+    steps = np.convolve(strides, kept ** np.arange(60))[: len(count)]
+    seconds = steps * pace
+    seconds = (seconds - kept * np.append(0, seconds[:-1])) / strides
+    seconds[count == total] = np.nan  # A bar that closes shows its overall mean instead.
+    return pace if (seconds < -0.1 * pace).any() else np.where(seconds > 0, seconds, np.nan)

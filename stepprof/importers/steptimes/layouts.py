@@ -1,0 +1,106 @@
+"""Where the cells of a log line stand. Lines that differ only in their digits share a layout."""
+
+import re
+from collections.abc import Callable
+from operator import itemgetter
+from typing import NamedTuple
+
+from stepprof.importers.steptimes.bars import KERAS_BAR, TQDM_BAR
+from stepprof.importers.steptimes.clocks import STAMP
+from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, TQDM
+from stepprof.importers.steptimes.names import TOTAL, is_other_loop, other_work, says_training
+from stepprof.importers.steptimes.shapes import NUMBER, Shape, judge
+
+TIMESTAMP = "timestamp"
+BARE = "number at "
+PREFIX_LENGTH = 100
+Spans = dict[str, tuple[tuple[int, int], str]]  # For each name: its place, and a unit to append.
+
+_RANK = re.compile(
+    r"^\s*(\d+): (?=\D)|^\[(?:default|\d+,)?(\d+)\](?:<std\w+>)?:?"
+    r"|\b(?i:rank)[ :=_-]{0,2}(\d+)(?:/\d+)?"
+)
+_DRAWN_BAR = re.compile(r"(?<=%)\|[^|]*\||\[[=>.]{5,}\]|[━╸╺]+")
+_SPREAD = re.compile(r"(?<=\d) ?(?:±|\+/-) ?\d[\d.]*")  # It parts "250 ± 2 ms" from its unit.
+_UNIX_TIME = re.compile(r"\W{0,2}(1\d{9}(?:\.\d+|\d{3})?)\b")
+_LABELLED = re.compile(r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|<$")
+_EPOCH = re.compile(r"(?i)epoch\W{0,3}(\d+)")
+_NOT_STEPS = re.compile(r"B/|/\w?i?B$|examples|files|\bba\b")
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    spans: Spans
+    places: dict[str, tuple[int, str]]  # For each name: its index in a row, and that unit.
+    cut: Callable[[str], tuple[str, ...]]  # It gives a row, which starts with an empty cell.
+    bar: str = ""  # The name of its format, if the line is a progress bar.
+    end: int = 0  # Other output may follow a bar from here, since a bar ends with no newline.
+
+    def cell(self, row: tuple[str, ...], name: str) -> str:
+        place, unit = self.places.get(name, (0, ""))
+        return row[place] + unit
+
+
+def make_layout(shape: Shape, spans: Spans, bar: str = "", end: int = 0) -> Layout:
+    places = {name: (place, unit) for place, (name, (_, unit)) in enumerate(spans.items(), 1)}
+    slices = [slice(*span) for span, _ in spans.values()]
+    return Layout(shape, spans, places, itemgetter(slice(0), *slices, slice(0)), bar, end)
+
+
+def find_layout(line: str, column: str | None) -> Layout:
+    spans: Spans = {}
+    if rank := _RANK.search(line, 0, PREFIX_LENGTH):
+        spans["rank"] = rank.span(rank.lastindex or 0), ""
+        line = _blank(line, rank)
+    if "/" in line and column is None and (bar := TQDM_BAR.search(line) or KERAS_BAR.search(line)):
+        return _bar_layout(line, bar, spans)
+    if stamp := _find_stamp(line):
+        start, end = stamp.span(0 if stamp.re is STAMP else 1)
+        # glog's date is one only after the letter of its level.
+        spans[TIMESTAMP] = (start - line.endswith(tuple("IWEF"), 0, start), end), ""
+        line = _blank(line, stamp)
+    for match in _DRAWN_BAR.finditer(line):
+        line = _blank(line, match)
+    for match in _SPREAD.finditer(line) if "±" in line or "+/-" in line else ():
+        line = _blank(line, match, "\0")
+    parts = NUMBER.split(line.rstrip())
+    shape = judge(tuple([gap.replace("\0", "") for gap in parts[::2]]), column)
+    bare = [(f"{BARE}{place}", place, "") for place in shape.bare]
+    for name, place, unit in bare + [each[:3] for each in shape.fields]:
+        start = sum(map(len, parts[: 2 * place + 1]))
+        spans[name] = (start, start + len(parts[2 * place + 1])), unit
+    return make_layout(shape, spans)
+
+
+def _blank(line: str, match: re.Match[str], mark: str = "|") -> str:
+    """The rest of the line keeps its places."""
+    return line[: match.start()] + mark.ljust(len(match[0]), "\0") + line[match.end() :]
+
+
+def _find_stamp(line: str) -> re.Match[str] | None:
+    stamp = STAMP.search(line) if re.search(r":\d\d:\d", line) else None
+    if stamp and (stamp["date"] or not _LABELLED.search(line[: stamp.start()][-20:])):
+        return stamp  # It is no length of time, as in "eta 1:02:03".
+    return _UNIX_TIME.match(line)
+
+
+def _bar_layout(line: str, bar: re.Match[str], spans: Spans) -> Layout:
+    is_keras, unit = bar.re is KERAS_BAR, bar["unit"] or ""
+    title = re.sub(r"\d", "0", _DRAWN_BAR.sub("", line[: bar.start()]))
+    for name, group in ((COUNT, "count"), (TOTAL, "total"), (ELAPSED, "elapsed")):
+        spans[name] = bar.span(group), ""
+    if unit and bar["pace"] != "?":
+        spans[PACE] = bar.span("pace"), unit if is_keras else "s" if unit[:2] == "s/" else "it/s"
+    if epoch := _EPOCH.search(line, 0, bar.start()):
+        spans["epoch"] = epoch.span(1), ""
+    # A bar is not of training if it has a title that does not say so, or if it counts bytes.
+    is_training = "loss" in bar[0].lower() or says_training(title)
+    is_foreign = not is_training and (is_keras or bool(re.search(r"[^\W\d_]{3}", title[-60:])))
+    shape = Shape(
+        counter=COUNT,
+        timer=ELAPSED,
+        is_other_loop=is_foreign or is_other_loop(title) or bool(_NOT_STEPS.search(unit)),
+        is_training=is_training,
+        work=other_work(re.sub(r"\d", "0", bar[0]) if is_keras else title),
+    )
+    return make_layout(shape, spans, (KERAS if is_keras else TQDM).name, bar.end())
