@@ -51,7 +51,11 @@ def join_bars(sheet: Sheet) -> Sheet:
         # A bar that is cleared at its end may not have drawn its last few steps.
         whole = total[new[-1]] if highest[-1] >= 0.9 * total[new[-1]] else highest[-1]
         counted_on += whole
-        clocked_on += np.fmax.reduce(clock[drawn]) * whole / highest[-1]
+        end_s = np.fmax.reduce(clock[drawn])
+        if not from_means:  # The clock drops its fraction of a second, which the paces still hold.
+            paced_s = np.diff(count[new], prepend=0) @ np.where(np.isnan(paces), pace[new], paces)
+            end_s = np.fmin(np.fmax(paced_s, end_s), end_s + 1)
+        clocked_on += end_s * whole / highest[-1]
         label = sheet.values("epoch")[drawn[-1]]
     kept = np.concatenate([np.zeros(0, np.int64), *rows])
     counts, clocks, paces = np.hstack([np.zeros((3, 0)), *joined])
@@ -104,5 +108,8 @@ def _undo_smoothing(count: Floats, pace: Floats, total: float) -> Floats:
     steps = np.convolve(strides, kept ** np.arange(60))[: len(count)]
     seconds = steps * pace
     seconds = (seconds - kept * np.append(0, seconds[:-1])) / strides
+    # After a stall, the rounding of the pace is large beside a step.
+    rounding = TQDM_LAST_DIGIT * np.minimum(pace, 1) ** 2 * steps / strides
+    seconds[np.abs(seconds - np.median(seconds)) < rounding] = np.median(seconds)
     seconds[count == total] = np.nan  # A bar that closes shows its overall mean instead.
     return pace if (seconds < -0.1 * pace).any() else np.where(seconds > 0, seconds, np.nan)

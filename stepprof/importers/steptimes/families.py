@@ -145,7 +145,10 @@ def _weight(family: Family) -> float:
 
 def _interrupts(family: Family, other: Family) -> bool:
     """Whether `family` comes in a few bursts within `other`, as an unnamed evaluation does."""
-    if family.is_training or (family.restarts, family.rows[0][0]) <= (other.restarts, other.rows[0][0]):
+    if family.is_training or (family.restarts, family.rows[0][0]) <= (
+        other.restarts,
+        other.rows[0][0],
+    ):
         return False
     gaps = np.searchsorted(other.lines, family.lines)
     inside = gaps[(gaps > 0) & (gaps < len(other.lines))]

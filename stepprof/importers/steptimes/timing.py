@@ -103,7 +103,7 @@ def _reconcile(timers: Timers, summed: Floats | float, spans: Intervals, notes: 
     jitter = np.minimum(5 * np.nanmedian(np.abs(missed)), 10 * ROW_TOLERANCE * usual)
     misfit = known & ~(np.abs(missed) <= spans.tick + np.maximum(ROW_TOLERANCE * usual, jitter))
     paused, excess = np.nansum(missed[misfit & (missed > 0)]), -missed[misfit & (missed < 0)].sum()
-    allowed = RUN_TOLERANCE * total + np.nanmax(spans.tick)
+    allowed = RUN_TOLERANCE * total + spans.tick[~known].sum()  # Each run is rounded anew.
     _, counts = np.unique(spans.steps[known], return_counts=True)
     is_smoothed = _is_smoothed(field)
     is_exact = not is_smoothed and np.median(spans.steps[known]) == 1

@@ -174,7 +174,9 @@ def keras(times, total=None, epoch=0):
         mean = statistics.fmean(times[1:n] or times[:1])
         pace = f"{mean:.0f}s" if mean >= 1 else f"{mean * 1000:.0f}ms"
         shown = sum(times) if n == total else mean * (total - n)
-        shown = f"{shown:.0f}s" if n == total or shown < 60 else f"{shown // 60:.0f}:{shown % 60:02.0f}"
+        shown = (
+            f"{shown:.0f}s" if n == total or shown < 60 else f"{shown // 60:.0f}:{shown % 60:02.0f}"
+        )
         lines.append(f"{n:3}/{total} {'━' * 20} {shown} {pace}/step - loss: 0.3124")
     return lines
 

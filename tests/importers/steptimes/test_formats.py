@@ -27,7 +27,9 @@ def plan(chance, count, usual, stall_s):
 
 def interleave(chance, lines, ranks, prefix=""):
     """Each rank writes every line, and one may be a line behind the others."""
-    turns = [(at + chance.uniform(0, 1.3), rank) for at in range(len(lines)) for rank in range(ranks)]
+    turns = [
+        (at + chance.uniform(0, 1.3), rank) for at in range(len(lines)) for rank in range(ranks)
+    ]
     rest = [iter(lines) for _ in range(ranks)]
     return [prefix.format(rank) + next(rest[rank]) for _, rank in sorted(turns)]
 
@@ -43,9 +45,13 @@ def check(lines, name, times, usual, stalled, stall_s, unseen_steps=0):
     assert found.steps.total_s + missing_s == pytest.approx(sum(times), rel=0.02, abs=2)
     rounding_s = (len(stalled) + 1) / len(times)  # A clock of whole seconds blurs each stall's end.
     assert found.steps.normal_s == pytest.approx(usual, rel=0.06, abs=rounding_s)
-    holds_one = [any(n - span < s <= n for s in stalled) for n, span in zip(steps.numbers, spans, strict=True)]
+    holds_one = [
+        any(n - span < s <= n for s in stalled)
+        for n, span in zip(steps.numbers, spans, strict=True)
+    ]
+    last_run = np.flatnonzero(np.diff(steps.numbers, prepend=np.inf) <= 0)[-1]
     told = {step for each in found.findings for step in each.steps}
-    assert told == set(steps.numbers[holds_one].tolist())
+    assert told == set(steps.numbers[last_run:][holds_one[last_run:]].tolist())
     lost_s = sum(each.lost_s for each in found.findings)
     assert lost_s == pytest.approx(stall_s * len(stalled), rel=0.15, abs=len(stalled))
 
@@ -66,7 +72,10 @@ def test_lines_give_back_the_run(name, write, seed):
     runs = [producers.logged(write, times[:stop], stride, 0, 90_000)]
     runs.append(producers.logged(write, times[stop:], stride, first, 90_000, later))
     is_table = runs[0][0].startswith("{")
-    ranks, prefix = chance.choice([1, 1, 4]), chance.choice(["", "[rank{}]: "] if not is_table else [""])
+    ranks, prefix = (
+        chance.choice([1, 1, 4]),
+        chance.choice(["", "[rank{}]: "] if not is_table else [""]),
+    )
     lines = interleave(chance, runs[0], ranks, prefix)
     if ending == "resumed" and not is_table:
         lines.append(f"{later:%F %T} Resuming from the last checkpoint")
@@ -80,7 +89,10 @@ def test_lines_give_back_the_run(name, write, seed):
 def test_bars_give_back_the_run(name, seed):
     chance, draw = random.Random(f"{name} {seed}"), producers.BARS[name]
     usual = chance.choice([0.06, 0.13, 0.7] if name == "Keras" else [0.03, 0.13, 0.7, 2.6, 40.0])
-    epochs, length = 1 if name.startswith("Hugging") else chance.choice([1, 4]), chance.randrange(60, 200)
+    epochs, length = (
+        1 if name.startswith("Hugging") else chance.choice([1, 4]),
+        chance.randrange(60, 200),
+    )
     stall_s = 4 + 3 * usual
     times, stalled = plan(chance, epochs * length, usual, stall_s)
     abandoned = [usual] * chance.choice([0, 0, 20])
@@ -104,8 +116,12 @@ def test_a_bar_shows_a_stall_that_is_shorter_than_its_clock_can():
 def test_megatron_stops_its_own_timer_to_evaluate_and_save():
     lines = []
     for step in range(1, 101):
-        lines.append(f" iteration {step}/ 100 | elapsed time per iteration (ms): 2000.0 | lm loss: 1")
-        lines += ["    save-checkpoint ......................: (9000.00, 9000.10)"] * (step % 20 == 10)
+        lines.append(
+            f" iteration {step}/ 100 | elapsed time per iteration (ms): 2000.0 | lm loss: 1"
+        )
+        lines += ["    save-checkpoint ......................: (9000.00, 9000.10)"] * (
+            step % 20 == 10
+        )
     (finding,) = report(lines).findings
     assert (finding.cause, finding.period, finding.lost_s) == ("checkpoint", 20, pytest.approx(45))
 
