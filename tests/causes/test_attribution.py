@@ -27,7 +27,7 @@ def test_a_healthy_run_is_all_clear(run):
         run.step((run.work, 1.0 if step == 0 else 0.03), data=0.001)
     report = stepprof.analyze(run.finish())
     assert (report.findings, report.slow_steps, report.steps.warmup) == ([], [], 1)
-    assert "All clear" in repr(report)
+    assert "No stalls" in repr(report)
 
 
 def test_two_causes_in_the_same_steps_are_two_findings(run):
@@ -258,5 +258,6 @@ def test_a_sync_among_more_launches_than_the_queue_holds_may_save_less(run, ops,
             run.writer.note("trace", run.now, "normal", False)
         run.writer.row("calls", run.now + 0.001, 1, 1, 0.3, 0, 0.3, 0.3)
         run.step((line, 0.3), (run.work, 0.6))
-    (finding,) = stepprof.analyze(run.finish()).findings
-    assert (finding.cause, "may save much less" in finding.evidence) == ("host_sync", warns)
+    findings = {each.cause: each for each in stepprof.analyze(run.finish()).findings}
+    assert set(findings) == ({"host_sync", "many_small_ops"} if warns else {"host_sync"})
+    assert ("may save much less" in findings["host_sync"].evidence) == warns

@@ -27,11 +27,12 @@ EXACT = Pair(0.0, 0.0)
 
 @dataclass
 class Change:
-    kind: str  # phase, line, call, op, device, kernel, cuda_call or copy
+    kind: str  # phase, line, module, call, op, device, kernel, cuda_call or copy
     name: str
     calls: Pair | None
     seconds: Pair | None
     error_s: Pair = EXACT  # Of sampled seconds.
+    is_in_parts: bool = False  # For a module: the change is mostly that of one module inside it.
 
     @property
     def is_beyond_chance(self) -> bool:
