@@ -12,6 +12,7 @@ MIN_MARKS = 3
 MIN_SIGMAS = 4.0
 MIN_SLOWER_SHARE = 0.75  # Of the marked rows.
 MIN_RUN_SHARE = 0.005
+SHORT_SHARE = 0.85  # Of a normal step.
 
 
 def is_logged(timeline: Timeline) -> bool:
@@ -33,17 +34,30 @@ def timed_seconds(timeline: Timeline, kind: str) -> Floats:
     return seconds if timeline.spans is None else seconds / timeline.spans
 
 
-def with_marked_stalls(found: Detection, series: Series, timeline: Timeline) -> Detection:
+def refine(found: Detection, series: Series, timeline: Timeline) -> Detection:
+    """Look again at the steps of a log, with what is known about logs."""
+    if not is_logged(timeline):
+        return found
+    is_far_below = found.baseline_s - series.duration_s > MIN_SIGMAS * found.noise_s
+    short = is_far_below & (series.duration_s < SHORT_SHARE * found.baseline_s)
+    if short.any() and any(each.faint for each in found.rhythms):
+        # A short step, such as an epoch's last batch, makes the others of its fold look slow.
+        series = replace(series, ignore=short | ~series.reliable())
+        found = detect(series)
+    return _with_marked_stalls(found, series, timeline)
+
+
+def _with_marked_stalls(found: Detection, series: Series, timeline: Timeline) -> Detection:
     """A pause is diluted in a row of many steps. The file's marks say which rows to look at."""
     told = np.zeros(len(series), bool)
     told[np.concatenate([found.slow, *(each.rows for each in found.rhythms)])] = True
     marks = [marked_rows(timeline, kind) & ~found.warmup for kind in KINDS]
     marks = [each for each in marks if each.sum() >= MIN_MARKS and each.mean() <= 0.6]
     marks = [each for each in marks if told[each].mean() < MIN_SLOWER_SHARE]
-    if not marks or not is_logged(timeline):
+    if not marks:
         return found
     # Rows that are only a little slower have raised the baseline, so it is found without them.
-    calm = detect(replace(series, ignore=np.any(marks, axis=0)))
+    calm = detect(replace(series, ignore=np.any(marks, axis=0) | ~series.reliable()))
     weights = np.ones(len(series)) * (1 if series.spans is None else series.spans)
     excess, stalled = series.duration_s - calm.baseline_s, np.zeros(len(series), bool)
     for marked in marks:

@@ -47,7 +47,7 @@ class Run:
             live_stalls.drop_tracing_spikes(found, series, tracing_s, tries)
             live_stalls.estimate_traced_steps(found, series, timeline.duration_s, self.traced)
         else:
-            self.detection = logged_work.with_marked_stalls(self.detection, self.series, timeline)
+            self.detection = logged_work.refine(self.detection, self.series, timeline)
         self.settled: Bools = ~self.detection.warmup & ~self.left_out
         self.normal: Bools = self.settled.copy()
         self.normal[self.detection.slow] = False

@@ -43,10 +43,7 @@ def find_faint(run: Series, excess: Floats, usable: Bools, tick: float) -> list[
         rise = np.median(excess[rows]) - np.median(others), excess[rows].mean() - others.mean()
         if min(2 * rise[0], rise[1]) < max(MIN_EXCESS, 1.1 * tick):
             break
-        steps = period * axis.stride
-        if axis.stride > 1 and period % 1 == 0:  # An epoch's last row may be a short one.
-            steps = np.median(np.diff(run.numbers[rows]) / np.diff(beats) * period)
-        rhythms.append(Rhythm(rows, float(steps), None, True, exp(-score)))
+        rhythms.append(Rhythm(rows, float(period * axis.stride), None, True, exp(-score)))
     return rhythms
 
 

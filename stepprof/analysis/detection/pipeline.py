@@ -67,8 +67,7 @@ def _detect_run(run: Series, scale: Scale) -> Detection:
     slow[_tall_on_a_beat(run, slow, tall, excess_s)] = True
     rows = np.flatnonzero(slow)
     rhythms = find_rhythms(run, rows, excess_s[rows])
-    # A short step, such as an epoch's last batch, would make the others of its fold look slow.
-    usable = reliable & ~warmup & (excess > -np.maximum(MIN_SLOWDOWN, spikes.MIN_SIGMAS * sigma))
+    usable = reliable & ~warmup
     for rhythm in rhythms:
         usable[rhythm.rows] = False
     stalled_s = sum(excess_s[rhythm.rows].sum() for rhythm in rhythms)

@@ -43,14 +43,11 @@ def read(source: Source, options: Options) -> Recording:
         return read_event_files([source], source.name, options)
     with _naming(source.name, options):
         sample = _sample(source)
-        if options.pattern is not None:
-            return _to_recording(logs.read_log(source, options), options)
         try:
-            sheet = _read_structured(source, sample, options)
-            if sheet is not None and _wraps_log(sheet, options):
-                return _try_as_log(source, options) or _to_recording(sheet, options)
+            sheet = None if options.pattern else _read_structured(source, sample, options)
             if sheet is not None:
-                return _to_recording(sheet, options)
+                inner = _try_as_log(source, options) if _wraps_log(sheet, options) else None
+                return inner or _to_recording(sheet, options)
         except NoStepsError:
             # A table may only open a log, and a JSON record may hold a log's line.
             if recording := _try_as_log(source, options):
@@ -137,6 +134,8 @@ def _naming(name: str, options: Options) -> Iterator[None]:
     cell_limit = csv.field_size_limit(MAX_LINE)
     try:
         yield
+    except csv.Error as error:
+        raise StepprofError(f"{name}: is not a well-formed table ({error}). Check it.") from None
     except StepprofError as error:
         if str(error).startswith((name + ":", "--")):
             raise

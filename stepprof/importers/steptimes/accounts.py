@@ -34,7 +34,10 @@ def data_phase(sheet: Sheet, kept: Bools, timeline: Timeline, times: Times) -> d
             return {}
         usual = np.median(data[known])
         extra = np.where(known, data - usual, 0)
-        if timeline.spans is not None and times.field is not None:
+        if sheet.format.mean is Mean.EPOCH:
+            # An epoch's first wait stays in such a mean, so only its lowest level is known.
+            usual, extra = data[known].min(), 0 * extra
+        elif timeline.spans is not None and times.field is not None:
             # A wait that is logged for one step is only a part of its row's mean.
             logged = (times.field.seconds / times.summed)[kept]
             is_of_one = (times.field.sense.mean is Mean.NONE) | (logged > 1.25 * step_s)

@@ -29,6 +29,7 @@ LAG_STRIDES = 3  # One rank's bar may be drawn this far behind another's.
 def join_bars(sheet: Sheet) -> Sheet:
     """One row for each count, with the counts and the clocks of all epochs put end to end."""
     count, total, elapsed, pace = map(sheet.values, (COUNT, TOTAL, ELAPSED, PACE))
+    sheet.left_out(np.isnan(count), "with a shortened count")
     bar = _number_bars(count, total, sheet.values("epoch"))
     from_means = _clock_from_means(sheet, bar) if sheet.format.mean is not Mean.DECAYING else None
     clock, tick = from_means or (elapsed * (np.nan if sheet.format is KERAS else 1), count * 0 + 1)
@@ -60,7 +61,7 @@ def join_bars(sheet: Sheet) -> Sheet:
     kept = np.concatenate([np.zeros(0, np.int64), *rows])
     counts, clocks, paces = np.hstack([np.zeros((3, 0)), *joined])
     columns = [Column(COUNT, counts), Column(ELAPSED, clocks, in_seconds=True)]
-    columns += [] if from_means else [Column(PACE, paces, in_seconds=True)]
+    columns += [] if from_means else [Column(PACE, paces, True, mean=Mean.DECAYING)]
     return replace(sheet, lines=sheet.lines[kept], columns=columns, tick=tick[kept])
 
 

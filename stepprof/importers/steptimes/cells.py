@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from stepprof.importers.steptimes.clocks import STAMP, parse_stamps
-from stepprof.importers.steptimes.names import SECONDS_PER, STEP_WORDS
+from stepprof.importers.steptimes.names import SECONDS_PER, STEP_WORD, UNIT_WORD
 from stepprof.importers.steptimes.sheet import Column, shorten
 from stepprof.recording.model import Ints
 
@@ -18,12 +18,10 @@ MISSING = frozenset(
     ("", "-", "--", "?", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "nat", "\\n", "—")
 ) | {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")}
 
-_UNIT = "|".join(sorted(SECONDS_PER, key=len, reverse=True))
-_STEP = "|".join(sorted(STEP_WORDS, key=len, reverse=True))
 # What may follow a time: "ms", "s/it" or "it/s".
 SUFFIX = (
-    rf"(?:(?P<unit>{_UNIT})(?P<per>(?: ?/ ?| per )(?:{_STEP}))?"
-    rf"|(?P<rate>(?:{_STEP})(?: ?/ ?| per )(?:second|sec|s)))"
+    rf"(?:(?P<unit>{UNIT_WORD})(?P<per>(?: ?/ ?| per )(?:{STEP_WORD}))?"
+    rf"|(?P<rate>(?:{STEP_WORD})(?: ?/ ?| per )(?:second|sec|s)))"
 )
 # "1 day, 2:03:04", "03:04" or "1h 2m 3.5s".
 SPAN = r"(?:\d+ days?,? )?\d+(?::\d\d){1,2}(?:\.\d+)?|(?:\d+h ?)?\d+m(?:in)? ?\d+(?:\.\d+)?s"
@@ -62,7 +60,9 @@ def parse_column(name: str, cells: Sequence[str], lines: Ints, mark: str | None)
     is_length = any(cell.count(":") == 1 and _SPAN.fullmatch(cell) for cell in sample)
     if sum(map(_is_stamp, sample)) > len(sample) / 2 and not is_length:
         return Column(name, parse_stamps(cells), in_seconds=True, dated=True)
-    mark = decimal_mark(sample) or _mark_by_size(sample, mark)
+    # Beside "980", "1,020" is a thousand and twenty.
+    is_grouped = "," in "".join(sample) and any(len(c) == 3 and c.isdigit() for c in sample)
+    mark = decimal_mark(sample) or ("." if is_grouped else mark)
     unit = next((each for each in ("ms", "s") if sample and sample[0].endswith(each)), "")
     if mark != "," and (not unit or all(cell.endswith(unit) for cell in cells if cell)):
         with suppress(ValueError):  # Most columns are this plain, and are read far faster so.
@@ -77,20 +77,8 @@ def parse_column(name: str, cells: Sequence[str], lines: Ints, mark: str | None)
 
 
 def looks_cut(last: str, earlier: Sequence[str]) -> bool:
-    """Whether the number that ends a file with no final newline has lost digits."""
-    shapes = [_digits(cell) for cell in earlier[-50:] if cell]
-    if len(shapes) < 3:
-        return False
-    whole, decimals = _digits(last)
-    fewest = min(each for _, each in shapes)
-    if fewest == 0:
-        return decimals == 0 and whole < min(each for each, _ in shapes)
-    return decimals == 0 or (decimals < fewest and all(each == fewest for _, each in shapes))
-
-
-def _digits(cell: str) -> tuple[int, int]:
-    whole, _, decimals = cell.strip().replace(",", ".").partition(".")
-    return len(whole), len(decimals)
+    """Whether the cell that ends a file with no final newline is shorter than those before it."""
+    return len(earlier) >= 3 and len(last) < min(map(len, earlier[-50:]))
 
 
 def _clean(cell: str) -> str:
@@ -105,65 +93,42 @@ def _is_stamp(cell: str) -> bool:
     return match is not None and len(match[0]) >= len(cell) - 9  # room for a weekday and a year
 
 
-def _mark_by_size(sample: list[str], mark: str | None) -> str | None:
-    """Beside "980", "1,020" is a thousand and twenty."""
-    plain = any(len(cell) == 3 and cell.isdigit() for cell in sample)
-    return "." if plain and any("," in cell for cell in sample) else mark
-
-
 def _parse_each(name: str, cells: Sequence[str], lines: Ints, mark: str | None) -> Column:
-    values = np.full(len(cells), np.nan)
-    has_unit = np.zeros(len(cells), bool)
-    units = set()
-    problems: dict[int, str] = {}
-    firsts: dict[str, int] = {}  # Clocks and rates repeat, so each cell is parsed only once.
-    same = [firsts.setdefault(cell, row) for row, cell in enumerate(cells)]
-    for cell, row in zip(map(_clean, firsts), firsts.values(), strict=True):
-        if match := _QUANTITY.fullmatch(cell):
-            number, unit, _, rate = match.groups()
-            value = _to_float(number, mark)
-            if math.isnan(value):
-                problems[row] = "is not a number. Correct or empty it"
-            elif mark is None and "," in number:
-                problems[row] = "could be thousands or decimals. Write it with a decimal point"
-            if rate:
-                value = 1 / value if value else math.nan
-            if unit:
-                units.add(scale := SECONDS_PER.get(unit.lower(), 1.0))
-                value *= scale
-            values[row] = value
-            has_unit[row] = bool(unit or rate)
-        elif _SPAN.fullmatch(cell):
-            values[row], has_unit[row] = _span_seconds(cell), True
-        elif cell.lower() not in MISSING and not cell.lower().startswith(("nan", "inf")):
-            problems[row] = "is not a number. Correct or empty it"
+    # Clocks and rates repeat, so each cell is parsed only once.
+    parsed = {cell: _parse_cell(_clean(cell), mark) for cell in set(cells)}
+    values, units = np.array([parsed[cell][:2] for cell in cells]).reshape(-1, 2).T
     values[np.isinf(values)] = np.nan
-    bare = np.flatnonzero(~has_unit & (np.abs(values) > 0))
-    if has_unit.any() and len(bare):
-        problems[int(bare[0])] = "has no unit, and other values have one. Give each a unit"
-    column = Column(name, values[same], bool(has_unit.any()), written_in=min(units, default=1.0))
-    if problems:
-        row = min(problems)
-        value_text = shorten(cells[row], 30)
-        column.problem = f'line {lines[row]}: "{value_text}" in "{name}" {problems[row]}.'
+    column = Column(name, values, bool(units.any()), float(min(units[units > 0], default=1.0)))
+    lacks_unit = column.in_seconds & (units == 0) & (np.abs(values) > 0)
+    for row in (row for row, cell in enumerate(cells) if parsed[cell][2] or lacks_unit[row]):
+        why = parsed[cells[row]][2] or "has no unit, and other values have one. Give each a unit"
+        column.problem = f'line {lines[row]}: "{shorten(cells[row], 30)}" in "{name}" {why}.'
+        break
     return column
 
 
+def _parse_cell(cell: str, mark: str | None) -> tuple[float, float, str]:
+    """Its value, the unit that it names or else 0, and what is wrong with it."""
+    if _SPAN.fullmatch(cell):
+        return _span_seconds(cell), 1.0, ""
+    match = _QUANTITY.fullmatch(cell)
+    if not match or math.isnan(value := _to_float(match["number"], mark)):
+        is_missing = cell.lower() in MISSING or cell.lower().startswith(("nan", "inf"))
+        return math.nan, 0.0, "" if is_missing else "is not a number. Correct or empty it"
+    if mark is None and "," in cell:
+        return value, 0.0, "could be thousands or decimals. Write it with a decimal point"
+    if match["rate"]:
+        return 1 / value if value else math.nan, 1.0, ""
+    unit = SECONDS_PER.get(match["unit"].lower(), 1.0) if match["unit"] else 0.0
+    return value * (unit or 1.0), unit, ""
+
+
 def _to_float(number: str, mark: str | None) -> float:
-    number = number.replace(" ", "").replace("'", "")
-    group = "." if mark == "," else ","
-    whole = number.partition(mark or ".")[0]
-    if group in whole:
-        if not _GROUPED[group].fullmatch(whole):
-            # The other mark, in a cell that can only be read one way.
-            return _plain_float(number.replace(",", ".")) if whole == number else math.nan
+    number, group = number.replace(" ", "").replace("'", ""), "." if mark == "," else ","
+    if _GROUPED[group].fullmatch(number.partition(mark or ".")[0]):
         number = number.replace(group, "")
-    return _plain_float(number.replace(",", "."))
-
-
-def _plain_float(number: str) -> float:
     try:
-        return float(number)
+        return float(number.replace(",", "."))
     except ValueError:
         return math.nan
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from itertools import pairwise
 
@@ -22,7 +23,7 @@ _DATE = (
 )
 STAMP = re.compile(
     rf"(?<![\d.])(?:(?P<date>{_DATE})(?:,? {{1,2}}|[T_:-]))?"
-    r"(?P<hour>\d{1,3}):(?P<minute>\d\d):(?P<second>\d\d(?:[.,]\d+|:\d{3}\b)?)"
+    r"(?P<hour>\d{1,3})(?(date)[:-]|:)(?P<minute>\d\d)[:-](?P<second>\d\d(?:[.,]\d+|:\d{3}\b)?)"
     r"(?: ?(?P<half>[AaPp][Mm])\b)?(?: ?(?:Z\b|UTC\b|(?P<zone>[+-]\d\d:?\d\d)\b))?"
 )
 
@@ -44,12 +45,7 @@ def parse_stamps(cells: Sequence[str]) -> Floats:
         which[row] = dates.setdefault(day, len(dates))
     days = _day_numbers([day for day in dates if day]) if None not in dates else None
     if days:
-        seconds += DAY * (np.array(days, float) - days[0])[which]
-        return seconds
-    return _cross_midnights(seconds)
-
-
-def _cross_midnights(seconds: Floats) -> Floats:
+        return seconds + DAY * (np.array(days, float) - days[0])[which]
     known = ~np.isnan(seconds)
     times = seconds[known]
     change = np.diff(times, prepend=times[:1])
@@ -63,10 +59,8 @@ def _day_numbers(dates: list[str]) -> list[int] | None:
     """Of the orders in which the dates can be read, the one that keeps them closest together."""
     readings = []
     for order in ("ymd", "mdy", "dmy"):
-        try:
+        with suppress(ValueError):
             readings.append(_read_dates([_date_parts(text, order) for text in dates]))
-        except ValueError:
-            continue
     return min(readings, key=lambda days: sum(abs(b - a) for a, b in pairwise(days)), default=None)
 
 
@@ -83,9 +77,7 @@ def _date_parts(text: str, order: str) -> dict[str, int]:
 
 def _read_dates(dates: list[dict[str, int]]) -> list[int]:
     has_leap_day = any((parts["m"], parts["d"]) == (2, 29) for parts in dates)
-    year, days = 2001, []
-    if has_leap_day:
-        year = 2004 if dates[0]["m"] <= 2 else 2003
+    year, days = 2004 - (dates[0]["m"] > 2) if has_leap_day else 2001, []
     for before, parts in zip(dates[:1] + dates, dates, strict=False):
         year += before["m"] - parts["m"] > 6
         stated = parts.get("y", year)

@@ -2,9 +2,10 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, pairwise
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from stepprof.errors import StepprofError
 from stepprof.importers.source import Source
 from stepprof.importers.steptimes.cells import MISSING, is_value, looks_cut
 from stepprof.importers.steptimes.names import SECONDS_PER, meaning, split_words
-from stepprof.importers.steptimes.sheet import Options, Sheet, counted, read_lines, shorten
+from stepprof.importers.steptimes.sheet import CUT_OFF, Options, Sheet, counted, read_lines, shorten
 from stepprof.importers.steptimes.tables import is_wanted, make_sheet, unnamed
 
 WHOLE_LINE = "\n"
@@ -49,82 +50,64 @@ def find_layout(sample: list[str], options: Options) -> Layout | None:
 def read_table(source: Source, layout: Layout, options: Options) -> Sheet:
     names, width = layout.names, len(layout.names)
     narrow = width <= 3 or not layout.header
-    kept = [place for place in range(width) if narrow or is_wanted(names[place], options)]
-    columns: list[tuple[int, list[str]]] = [(place, []) for place in kept]
+    columns = {at: list[str]() for at in range(width) if narrow or is_wanted(names[at], options)}
     lines: list[int] = []
     skipped: list[tuple[int, list[str]]] = []
     with source.text() as text:
-        body = _Body(islice(read_lines(text), layout.skip, None))
-        try:
-            for line, row in _split(body, layout.delimiter, layout.skip):
-                if len(row) != width or not row[0][-1:].isdigit():
-                    if _is_filler(row) or _is_header(row, layout, line + layout.skip):
-                        continue
-                    if not _fits(row, width) or _SUMMARY.match(row[0]):
-                        skipped.append((line + layout.skip, row))
-                        continue
-                    row += [""] * (width - len(row))
-                    if not any(map(is_value, row)) and not layout.header[1:] and width > 1:
-                        skipped.append((line + layout.skip, row))
-                        continue
-                lines.append(line + layout.skip)
-                for place, cells in columns:
-                    cells.append(row[place])
-        except csv.Error as error:
-            raise StepprofError(
-                f"is not a well-formed table ({error}). Check its quotes."
-            ) from None
-        last_line = layout.skip + body.count
-    notes = _skip_notes(skipped, width, last_line)
-    ends_open = lines and lines[-1] == last_line and not body.last.endswith("\n")
-    if ends_open and width - 1 in kept and looks_cut(columns[-1][1][-1], columns[-1][1][-51:-1]):
-        notes.append("The last line is cut off and was left out.")
-        lines, columns = lines[:-1], [(place, cells[:-1]) for place, cells in columns]
-    if len(lines) == 1 and not layout.header and width > 3:  # the times are all on one line
-        row = [cells[0] for _, cells in columns]
+        body = list(read_lines(text))
+    for line, row in _split(body, layout.delimiter, layout.skip):
+        if len(row) != width or not row[0][-1:].isdigit():
+            if _is_filler(row) or _is_header(row, layout, line):
+                continue
+            if len(row) > width and not _fits(row, width) and is_value(row[0]):
+                raise StepprofError(
+                    f"line {line} has {len(row)} cells where the table has {width}. Quote any "
+                    "number that holds a comma, or separate the cells with semicolons."
+                )
+            is_text = not any(map(is_value, row)) and not layout.header and width > 1
+            if not _fits(row, width) or _SUMMARY.match(row[0]) or is_text:
+                skipped.append((line, row))
+                continue
+        lines.append(line)
+        for place, cells in columns.items():
+            cells.append(row[place])
+    if len(lines) == 1 and not layout.header and width > 3:  # The times are all on one line.
+        row = [cells[0] for cells in columns.values()]
         return make_sheet([(names[0], row)], np.repeat(lines, width), names[:1], options, ".")
-    mark = {";": ",", ",": "."}.get(layout.delimiter)
-    if layout.delimiter == ";" and not any("," in "".join(cells[:200]) for _, cells in columns):
-        mark = "."
-    named = [(names[place], cells) for place, cells in columns]
+    has_commas = any("," in "".join(cells[:200]) for cells in columns.values())
+    mark = {";": "," if has_commas else ".", ",": "."}.get(layout.delimiter)
+    named = [(names[place], cells) for place, cells in columns.items()]
     sheet = make_sheet(named, np.array(lines, np.int64), names, options, mark)
-    sheet.notes += notes
+    *earlier, last = columns.get(width - 1) or [""]
+    if lines[-1:] == [len(body)] and not body[-1].endswith("\n") and looks_cut(last, earlier):
+        sheet = replace(sheet.take(sheet.lines < len(body)), notes=[CUT_OFF])
+    elif skipped and skipped[-1][0] == len(body) and len(skipped[-1][1]) < width:
+        sheet.notes, skipped = [CUT_OFF], skipped[:-1]
+    for line, row in skipped[:1]:
+        sheet.notes.append(
+            f"Left out {counted(len(skipped), 'line')} that did not fit the table, first line "
+            f'{line}: "{shorten(" ".join(row), 40)}".'
+        )
     return sheet
 
 
-class _Body:
-    """Lines that remember how many they were and how they ended."""
-
-    def __init__(self, lines: Iterable[str]) -> None:
-        self._lines = lines
-        self.count = 0
-        self.last = ""
-
-    def __iter__(self) -> Iterator[str]:
-        for self.count, self.last in enumerate(self._lines, 1):  # noqa: B020
-            yield self.last
-
-
-def _split(
-    lines: Iterable[str], delimiter: str, skipped: int = 0
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row, with the number of its last line."""
+def _split(lines: list[str], delimiter: str, skip: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Each row after the first `skip` lines, with the number of its last line."""
     if delimiter in "\t;,":
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        last = 0
+        reader, last = csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=True), 0
         for row in reader:
             # A cell may hold several lines, but these look like rows that a quote has swallowed.
             inner = "".join(row).split("\n")[1:] if reader.line_num > last + 1 else []
             if any(each[:1].isdigit() and each.count(delimiter) >= len(row) - 1 for each in inner):
-                raise csv.Error(f"a quote on line {skipped + last + 1} is not closed")
-            yield (last := reader.line_num), row
+                raise csv.Error(f"a quote on line {skip + last + 1} is not closed")
+            yield skip + (last := reader.line_num), row
         return
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines[skip:], skip + 1):
         if delimiter == WHOLE_LINE:
             yield number, [line.strip().rstrip(",;")]
         elif delimiter == "|":
             yield number, [cell.strip() for cell in line.strip().strip("|").split("|")]
-        else:  # a unit stays with its name or number
+        else:  # A unit stays with its name or number.
             yield number, re.findall(r"\S+(?: (?:[(\[]\w+[)\]]|[mµun]?s\b(?<=\d s)))?", line)
 
 
@@ -154,26 +137,6 @@ def _fits(row: list[str], width: int) -> bool:
     return len(row) >= width and not any(cell.strip() for cell in row[width:])
 
 
-def _skip_notes(skipped: list[tuple[int, list[str]]], width: int, last_line: int) -> list[str]:
-    notes = []
-    if skipped and skipped[-1][0] == last_line and len(skipped[-1][1]) < width:
-        notes.append("The last line is cut off and was left out.")
-        skipped = skipped[:-1]
-    for line, row in skipped:
-        if is_value(row[0]) and len(row) > width:
-            raise StepprofError(
-                f"line {line} has {len(row)} cells where the table has {width}. Quote any number "
-                "that holds a comma, or separate the cells with semicolons."
-            )
-    if skipped:
-        line, row = skipped[0]
-        notes.append(
-            f"Left out {counted(len(skipped), 'line')} that did not fit the table, first line "
-            f'{line}: "{shorten(" ".join(row), 40)}".'
-        )
-    return notes
-
-
 def _layout_of(rows: list[tuple[int, list[str]]], delimiter: str) -> Layout | None:
     if len(rows) == 1 and delimiter in "\t;," and not any(map(is_value, rows[0][1])):
         names = _names(rows[0][1])
@@ -188,24 +151,16 @@ def _layout_of(rows: list[tuple[int, list[str]]], delimiter: str) -> Layout | No
         if above and _heads(above[-1], body, delimiter):
             names = _join_header(above)
             layout = Layout(delimiter, names, rows[index - 1][0], above[-1])
-            if _names_values(names, body):
-                return _single_column(layout) if len(names) == 1 else layout
-            best = best or layout
+            # A title may name a step or a time too, but it does not stand over their values.
+            roles = [meaning(n).role for n, c in zip(names, body[0], strict=False) if is_value(c)]
+            if "time" in roles or "step" in roles:
+                # "step,ms" over "1,120" is two columns, not one with decimal commas.
+                return None if len(names) == 1 and re.search(r"\w[,;\t]\w", names[0]) else layout
+            best = best or (layout if delimiter != "|" else None)
         elif best is None and _is_bare(body, delimiter) and len(rows) - index > index:
             width = max(place for place, cell in enumerate(body[0]) if cell.strip()) + 1
             return Layout(delimiter, unnamed(width), rows[index - 1][0] if index else 0, [])
     return best
-
-
-def _names_values(names: list[str], body: list[list[str]]) -> bool:
-    """Whether a step or a time is named, and stands over values: a title may name one too."""
-    places = [place for place, name in enumerate(names) if meaning(name).role in ("time", "step")]
-    return any(is_value(cell) for place in places for cell in body[0][place : place + 1])
-
-
-def _single_column(layout: Layout) -> Layout | None:
-    """A header "step,ms" over "1,120" is two columns, not one with decimal commas."""
-    return None if re.search(r"\w[,;\t]\w", layout.names[0]) else layout
 
 
 def _heads(header: list[str], body: list[list[str]], delimiter: str) -> bool:

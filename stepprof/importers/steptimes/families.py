@@ -10,10 +10,10 @@ import numpy as np
 
 from stepprof.errors import StepprofError
 from stepprof.importers.steptimes.cells import decimal_mark, parse_column
-from stepprof.importers.steptimes.formats import COUNT, Format
-from stepprof.importers.steptimes.layouts import BARE, TIMESTAMP, Layout
+from stepprof.importers.steptimes.formats import COUNT, Format, Mean
+from stepprof.importers.steptimes.layouts import BARE, COVERED, TIMESTAMP, Layout
 from stepprof.importers.steptimes.names import meaning, same_name, split_words
-from stepprof.importers.steptimes.shapes import COVERED, NUMBER, Shape
+from stepprof.importers.steptimes.shapes import NUMBER, Shape
 from stepprof.importers.steptimes.sheet import Options, Sheet, listed
 
 
@@ -25,8 +25,8 @@ class Family:
     text: str
     format: Format
     is_bar: bool
-    # Each has a line's number, its layout, its cells, and the epoch that was last named.
-    rows: list[tuple[int, Layout, tuple[str, ...], str]] = field(default_factory=list)
+    # Each has a line's number, its layout, its text, and the epoch that was last named.
+    rows: list[tuple[int, Layout, str, str]] = field(default_factory=list)
     is_training: bool = False
 
     @property
@@ -36,7 +36,7 @@ class Family:
     @cached_property
     def cells(self) -> dict[str, list[str]]:
         layouts = {id(row[1]): row[1] for row in self.rows}.values()
-        names = dict.fromkeys(name for layout in layouts for name in layout.places)
+        names = dict.fromkeys(name for layout in layouts for name in layout.spans)
         cells = {name: [row[1].cell(row[2], name) for row in self.rows] for name in names}
         if self.rows[-1][3] and self.shape.counter and not (self.shape.epoch or "epoch" in cells):
             cells["epoch"] = [row[3] for row in self.rows]
@@ -55,15 +55,14 @@ class Family:
     def to_sheet(self) -> Sheet:
         lines, mark = np.array(self.lines, np.int64), decimal_mark(NUMBER.findall(self.text))
         columns = [parse_column(name, cells, lines, mark) for name, cells in self.cells.items()]
-        covered = set(self.cells.get(COVERED, []))
-        steps = int(covered.pop()) if len(covered) == 1 and min(covered).isdecimal() else 1
+        sheet = Sheet("log", lines, columns, list(self.cells), format=self.format)
+        unsmoothed = {f.name for f in self.shape.fields if f.unsmoothed}
         for column in columns:
-            column.unsmoothed = any(
-                f.unsmoothed for f in self.shape.fields if f.name == column.name
-            )
-            if column.name == self.shape.timer and steps > 1:
-                column.values, column.covers = column.values / steps, steps
-        return Sheet("log", lines, columns, list(self.cells), format=self.format)
+            column.mean = Mean.NONE if column.name in unsmoothed else None
+            is_sum = COVERED in self.cells and "per step" not in column.name
+            if is_sum and column.name == self.shape.timer:
+                column.values, column.mean = column.values / sheet.values(COVERED), Mean.ROW
+        return sheet
 
 
 def choose_family(everything: Collection[Family], options: Options) -> Family | None:
@@ -132,7 +131,8 @@ def _weight(family: Family) -> float:
     if not (counts := family.counts):
         score = meaning(shape.timer, True).score if shape.timer else 3 * (len(family.rows) >= 10)
         is_chosen = shape.timer and meaning(shape.timer, True).role != "time"
-        least = 3 if family.is_training and not shape.epoch else 4  # It may time whole epochs.
+        times_epochs = shape.epoch and len(set(family.cells[shape.epoch])) > len(family.rows) / 2
+        least = 3 if family.is_training and not times_epochs else 4
         return 0.1 * len(family.rows) * bool(is_chosen or score >= least)
     changes = sum(map(str.__ne__, counts, counts[1:])) + 1
     if changes == 1 and family.is_bar:
@@ -145,12 +145,9 @@ def _weight(family: Family) -> float:
 
 def _interrupts(family: Family, other: Family) -> bool:
     """Whether `family` comes in a few bursts within `other`, as an unnamed evaluation does."""
-    if family.is_training or (family.restarts, family.rows[0][0]) <= (
-        other.restarts,
-        other.rows[0][0],
-    ):
+    is_later = (family.restarts, family.rows[0][0]) > (other.restarts, other.rows[0][0])
+    if family.is_training or not is_later or other.shape.counter is None:
         return False
     gaps = np.searchsorted(other.lines, family.lines)
     inside = gaps[(gaps > 0) & (gaps < len(other.lines))]
-    is_within = len(inside) >= len(gaps) / 2 and other.shape.counter is not None
-    return is_within and len(np.unique(inside)) <= 0.2 * len(other.lines)
+    return len(inside) >= len(gaps) / 2 and len(np.unique(inside)) <= 0.2 * len(other.lines)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
-from stepprof.importers.steptimes.formats import COUNT, Mean
+from stepprof.importers.steptimes.formats import COUNT
 from stepprof.importers.steptimes.names import (
     SECONDS_PER,
     TOTAL,
@@ -58,30 +58,21 @@ class Timers(NamedTuple):
 
 def with_role(sheet: Sheet, role: str) -> list[Column]:
     """The columns of that role that hold anything, likeliest first."""
-    found = [
-        column
-        for column in sheet.columns
-        if meaning(column.name, column.in_seconds).role == role
-        and not np.isnan(column.values).all()
-    ]
-    return sorted(found, key=lambda column: -meaning(column.name, column.in_seconds).score)
+    found = [each for each in sheet.columns if _sense(each).role == role and len(each.known)]
+    return sorted(found, key=lambda column: -_sense(column).score)
 
 
 def known_as(sheet: Sheet, pattern: str) -> list[Column]:
     """The columns that the sheet's format names so, if they hold anything."""
     named = [each for each in sheet.columns if re.fullmatch(pattern, without_run(each.name))]
-    return [each for each in named if pattern and len(_known(each))]
+    return [each for each in named if pattern and len(each.known)]
 
 
 def find_counter(sheet: Sheet, options: Options) -> Column | None:
-    unnamed = [
-        column
-        for column in sheet.columns
-        if column.name in (COUNT, "") or (_is_unnamed(column) and len(sheet.columns) > 1)
-    ]
+    unnamed = [each for each in sheet.columns if each.name in (COUNT, "") or _is_unnamed(each)]
+    unnamed *= len(sheet.columns) > 1
     for column in known_as(sheet, sheet.format.step) + with_role(sheet, "step") + unnamed:
-        values = _known(column)
-        changes = np.diff(values)
+        values, changes = column.known, np.diff(column.known)
         if column.in_seconds or len(values) < len(sheet) / 2 or _is_chosen(column, options):
             continue
         if (values != np.round(values)).any() or (np.abs(values) > LARGEST_STEP).any():
@@ -95,51 +86,44 @@ def find_counter(sheet: Sheet, options: Options) -> Column | None:
 
 def find_timers(sheet: Sheet, counter: Column | None, options: Options) -> Timers:
     others = [column for column in sheet.columns if column is not counter]
-    timers = [
-        _timer(column, counter)
-        for column in others
-        if column.dated or meaning(column.name, column.in_seconds).role == "time"
-        if not np.isnan(column.values).all() and not _is_summary(column)
-    ]
+    timers = [_timer(column, counter) for column in others if _may_hold_times(column)]
     timers = [each for each in timers if each.sense.form == "clock" or not _counts(each.column)]
-    timers += [_timer(c, counter) for c in others if _is_unnamed(c) and _unix_unit(_known(c))]
-    clocks = [
-        each for each in timers if each.sense.form == "clock" and _rises(each.column, counter)
-    ]
-    named = [each.name for each in known_as(sheet, sheet.format.clock)]
-    clock = max(clocks, key=lambda each: _clock_fitness(each, named), default=None)
-    chosen = _chosen_column(sheet, others, options, bool(timers))
-    if chosen is not None:
-        timer = _checked(_with_unit(_timer(chosen, counter), options))
-        if timer.sense.form == "clock":
-            return Timers(None, timer, forced=True)
-        return Timers(timer, clock, forced=True)
-    if len(known := known_as(sheet, sheet.format.time)) == 1:
-        sense = Meaning("time", form="duration", mean=sheet.format.mean)
+    clocks = [t for t in timers if t.sense.form == "clock" and _rises(t.column, counter)]
+    clock = max(clocks, key=lambda each: _clock_fitness(each, sheet), default=None)
+    if chosen := _chosen_column(sheet, others, options, bool(timers)):
+        timer: Timer | None = _timer(chosen, counter)
+    elif len(known := known_as(sheet, sheet.format.time)) == 1:
+        sense = Meaning("time", form="duration", mean=known[0].mean or sheet.format.mean)
         timer = Timer(known[0], sense, 1.0 if known[0].in_seconds else sheet.format.unit)
-        return Timers(_checked(_with_unit(timer, options)), clock, forced=False)
-    if sheet.format.name and not sheet.format.time and clock is not None:
-        return Timers(None, _checked(_with_unit(clock, options)), forced=False)
-    durations = _without_parts([t for t in timers if t.sense.form != "clock"], sheet)
-    duration = _best_duration(durations, has_clock=bool(clock))
-    duration = duration or _end_minus_start(clocks)
-    if duration is not None:
-        if clock is not None and clock.unit is None and duration.unit is None:
-            clock = _with_unit(clock, options)
-        return Timers(_checked(_with_unit(duration, options)), clock, forced=False)
-    if clock is not None:
-        return Timers(None, _checked(_with_unit(clock, options)), forced=False)
-    for column in others:
-        if column.problem and meaning(column.name).role == "time":
-            raise StepprofError(column.problem)
+    elif sheet.format.name and not sheet.format.time and clock:
+        timer = clock
+    else:
+        timer = _best_duration(timers, sheet, bool(clock)) or _end_minus_start(clocks) or clock
+    if timer is None:
+        raise _why_no_timer(sheet, others, timers)
+    if timer.column.problem:
+        raise StepprofError(timer.column.problem)
+    if _is_unnamed(timer.column) and _counts(timer.column):
+        raise StepprofError("counts 1, 2, 3 and so on, which are not step times. Give the times.")
+    if clock and clock.unit is None and timer.unit is None:
+        clock = _with_unit(clock, options)
+    if timer.sense.form == "clock":
+        return Timers(None, _with_unit(timer, options), forced=bool(chosen))
+    return Timers(_with_unit(timer, options), clock, forced=bool(chosen))
+
+
+def _why_no_timer(sheet: Sheet, others: list[Column], timers: list[Timer]) -> StepprofError:
+    named = [column for column in others if meaning(column.name).role == "time"]
+    if problems := [column.problem for column in named if column.problem]:
+        return StepprofError(problems[0])
     if timers:
-        raise StepprofError(
+        return StepprofError(
             f'has times in "{timers[0].column.name}" that do not rise. Put the rows in order, or '
             "name the step time with --column."
         )
-    if any(meaning(column.name).role == "time" and not len(_known(column)) for column in others):
-        raise NoStepsError("holds no steps: its column of times is empty.")
-    raise NoStepsError(
+    if not all(len(column.known) for column in named):
+        return NoStepsError("holds no steps: its column of times is empty.")
+    return NoStepsError(
         f"has no column that is clearly a step time or a timestamp among {listed(sheet.names)}. "
         "Name one with --column, or if none is a time, record the job with `stepprof run`."
     )
@@ -164,6 +148,10 @@ def _chosen_column(
     return found[0]
 
 
+def _sense(column: Column) -> Meaning:
+    return meaning(column.name, column.in_seconds)
+
+
 def _is_chosen(column: Column, options: Options) -> bool:
     name = options.column
     return name is not None and (same_name(column.name, name) or column.name == f"column {name}")
@@ -173,13 +161,10 @@ def _is_unnamed(column: Column) -> bool:
     return column.name.startswith("column ") and column.name[7:].isdigit()
 
 
-def _known(column: Column) -> Floats:
-    return column.values[~np.isnan(column.values)]
-
-
-def _is_summary(column: Column) -> bool:
-    """Such as "train_runtime", which only a run's last row has."""
-    return len(_known(column)) <= min(len(column.values) / 2, MOST_SUMMARIES)
+def _may_hold_times(column: Column) -> bool:
+    is_stamp = column.dated or (_is_unnamed(column) and bool(_unix_unit(column.known)))
+    is_summary = len(column.known) <= min(len(column.values) / 2, MOST_SUMMARIES)
+    return (is_stamp or _sense(column).role == "time") and not is_summary
 
 
 def _counts(column: Column) -> bool:
@@ -187,10 +172,8 @@ def _counts(column: Column) -> bool:
 
 
 def _timer(column: Column, counter: Column | None) -> Timer:
-    sense = meaning(column.name, column.in_seconds)
-    if column.covers > 1 or column.unsmoothed:
-        sense = sense._replace(mean=Mean.NONE if column.unsmoothed else Mean.ROW)
-    values = _known(column)
+    sense, values = _sense(column), column.known
+    sense = sense._replace(mean=column.mean or sense.mean)
     unit = 1.0 if column.in_seconds else sense.unit
     is_stamp = not column.in_seconds and _unix_unit(values) and _rises(column, counter)
     if is_stamp and (sense.form != "duration" or np.ptp(values) < 0.01 * values[0]):
@@ -199,81 +182,65 @@ def _timer(column: Column, counter: Column | None) -> Timer:
         # "0:00:01.5" is a time of day to look at, but a duration if it does not rise.
         is_clock = _accumulates(column, counter) or (column.dated and _rises(column, counter))
         sense = sense._replace(form="clock" if is_clock else "duration")
-    if sense.form == "clock" and unit is None and _is_spreadsheet_date(values):
+    is_days = len(values) > 1 and SPREADSHEET_DAYS[0] < values.min() < SPREADSHEET_DAYS[1]
+    if sense.form == "clock" and unit is None and is_days and np.median(np.diff(values)) < 1e-3:
         return Timer(replace(column, dated=True), sense, 86400.0)
     return Timer(column, sense, unit)
 
 
 def _unix_unit(values: Floats) -> float | None:
-    for unit in (1.0, 1e-3, 1e-6, 1e-9):
-        if len(values) and UNIX_SECONDS[0] < values.min() * unit < UNIX_SECONDS[1]:
-            return unit
-    return None
+    units = (1.0, 1e-3, 1e-6, 1e-9) if len(values) else ()
+    return next((u for u in units if UNIX_SECONDS[0] < values.min() * u < UNIX_SECONDS[1]), None)
 
 
-def _is_spreadsheet_date(values: Floats) -> bool:
-    within = len(values) > 1 and SPREADSHEET_DAYS[0] < values.min() < SPREADSHEET_DAYS[1]
-    return bool(within and np.median(np.diff(values)) < 1e-3)
+def _changes(column: Column, counter: Column | None) -> Floats:
+    """From row to row while the steps rise. A running total may also start again at zero."""
+    values = column.known
+    changes = np.diff(values)
+    goes_on = np.diff(counter.values[~np.isnan(column.values)]) > 0 if counter else True
+    usual = np.median(np.append(changes, 0))
+    starts_anew = (values[1:] < 3 * usual) & (values[:-1] > 3 * usual)
+    return changes[goes_on & ~starts_anew]
 
 
 def _rises(column: Column, counter: Column | None) -> bool:
-    """Noise rises half of the time. A clock nearly always does, while the steps rise."""
-    known = ~np.isnan(column.values)
-    values = column.values[known]
-    steps = counter.values[known] if counter else np.arange(len(values))
-    # Ranks are a little out of step, so only rows that are some way apart are compared.
-    lag = min(len(values) // 50, 20) + 1
-    changes = (values[lag:] - values[:-lag])[~(steps[lag:] <= steps[:-lag])]
+    """Noise rises half of the time. A clock nearly always does."""
+    changes = _changes(column, counter)
     return bool((changes > 0).sum() > 3 * (changes < 0).sum())
 
 
 def _accumulates(column: Column, counter: Column | None) -> bool:
     """Whether a field with a name like "time" is a running total."""
-    known = ~np.isnan(column.values)
-    values = column.values[known]
-    changes = np.diff(values)
-    if counter is not None:  # it may start again when the steps do
-        changes = changes[np.diff(counter.values[known]) > 0]
+    values, changes = column.known, _changes(column, counter)
     rises, falls = int((changes > 0).sum()), int((changes < 0).sum())
     least = 2 if "elapsed" in column.name.lower() else 5 if _is_unnamed(column) else 3
     if rises < least or falls > (rises + 5) / 20 + (rises > 8):
         return False
     # A step time that creeps upwards starts far above its rises, and stays small.
-    creeps = values[0] > 20 * np.median(changes) > 0 and values.max() < min(10 * values[0], 100)
-    return not creeps
+    return not (values[0] > 20 * np.median(changes) > 0 and values.max() < min(10 * values[0], 100))
 
 
-def _clock_fitness(timer: Timer, named: list[str]) -> tuple[bool, bool, bool, bool, float]:
-    seconds = timer.seconds
-    known = seconds[~np.isnan(seconds)]
+def _clock_fitness(timer: Timer, sheet: Sheet) -> tuple[bool, bool, bool, bool, float]:
+    known = timer.column.known * (timer.unit or 1.0)
     is_fine = bool(np.median(np.diff(known)) >= 8 * timer.tick)
-    is_full, is_named = len(known) >= 0.9 * len(seconds), timer.column.name in named
-    return is_full, is_named, is_fine, timer.column.dated, timer.sense.score
-
-
-def _without_parts(timers: list[Timer], sheet: Sheet) -> list[Timer]:
-    """Beside "total", a "step" that is shorter than the forward pass is the optimizer's."""
-    parts = [_timer(c, None) for role in ("pass", "data") for c in with_role(sheet, role)]
-    wholes = [each for each in timers if each.sense.plain and each.sense.mean is not Mean.RECENT]
-    return [
-        timer
-        for timer in timers
-        if not any(_outlasts(whole, timer) for whole in wholes)
-        or (timer.sense.plain and not any(_outlasts(part, timer) for part in parts))
-    ]
+    is_named = bool(re.fullmatch(sheet.format.clock, timer.column.name))
+    return len(known) >= 0.9 * len(sheet), is_named, is_fine, timer.column.dated, timer.sense.score
 
 
 def _outlasts(one: Timer, other: Timer) -> bool:
     """Whether it is longer in nearly all rows, and not only through a unit that is left unsaid."""
-    mine, theirs = one.seconds, other.seconds
-    longer = (mine > 1.1 * theirs) & (mine < 500 * theirs)
+    longer = (one.seconds > 1.1 * other.seconds) & (one.seconds < 500 * other.seconds)
     return (one.unit is None) == (other.unit is None) and bool(longer.mean() > 0.9)
 
 
-def _best_duration(timers: list[Timer], has_clock: bool) -> Timer | None:
+def _best_duration(timers: list[Timer], sheet: Sheet, has_clock: bool) -> Timer | None:
     """Beside a clock, a doubtful duration is better left alone."""
-    fullest = max((len(_known(timer.column)) for timer in timers), default=0)
-    timers = [timer for timer in timers if len(_known(timer.column)) >= 0.2 * fullest]
+    timers = [timer for timer in timers if timer.sense.form != "clock"]
+    # Beside "total", a "step" that is shorter than the forward pass is the optimizer's.
+    passes = [_timer(column, None) for column in with_role(sheet, "pass")]
+    timers = [t for t in timers if not any(_outlasts(each, t) for each in passes)] or timers
+    fullest = max((len(timer.column.known) for timer in timers), default=0)
+    timers = [timer for timer in timers if len(timer.column.known) >= 0.2 * fullest]
     best = max(timers, key=lambda timer: timer.sense.score, default=None)
     if best is None or (has_clock and best.sense.score < 2):
         return None
@@ -281,7 +248,7 @@ def _best_duration(timers: list[Timer], has_clock: bool) -> Timer | None:
         timer.column.name
         for timer in timers
         if timer.sense.score == best.sense.score
-        or _key(timer) == _key(best)
+        or timer.column.name.split(" - ")[-1] == best.column.name.split(" - ")[-1]  # Another run.
         or (not best.sense.plain and _outlasts(timer, best))  # It may be a part of the step.
         if not np.allclose(timer.seconds, best.seconds, rtol=0.02, atol=1e-3, equal_nan=True)
     ]
@@ -293,32 +260,16 @@ def _best_duration(timers: list[Timer], has_clock: bool) -> Timer | None:
     return None if rivals else best
 
 
-def _key(timer: Timer) -> str:
-    """The name without its run, where several stand side by side as "RUN - KEY"."""
-    return timer.column.name.rpartition(" - ")[2]
-
-
 def _end_minus_start(clocks: list[Timer]) -> Timer | None:
-    ends = {word: timer for timer in clocks for word in split_words(timer.column.name)}
-    if "start" not in ends or "end" not in ends or ends["start"] is ends["end"]:
+    by_word = {word: timer for timer in clocks for word in split_words(timer.column.name)}
+    start, end = by_word.get("start"), by_word.get("end")
+    if start is None or end is None or start is end:
         return None
-    start, end = ends["start"], ends["end"]
-    column = Column(
-        f"{end.column.name} - {start.column.name}", end.column.values - start.column.values
-    )
-    return Timer(column, Meaning("time", form="duration"), end.unit)
+    name, values = f"{end.column.name} - {start.column.name}", end.column.values
+    return Timer(Column(name, values - start.column.values), Meaning("time"), end.unit)
 
 
 def _with_unit(timer: Timer, options: Options) -> Timer:
     if options.unit is None or timer.column.in_seconds:
         return timer
     return timer._replace(unit=SECONDS_PER[options.unit.lower()])
-
-
-def _checked(timer: Timer) -> Timer:
-    column = timer.column
-    if column.problem:
-        raise StepprofError(column.problem)
-    if _is_unnamed(column) and _counts(column):
-        raise StepprofError("counts 1, 2, 3 and so on, which are not step times. Give the times.")
-    return timer

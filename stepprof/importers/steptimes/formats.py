@@ -11,6 +11,7 @@ class Mean(Enum):
     UNKNOWN = ""
     NONE = "that of one step"
     ROW = "a mean since the row before"
+    SUM = "the sum since the row before"
     RECENT = "a moving average"
     DECAYING = "an exponential average"
     EPOCH = "a mean since the epoch began"
@@ -67,10 +68,17 @@ FORMATS = (
     Format("fairseq", r"\bups\b.*\bnum_updates\b.*\bwall\b", "num_updates", clock="timestamp|wall"),
     Format("verl", r"timing_s/step\b", "step|training/global_step", "timing_s/step", Mean.NONE,
            timers="timing_s/(testing|save_checkpoint)"),
+    Format("TensorFlow", r"loss = .*step = \d+ \([\d.]+ sec\)", "step", "unnamed", Mean.SUM),
+    Format("PaddleClas", r"\[Train\]\[Epoch .*batch_cost: ", "Iter", "batch_cost", Mean.EPOCH,
+           data="reader_cost"),
     Format("Paddle", r"batch_cost: ", "global_step|[Ii]ter", "(avg_)?batch_cost", Mean.ROW,
            data="(avg_)?(reader|data)_cost"),
 )
 # fmt: on
+# Older Keras, PyTorch's MNIST example and some bars count samples in place of steps.
+COUNTS_SAMPLES = re.compile(
+    r"Train on \d+ samples|s/sample|Train Epoch: \d+ \[|\d ?(img|images?|samples?)/s(\]|, \w.*\])"
+)
 
 
 def recognise(text: str, formats: tuple[Format, ...] = FORMATS) -> Format:

@@ -1,18 +1,17 @@
 """Where the cells of a log line stand. Lines that differ only in their digits share a layout."""
 
 import re
-from collections.abc import Callable
-from operator import itemgetter
 from typing import NamedTuple
 
 from stepprof.importers.steptimes.bars import KERAS_BAR, TQDM_BAR
 from stepprof.importers.steptimes.clocks import STAMP
-from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, TQDM
-from stepprof.importers.steptimes.names import TOTAL, is_other_loop, other_work, says_training
+from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, TQDM, Format
+from stepprof.importers.steptimes.names import STEP_WORD, TOTAL, is_other_loop, other_work
 from stepprof.importers.steptimes.shapes import NUMBER, Shape, judge
 
 TIMESTAMP = "timestamp"
 BARE = "number at "
+COVERED = "covered"  # The N of "N steps took".
 PREFIX_LENGTH = 100
 Spans = dict[str, tuple[tuple[int, int], str]]  # For each name: its place, and a unit to append.
 
@@ -20,31 +19,35 @@ _RANK = re.compile(
     r"^\s*(\d+): (?=\D)|^\[(?:default|\d+,)?(\d+)\](?:<std\w+>)?:?"
     r"|\b(?i:rank)[ :=_-]{0,2}(\d+)(?:/\d+)?"
 )
-_DRAWN_BAR = re.compile(r"(?<=%)\|[^|]*\||\[[=>.]{5,}\]|[━╸╺]+")
+_DRAWN_BAR = re.compile(r"(?<=%)\|[^|]*\||\[[=>.]{5,}\]|[━╸╺─]+")
 _SPREAD = re.compile(r"(?<=\d) ?(?:±|\+/-) ?\d[\d.]*")  # It parts "250 ± 2 ms" from its unit.
+_STEPS = r"(?:steps|iters|iterations|batches|updates)\b"
+_SUMMED = re.compile(
+    rf"\b(\d+) {_STEPS}(?= took| in )|"
+    rf"(?:(?<=[sc] )/|(?<=[sc])/|\b(?:for|of|per)(?: the)?(?: last)?) ?(\d+) {_STEPS}"
+)
 _UNIX_TIME = re.compile(r"\W{0,2}(1\d{9}(?:\.\d+|\d{3})?)\b")
 _LABELLED = re.compile(r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|<$")
+_LEADING_EPOCH = re.compile(  # The 3 of "Train: 3 [10/500]", "[3/9][10/500]" or "3/9 ━━ 10/500".
+    r"(?:(?<=[Tt]rain):? (\d+)|(?<=\[) *(\d+)/ *\d+)(?=[][ ,|():]+\d+ ?/ ?\d)"
+    r"|^ *(\d+)/\d+(?= .*\0 \d+/\d)"
+)
 _EPOCH = re.compile(r"(?i)epoch\W{0,3}(\d+)")
+_OF_TRAINING = re.compile(
+    rf"(?i)(?<![a-z])({STEP_WORD}|train(ing)?|ep(ochs?)?|fit(ting)?|fold|progress)(?![a-z])"
+    r"|loss|tuning|[a-z]{2}[:=] ?0+\.0"  # The last is any metric.
+)
 _NOT_STEPS = re.compile(r"B/|/\w?i?B$|examples|files|\bba\b")
 
 
 class Layout(NamedTuple):
     shape: Shape
     spans: Spans
-    places: dict[str, tuple[int, str]]  # For each name: its index in a row, and that unit.
-    cut: Callable[[str], tuple[str, ...]]  # It gives a row, which starts with an empty cell.
-    bar: str = ""  # The name of its format, if the line is a progress bar.
-    end: int = 0  # Other output may follow a bar from here, since a bar ends with no newline.
+    bar: Format | None = None  # It is set if the line is a progress bar.
 
-    def cell(self, row: tuple[str, ...], name: str) -> str:
-        place, unit = self.places.get(name, (0, ""))
-        return row[place] + unit
-
-
-def make_layout(shape: Shape, spans: Spans, bar: str = "", end: int = 0) -> Layout:
-    places = {name: (place, unit) for place, (name, (_, unit)) in enumerate(spans.items(), 1)}
-    slices = [slice(*span) for span, _ in spans.values()]
-    return Layout(shape, spans, places, itemgetter(slice(0), *slices, slice(0)), bar, end)
+    def cell(self, line: str, name: str) -> str:
+        (start, end), unit = self.spans.get(name, ((0, 0), ""))
+        return line[start:end] + unit
 
 
 def find_layout(line: str, column: str | None) -> Layout:
@@ -63,13 +66,19 @@ def find_layout(line: str, column: str | None) -> Layout:
         line = _blank(line, match)
     for match in _SPREAD.finditer(line) if "±" in line or "+/-" in line else ():
         line = _blank(line, match, "\0")
+    if epoch := _LEADING_EPOCH.search(line, 0, 2 * PREFIX_LENGTH):
+        spans["epoch"], line = (epoch.span(epoch.lastindex or 0), ""), _blank(line, epoch)
+    if summed := _SUMMED.search(line):
+        if not re.search(r"(?i)avg|average|mean", line[: summed.start()][-30:]):
+            spans[COVERED] = summed.span(summed.lastindex or 0), ""
+        line = _blank(line, summed, " ")
     parts = NUMBER.split(line.rstrip())
     shape = judge(tuple([gap.replace("\0", "") for gap in parts[::2]]), column)
     bare = [(f"{BARE}{place}", place, "") for place in shape.bare]
     for name, place, unit in bare + [each[:3] for each in shape.fields]:
         start = sum(map(len, parts[: 2 * place + 1]))
         spans[name] = (start, start + len(parts[2 * place + 1])), unit
-    return make_layout(shape, spans)
+    return Layout(shape, spans)
 
 
 def _blank(line: str, match: re.Match[str], mark: str = "|") -> str:
@@ -78,7 +87,7 @@ def _blank(line: str, match: re.Match[str], mark: str = "|") -> str:
 
 
 def _find_stamp(line: str) -> re.Match[str] | None:
-    stamp = STAMP.search(line) if re.search(r":\d\d:\d", line) else None
+    stamp = STAMP.search(line) if re.search(r"[:-]\d\d[:-]\d", line) else None
     if stamp and (stamp["date"] or not _LABELLED.search(line[: stamp.start()][-20:])):
         return stamp  # It is no length of time, as in "eta 1:02:03".
     return _UNIX_TIME.match(line)
@@ -94,13 +103,13 @@ def _bar_layout(line: str, bar: re.Match[str], spans: Spans) -> Layout:
     if epoch := _EPOCH.search(line, 0, bar.start()):
         spans["epoch"] = epoch.span(1), ""
     # A bar is not of training if it has a title that does not say so, or if it counts bytes.
-    is_training = "loss" in bar[0].lower() or says_training(title)
+    is_training = "loss" in bar[0].lower() or bool(_OF_TRAINING.search(title.replace("_", " ")))
     is_foreign = not is_training and (is_keras or bool(re.search(r"[^\W\d_]{3}", title[-60:])))
     shape = Shape(
         counter=COUNT,
         timer=ELAPSED,
         is_other_loop=is_foreign or is_other_loop(title) or bool(_NOT_STEPS.search(unit)),
         is_training=is_training,
-        work=other_work(re.sub(r"\d", "0", bar[0]) if is_keras else title),
+        work=other_work(re.sub(r"\d", "0", bar[0]) if is_keras else title.replace("mAP", "val ")),
     )
-    return make_layout(shape, spans, (KERAS if is_keras else TQDM).name, bar.end())
+    return Layout(shape, spans, KERAS if is_keras else TQDM)

@@ -12,9 +12,11 @@ from stepprof.importers.steptimes import formats
 from stepprof.importers.steptimes.cells import looks_cut, parse_column
 from stepprof.importers.steptimes.families import Family, choose_family
 from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE
-from stepprof.importers.steptimes.layouts import TIMESTAMP, Layout, find_layout, make_layout
+from stepprof.importers.steptimes.layouts import TIMESTAMP, Layout, find_layout
 from stepprof.importers.steptimes.names import TOTAL, meaning
+from stepprof.importers.steptimes.shapes import NUMBER
 from stepprof.importers.steptimes.sheet import (
+    CUT_OFF,
     Mark,
     Options,
     Sheet,
@@ -29,6 +31,7 @@ LONGEST_LINE = 100_000  # Only so many characters of a line are read.
 MOST_LAYOUTS = 50_000
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z])?|[\b\ufeff]+")
+_BAR_END = re.compile(r"\[\d+:[\d:]+[<,][^\]]{0,999}\](?= *\S)")
 _SAME_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 
 
@@ -37,59 +40,48 @@ def read_log(source: Source, options: Options) -> Sheet:
     families: dict[tuple[object, ...], Family] = {}
     marks: list[Mark] = []
     notes: list[str] = []
-    epoch, bar, line, family = "", None, "\n", None  # An epoch may stand on a line of its own.
+    epoch, bar = "", None  # An epoch may stand on a line of its own.
     for number, line, layout in _laid_out_lines(source, options, notes):
-        shape, row, family = layout.shape, layout.cut(line), None
+        shape, has_stamp = layout.shape, TIMESTAMP in layout.spans
         if shape.work or shape.work_timers:
-            marks += _marks(number, line, layout, row)
+            marks += _marks(number, line, layout)
         elif bar and shape.is_training and not layout.bar and "loss" in line:
             bar.is_training = True  # A trainer prints its loss beside the bar of its steps.
-        epoch = layout.cell(row, shape.epoch) if shape.epoch else epoch
+        epoch = layout.cell(line, shape.epoch) if shape.epoch else epoch
         if pattern and not (match := pattern.search(line)):
             continue
         if pattern and match and pattern.groups:
             layout, key = _pattern_layout(match, layout), tuple[object, ...]()
-            row = layout.cut(line)
-        elif shape.timer or shape.counter or (TIMESTAMP in layout.places and "loss" in shape.names):
+        elif shape.timer or shape.counter or (has_stamp and "loss" in line.lower()):
             # Bars all look alike but for their length, and lines with only a timestamp but for
             # what they go on to say.
-            detail = row[layout.places[TOTAL][0]] if layout.bar else shape.timer or shape.next_label
-            key = (
-                shape.counter,
-                shape.is_other_loop,
-                detail,
-                layout.bar,
-                bool(shape.timer or TIMESTAMP in layout.places),
-            )
+            detail = layout.cell(line, TOTAL) if layout.bar else shape.timer or shape.next_label
+            key = shape.counter, shape.is_other_loop, detail, bool(shape.timer or has_stamp)
         else:
             continue
         if (family := families.get(key)) is None:
-            known = formats.recognise(line[:10_000]) if key else formats.GENERAL
-            if layout.bar:
-                lead = source.head_text + line
-                known = (
-                    KERAS
-                    if layout.bar == KERAS.name
-                    else formats.recognise(lead, formats.TQDM_USERS)
-                )
+            known = layout.bar or formats.recognise(line[:10_000] * bool(key))
+            if known is formats.TQDM:
+                known = formats.recognise(source.head_text + line, formats.TQDM_USERS)
             family = families[key] = Family(shape, line, known, bool(layout.bar))
-        family.rows.append((number, layout, row, epoch))
+        if not line.endswith("\n") and not layout.bar and _is_cut(line, family, families.values()):
+            notes.append(CUT_OFF)
+            continue
+        family.rows.append((number, layout, line, epoch))
         family.is_training |= shape.is_training
         bar = family if layout.bar else bar
-    chosen = families.get(()) or choose_family(families.values(), options)
+    chosen = families.get(()) or choose_family([f for f in families.values() if f.rows], options)
     if chosen is None:
         raise _nothing_found(options, families.values())
-    if family and not line.endswith("\n") and not family.is_bar and _is_cut(line, family, chosen):
-        notes.append("The last line is cut off and was left out.")
-        for column in (family.rows, *family.cells.values()):
-            column.pop()
-    sheet = chosen.to_sheet()
-    others = [each for each in families.values() if each.is_bar and each is not chosen]
-    if others := [each for each in others if not each.shape.work]:
+    others = [f for f in families.values() if f.is_bar and f is not chosen and not f.shape.work]
+    if others:
         count, first = counted(sum(len(each.rows) for each in others), "line"), others[0].lines[0]
         notes.append(f"Left out {count} of other progress bars, first line {first}.")
-    sheet.names = _names([chosen]) or sheet.names
-    sheet.marks, sheet.notes = marks + _bar_timers(families.values()), notes
+    if formats.COUNTS_SAMPLES.search(source.head_text * (chosen.format is KERAS) + chosen.text):
+        notes.append("The log counts samples, so a step in this report is one sample.")
+    sheet = chosen.to_sheet()
+    sheet.names = list(chosen.shape.names) or sheet.names
+    sheet.marks, sheet.notes = marks + list(_bar_timers(families.values())), notes
     return sheet
 
 
@@ -99,54 +91,49 @@ def _laid_out_lines(
     layouts: dict[bytes, Layout] = {}
     too_long = 0
     with source.text() as text:
-        for number, line in enumerate(read_lines(text), 1):
-            if len(line) > LONGEST_LINE:
-                line, too_long = line[:LONGEST_LINE] + "\n", too_long + 1
-            if "\x1b" in line or "\b" in line or not line.isascii():
-                line = unicodedata.normalize("NFKC", _ESCAPE.sub("", line))
-            while line and not line.isspace():
+        for number, whole in enumerate(read_lines(text), 1):
+            if "\x1b" in whole or "\b" in whole or not whole.isascii():
+                whole = unicodedata.normalize("NFKC", _ESCAPE.sub("", whole))
+            # A bar ends with no newline, so other output or the next bar may follow it.
+            for line in _BAR_END.sub("\\g<0>\n\0", whole).split("\0"):
+                if len(line) > LONGEST_LINE:
+                    line, too_long = line[:LONGEST_LINE] + "\n", too_long + 1
                 if (layout := layouts.get(key := line.encode().translate(_SAME_DIGITS))) is None:
                     layout = find_layout(line, options.column)
                     if len(layouts) < MOST_LAYOUTS:
                         layouts[key] = layout
                 yield number, line, layout
-                line = line[layout.end :] if layout.bar else ""
     if too_long:
         notes.append(f"Cut {counted(too_long, 'line')} after {LONGEST_LINE:,} characters.")
 
 
-def _marks(number: int, line: str, layout: Layout, row: tuple[str, ...]) -> Iterator[Mark]:
+def _marks(number: int, line: str, layout: Layout) -> Iterator[Mark]:
     yield from (Mark(number, kind, line) for kind in layout.shape.work)
     for name in layout.shape.work_timers if "restart" not in layout.shape.work else ():
-        cell = layout.cell(row, name)
+        cell = layout.cell(line, name)
         column = parse_column(name, [cell], np.array([number]), None)
         yield timed_mark(number, meaning(name).role or "", f"{name}: {cell}", column, 0)
 
 
-def _bar_timers(families: Collection[Family]) -> list[Mark]:
+def _bar_timers(families: Collection[Family]) -> Iterator[Mark]:
     """An evaluation's own bar has timed it by the time that it is full."""
-    marks = []
     for family in families:
         if family.is_bar and family.shape.is_other_loop and family.shape.work == ("evaluation",):
-            sheet = family.to_sheet()
+            sheet, text = family.to_sheet(), family.text.partition("%")[0].rstrip(" :0123456789")
             count, total, elapsed, pace = map(sheet.values, (COUNT, TOTAL, ELAPSED, PACE))
             seconds = np.fmin(np.fmax(count * pace, elapsed), elapsed + 1)
             for row in np.flatnonzero((count == total) & (seconds > 0)).tolist():
-                text = family.text.partition("%")[0].rstrip(" :0123456789")
-                marks.append(
-                    Mark(int(sheet.lines[row]), "evaluation", text, COUNT, float(seconds[row]))
-                )
-    return marks
+                yield Mark(int(sheet.lines[row]), "evaluation", text, COUNT, float(seconds[row]))
 
 
-def _is_cut(line: str, family: Family, chosen: Family) -> bool:
-    if family is not chosen or len(family.rows) < 4:
-        return family is not chosen and family.shape.counter == chosen.shape.counter
-    for *earlier, cell in (cells[-51:] for cells in family.cells.values()):
-        lost_unit = earlier[-1][-1:].isalpha() and not cell[-1:].isalpha()
-        if cell and (lost_unit or (line.endswith(cell) and looks_cut(cell, earlier))):
-            return True
-    return False
+def _is_cut(line: str, family: Family, families: Collection[Family]) -> bool:
+    """Whether the line that ends a log with no newline is only the start of a step's line."""
+    counter, start = family.shape.counter, NUMBER.sub("", line).rstrip(".")
+    rows = family.rows or max((f.rows for f in families if f.shape.counter == counter), key=len)
+    earlier = [text.rstrip() for _, _, text, _ in rows[-50:]]
+    if len(earlier) > 2 and NUMBER.sub("", earlier[-1])[:-1].startswith(start):
+        return True
+    return looks_cut(line.split()[-1], [text.split()[-1] for text in earlier])
 
 
 def _compile(pattern: str | None) -> re.Pattern[str] | None:
@@ -165,11 +152,7 @@ def _pattern_layout(match: re.Match[str], layout: Layout) -> Layout:
     # If the pattern says where the time is, the line's timestamp is not asked.
     has_time = any(meaning(name).role not in ("step", "epoch", "rank") for name in groups)
     spans = {n: layout.spans[n] for n in ("rank", TIMESTAMP)[: 2 - has_time] if n in layout.spans}
-    return make_layout(layout.shape, spans | {n: (match.span(at), "") for n, at in groups.items()})
-
-
-def _names(families: Collection[Family]) -> list[str]:
-    return list(dict.fromkeys(name for family in families for name in family.shape.names))
+    return Layout(layout.shape, spans | {n: (match.span(at), "") for n, at in groups.items()})
 
 
 def _nothing_found(options: Options, families: Collection[Family]) -> StepprofError:
@@ -178,11 +161,11 @@ def _nothing_found(options: Options, families: Collection[Family]) -> StepprofEr
             f'has no line with a step time that matches --pattern "{shorten(options.pattern, 60)}".'
             " Check it against a line of the log."
         )
-    largest = sorted(families, key=lambda family: -len(family.rows))[:1]
-    fields = f" Its step lines have {listed(_names(largest))}." if _names(largest) else ""
+    names = list(max(families, key=lambda f: len(f.rows)).shape.names) if families else []
+    fields = f" Its step lines have {listed(names)}." if names else ""
     if options.column:
         return NoStepsError(f'has no field "{options.column}".{fields} Check --column.')
-    for family in [each for each in families if each.shape.is_other_loop][:1]:
+    for family in [each for each in families if each.is_bar and each.shape.is_other_loop][:1]:
         fields += f' "{shorten(family.text, 40)}" is not of training; --pattern can pick it.'
     return NoStepsError(
         f"has no step times that could be recognised.{fields} Name a field with --column, or "

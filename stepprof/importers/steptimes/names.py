@@ -51,40 +51,49 @@ _LOGGING = _words("wandb tensorboard plot plotting visualizing visualising summa
 _RESTART = _words("resume resumed resuming restoring restored restarting requeued")
 _SETTING = _words("interval period freq frequency every warning userwarning futurewarning")
 # A time with one of these in its name is a part of the step, a statistic or a forecast.
-_NOT_THE_STEP = (
-    _DATA
-    | _EVALUATION
-    | _CHECKPOINT
-    | _PASSES
-    | _words(
-        "eta etc remain remaining left estimated est load loading "
-        "optimizer optim opt comm reduce allreduce sync wait io gc compile epoch epochs max std "
-        "var timeout limit loss lr mem memory token tokens tok sample samples img image images "
-        "example examples words flops tflops tflop throughput log logging zone h2d d2h copy "
-        "transfer"
-    )
+_NOT_THE_STEP = _DATA | _EVALUATION | _CHECKPOINT | _PASSES
+_NOT_THE_STEP |= _words(
+    "eta etc remain remaining left estimated est load loading optimizer optim opt comm reduce "
+    "allreduce sync wait io gc compile epoch epochs max std var timeout limit loss lr mem memory "
+    "token tokens tok sample samples img image images example examples words flops tflops tflop "
+    "throughput log logging zone h2d d2h copy transfer"
 )
 _DATA_EXTRAS = _words("load loading wait") | frozenset(SECONDS_PER)
 _PREPARING = _words(
     "loading downloading fetching map tokenizing processing preprocessing generating sampling "
     "sanity predicting scanning caching"
 )
-_TRAINING = STEP_WORDS | _words("train training epoch epochs ep loss fit fitting tuning progress")
 _TIMER_EXTRAS = _words("time timing timings runtime duration took in model finished perf timer")
 TOTAL = "of steps in all"  # the name given to M in "N/M"
 _JOINED = re.compile(r"\b(step|iter|batch|data|global|train)(time|step)\b")
+STEP_WORD = "|".join(sorted(STEP_WORDS, key=len, reverse=True))
+UNIT_WORD = "|".join(sorted(SECONDS_PER, key=len, reverse=True))
+_RATE = re.compile(rf"\b({STEP_WORD}) (per|over) (s|secs?|seconds?)$")
+_UNIT_OVER_STEP = re.compile(rf"\b({UNIT_WORD}) over (\w+ )?({STEP_WORD})\b")
 _RUN_NAME = re.compile(r"^.+ - (?=\S*[_/]\S*$)")  # W&B exports "RUN - train/step_time"
 
 
 class Meaning(NamedTuple):
-    # step, total (steps in an epoch), epoch, rank, run, time, data, pass (forward or backward),
-    # label, evaluation or checkpoint
+    # step, epoch, rank, run, time, data, pass (forward, backward), label, evaluation, checkpoint
     role: str | None
     score: float = 0.0  # among fields of one role, the higher is the likelier
     unit: float | None = None  # in seconds
     form: str = "either"  # of a time: duration, clock (it only rises), rate or either
     mean: Mean = Mean.UNKNOWN
     plain: bool = True  # every word of the name is known
+
+
+_COUNTERS = (
+    (rf".*\bglobal .*\b({STEP_WORD})|(.* )?(gstep|updates)", Meaning("step", 4)),
+    (rf"(.* )?(mini)?batch(es)?|.*\btotal .*\b({STEP_WORD})", Meaning("step", 2)),
+    (rf"(.* )?({STEP_WORD})", Meaning("step", 3)),
+    ("n|i|index|idx", Meaning("step", 1)),
+    ("(.* )?(epoch|ep)", Meaning("epoch")),
+    ("(global |world )?rank", Meaning("rank", 1)),
+    ("local rank", Meaning("rank")),
+    ("(run|experiment|config|variant)( name)?", Meaning("run")),
+    ("((mode|split|stage|phase|event|type|notes?|tag|name) ?)+", Meaning("label")),
+)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -116,39 +125,21 @@ def meaning(name: str, has_unit: bool = False) -> Meaning:
         return Meaning("data", -len(present & _MEAN), unit)
     if present & _PASSES and present <= _PASSES | _TIME | _NEUTRAL | SECONDS_PER.keys():
         return Meaning("pass", unit=unit)
-    if present & _CHECKPOINT:
-        return Meaning("checkpoint", unit=unit)
-    if present & _EVALUATION:
-        return Meaning("evaluation", unit=unit)
+    if present & (_CHECKPOINT | _EVALUATION):
+        return Meaning("checkpoint" if present & _CHECKPOINT else "evaluation", unit=unit)
     return (Meaning(None) if has_unit else _counter_meaning(words))._replace(unit=unit)
 
 
 def _counter_meaning(words: tuple[str, ...]) -> Meaning:
-    present = set(words)
-    core = [word for word in words if word not in _INDEX]
-    last = core[-1] if core else ""
-    if last in STEP_WORDS and not present & _NOT_A_COUNTER:
-        if "global" in present or last in ("gstep", "updates"):
-            return Meaning("step", 4)
-        return Meaning("step", 2 if "batch" in last or "total" in present else 3)
-    if words in (("n",), ("i",), ("index",), ("idx",)):
-        return Meaning("step", 1)
-    if last in ("epoch", "ep") and not present & _NOT_A_COUNTER:
-        return Meaning("epoch")
-    if last == "rank" and present <= {"rank", "global", "local", "world"}:
-        return Meaning("rank", 0 if "local" in present else 1)
-    if words == split_words(TOTAL):
-        return Meaning("total")
-    if core and set(core) - {"name"} in ({"run"}, {"experiment"}, {"config"}, {"variant"}):
-        return Meaning("run")
-    if present and present <= _words("mode split stage phase event type note notes tag name"):
-        return Meaning("label")
-    return Meaning(None)
+    core = " ".join(word for word in words if word not in _INDEX) or " ".join(words)
+    fitting = (sense for pattern, sense in _COUNTERS if re.fullmatch(pattern, core))
+    return next(fitting, Meaning(None)) if _NOT_A_COUNTER.isdisjoint(words) else Meaning(None)
 
 
 def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning | None:
     present = set(words)
-    if words == ("ups",) or _is_rate(name, words):
+    spelled = " ".join(split_words(name.replace("/", " over ")))
+    if _RATE.search(spelled):
         is_other = present & (_NOT_THE_STEP - {"throughput"})
         return None if is_other else Meaning("time", 3, 1.0, "rate", Mean.RECENT)
     unit = _unit(words)
@@ -162,35 +153,17 @@ def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning 
         return None
     if not (timed or present & (_TIME if of_step else _TIME - _VAGUE)):
         return None
-    if words[-2:] == ("time", "steps") and not timed and "/" not in name:
-        return None
-    if present & {"start", "end"} and words[-1] in STEP_WORDS and not timed:
-        return None  # "start_step"
-    score = 2.0 + 2 * of_step + bool(present & _TIME) - 2.5 * averaged - min(unknown, 2) * 1.25
+    if not timed and re.search(rf"time steps$|\b(start|end) (\w+ )?({STEP_WORD})$", spelled):
+        return None  # These are counts.
+    score = 2.0 + 2 * of_step + bool(present & _TIME) - 2.5 * averaged - min(unknown * 2.25, 2.5)
     score += 0.5 * bool(present & _DURATION)
     score += 0.25 * ("total" in present) - 0.5 * bool(present & _RUNNING and not of_step)
-    if present & _CLOCK:
-        form = "clock"
-    else:
-        form = "duration" if of_step or averaged or present & _DURATION else "either"
+    is_duration = of_step or averaged or present & _DURATION
+    form = "clock" if present & _CLOCK else "duration" if is_duration else "either"
     # "ms/batch" and "time per iteration" divide by the steps; "time/step" is only a path.
-    divided = of_step and ("per" in present or (unit is not None and _over_step(name)))
+    divided = of_step and ("per" in present or bool(_UNIT_OVER_STEP.search(spelled)))
     mean = Mean.RECENT if averaged else Mean.ROW if divided else Mean.UNKNOWN
     return Meaning("time", score, unit, form, mean, plain=not unknown)
-
-
-def _over_step(name: str) -> bool:
-    above, _, below = name.rpartition("/")
-    return _unit(split_words(above)[-1:]) is not None and bool(STEP_WORDS & {*split_words(below)})
-
-
-def _is_rate(name: str, words: tuple[str, ...]) -> bool:
-    """Whether it is a name such as "it/s" or "steps_per_second"."""
-    if len(words) < 2 or SECONDS_PER.get(words[-1]) != 1.0:
-        return False
-    if words[-2] == "per":
-        return len(words) > 2 and words[-3] in STEP_WORDS
-    return words[-2] in STEP_WORDS and "/" in name[-len(words[-1]) - 3 :]
 
 
 def _unit(words: tuple[str, ...]) -> float | None:
@@ -206,20 +179,10 @@ def timer_unit(name: str, has_unit: bool = False) -> float | None:
     """For a field that times a whole evaluation or save: its unit, or NaN if it gives none."""
     words = split_words(name := without_run(name))
     rest = set(words) - (_EVALUATION - {"inference"}) - _CHECKPOINT
-    if len(rest) == len(set(words)):
-        return None
-    unit = known_timer_unit(name)
-    if unit is None and rest <= _TIMER_EXTRAS | SECONDS_PER.keys():
-        unit = _unit(words) or (math.nan if has_unit or rest & _TIME else None)
-    return unit
-
-
-def says_training(text: str) -> bool:
-    return not _TRAINING.isdisjoint(split_words(text))
-
-
-def tells_of_one_step(text: str) -> bool:
-    return not {*split_words(text)}.isdisjoint(STEP_WORDS | _MEAN)
+    if rest != set(words) and rest <= _TIMER_EXTRAS | SECONDS_PER.keys():
+        unsaid = math.nan if has_unit or rest & _TIME else None
+        return known_timer_unit(name) or _unit(words) or unsaid
+    return known_timer_unit(name)
 
 
 def other_work(text: str) -> tuple[str, ...]:

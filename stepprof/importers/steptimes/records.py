@@ -9,7 +9,7 @@ import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.source import GB, Source
-from stepprof.importers.steptimes.sheet import Options, Sheet, counted, read_lines
+from stepprof.importers.steptimes.sheet import CUT_OFF, Options, Sheet, counted, read_lines
 from stepprof.importers.steptimes.tables import is_wanted, make_sheet, unnamed
 
 MAX_NESTING = 100
@@ -22,7 +22,7 @@ _DOCUMENT = re.compile(
     r'\s*(?:\{\s*["}]|\[[\s\[]*\{\s*["}]|\[(?:[\s\[\]\d.,eE+"-]|NaN|null|Infinity)*[a-zA-Z]{0,7}$)'
 )
 _LAST_COMMA = re.compile(r",\s*\}$")
-_BETWEEN = re.compile(r"[\s,]*")
+_ITEM = re.compile(r"[^\s,]")
 # Numbers stay text, so that a table and a JSON file are read by the same rules.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 
@@ -48,28 +48,22 @@ def read_json(source: Source, options: Options, *, by_line: bool) -> Sheet:
             else:
                 sheet = _collect(_document_records(text.read(MAX_DOCUMENT), notes), options)
     except RecursionError:
-        raise _too_deep() from None
+        raise StepprofError(f"is nested past the limit of {MAX_NESTING} levels.") from None
     sheet.notes += notes
     return sheet
 
 
 def _line_records(lines: Iterable[str], notes: list[str]) -> Iterator[Record]:
     broken = []
-    number = 0
     for number, line in enumerate(lines, 1):
-        line = line.strip("\ufeff \t\n")
         try:
-            if line:
-                yield number, _DECODER.raw_decode(_LAST_COMMA.sub("}", line), line.index("{"))[0]
+            if text := _LAST_COMMA.sub("}", line.strip("\ufeff \t\n")):
+                yield number, _DECODER.raw_decode(text, text.index("{"))[0]
         except ValueError:
-            broken.append(number)
-    if broken[-1:] == [number]:
-        notes.append("The last line is cut off and was left out.")
-        broken.pop()
-    if broken:
-        notes.append(
-            f"Left out {counted(len(broken), 'line')} of bad JSON, first line {broken[0]}."
-        )
+            broken += [number] if line.endswith("\n") else []
+            notes += [] if line.endswith("\n") else [CUT_OFF]
+    for first in broken[:1]:
+        notes.append(f"Left out {counted(len(broken), 'line')} of bad JSON, first line {first}.")
 
 
 def _document_records(text: str, notes: list[str]) -> Iterator[Record]:
@@ -77,7 +71,7 @@ def _document_records(text: str, notes: list[str]) -> Iterator[Record]:
         raise StepprofError(
             f"is over the limit of {MAX_DOCUMENT / GB:g} GB for one JSON document. Use JSON Lines."
         )
-    items = list(_items(text, notes))
+    items = list(_items(text.strip(), notes))
     if len(items) == 1 and isinstance(items[0], dict):
         items = _rows_within(items[0])
     return enumerate(items, 1)
@@ -85,38 +79,24 @@ def _document_records(text: str, notes: list[str]) -> Iterator[Record]:
 
 def _items(text: str, notes: list[str]) -> Iterator[Any]:
     """The items of an array, or documents that follow one another, up to a cut-off end."""
-    text = text.rstrip()
-    at = _skip(text, 0)
-    is_array = text.startswith("[", at)
-    at = _skip(text, at + is_array)
-    while at < len(text):
-        if is_array and text[at] == "]":
-            if at + 1 < len(text):
-                raise StepprofError("has more text after its JSON array. Give one array a file.")
-            return
+    at = is_array = int(text.startswith("["))
+    while (start := _ITEM.search(text, at)) and start[0] != "]":
         try:
-            item, end = _DECODER.raw_decode(text, at)
+            item, at = _DECODER.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
-            cut = error.msg.startswith("Unterminated") or not re.search(
-                r"[\]},]", text[error.pos :]
-            )
-            if not cut or at <= 1:
-                raise StepprofError(
-                    f"is {'cut off' if cut else 'not valid JSON'} at line {error.lineno} "
-                    f"({error.msg}). Repair it, or write it again."
-                ) from None
-            break
-        if is_array and isinstance(item, str) and end >= len(text) - 1 and text[-1] not in "],":
-            break
-        yield item
-        at = _skip(text, end)
-    if is_array or at < len(text):
+            cut = "Unterminated" in error.msg or not re.search(r"[\]},]", text[error.pos :])
+            if cut and at > 1:
+                break
+            raise StepprofError(
+                f"is {'cut off' if cut else 'not valid JSON'} at line {error.lineno} "
+                f"({error.msg}). Repair it, or write it again."
+            ) from None
+        if not isinstance(item, str) or text[at : at + 2].strip("."):  # It may be a cut number.
+            yield item
+    if start and start[0] == "]" and start.end() < len(text):
+        raise StepprofError("has more text after its JSON array. Give one array a file.")
+    if (start and start[0]) != ("]" if is_array else None):
         notes.append("The file is cut off; the records before the cut were read.")
-
-
-def _skip(text: str, at: int) -> int:
-    match = _BETWEEN.match(text, at)
-    return match.end() if match else at
 
 
 def _rows_within(document: dict[str, Any]) -> list[Any]:
@@ -151,7 +131,7 @@ def _is_numbered(value: Any) -> bool:
 def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     """An object that is keyed by numbers stays whole."""
     if depth > MAX_NESTING:
-        raise _too_deep()
+        raise RecursionError
     for key, value in record.items():
         if type(value) is dict and not _is_numbered(value):
             yield from _flatten(value, f"{prefix}{key}.", depth + 1)
@@ -160,35 +140,19 @@ def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[
 
 
 def _collect(records: Iterable[Record], options: Options) -> Sheet:
-    columns: dict[str, list[str] | None] = {}  # None: not wanted
+    columns: dict[str, dict[int, str] | None] = {}  # None: not wanted
     lines: list[int] = []
     for line, record in records:
-        named = isinstance(record, dict)
-        if not named:
+        if not (named := isinstance(record, dict)):
             cells = record if isinstance(record, list) else [record]
             if len(cells) > MOST_NAMES:
                 raise StepprofError("holds lists within a list. Give one list of step times.")
             record = dict(zip(unnamed(len(cells)), cells, strict=True))
-        row = len(lines)
         lines.append(line)
         for name, value in _flatten(record, "", 0):
             if name not in columns and len(columns) < MOST_NAMES:
-                columns[name] = [] if not named or is_wanted(name, options) else None
-            column = columns.get(name)
-            if column is not None and len(column) <= row:
-                column += [""] * (row - len(column))
-                column.append(value if type(value) is str else _text(value))
-    wanted = [
-        (name, column + [""] * (len(lines) - len(column)))
-        for name, column in columns.items()
-        if column is not None
-    ]
+                columns[name] = {} if not named or is_wanted(name, options) else None
+            if (column := columns.get(name)) is not None and value is not None:
+                column[line] = "a list" if isinstance(value, list) else str(value)
+    wanted = [(name, [c.get(n, "") for n in lines]) for name, c in columns.items() if c is not None]
     return make_sheet(wanted, np.array(lines, np.int64), list(columns), options, ".")
-
-
-def _text(value: Any) -> str:
-    return "a list" if isinstance(value, list) else "" if value is None else str(value)
-
-
-def _too_deep() -> StepprofError:
-    return StepprofError(f"is nested past the limit of {MAX_NESTING} levels. Flatten its records.")

@@ -7,6 +7,7 @@ import numpy as np
 
 from stepprof.errors import NoStepsError
 from stepprof.importers.steptimes.fields import Timer, find_counter, find_timers, with_role
+from stepprof.importers.steptimes.names import TOTAL
 from stepprof.importers.steptimes.sheet import Column, Options, Sheet, counted, usual_stride
 from stepprof.recording.model import Bools, Floats
 
@@ -28,7 +29,7 @@ def put_in_order(sheet: Sheet, options: Options) -> Sheet:
     """The rows that hold a time, once each, with step numbers that rise through a run."""
     if not len(sheet):
         raise NoStepsError("holds no steps: it has a header and no rows.")
-    restarts_each_epoch = False
+    restarts_each_epoch, has_totals = False, (sheet.values(TOTAL) > 0).any()
     if counter := find_counter(sheet, options):
         place = [each is counter for each in sheet.columns].index(True)
         sheet.left_out(np.isnan(counter.values), "with no step number")
@@ -48,7 +49,7 @@ def put_in_order(sheet: Sheet, options: Options) -> Sheet:
     lacking = ~timed & ~np.isin(sheet.lines, [mark.line for mark in sheet.marks])
     sheet.left_out(lacking, f'with no "{timer.column.name}"')
     sheet = sheet.take(timed)
-    if restarts_each_epoch and counter and not with_role(sheet, "total"):
+    if restarts_each_epoch and counter and not has_totals:
         ends = np.diff(with_role(sheet, "epoch")[0].values, prepend=np.inf) > 0
         sheet.unseen = ends * (usual_stride(counter.values) - 1)
     return sheet
@@ -66,7 +67,7 @@ def _are_remarks(sheet: Sheet, steps: Floats) -> Bools:
 
 def _count_through_epochs(sheet: Sheet, counter: Column) -> bool:
     """Numbers that started again would make each epoch a run, and its first step a warm-up."""
-    steps, epochs, totals = counter.values, with_role(sheet, "epoch"), with_role(sheet, "total")
+    steps, epochs, totals = counter.values, with_role(sheet, "epoch"), sheet.values(TOTAL)
     if not epochs or not (epochs[0].values % 1 == 0).all():
         return False
     changes = np.diff(steps)[np.diff(epochs[0].values) > 0]
@@ -74,8 +75,8 @@ def _count_through_epochs(sheet: Sheet, counter: Column) -> bool:
         return False
     numbers, which = np.unique(epochs[0].values, return_inverse=True)
     lengths = np.zeros(len(numbers))
-    np.fmax.at(lengths, which, steps + (0 if totals else usual_stride(steps) * (steps.min() == 0)))
-    np.fmax.at(lengths, which, totals[0].values if totals else 0)
+    counted_from_zero = usual_stride(steps) * (steps.min() == 0) * np.isnan(totals).all()
+    np.fmax.at(lengths, which, np.fmax(steps + counted_from_zero, totals))
     counter.values = steps + np.append(0, np.cumsum(lengths[:-1] * np.diff(numbers)))[which]
     sheet.notes.append("Step numbers start again each epoch, so they were counted on through.")
     return True

@@ -8,11 +8,12 @@ import numpy as np
 
 from stepprof.errors import StepprofError
 from stepprof.importers.source import MB
-from stepprof.importers.steptimes.formats import GENERAL, Format
+from stepprof.importers.steptimes.formats import GENERAL, Format, Mean
 from stepprof.recording.model import Bools, Floats, Ints
 
 MAX_LINE = 256 * MB
 DETAIL_LENGTH = 120
+CUT_OFF = "The last line is cut off and was left out."
 
 
 class Options(NamedTuple):
@@ -29,8 +30,11 @@ class Column:
     written_in: float = 1.0  # the unit that those cells had, in seconds
     dated: bool = False  # the cells were dates or times of day
     problem: str | None = None  # why it cannot give times; raised only if it is chosen
-    unsmoothed: bool = False  # logged as "value (average)"
-    covers: int = 1  # logged as the sum of that many steps, and divided by it
+    mean: Mean | None = None  # what the line's own wording says that it is a mean of
+
+    @property
+    def known(self) -> Floats:
+        return self.values[~np.isnan(self.values)]
 
 
 class Mark(NamedTuple):

@@ -3,9 +3,9 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from stepprof.importers.steptimes.formats import recognise
 from stepprof.importers.steptimes.names import meaning, same_name
 from stepprof.importers.steptimes.sheet import Column, Mark, Options, Sheet
 from stepprof.importers.steptimes.tables import timed_mark
+from stepprof.recording.model import Floats
 
 LARGEST_SCALAR_RECORD = 4096  # larger records are images or graphs, and are not worth a checksum
 LARGEST_READ_RECORD = 64 * MB
@@ -23,13 +24,9 @@ WALL_TIME, STEP, SUMMARY = 1, 2, 5
 TAG, SIMPLE_VALUE, IMAGE, HISTOGRAM, AUDIO, TENSOR = 1, 2, 4, 5, 6, 8
 DTYPE, CONTENT, FLOAT_VALUES, DOUBLE_VALUES = 1, 4, 5, 6
 FLOAT_FORMATS = {1: "<f", 2: "<d"}  # by dtype
+FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 
-
-class Point(NamedTuple):
-    place: int
-    wall_time: float
-    step: int
-    value: float
+Point = tuple[int, float, int, float]  # Its place in the file, wall time, step and value.
 
 
 def is_event_file(head: bytes) -> bool:
@@ -44,66 +41,56 @@ def read_events(sources: Iterable[Source], options: Options) -> Sheet:
     for source in sources:
         marks.append(Mark(place + 1, "restart", source.name))
         with source.open() as stream:
-            for record in _records(stream, notes):
-                place += 1
-                try:
-                    _add_event(record, place, series, marks)
-                except (IndexError, TypeError, ValueError, struct.error):
-                    raise _damaged() from None
+            try:
+                for place, record in enumerate(_records(stream, notes), place + 1):  # noqa: B020
+                    _add_event(dict(_fields(record)), place, series, marks)
+            except (LookupError, TypeError, ValueError, struct.error):
+                raise StepprofError("holds a damaged TensorBoard record. Copy it again.") from None
     if not series:
         raise NoStepsError("is a TensorBoard event file with no scalars. Give the run's folder.")
-    sheet = _align(series, options)
-    sheet.marks += marks
-    sheet.notes += notes
-    return sheet
+    sheet = _align({tag: np.array(points).T for tag, points in series.items()}, options)
+    return replace(sheet, marks=sheet.marks + marks, notes=notes)
 
 
-def _align(series: dict[str, list[Point]], options: Options) -> Sheet:
+def _align(series: dict[str, Floats], options: Options) -> Sheet:
     """One row for each point of the tag that best times the steps. Tags need not share steps."""
-    densest = max(map(len, series.values()))
+    densest = max(len(points[0]) for points in series.values())
 
     def fitness(tag: str) -> tuple[bool, float, bool, float]:
-        sense = meaning(tag)
-        is_time = sense.role == "time" and len(series[tag]) >= 0.1 * densest
+        sense, steps = meaning(tag), series[tag][2]
+        is_time = sense.role == "time" and len(steps) >= 0.1 * densest
         chosen = options.column is not None and same_name(tag, options.column)
         # A tag such as "epoch" is written again with each evaluation.
-        repeats = sum(a.step == b.step for a, b in pairwise(series[tag]))
-        count = len(series[tag]) - 1.5 * repeats
+        count = len(steps) - 1.5 * np.sum(np.diff(steps) == 0)
         return chosen, sense.score * is_time, sense.role != "evaluation", count
 
     anchor = max(series, key=fitness)
-    places, wall_times, steps, values = map(np.array, zip(*series[anchor], strict=True))
-    sheet = Sheet("tensorboard", places, [Column("global step", steps.astype(float))], list(series))
-    sheet.columns.append(Column("wall_time", wall_times, in_seconds=True, dated=True))
+    lines, wall_times, steps, _ = series[anchor]
+    columns = [Column("global step", steps), Column("wall_time", wall_times, True, dated=True)]
+    sheet = Sheet("tensorboard", lines.astype(np.int64), columns, list(series))
     sheet.format = recognise("\n".join(series))
-    for tag, points in series.items():
-        role, values = meaning(tag).role, np.array([point.value for point in points])
-        column = Column(tag, np.where(np.isfinite(values), values, np.nan))
-        if tag == anchor or (role == "data" and [each.step for each in points] == steps.tolist()):
+    for tag, (places, _, at, values) in series.items():
+        role, column = meaning(tag).role, Column(tag, np.where(np.isfinite(values), values, np.nan))
+        is_sparse = len(set(np.searchsorted(lines, places))) <= len(lines) / 2
+        if tag == anchor or (role == "data" and np.array_equal(at, steps)):
             sheet.columns += [column] * (role in ("time", "data") or fitness(tag)[0])
-        elif role in ("evaluation", "checkpoint"):
-            rows = np.searchsorted(places, [point.place for point in points])
-            sheet.marks += [
-                timed_mark(point.place, role, f"{tag} at step {point.step}", column, row)
-                for row, point in enumerate(points if len(set(rows)) <= len(places) / 2 else ())
-                if point.value
-            ]
+        elif role in ("evaluation", "checkpoint") and is_sparse:
+            for row in np.flatnonzero(values).tolist():
+                text = f"{tag} at step {at[row]:.0f}"
+                sheet.marks.append(timed_mark(int(places[row]), role, text, column, row))
     return sheet
 
 
 def _add_event(
-    record: bytes, place: int, series: dict[str, list[Point]], marks: list[Mark]
+    event: dict[int, bytes], place: int, series: dict[str, list[Point]], marks: list[Mark]
 ) -> None:
-    event = dict(_fields(record))
-    if SUMMARY not in event:
-        return
     (wall_time,) = struct.unpack("<d", event.get(WALL_TIME, bytes(8)))
     step = _varint(event.get(STEP, b"\0"), 0)[0]
-    for _, encoded in _fields(event[SUMMARY]):
+    for _, encoded in _fields(event.get(SUMMARY, b"")):
         value = dict(_fields(encoded))
         tag = value.get(TAG, b"").decode(errors="replace")
         if (scalar := _scalar(value)) is not None:
-            series[tag].append(Point(place, wall_time, step if step < 1 << 53 else 0, scalar))
+            series[tag].append((place, wall_time, step if step < 1 << 53 else 0, scalar))
         elif value.keys() & {IMAGE, HISTOGRAM, AUDIO}:
             marks.append(Mark(place, "logging", f"{tag} at step {step}"))
 
@@ -125,14 +112,10 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
     while at < len(message):
         key, at = _varint(message, at)
         wire_type = key & 7
-        if wire_type == 0:
-            size = _varint(message, at)[1] - at
-        elif wire_type == 2:
+        if wire_type == 2:
             size, at = _varint(message, at)
-        elif wire_type in (1, 5):
-            size = 8 if wire_type == 1 else 4
         else:
-            raise ValueError("unknown wire type")
+            size = FIXED_SIZES[wire_type] if wire_type else _varint(message, at)[1] - at
         yield key >> 3, message[at : at + size]
         at += size
 
@@ -140,20 +123,17 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
 def _varint(data: bytes, at: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 70, 7):
-        byte = data[at]
+        value |= (data[at] & 0x7F) << shift
+        if data[at] < 0x80:
+            return value, at + 1
         at += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value, at
     raise ValueError("endless varint")
 
 
 def _records(stream: BinaryIO, notes: list[str]) -> Iterator[bytes]:
-    while header := stream.read(12):
-        if len(header) < 12 or not any(header):
-            break
+    while len(header := stream.read(12)) == 12 and any(header):
         if not is_event_file(header):
-            raise _damaged()
+            raise ValueError("wrong checksum")
         size = int.from_bytes(header[:8], "little")
         is_read = size <= LARGEST_READ_RECORD
         while size > LARGEST_READ_RECORD and stream.read(LARGEST_READ_RECORD):
@@ -161,10 +141,9 @@ def _records(stream: BinaryIO, notes: list[str]) -> Iterator[bytes]:
         record, checksum = stream.read(min(size, LARGEST_READ_RECORD)), stream.read(4)
         if len(checksum) < 4:
             break
-        if is_read:
-            if size <= LARGEST_SCALAR_RECORD and _checksum(record) != checksum:
-                raise _damaged()
-            yield record
+        if is_read and size <= LARGEST_SCALAR_RECORD and _checksum(record) != checksum:
+            raise ValueError("wrong checksum")
+        yield record if is_read else b""
     if header:
         notes.append("The last record is cut off and was left out.")
 
@@ -188,7 +167,3 @@ def _checksum(data: bytes) -> bytes:
 
 
 _length_checksum = lru_cache(maxsize=1024)(_checksum)
-
-
-def _damaged() -> StepprofError:
-    return StepprofError("holds a damaged TensorBoard record. Copy the event file again.")

@@ -5,14 +5,14 @@ import numpy as np
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.steptimes import accounts, bars, rows, timing
 from stepprof.importers.steptimes.fields import Timers, find_counter, find_timers
-from stepprof.importers.steptimes.formats import COUNT, ELAPSED, Mean
+from stepprof.importers.steptimes.formats import ELAPSED, Mean
 from stepprof.importers.steptimes.sheet import Options, Sheet, counted, usual_stride
 from stepprof.importers.steptimes.timing import Intervals, Times
 from stepprof.recording.model import Floats, Timeline
 
 LONGEST_STEP_S = 1e7
+SAMPLED = "one step's time. Counts, totals and shares cover only the logged steps"
 JUMP = 5  # A gap of this many usual rows, in steps or in seconds, may lie between two runs.
-USUAL_BATCH = 32  # It divides most batch sizes, and few logging intervals.
 
 
 def build_timeline(sheet: Sheet, options: Options) -> Timeline:
@@ -24,6 +24,8 @@ def build_timeline(sheet: Sheet, options: Options) -> Timeline:
     steps = counter.values if counter else np.arange(len(sheet), dtype=float)
     stride, changes = usual_stride(steps), np.diff(steps, prepend=np.nan)
     strides = np.where(changes > 0, changes, np.nan)
+    if timers.duration and timers.duration.sense.mean is Mean.SUM:
+        timers.duration.column.values /= np.nan_to_num(strides, nan=stride)
     intervals = timers.clock and timing.measure_intervals(timers.clock, strides, sheet.tick)
     if intervals and counter is None:
         intervals = _if_rows_are_steps(intervals, timers, sheet)
@@ -60,7 +62,7 @@ def build_timeline(sheet: Sheet, options: Options) -> Timeline:
     if counter is None:
         sheet.notes.append("No step numbers were found, so each row is a step, counted from 0.")
     else:
-        _note_numbering(sheet, steps, timeline, may_count_samples=counter.name == COUNT)
+        _note_numbering(sheet, steps, timeline)
     return timeline
 
 
@@ -126,18 +128,11 @@ def _start_times(timeline: Timeline, strides: Floats) -> Floats:
     return np.asarray(starts - starts[0])
 
 
-def _note_numbering(
-    sheet: Sheet, steps: Floats, timeline: Timeline, *, may_count_samples: bool
-) -> None:
+def _note_numbering(sheet: Sheet, steps: Floats, timeline: Timeline) -> None:
     stride, changes, notes = usual_stride(steps), np.diff(steps), sheet.notes
     if stride > 1:
-        each = "one step's time" if timeline.spans is None else "the mean of its steps"
+        each = "the mean of its steps" if timeline.spans is not None else SAMPLED
         notes.append(f"There is a row about every {stride:g} steps, read as {each}.")
-        notes += ["Counts, totals and shares cover only the logged steps."] * (
-            timeline.spans is None
-        )
-        if may_count_samples and stride % USUAL_BATCH == 0 and not sheet.format.name:
-            notes.append("If that count is of samples, a step in this report is one sample.")
     gaps = (changes >= 2 * stride) & (changes <= JUMP * stride)
     if gaps.any() and np.mean(changes == stride) > 0.8 and sheet.format.clock != ELAPSED:
         count, first = int((changes[gaps] // stride - 1).sum()), steps[:-1][gaps][0]

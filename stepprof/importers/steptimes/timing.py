@@ -121,7 +121,7 @@ def _reconcile(timers: Timers, summed: Floats | float, spans: Intervals, notes: 
         return Times(logged, are_means, describe(field), field, summed)
     merged = np.where(misfit, by_clock.seconds, logged)
     adds_up = abs(np.nansum((merged * spans.steps - spans.seconds)[known])) <= allowed
-    is_usable = field.sense.mean is not Mean.RUN and not (is_smoothed and paused)
+    is_usable = field.sense.mean not in (Mean.RUN, Mean.EPOCH) and not (is_smoothed and paused)
     if adds_up and is_usable and excess <= 0.01 * total and misfit.sum() <= 0.55 * known.sum():
         if paused:
             notes.append(f'The clock shows {paused:,.1f} s that "{name}" leaves out.')
@@ -157,7 +157,7 @@ def _from_clock(clock: Timer, intervals: Intervals, notes: list[str]) -> Times:
 def _is_smoothed(field: Timer) -> bool:
     """Raw times go up and straight back down, so their changes correlate at about -0.5."""
     if field.sense.mean is not Mean.UNKNOWN:
-        return field.sense.mean in (Mean.RECENT, Mean.RUN)
+        return field.sense.mean in (Mean.RECENT, Mean.RUN, Mean.EPOCH)
     values = field.seconds[~np.isnan(field.seconds)][5:]
     changes = np.diff(values)
     falls_back = (values[1:-1] > 2 * np.maximum(values[:-2], values[2:])).any()
@@ -193,8 +193,6 @@ def describe(timer: Timer) -> str:
     name = "the values" if column.name in ("unnamed", "column 1") else f'"{column.name}"'
     if column.name == "timestamp":
         return "the timestamps"
-    if column.covers > 1:
-        name += f" over {column.covers}"
     if column.in_seconds:
         return name if column.dated else f"{name}, in the units written there"
     if timer.sense.form == "rate":
