@@ -7,7 +7,6 @@ time the steps best, is then decided in one way for all formats.
 import csv
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -106,7 +105,6 @@ def _to_recording(sheet: Sheet, options: Options) -> Recording:
     ranks = split_ranks(sheet)
     recording = Recording([], kind=sheet.kind)
     for rank, rows in ranks.items():
-        rows = replace(rows, notes=list(sheet.notes))
         timeline = build_timeline(rows, options)
         timeline.rank, timeline.world_size = rank, max(ranks) + 1
         recording.timelines.append(timeline)

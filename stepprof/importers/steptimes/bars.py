@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, Mean
-from stepprof.importers.steptimes.names import TOTAL
+from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, TOTAL, Mean
 from stepprof.importers.steptimes.sheet import Column, Sheet, usual_stride
 from stepprof.recording.model import Floats, Ints
 

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -43,14 +44,12 @@ def is_value(cell: str) -> bool:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark that the cells prove, if any: "1,234" proves nothing."""
-    votes = {".": 0, ",": 0}
-    for cell in cells:
-        if match := _QUANTITY.fullmatch(_clean(cell)):
-            number = match["number"]
-            mark = "." if number.rfind(".") > number.rfind(",") else ","
-            if number.count(mark) == 1 and not _GROUPED[mark].fullmatch(number):
-                votes[mark] += 1
-    return max(votes, key=lambda mark: votes[mark]) if any(votes.values()) else None
+    votes = Counter[str]()
+    for match in filter(None, map(_QUANTITY.fullmatch, map(_clean, cells))):
+        mark = max(",.", key=match["number"].rfind)
+        if match["number"].count(mark) == 1 and not _GROUPED[mark].fullmatch(match["number"]):
+            votes[mark] += 1
+    return max(".,", key=votes.__getitem__) if votes else None
 
 
 def parse_column(name: str, cells: Sequence[str], lines: Ints, mark: str | None) -> Column:

@@ -19,7 +19,7 @@ _DATE = (
     r"\d{1,4}[-/.]\d\d?(?:[-/.]\d{1,4})?"
     rf"|{_MONTH} {{1,2}}\d\d?(?:,? \d{{4}})?"
     rf"|\d\d?[-/ ]{_MONTH}(?:[-/ ]\d{{4}}|[-/]\d\d)?"
-    r"|20\d{6}|(?<=[IWEF])\d{4}"  # the last is glog's month and day
+    r"|20\d{6}|[IWEF]\d{4}(?:\d{4})?"  # The last is glog's level and date.
 )
 STAMP = re.compile(
     rf"(?<![\d.])(?:(?P<date>{_DATE})(?:,? {{1,2}}|[T_:-]))?"
@@ -70,7 +70,7 @@ def _date_parts(text: str, order: str) -> dict[str, int]:
         month = _MONTHS.index(name[0].lower()) + 1
         return {"m": month, **dict(zip("dy", map(int, digits), strict=False))}
     if len(digits) == 1:
-        digits = [part for part in (text[:-4], text[-4:-2], text[-2:]) if part]
+        digits = [part for part in (digits[0][:-4], text[-4:-2], text[-2:]) if part]
     keys = order if len(digits) == 3 else order.replace("y", "")
     return dict(zip(keys, map(int, digits), strict=True))
 

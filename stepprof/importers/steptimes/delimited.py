@@ -4,7 +4,6 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -39,12 +38,9 @@ def find_layout(sample: list[str], options: Options) -> Layout | None:
         rows: list[tuple[int, list[str]]] = []
         with suppress(csv.Error):  # Reading the table will report it.
             rows.extend(each for each in _split(sample, delimiter) if not _is_filler(each[1]))
-        if layout := _layout_of(rows, delimiter):
-            found.append(layout)
+        found += filter(None, [_layout_of(rows, delimiter)])
     # The most columns that mean something, then the first delimiter that fits.
-    return max(
-        found, key=lambda each: sum(is_wanted(name, options) for name in each.names), default=None
-    )
+    return max(found, key=lambda f: sum(is_wanted(n, options) for n in f.names), default=None)
 
 
 def read_table(source: Source, layout: Layout, options: Options) -> Sheet:
@@ -80,7 +76,7 @@ def read_table(source: Source, layout: Layout, options: Options) -> Sheet:
     sheet = make_sheet(named, np.array(lines, np.int64), names, options, mark)
     *earlier, last = columns.get(width - 1) or [""]
     if lines[-1:] == [len(body)] and not body[-1].endswith("\n") and looks_cut(last, earlier):
-        sheet = replace(sheet.take(sheet.lines < len(body)), notes=[CUT_OFF])
+        sheet.keep(sheet.lines < len(body)).notes.append(CUT_OFF)
     elif skipped and skipped[-1][0] == len(body) and len(skipped[-1][1]) < width:
         sheet.notes, skipped = [CUT_OFF], skipped[:-1]
     for line, row in skipped[:1]:

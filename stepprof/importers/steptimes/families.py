@@ -11,8 +11,8 @@ import numpy as np
 from stepprof.errors import StepprofError
 from stepprof.importers.steptimes.cells import decimal_mark, parse_column
 from stepprof.importers.steptimes.formats import COUNT, Format, Mean
-from stepprof.importers.steptimes.layouts import BARE, COVERED, TIMESTAMP, Layout
-from stepprof.importers.steptimes.names import meaning, same_name, split_words
+from stepprof.importers.steptimes.layouts import COVERED, TIMESTAMP, Layout
+from stepprof.importers.steptimes.names import meaning
 from stepprof.importers.steptimes.shapes import NUMBER, Shape
 from stepprof.importers.steptimes.sheet import Options, Sheet, listed
 
@@ -44,9 +44,7 @@ class Family:
 
     @property
     def counts(self) -> list[str]:
-        names = (name for name in self.cells if name == COUNT or meaning(name).role == "step")
-        own = (name for name in names if split_words(name)[-1:] == (self.shape.counter,))
-        return self.cells.get(next(own, ""), [])
+        return self.cells.get(self.shape.counter or "", [])
 
     @cached_property
     def restarts(self) -> int:
@@ -72,16 +70,20 @@ def choose_family(everything: Collection[Family], options: Options) -> Family | 
     untimed = sorted(set(everything) - set(families), key=lambda family: -len(family.rows))[:10]
     for family in families:
         _find_counter(family, untimed)
-    if column := options.column:
-        families = [each for each in families if any(same_name(n, column) for n in each.cells)]
+    if options.column:
+        families = [each for each in families if any(map(options.chooses, each.cells))]
     families = [each for each in families if not each.shape.is_other_loop] or families
+    # A bar with no title that is over before the first step's line prepared the run.
+    begins = min((f.rows[0][0] for f in untimed if f.is_training and f.rows[9:]), default=0)
+    families = [
+        f for f in families if not f.is_bar or f.shape.is_training or f.rows[-1][0] > begins
+    ]
     if any(each.is_training and each.shape.counter for each in families):
         families = [each for each in families if each.is_training or not each.is_bar]
     weights = {family: weight for family in families if (weight := _weight(family))}
     families = sorted(weights, key=weights.__getitem__, reverse=True)[:10]
-    families = [
-        f for f in families if not any(_interrupts(f, other) for other in families)
-    ] or families
+    steady = [f for f in families if not any(_interrupts(f, other) for other in families)]
+    families = steady or families
     known = [each for each in families if each.format.name and not each.is_bar and each.rows[2:]]
     if known or not families:
         return known[0] if known else None
@@ -89,19 +91,17 @@ def choose_family(everything: Collection[Family], options: Options) -> Family | 
     scores = {name: meaning(name, True).score for each in rivals if (name := each.shape.timer)}
     best = [name for name in scores if scores[name] == max(scores.values())]
     if len(best) > 1:
-        raise StepprofError(
-            f"has lines that time the steps by {listed(best)}. Choose with --column."
-        )
+        raise StepprofError(f"times its steps by {listed(best)}. Choose one with --column.")
     return next((each for each in rivals if each.shape.timer in best), rivals[0])
 
 
 def _find_counter(family: Family, untimed: list[Family]) -> None:
     """A counter may have no name, or stand on a line of its own."""
-    bare = [family.cells.pop(name) for name in list(family.cells) if name.startswith(BARE)]
+    bare = family.cells.pop("", [])
     if family.shape.counter or family.shape.work or len(family.rows) < 3:
         return
     # The 12 of "12: loss 0.3" looks like a rank.
-    if steady := next(filter(_is_steady, [family.cells.get("rank", []), *bare]), None):
+    if steady := next(filter(_is_steady, [family.cells.get("rank", []), bare]), None):
         family.cells[COUNT], family.shape = steady, family.shape._replace(counter=COUNT)
         return
     for other in untimed:
@@ -109,9 +109,7 @@ def _find_counter(family: Family, untimed: list[Family]) -> None:
         if len(np.unique(places)) >= 0.9 * max(len(family.rows), len(other.rows)):
             places -= places[0] > 0  # Whichever comes first opens each pair.
             for name, cells in other.cells.items():
-                family.cells.setdefault(
-                    name, [cells[at] if at < len(cells) else "" for at in places]
-                )
+                family.cells.setdefault(name, np.array([*cells, ""])[places].tolist())
             family.shape = family.shape._replace(counter=other.shape.counter)
             family.is_training |= other.is_training
             return

@@ -7,13 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
-from stepprof.importers.steptimes.formats import COUNT
+from stepprof.importers.steptimes.formats import TOTAL
 from stepprof.importers.steptimes.names import (
     SECONDS_PER,
-    TOTAL,
     Meaning,
     meaning,
-    same_name,
     split_words,
     without_run,
 )
@@ -22,6 +20,7 @@ from stepprof.recording.model import Floats
 
 UNIX_SECONDS = (8e8, 5e9)  # 1995 to 2128
 SPREADSHEET_DAYS = (35_000, 80_000)
+UNITS = (1.0, 1e-3, 1e-6, 1e-9)
 LARGEST_STEP = 2.0**53
 MOST_SUMMARIES = 3  # a field that no more rows have is about whole runs
 
@@ -37,6 +36,12 @@ class Timer(NamedTuple):
         if self.sense.form == "rate" and not self.column.in_seconds:
             return 1 / np.where(values > 0, values, np.nan)
         return values * (self.unit or 1.0)
+
+    @property
+    def medians(self) -> dict[float, float]:
+        """The usual seconds, in each unit that the values may be in."""
+        usual = float(np.nanmedian(self.seconds)) / (self.unit or 1.0)
+        return {unit: usual * unit for unit in ([self.unit] if self.unit else UNITS)}
 
     @property
     def tick(self) -> float:
@@ -58,8 +63,8 @@ class Timers(NamedTuple):
 
 def with_role(sheet: Sheet, role: str) -> list[Column]:
     """The columns of that role that hold anything, likeliest first."""
-    found = [each for each in sheet.columns if _sense(each).role == role and len(each.known)]
-    return sorted(found, key=lambda column: -_sense(column).score)
+    found = [each for each in sheet.columns if each.sense.role == role and len(each.known)]
+    return sorted(found, key=lambda column: -column.sense.score)
 
 
 def known_as(sheet: Sheet, pattern: str) -> list[Column]:
@@ -69,11 +74,11 @@ def known_as(sheet: Sheet, pattern: str) -> list[Column]:
 
 
 def find_counter(sheet: Sheet, options: Options) -> Column | None:
-    unnamed = [each for each in sheet.columns if each.name in (COUNT, "") or _is_unnamed(each)]
+    unnamed = [each for each in sheet.columns if not each.name or _is_unnamed(each)]
     unnamed *= len(sheet.columns) > 1
     for column in known_as(sheet, sheet.format.step) + with_role(sheet, "step") + unnamed:
         values, changes = column.known, np.diff(column.known)
-        if column.in_seconds or len(values) < len(sheet) / 2 or _is_chosen(column, options):
+        if column.in_seconds or len(values) < len(sheet) / 2 or options.chooses(column.name):
             continue
         if (values != np.round(values)).any() or (np.abs(values) > LARGEST_STEP).any():
             continue
@@ -138,7 +143,7 @@ def _chosen_column(
         is_plain = options.pattern is not None or all(map(_is_unnamed, sheet.columns))
         return lone[0] if is_plain and len(lone) == 1 and not has_timers else None
     exact = [column for column in sheet.columns if column.name == options.column]
-    found = exact or [column for column in sheet.columns if _is_chosen(column, options)]
+    found = exact or [column for column in sheet.columns if options.chooses(column.name)]
     if not found:
         raise StepprofError(
             f'has no column "{options.column}". Give --column one of {listed(sheet.names, 20)}.'
@@ -148,15 +153,6 @@ def _chosen_column(
     return found[0]
 
 
-def _sense(column: Column) -> Meaning:
-    return meaning(column.name, column.in_seconds)
-
-
-def _is_chosen(column: Column, options: Options) -> bool:
-    name = options.column
-    return name is not None and (same_name(column.name, name) or column.name == f"column {name}")
-
-
 def _is_unnamed(column: Column) -> bool:
     return column.name.startswith("column ") and column.name[7:].isdigit()
 
@@ -164,7 +160,7 @@ def _is_unnamed(column: Column) -> bool:
 def _may_hold_times(column: Column) -> bool:
     is_stamp = column.dated or (_is_unnamed(column) and bool(_unix_unit(column.known)))
     is_summary = len(column.known) <= min(len(column.values) / 2, MOST_SUMMARIES)
-    return (is_stamp or _sense(column).role == "time") and not is_summary
+    return (is_stamp or column.sense.role == "time") and not is_summary
 
 
 def _counts(column: Column) -> bool:
@@ -172,7 +168,7 @@ def _counts(column: Column) -> bool:
 
 
 def _timer(column: Column, counter: Column | None) -> Timer:
-    sense, values = _sense(column), column.known
+    sense, values = column.sense, column.known
     sense = sense._replace(mean=column.mean or sense.mean)
     unit = 1.0 if column.in_seconds else sense.unit
     is_stamp = not column.in_seconds and _unix_unit(values) and _rises(column, counter)
@@ -189,8 +185,8 @@ def _timer(column: Column, counter: Column | None) -> Timer:
 
 
 def _unix_unit(values: Floats) -> float | None:
-    units = (1.0, 1e-3, 1e-6, 1e-9) if len(values) else ()
-    return next((u for u in units if UNIX_SECONDS[0] < values.min() * u < UNIX_SECONDS[1]), None)
+    least = values.min(initial=np.inf)
+    return next((unit for unit in UNITS if UNIX_SECONDS[0] < least * unit < UNIX_SECONDS[1]), None)
 
 
 def _changes(column: Column, counter: Column | None) -> Floats:

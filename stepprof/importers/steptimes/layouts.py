@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from stepprof.importers.steptimes.bars import KERAS_BAR, TQDM_BAR
 from stepprof.importers.steptimes.clocks import STAMP
-from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, TQDM, Format
-from stepprof.importers.steptimes.names import STEP_WORD, TOTAL, is_other_loop, other_work
+from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, TOTAL, TQDM, Format
+from stepprof.importers.steptimes.names import STEP_WORD, is_other_loop, other_work
 from stepprof.importers.steptimes.shapes import NUMBER, Shape, judge
+from stepprof.importers.steptimes.sheet import Options
 
 TIMESTAMP = "timestamp"
-BARE = "number at "
 COVERED = "covered"  # The N of "N steps took".
 PREFIX_LENGTH = 100
 Spans = dict[str, tuple[tuple[int, int], str]]  # For each name: its place, and a unit to append.
@@ -26,7 +26,7 @@ _SUMMED = re.compile(
     rf"\b(\d+) {_STEPS}(?= took| in )|"
     rf"(?:(?<=[sc] )/|(?<=[sc])/|\b(?:for|of|per)(?: the)?(?: last)?) ?(\d+) {_STEPS}"
 )
-_UNIX_TIME = re.compile(r"\W{0,2}(1\d{9}(?:\.\d+|\d{3})?)\b")
+_UNIX_TIME = re.compile(r"(?:^|(?<=^\W)|(?<=^\W\W))1\d{9}(?:\.\d+|\d{3})?\b")
 _LABELLED = re.compile(r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|<$")
 _LEADING_EPOCH = re.compile(  # The 3 of "Train: 3 [10/500]", "[3/9][10/500]" or "3/9 ━━ 10/500".
     r"(?:(?<=[Tt]rain):? (\d+)|(?<=\[) *(\d+)/ *\d+)(?=[][ ,|():]+\d+ ?/ ?\d)"
@@ -37,7 +37,7 @@ _OF_TRAINING = re.compile(
     rf"(?i)(?<![a-z])({STEP_WORD}|train(ing)?|ep(ochs?)?|fit(ting)?|fold|progress)(?![a-z])"
     r"|loss|tuning|[a-z]{2}[:=] ?0+\.0"  # The last is any metric.
 )
-_NOT_STEPS = re.compile(r"B/|/\w?i?B$|examples|files|\bba\b")
+_NOT_STEPS = re.compile(r"B/s|s/\w?i?B|examples|files|\bba\b|(\d{4}\.\d\d|[kM])it/s")
 
 
 class Layout(NamedTuple):
@@ -50,22 +50,17 @@ class Layout(NamedTuple):
         return line[start:end] + unit
 
 
-def find_layout(line: str, column: str | None) -> Layout:
+def find_layout(line: str, options: Options) -> Layout:
     spans: Spans = {}
     if rank := _RANK.search(line, 0, PREFIX_LENGTH):
         spans["rank"] = rank.span(rank.lastindex or 0), ""
         line = _blank(line, rank)
-    if "/" in line and column is None and (bar := TQDM_BAR.search(line) or KERAS_BAR.search(line)):
+    if not options.column and (bar := TQDM_BAR.search(line) or KERAS_BAR.search(line)):
         return _bar_layout(line, bar, spans)
     if stamp := _find_stamp(line):
-        start, end = stamp.span(0 if stamp.re is STAMP else 1)
-        # glog's date is one only after the letter of its level.
-        spans[TIMESTAMP] = (start - line.endswith(tuple("IWEF"), 0, start), end), ""
-        line = _blank(line, stamp)
-    for match in _DRAWN_BAR.finditer(line):
-        line = _blank(line, match)
-    for match in _SPREAD.finditer(line) if "±" in line or "+/-" in line else ():
-        line = _blank(line, match, "\0")
+        spans[TIMESTAMP], line = (stamp.span(), ""), _blank(line, stamp)
+    line = _DRAWN_BAR.sub(lambda drawn: "|".ljust(len(drawn[0]), "\0"), line)
+    line = _SPREAD.sub(lambda spread: "\0" * len(spread[0]), line)
     if epoch := _LEADING_EPOCH.search(line, 0, 2 * PREFIX_LENGTH):
         spans["epoch"], line = (epoch.span(epoch.lastindex or 0), ""), _blank(line, epoch)
     if summed := _SUMMED.search(line):
@@ -73,9 +68,8 @@ def find_layout(line: str, column: str | None) -> Layout:
             spans[COVERED] = summed.span(summed.lastindex or 0), ""
         line = _blank(line, summed, " ")
     parts = NUMBER.split(line.rstrip())
-    shape = judge(tuple([gap.replace("\0", "") for gap in parts[::2]]), column)
-    bare = [(f"{BARE}{place}", place, "") for place in shape.bare]
-    for name, place, unit in bare + [each[:3] for each in shape.fields]:
+    shape = judge(tuple([gap.replace("\0", "") for gap in parts[::2]]), options)
+    for name, place, unit, _ in shape.fields:
         start = sum(map(len, parts[: 2 * place + 1]))
         spans[name] = (start, start + len(parts[2 * place + 1])), unit
     return Layout(shape, spans)
@@ -90,7 +84,7 @@ def _find_stamp(line: str) -> re.Match[str] | None:
     stamp = STAMP.search(line) if re.search(r"[:-]\d\d[:-]\d", line) else None
     if stamp and (stamp["date"] or not _LABELLED.search(line[: stamp.start()][-20:])):
         return stamp  # It is no length of time, as in "eta 1:02:03".
-    return _UNIX_TIME.match(line)
+    return _UNIX_TIME.search(line, 0, 30)
 
 
 def _bar_layout(line: str, bar: re.Match[str], spans: Spans) -> Layout:
@@ -102,13 +96,14 @@ def _bar_layout(line: str, bar: re.Match[str], spans: Spans) -> Layout:
         spans[PACE] = bar.span("pace"), unit if is_keras else "s" if unit[:2] == "s/" else "it/s"
     if epoch := _EPOCH.search(line, 0, bar.start()):
         spans["epoch"] = epoch.span(1), ""
-    # A bar is not of training if it has a title that does not say so, or if it counts bytes.
+    # A bar is not of training if it has a title that does not say so, or runs like a download.
     is_training = "loss" in bar[0].lower() or bool(_OF_TRAINING.search(title.replace("_", " ")))
     is_foreign = not is_training and (is_keras or bool(re.search(r"[^\W\d_]{3}", title[-60:])))
+    speed = unit if is_training else line[bar.start("pace") : bar.end("unit")]
     shape = Shape(
         counter=COUNT,
         timer=ELAPSED,
-        is_other_loop=is_foreign or is_other_loop(title) or bool(_NOT_STEPS.search(unit)),
+        is_other_loop=is_foreign or is_other_loop(title) or bool(_NOT_STEPS.search(speed)),
         is_training=is_training,
         work=other_work(re.sub(r"\d", "0", bar[0]) if is_keras else title.replace("mAP", "val ")),
     )

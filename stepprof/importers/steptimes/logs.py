@@ -11,9 +11,9 @@ from stepprof.importers.source import Source
 from stepprof.importers.steptimes import formats
 from stepprof.importers.steptimes.cells import looks_cut, parse_column
 from stepprof.importers.steptimes.families import Family, choose_family
-from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE
+from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, TOTAL
 from stepprof.importers.steptimes.layouts import TIMESTAMP, Layout, find_layout
-from stepprof.importers.steptimes.names import TOTAL, meaning
+from stepprof.importers.steptimes.names import meaning
 from stepprof.importers.steptimes.shapes import NUMBER
 from stepprof.importers.steptimes.sheet import (
     CUT_OFF,
@@ -36,7 +36,7 @@ _SAME_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 
 
 def read_log(source: Source, options: Options) -> Sheet:
-    pattern = _compile(options.pattern)
+    pattern = _compile(options.pattern) if options.pattern else None
     families: dict[tuple[object, ...], Family] = {}
     marks: list[Mark] = []
     notes: list[str] = []
@@ -99,7 +99,7 @@ def _laid_out_lines(
                 if len(line) > LONGEST_LINE:
                     line, too_long = line[:LONGEST_LINE] + "\n", too_long + 1
                 if (layout := layouts.get(key := line.encode().translate(_SAME_DIGITS))) is None:
-                    layout = find_layout(line, options.column)
+                    layout = find_layout(line, options)
                     if len(layouts) < MOST_LAYOUTS:
                         layouts[key] = layout
                 yield number, line, layout
@@ -136,12 +136,12 @@ def _is_cut(line: str, family: Family, families: Collection[Family]) -> bool:
     return looks_cut(line.split()[-1], [text.split()[-1] for text in earlier])
 
 
-def _compile(pattern: str | None) -> re.Pattern[str] | None:
+def _compile(pattern: str) -> re.Pattern[str]:
     try:
-        compiled = None if pattern is None else re.compile(pattern)
+        compiled = re.compile(pattern)
     except (re.error, OverflowError) as error:
         raise StepprofError(f"--pattern is not a regular expression: {error}.") from None
-    if compiled and compiled.groups > 2 and not compiled.groupindex:
+    if compiled.groups > 2 and not compiled.groupindex:
         raise StepprofError("--pattern has over two groups. Name them (?P<step>..), (?P<time>..).")
     return compiled
 

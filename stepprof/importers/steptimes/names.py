@@ -6,7 +6,7 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-from stepprof.importers.steptimes.formats import Mean, known_timer_unit
+from stepprof.importers.steptimes.formats import COUNT, Mean, known_timer_unit
 
 
 def _words(text: str) -> frozenset[str]:
@@ -64,7 +64,6 @@ _PREPARING = _words(
     "sanity predicting scanning caching"
 )
 _TIMER_EXTRAS = _words("time timing timings runtime duration took in model finished perf timer")
-TOTAL = "of steps in all"  # the name given to M in "N/M"
 _JOINED = re.compile(r"\b(step|iter|batch|data|global|train)(time|step)\b")
 STEP_WORD = "|".join(sorted(STEP_WORDS, key=len, reverse=True))
 UNIT_WORD = "|".join(sorted(SECONDS_PER, key=len, reverse=True))
@@ -88,6 +87,7 @@ _COUNTERS = (
     (rf"(.* )?(mini)?batch(es)?|.*\btotal .*\b({STEP_WORD})", Meaning("step", 2)),
     (rf"(.* )?({STEP_WORD})", Meaning("step", 3)),
     ("n|i|index|idx", Meaning("step", 1)),
+    (COUNT, Meaning("step")),
     ("(.* )?(epoch|ep)", Meaning("epoch")),
     ("(global |world )?rank", Meaning("rank", 1)),
     ("local rank", Meaning("rank")),
@@ -105,10 +105,6 @@ def split_words(name: str) -> tuple[str, ...]:
 
 def without_run(name: str) -> str:
     return _RUN_NAME.sub("", name)
-
-
-def same_name(one: str, other: str) -> bool:
-    return one == other or split_words(one) == split_words(other) != ()
 
 
 @lru_cache(maxsize=1 << 14)

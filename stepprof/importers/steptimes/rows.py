@@ -1,14 +1,13 @@
 """Leaves one row for each step of one process, in the order in which they ran."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 
 from stepprof.errors import NoStepsError
 from stepprof.importers.steptimes.fields import Timer, find_counter, find_timers, with_role
-from stepprof.importers.steptimes.names import TOTAL
-from stepprof.importers.steptimes.sheet import Column, Options, Sheet, counted, usual_stride
+from stepprof.importers.steptimes.formats import TOTAL
+from stepprof.importers.steptimes.sheet import Options, Sheet, counted, usual_stride
 from stepprof.recording.model import Bools, Floats
 
 LAG_STRIDES = 5  # The lines of one rank may lag this far behind another's.
@@ -21,34 +20,29 @@ def split_ranks(sheet: Sheet) -> dict[int, Sheet]:
         if len(ranks) > 1 and counts.max() > 1 and counts.sum() >= len(sheet) / 2:
             full = ranks[counts >= counts.max() / 2]
             sheet.left_out(~np.isin(column.values, full), "of ranks that log few of the steps")
-            return {int(rank): sheet.take(column.values == rank) for rank in full}
+            return {int(rank): sheet.copy().keep(column.values == rank) for rank in full}
     return {0: sheet}
 
 
 def put_in_order(sheet: Sheet, options: Options) -> Sheet:
-    """The rows that hold a time, once each, with step numbers that rise through a run."""
+    """Keep the rows that hold a time, once each, with step numbers that rise through a run."""
     if not len(sheet):
         raise NoStepsError("holds no steps: it has a header and no rows.")
     restarts_each_epoch, has_totals = False, (sheet.values(TOTAL) > 0).any()
     if counter := find_counter(sheet, options):
-        place = [each is counter for each in sheet.columns].index(True)
         sheet.left_out(np.isnan(counter.values), "with no step number")
-        sheet = sheet.take(~np.isnan(counter.values) & ~_are_remarks(sheet, counter.values))
-        restarts_each_epoch = _count_through_epochs(sheet, sheet.columns[place])
-        sheet = _sort(sheet, sheet.columns[place].values)
-        clock = find_timers(sheet, sheet.columns[place], options).clock
-        sheet = _merge_repeats(sheet, sheet.columns[place].values, clock)
-        counter = sheet.columns[place]
-    timers = find_timers(sheet, counter, options)
-    timer = timers.duration or timers.clock
-    assert timer is not None
+        sheet.keep(~np.isnan(counter.values) & ~_are_remarks(sheet, counter.values))
+        restarts_each_epoch = _count_through_epochs(sheet, counter.values)
+        _sort(sheet, counter.values)
+        _merge_repeats(sheet, counter.values, find_timers(sheet, counter, options).clock)
+    timer = next(filter(None, find_timers(sheet, counter, options)[:2]))
     timed = ~np.isnan(timer.seconds)
     if not timed.any():
         raise NoStepsError(f'holds no steps: "{timer.column.name}" has no numbers.')
     # A row that only holds an evaluation's results lacks nothing.
     lacking = ~timed & ~np.isin(sheet.lines, [mark.line for mark in sheet.marks])
     sheet.left_out(lacking, f'with no "{timer.column.name}"')
-    sheet = sheet.take(timed)
+    sheet.keep(timed)
     if restarts_each_epoch and counter and not has_totals:
         ends = np.diff(with_role(sheet, "epoch")[0].values, prepend=np.inf) > 0
         sheet.unseen = ends * (usual_stride(counter.values) - 1)
@@ -65,9 +59,9 @@ def _are_remarks(sheet: Sheet, steps: Floats) -> Bools:
     return marked & bool(marked.any() and (repeats & beside).mean() > 0.5)
 
 
-def _count_through_epochs(sheet: Sheet, counter: Column) -> bool:
+def _count_through_epochs(sheet: Sheet, steps: Floats) -> bool:
     """Numbers that started again would make each epoch a run, and its first step a warm-up."""
-    steps, epochs, totals = counter.values, with_role(sheet, "epoch"), sheet.values(TOTAL)
+    epochs, totals = with_role(sheet, "epoch"), sheet.values(TOTAL)
     if not epochs or not (epochs[0].values % 1 == 0).all():
         return False
     changes = np.diff(steps)[np.diff(epochs[0].values) > 0]
@@ -77,31 +71,32 @@ def _count_through_epochs(sheet: Sheet, counter: Column) -> bool:
     lengths = np.zeros(len(numbers))
     counted_from_zero = usual_stride(steps) * (steps.min() == 0) * np.isnan(totals).all()
     np.fmax.at(lengths, which, np.fmax(steps + counted_from_zero, totals))
-    counter.values = steps + np.append(0, np.cumsum(lengths[:-1] * np.diff(numbers)))[which]
+    steps += np.append(0, np.cumsum(lengths[:-1] * np.diff(numbers)))[which]
     sheet.notes.append("Step numbers start again each epoch, so they were counted on through.")
     return True
 
 
-def _sort(sheet: Sheet, steps: Floats) -> Sheet:
+def _sort(sheet: Sheet, steps: Floats) -> None:
     """Runs that follow one another repeat their steps. Rows that are out of order do not."""
     falls, order = np.diff(steps) < 0, np.argsort(steps)
     if not falls.any() or len(np.unique(steps)) < len(steps):
-        return sheet
+        return
     texts = [f"{step:.0f}" for step in steps]
     if falls.mean() < 0.3 and texts != sorted(texts) and len(set(np.diff(steps[order]))) > 2:
-        return sheet
+        return
     sheet.notes.append(f"Sorted by step: {counted(int(falls.sum()), 'row')} came out of order.")
     moved = dict(zip(sheet.lines[order].tolist(), sheet.lines.tolist(), strict=True))
-    marks = [mark._replace(line=moved.get(mark.line, mark.line)) for mark in sheet.marks]
-    return replace(sheet.take(order), lines=sheet.lines, marks=marks)
+    sheet.marks = [mark._replace(line=moved.get(mark.line, mark.line)) for mark in sheet.marks]
+    sheet.keep(order)
+    sheet.lines.sort()
 
 
-def _merge_repeats(sheet: Sheet, steps: Floats, clock: Timer | None) -> Sheet:
+def _merge_repeats(sheet: Sheet, steps: Floats, clock: Timer | None) -> None:
     """Ranks, handlers or micro-batches may repeat each step. A restart comes after a pause."""
     changes = np.diff(steps, prepend=-np.inf)
     paused = np.zeros(len(steps), bool)
     if (changes > 0).all():
-        return sheet
+        return
     if clock is not None:
         gaps = np.diff(clock.seconds, prepend=np.nan)
         usual = np.append(gaps[(changes > 0) & (gaps >= 0)], 0)
@@ -122,4 +117,4 @@ def _merge_repeats(sheet: Sheet, steps: Floats, clock: Timer | None) -> Sheet:
         rows = np.flatnonzero(~np.isnan(column.values) & (np.array(into) >= 0))[::-1]
         column.values[np.array(into)[rows]] = column.values[rows]
     sheet.left_out(~kept, "with a repeated step number, as other ranks or micro-batches write")
-    return sheet.take(kept)
+    sheet.keep(kept)

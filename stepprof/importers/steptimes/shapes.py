@@ -8,16 +8,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from stepprof.importers.steptimes.cells import SPAN, SUFFIX
-from stepprof.importers.steptimes.formats import COUNT
-from stepprof.importers.steptimes.names import (
-    TOTAL,
-    is_other_loop,
-    meaning,
-    other_work,
-    same_name,
-    split_words,
-    timer_unit,
-)
+from stepprof.importers.steptimes.formats import COUNT, TOTAL
+from stepprof.importers.steptimes.names import is_other_loop, meaning, other_work, timer_unit
+from stepprof.importers.steptimes.sheet import Options
 
 # Splits a line into text, number, text and so on. The 16 of "bf16" is text.
 NUMBER = re.compile(
@@ -30,7 +23,7 @@ _SEPARATOR = re.compile(r"[|,;{}\t>%]|\](?=.*\w)|^\)|\s{2,}|\s-+\s|[:=.]\s|=")
 _OUT_OF = re.compile(r"\s*(?:/|of)\s*")
 _BRACKETED = re.compile(r"^ ?[(\[]([mµμun]?s|sec|seconds)[)\]]")
 _NAME_AFTER = re.compile(r" ([A-Za-z_]+)\.?\s*[,;|)\]+]")
-_WRAPPER = re.compile(r"\b(?:np\.\w+|tensor|[aA]rray)\(\[?$")
+_FILLER = re.compile(r"\b(?:np\.\w+|tensor|[aA]rray)\(\[?$|(?<=\w) {2,}\| *$")
 _TIME_FOR = re.compile(r"(?i)(.*(?:time|duration).*) (?:for|of|at|in|on) (step|iter\w*|batch)")
 
 
@@ -44,7 +37,6 @@ class Field(NamedTuple):
 class Shape(NamedTuple):
     fields: tuple[Field, ...] = ()  # those that may matter
     names: tuple[str, ...] = ()  # of all
-    bare: tuple[int, ...] = ()  # the places of numbers with no name, where one may be the counter
     counter: str | None = None
     timer: str | None = None
     is_other_loop: bool = False
@@ -56,33 +48,33 @@ class Shape(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 14)
-def judge(gaps: tuple[str, ...], column: str | None) -> Shape:
+def judge(gaps: tuple[str, ...], options: Options) -> Shape:
     """`gaps` is the text before, between and after a line's numbers."""
     fields = _name_fields(gaps)
     named = {field.name: field for field in reversed(fields)}  # The first of each name counts.
     senses = {f.name: meaning(f.name, bool(f.suffix)) for f in fields if f is named[f.name]}
-    chosen = [name for name in senses if column is not None and same_name(name, column)]
-    counters = [name for name in senses if _is_counter(name) and name not in chosen]
+    chosen = [name for name in senses if options.chooses(name)]
+    counters = [name for name in senses if senses[name].role == "step" and name not in chosen]
     times = [name for name, sense in senses.items() if sense.role == "time"]
     counter, timer = (
         max(names, key=lambda name: senses[name].score, default=None)
-        for names in (counters, times if column is None else chosen)
+        for names in (counters, chosen if options.column else times)
     )
     work_timers = [name for name in senses if timer_unit(name, bool(named[name].suffix))]
     beside = [name for name, sense in senses.items() if sense.role in ("epoch", "data", "pass")]
     kept = {TOTAL, *chosen, *counters, *times, *work_timers, *beside}
     first = min((named[name].place for name in counters or [timer] if name), default=0)
-    bare = [f.place for f in fields if not f.name and f.place < first and not counter]
+    # A number with no name may be the counter.
+    kept |= {""} if not counter and "" in named and named[""].place < first else set()
     after = [field.name for field in fields if field.place > first and field.name != TOTAL]
     text = " ".join(gaps)
     return Shape(
         fields=tuple(named[name] for name in senses if name in kept),
         names=tuple(field.name for field in fields if field.name not in ("", COUNT, TOTAL)),
-        bare=tuple(bare[:4]),
-        counter=counter and " ".join(split_words(counter)[-1:]),
+        counter=counter,
         timer=timer,
         is_other_loop=is_other_loop(" ".join(gaps[: first + 1])),
-        is_training=not {"loss", "train", "training", "epoch"}.isdisjoint(split_words(text)),
+        is_training=bool(re.search(r"(?i)loss|(?<![a-z])(train(ing)?|epoch)(?![a-z])", text)),
         next_label=after[0] if after else "",
         work=other_work(text),
         work_timers=tuple(work_timers),
@@ -102,7 +94,7 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
         elif not match and not is_last and (words := _TIME_FOR.fullmatch(name)):
             promised, name = words.groups()  # In "Time for step 5: 0.3", the time is named first.
         role = meaning(name).role
-        if match and role == "step" and any(_is_counter(field.name) for field in fields):
+        if match and role == "step" and any(meaning(field.name).role == "step" for field in fields):
             name, role = f"{name} time", "time"  # the second "step" of "step 5, step: 31 ms"
         if role == "data" and name.startswith("time (") and after.strip() == "(":
             name, role = "time", "time"  # "time (data): 0.31 (0.01)"
@@ -122,7 +114,7 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
         elif after.startswith("epoch"):
             name = "epoch"
         elif index and _OUT_OF.fullmatch(gaps[index]):
-            name = TOTAL if _is_counter(fields[-1].name) else ""
+            name = TOTAL if meaning(fields[-1].name).role == "step" else ""
         elif _OUT_OF.fullmatch(after) and not is_last:
             is_first = all(field.name != TOTAL for field in fields)
             name = COUNT if is_first and role not in ("step", "epoch", "time", "data") else name
@@ -134,13 +126,7 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
     return fields
 
 
-def _is_counter(name: str) -> bool:
-    return name == COUNT or meaning(name).role == "step"
-
-
 def _label(gap: str) -> str:
-    gap = gap.rstrip(" |") if gap.startswith("| ") else gap  # A table with a name on each line.
-    text = _WRAPPER.sub("", gap[-80:]).rstrip(" \t:=[(\"'#~-").replace('"', "").replace("'", "")
+    text = _FILLER.sub("", gap[-80:]).rstrip(" \t:=[(\"'#~-").replace('"', "").replace("'", "")
     label = _SEPARATOR.split(text)[-1].strip(" []")
-    label = re.sub(r"\(train\)$", "", label)  # "Iter(train) [10/500]"
-    return label.lstrip("(/:") if split_words(label) else ""
+    return label.removesuffix("(train)").lstrip("(/:") if any(map(str.isalnum, label)) else ""

@@ -9,6 +9,7 @@ import numpy as np
 from stepprof.errors import StepprofError
 from stepprof.importers.source import MB
 from stepprof.importers.steptimes.formats import GENERAL, Format, Mean
+from stepprof.importers.steptimes.names import Meaning, meaning, split_words
 from stepprof.recording.model import Bools, Floats, Ints
 
 MAX_LINE = 256 * MB
@@ -21,6 +22,12 @@ class Options(NamedTuple):
     unit: str | None = None
     pattern: str | None = None
 
+    def chooses(self, name: str) -> bool:
+        """Whether --column gives that name, in any spelling, or that place."""
+        wanted = split_words(self.column or "")
+        is_same = wanted and split_words(name) in (wanted, ("column", *wanted))
+        return bool(is_same) or name == self.column
+
 
 @dataclass
 class Column:
@@ -31,6 +38,10 @@ class Column:
     dated: bool = False  # the cells were dates or times of day
     problem: str | None = None  # why it cannot give times; raised only if it is chosen
     mean: Mean | None = None  # what the line's own wording says that it is a mean of
+
+    @property
+    def sense(self) -> Meaning:
+        return meaning(self.name, self.in_seconds)
 
     @property
     def known(self) -> Floats:
@@ -68,14 +79,19 @@ class Sheet:
         found = (column.values for column in self.columns if column.name == name)
         return next(found, np.full(len(self), np.nan))
 
-    def left_out(self, rows: Bools, why: str) -> None:
+    def left_out(self, rows: Bools, why: str, noun: str = "row") -> None:
         if rows.any():
-            count, first = counted(int(rows.sum()), "row"), self.lines[rows][0]
+            count, first = counted(int(rows.sum()), noun), self.lines[rows][0]
             self.notes.append(f"Left out {count} {why}, first line {first}.")
 
-    def take(self, rows: Bools | Ints) -> "Sheet":
-        columns = [replace(column, values=column.values[rows]) for column in self.columns]
-        return replace(self, lines=self.lines[rows], columns=columns)
+    def keep(self, rows: Bools | Ints) -> "Sheet":
+        self.lines = self.lines[rows]
+        for column in self.columns:
+            column.values = column.values[rows]
+        return self
+
+    def copy(self) -> "Sheet":
+        return replace(self, columns=list(map(replace, self.columns)), notes=list(self.notes))
 
 
 def usual_stride(steps: Floats) -> float:

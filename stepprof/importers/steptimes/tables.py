@@ -8,20 +8,13 @@ import numpy as np
 from stepprof.errors import StepprofError
 from stepprof.importers.steptimes.cells import decimal_mark, parse_column
 from stepprof.importers.steptimes.formats import recognise
-from stepprof.importers.steptimes.names import (
-    is_other_loop,
-    meaning,
-    other_work,
-    same_name,
-    timer_unit,
-)
+from stepprof.importers.steptimes.names import is_other_loop, meaning, other_work, timer_unit
 from stepprof.importers.steptimes.sheet import Column, Mark, Options, Sheet, listed
 from stepprof.recording.model import Ints
 
 
 def is_wanted(name: str, options: Options) -> bool:
-    chosen = options.column is not None and same_name(name, options.column)
-    return chosen or meaning(name).role is not None
+    return options.chooses(name) or meaning(name).role is not None
 
 
 def unnamed(width: int) -> list[str]:
@@ -44,21 +37,23 @@ def make_sheet(
         if role == "run":
             _check_apart(name, texts)
         if role == "label":
-            sheet.marks += _label_marks(name, texts, lines)
-            other = {text for text in set(texts) if is_other_loop(text)}
+            kinds = {text: other_work(text) for text in set(texts)}
+            kinds = dict.fromkeys(kinds, ()) if all(kinds.values()) else kinds
+            for line, text in zip(lines.tolist(), texts, strict=True):
+                sheet.marks += [Mark(line, kind, f"{name}: {text}") for kind in kinds[text]]
             # "split: val" is a row of another loop; "event: eval" is a remark on a training step.
-            if other and any("train" in text.lower() for text in set(texts)):
-                training &= np.array([text not in other for text in texts])
+            if any("train" in text.lower() for text in kinds):
+                training &= ~np.isin(texts, list(filter(is_other_loop, kinds)))
             continue
         column = parse_column(name, texts, lines, mark)
-        if role in ("evaluation", "checkpoint") and not same_name(name, options.column or ""):
+        if role in ("evaluation", "checkpoint") and not options.chooses(name):
             flagged = np.array([text.lower() in ("true", "yes") for text in texts], bool)
             sheet.marks += [
                 timed_mark(int(lines[row]), role, f"{name}: {texts[row]}", column, row)
                 for row in np.flatnonzero(flagged | (np.abs(column.values) > 0)).tolist()
             ]
         sheet.columns.append(column)
-    return sheet if training.all() else sheet.take(training)
+    return sheet.keep(training)
 
 
 def _check_apart(name: str, runs: Sequence[str]) -> None:
@@ -69,17 +64,6 @@ def _check_apart(name: str, runs: Sequence[str]) -> None:
             f'mixes the rows of several runs: "{name}" is {listed(distinct)}. Give each its own '
             "file; `stepprof compare` takes two."
         )
-
-
-def _label_marks(name: str, texts: Sequence[str], lines: Ints) -> list[Mark]:
-    kinds = {text: other_work(text) for text in set(texts)}
-    if all(kinds.values()):
-        return []
-    return [
-        Mark(line, kind, f"{name}: {text}")
-        for line, text in zip(lines.tolist(), texts, strict=True)
-        for kind in kinds[text]
-    ]
 
 
 def timed_mark(line: int, kind: str, text: str, column: Column, row: int) -> Mark:

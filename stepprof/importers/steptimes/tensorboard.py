@@ -12,7 +12,7 @@ import numpy as np
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.source import MB, Source
 from stepprof.importers.steptimes.formats import recognise
-from stepprof.importers.steptimes.names import meaning, same_name
+from stepprof.importers.steptimes.names import meaning
 from stepprof.importers.steptimes.sheet import Column, Mark, Options, Sheet
 from stepprof.importers.steptimes.tables import timed_mark
 from stepprof.recording.model import Floats
@@ -59,10 +59,9 @@ def _align(series: dict[str, Floats], options: Options) -> Sheet:
     def fitness(tag: str) -> tuple[bool, float, bool, float]:
         sense, steps = meaning(tag), series[tag][2]
         is_time = sense.role == "time" and len(steps) >= 0.1 * densest
-        chosen = options.column is not None and same_name(tag, options.column)
         # A tag such as "epoch" is written again with each evaluation.
         count = len(steps) - 1.5 * np.sum(np.diff(steps) == 0)
-        return chosen, sense.score * is_time, sense.role != "evaluation", count
+        return options.chooses(tag), sense.score * is_time, sense.role != "evaluation", count
 
     anchor = max(series, key=fitness)
     lines, wall_times, steps, _ = series[anchor]
@@ -73,7 +72,7 @@ def _align(series: dict[str, Floats], options: Options) -> Sheet:
         role, column = meaning(tag).role, Column(tag, np.where(np.isfinite(values), values, np.nan))
         is_sparse = len(set(np.searchsorted(lines, places))) <= len(lines) / 2
         if tag == anchor or (role == "data" and np.array_equal(at, steps)):
-            sheet.columns += [column] * (role in ("time", "data") or fitness(tag)[0])
+            sheet.columns += [column] * (role in ("time", "data") or options.chooses(tag))
         elif role in ("evaluation", "checkpoint") and is_sparse:
             for row in np.flatnonzero(values).tolist():
                 text = f"{tag} at step {at[row]:.0f}"

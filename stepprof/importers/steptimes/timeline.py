@@ -53,12 +53,11 @@ def build_timeline(sheet: Sheet, options: Options) -> Timeline:
     timeline.phases = accounts.data_phase(sheet, kept, timeline, times)
     timeline.start_s = _start_times(timeline, spans)
     timeline.events = [each._replace(start_s=float(timeline.start_s[each.row])) for each in events]
-    notes = [f"Step times: {times.source}."]
     if sheet.format.name:
         is_mean = times.field is not None and sheet.format.mean.value and not timers.forced
         whose = f", whose time is {sheet.format.mean.value}" if is_mean else ""
-        notes.append(f"Read as the format of {sheet.format.name}{whose}.")
-    sheet.notes[:0] = notes
+        sheet.notes.insert(0, f"Read as the format of {sheet.format.name}{whose}.")
+    sheet.notes.insert(0, f"Step times: {times.source}.")
     if counter is None:
         sheet.notes.append("No step numbers were found, so each row is a step, counted from 0.")
     else:
@@ -74,10 +73,7 @@ def _if_rows_are_steps(intervals: Intervals, timers: Timers, sheet: Sheet) -> In
             "has no step numbers, and its rows come in bursts, as they do from several ranks. "
             "Pick the lines of one with --pattern."
         )
-    units = [1.0] if field is None or field.unit else [1.0, 1e-3, 1e-6, 1e-9]
-    if field is None or any(
-        0.5 < usual / (np.nanmedian(field.seconds) * u or 1) < 1.75 for u in units
-    ):
+    if field is None or any(0.5 < usual / (each or 1) < 1.75 for each in field.medians.values()):
         return intervals
     sheet.notes.append(f"By the clock, rows are {usual:.3g} s apart, so steps may be missing.")
     return None
@@ -101,11 +97,7 @@ def _leave_out_resumes(
         seconds -= np.clip(seconds - strides * step, 0, sheet.unseen * step)
         seconds[resumed] = np.nan
     strides[resumed] = np.nan
-    if resumed.any():
-        sheet.notes.append(
-            f"Left out {counted(int(resumed.sum()), 'gap')} where the run was resumed or its step "
-            f"number jumps, first at line {sheet.lines[resumed][0]}."
-        )
+    sheet.left_out(resumed, "where the run was resumed or its step number jumps", "gap")
     return intervals if intervals is not None and (intervals.seconds > 0).any() else None
 
 
@@ -135,9 +127,7 @@ def _note_numbering(sheet: Sheet, steps: Floats, timeline: Timeline) -> None:
         notes.append(f"There is a row about every {stride:g} steps, read as {each}.")
     gaps = (changes >= 2 * stride) & (changes <= JUMP * stride)
     if gaps.any() and np.mean(changes == stride) > 0.8 and sheet.format.clock != ELAPSED:
-        count, first = int((changes[gaps] // stride - 1).sum()), steps[:-1][gaps][0]
-        notes.append(
-            f"Missing or unreadable: {counted(count, 'row')}, first after step {first:.0f}."
-        )
+        count, first = int((changes[gaps] // stride - 1).sum()), int(steps[:-1][gaps][0])
+        notes.append(f"Missing or unreadable: {counted(count, 'row')}, first after step {first}.")
     if restarts := int((changes <= 0).sum()):
         notes.append(f"Step numbers start again {counted(restarts, 'time')}, read as new runs.")

@@ -1,6 +1,5 @@
 """Step times from a logged duration and a clock. Where there is a clock, they add up to it."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from stepprof.errors import NoStepsError
 from stepprof.importers.steptimes.fields import Timer, Timers
 from stepprof.importers.steptimes.formats import Mean
 from stepprof.importers.steptimes.names import SECONDS_PER, split_words
-from stepprof.recording.model import Bools, Floats
+from stepprof.recording.model import Floats
 
 UNIT_NAMES = {unit: name for name, unit in SECONDS_PER.items() if name.endswith(("nds", "tes"))}
 UNIT_NAMES |= {3600.0: "hours", 86400.0: "days"}
@@ -19,8 +18,7 @@ ROW_TOLERANCE, RUN_TOLERANCE = 0.02, 0.05  # A field may differ from the clock b
 ASSUMED_SECONDS = "No unit is given, so seconds were assumed; --unit changes that."
 
 
-@dataclass
-class Intervals:
+class Intervals(NamedTuple):
     """From the row before to each row. The seconds are NaN where a run starts."""
 
     steps: Floats
@@ -35,10 +33,6 @@ class Intervals:
         median = np.median(seconds / steps) * steps
         usual = np.abs(seconds - median) <= median / 2 + self.tick[known]
         return max(float((seconds / steps)[usual].sum() / max(usual.sum(), 1)), 0.0)
-
-    @property
-    def is_coarse(self) -> Bools:
-        return self.usual_step * self.steps < COARSE_TICKS * self.tick
 
 
 class Times(NamedTuple):
@@ -64,8 +58,7 @@ def choose_times(timers: Timers, intervals: Intervals | None, notes: list[str]) 
         if field is None:
             raise NoStepsError("holds no steps: a clock needs two rows with different times.")
         return _from_field(field, notes)
-    fit = _fit_to_clock(field, intervals) if field else None
-    if field is not None and fit is not None:
+    if field and (fit := _fit_to_clock(field, intervals)):
         return _reconcile(timers._replace(duration=fit[0]), fit[1], intervals, notes)
     if field is not None and timers.forced:
         return _from_field(field, notes)
@@ -76,16 +69,13 @@ def choose_times(timers: Timers, intervals: Intervals | None, notes: list[str]) 
 
 def _fit_to_clock(field: Timer, intervals: Intervals) -> tuple[Timer, Floats | float] | None:
     """The field in the unit that agrees with the clock, and how many steps each value sums."""
-    known = ~np.isnan(intervals.seconds) & (field.seconds > 0)
-    if not known.any():
-        return None
-    logged = float(np.median(field.seconds[known])) / (field.unit or 1.0)
+    known = ~np.isnan(intervals.seconds)
     stride = float(np.median(intervals.steps[known]))
     # Buffered lines are stamped in bursts, and then only the mean says how long a step took.
     for step in (intervals.usual_step, np.mean(intervals.seconds[known]) / stride):
         for summed, least, most in ((1.0, 0.5, 5.0), (stride, 0.8, 1.25)):
-            for unit in [field.unit] if field.unit else [1.0, 1e-3, 1e-6, 1e-9]:
-                if least < step * summed / (logged * unit) < most:
+            for unit, logged in field.medians.items():
+                if least * logged < step * summed < most * logged:
                     each = np.nan_to_num(intervals.steps, nan=stride) if summed > 1 else 1.0
                     return field._replace(unit=unit), each
     return None
@@ -143,7 +133,8 @@ def _from_field(field: Timer, notes: list[str]) -> Times:
 
 def _from_clock(clock: Timer, intervals: Intervals, notes: list[str]) -> Times:
     notes += [ASSUMED_SECONDS] * (clock.unit is None)
-    seconds, coarse = intervals.seconds / intervals.steps, intervals.is_coarse
+    seconds = intervals.seconds / intervals.steps
+    coarse = intervals.usual_step * intervals.steps < COARSE_TICKS * intervals.tick
     if coarse.mean() > 0.5:
         notes.append(
             f"The clock ticks only every {np.nanmedian(intervals.tick):.2g} s, so steps are "
