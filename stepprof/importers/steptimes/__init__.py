@@ -45,8 +45,10 @@ def read(source: Source, options: Options) -> Recording:
         try:
             sheet = None if options.pattern else _read_structured(source, sample, options)
             if sheet is not None:
-                inner = _try_as_log(source, options) if _wraps_log(sheet, options) else None
-                return inner or _to_recording(sheet, options)
+                # Log collectors keep each line as text in a record, with the steps in that text.
+                has_text = any(name.lower().lstrip("@") in _MESSAGES for name in sheet.names)
+                wraps_log = has_text and not options.column and not find_counter(sheet, options)
+                return (wraps_log and _try_as_log(source, options)) or _to_recording(sheet, options)
         except NoStepsError:
             # A table may only open a log, and a JSON record may hold a log's line.
             if recording := _try_as_log(source, options):
@@ -79,20 +81,14 @@ def _try_as_log(source: Source, options: Options) -> Recording | None:
     return None
 
 
-def _wraps_log(sheet: Sheet, options: Options) -> bool:
-    """Log collectors keep each line as text in a record, with the steps inside that text."""
-    has_text = any(name.lower().lstrip("@") in _MESSAGES for name in sheet.names)
-    return has_text and options.column is None and find_counter(sheet, options) is None
-
-
 def _sample(source: Source) -> list[str]:
     for magic, what in _FOREIGN.items():
         if source.head.startswith(magic):
             raise StepprofError(f"is {what}.")
     if source.head[257:262] == b"ustar":
         raise StepprofError("is a tar archive. Unpack it, and give a file or folder from it.")
-    head = source.head_text
-    if sum(each < "\b" or each == "\ufffd" for each in head[:4096]) > 0.2 * len(head[:4096]):
+    head = source.head_text[:4096]
+    if sum(each < "\b" or each == "\ufffd" for each in head) > 0.2 * len(head):
         raise StepprofError("is binary, in no known format. Give a log, a table or a trace.")
     with source.text() as text:
         sample = text.read(SAMPLE_CHARACTERS).replace("\0", "")
@@ -119,9 +115,8 @@ def _to_recording(sheet: Sheet, options: Options) -> Recording:
 def _keep_pace(one: Timeline, other: Timeline) -> bool:
     """Ranks that wait for each other log the same stalls, and then none is to blame."""
     shared = min(len(one), len(other))  # a log that is cut off ends between two ranks' lines
-    return np.array_equal(one.numbers[:shared], other.numbers[:shared]) and np.allclose(
-        one.duration_s[:shared], other.duration_s[:shared], rtol=0.25
-    )
+    is_close = np.isclose(one.duration_s[:shared], other.duration_s[:shared], rtol=0.25)
+    return bool(np.all(is_close & (one.numbers[:shared] == other.numbers[:shared])))
 
 
 @contextmanager

@@ -47,9 +47,7 @@ def data_phase(sheet: Sheet, kept: Bools, timeline: Timeline, times: Times) -> d
     return {}
 
 
-def book_marks(
-    sheet: Sheet, kept: Bools, timeline: Timeline, times: Times, *, has_wall_clock: bool
-) -> list[Event]:
+def book_marks(sheet: Sheet, kept: Bools, timeline: Timeline, times: Times) -> list[Event]:
     """One event of a kind for each row. Timed work that lay between two steps joins its row."""
     rows, groups = np.cumsum(kept) - 1, defaultdict[tuple[int, str], list[Mark]](list)
     places = np.searchsorted(sheet.lines, [mark.line for mark in sheet.marks]).tolist()
@@ -65,13 +63,11 @@ def book_marks(
         # Each rank may repeat a timer. A progress bar only stands in for one.
         timers = {mark.name: mark for mark in marks if mark.value}
         timed = [mark for mark in timers.values() if mark.name != COUNT or len(timers) == 1]
-        seconds = sum(
-            mark.value * (field_unit if np.isnan(mark.unit) else mark.unit) for mark in timed
-        )
+        seconds = sum(m.value * (field_unit if np.isnan(m.unit) else m.unit) for m in timed)
         row += bool(seconds and room[row] < seconds / 2 <= room[row + 1])
         if timed and room[row] < seconds / 2:
             # It ran between the timed steps, or else in the background, where it cost nothing.
-            is_between = not has_wall_clock and not np.isnan(timed[0].unit)
+            is_between = not times.has_wall_clock and not np.isnan(timed[0].unit)
             timeline.duration_s[row] += seconds * is_between / spans[row]
             seconds = seconds if is_between else max(room[row], 1e-9)
         else:

@@ -32,7 +32,7 @@ def join_bars(sheet: Sheet) -> Sheet:
     bar = _number_bars(count, total, sheet.values("epoch"))
     from_means = _clock_from_means(sheet, bar) if sheet.format.mean is not Mean.DECAYING else None
     clock, tick = from_means or (elapsed * (np.nan if sheet.format is KERAS else 1), count * 0 + 1)
-    rows, joined, counted_on, clocked_on, label = [], [], 0.0, 0.0, np.nan
+    rows, joined, counted_on, clocked_on, label = list[Ints](), list[Floats](), 0.0, 0.0, np.nan
     usable = np.flatnonzero((bar >= 0) & ~np.isnan(clock if from_means else count))
     for drawn in np.split(usable, np.flatnonzero(np.diff(bar[usable])) + 1) if len(usable) else ():
         is_next_epoch = sheet.values("epoch")[drawn[-1]] > label
@@ -45,9 +45,9 @@ def join_bars(sheet: Sheet) -> Sheet:
         paces = pace[new] if from_means else _undo_smoothing(count[new], pace[new], total[new[-1]])
         if not counted_on:  # A run starts at zero, whether that was drawn or not.
             rows.append(new[:1])
-            joined.append([[0.0], [0.0], [np.nan]])
+            joined.append(np.array([[0.0], [0.0], [np.nan]]))
         rows.append(new)
-        joined.append([count[new] + counted_on, clock[new] + clocked_on, paces])
+        joined.append(np.array([count[new] + counted_on, clock[new] + clocked_on, paces]))
         # A bar that is cleared at its end may not have drawn its last few steps.
         whole = total[new[-1]] if highest[-1] >= 0.9 * total[new[-1]] else highest[-1]
         counted_on += whole

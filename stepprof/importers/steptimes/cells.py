@@ -99,10 +99,10 @@ def _parse_each(name: str, cells: Sequence[str], lines: Ints, mark: str | None) 
     values[np.isinf(values)] = np.nan
     column = Column(name, values, bool(units.any()), float(min(units[units > 0], default=1.0)))
     lacks_unit = column.in_seconds & (units == 0) & (np.abs(values) > 0)
-    for row in (row for row, cell in enumerate(cells) if parsed[cell][2] or lacks_unit[row]):
+    is_wrong = lacks_unit | np.array([bool(parsed[cell][2]) for cell in cells], bool)
+    for row in np.flatnonzero(is_wrong)[:1]:
         why = parsed[cells[row]][2] or "has no unit, and other values have one. Give each a unit"
         column.problem = f'line {lines[row]}: "{shorten(cells[row], 30)}" in "{name}" {why}.'
-        break
     return column
 
 

@@ -45,7 +45,7 @@ def parse_stamps(cells: Sequence[str]) -> Floats:
         which[row] = dates.setdefault(day, len(dates))
     days = _day_numbers([day for day in dates if day]) if None not in dates else None
     if days:
-        return seconds + DAY * (np.array(days, float) - days[0])[which]
+        return np.asarray(seconds + DAY * (np.array(days, float) - days[0])[which])
     known = ~np.isnan(seconds)
     times = seconds[known]
     change = np.diff(times, prepend=times[:1])

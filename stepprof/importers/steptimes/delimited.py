@@ -33,7 +33,7 @@ class Layout(NamedTuple):
 
 def find_layout(sample: list[str], options: Options) -> Layout | None:
     """How the first lines of a file are laid out, if they are a table."""
-    found = []
+    found: list[Layout] = []
     for delimiter in DELIMITERS:
         rows: list[tuple[int, list[str]]] = []
         with suppress(csv.Error):  # Reading the table will report it.

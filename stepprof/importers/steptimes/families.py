@@ -1,6 +1,5 @@
 """The lines of a log that one print statement wrote, and which of them count the training steps."""
 
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,13 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from stepprof.errors import StepprofError
+from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.steptimes.cells import decimal_mark, parse_column
 from stepprof.importers.steptimes.formats import COUNT, Format, Mean
 from stepprof.importers.steptimes.layouts import COVERED, TIMESTAMP, Layout
 from stepprof.importers.steptimes.names import meaning
 from stepprof.importers.steptimes.shapes import NUMBER, Shape
-from stepprof.importers.steptimes.sheet import Options, Sheet, listed
+from stepprof.importers.steptimes.sheet import Options, Sheet, listed, shorten
 
 
 @dataclass(eq=False)
@@ -29,7 +28,7 @@ class Family:
     rows: list[tuple[int, Layout, str, str]] = field(default_factory=list)
     is_training: bool = False
 
-    @property
+    @cached_property
     def lines(self) -> list[int]:
         return [row[0] for row in self.rows]
 
@@ -53,7 +52,7 @@ class Family:
     def to_sheet(self) -> Sheet:
         lines, mark = np.array(self.lines, np.int64), decimal_mark(NUMBER.findall(self.text))
         columns = [parse_column(name, cells, lines, mark) for name, cells in self.cells.items()]
-        sheet = Sheet("log", lines, columns, list(self.cells), format=self.format)
+        sheet = Sheet("log", lines, columns, [*(self.shape.names or self.cells)], self.format)
         unsmoothed = {f.name for f in self.shape.fields if f.unsmoothed}
         for column in columns:
             column.mean = Mean.NONE if column.name in unsmoothed else None
@@ -63,11 +62,11 @@ class Family:
         return sheet
 
 
-def choose_family(everything: Collection[Family], options: Options) -> Family | None:
+def choose_family(everything: Collection[Family], options: Options) -> Family:
     # Whoever gives a pattern may well mean the lines of an evaluation.
-    everything = [each for each in everything if not each.shape.is_other_loop or any(options[::2])]
-    families = [each for each in everything if each.shape.timer or TIMESTAMP in each.cells]
-    untimed = sorted(set(everything) - set(families), key=lambda family: -len(family.rows))[:10]
+    allowed = [f for f in everything if not f.shape.is_other_loop or any(options[::2])]
+    families = [each for each in allowed if each.shape.timer or TIMESTAMP in each.cells]
+    untimed = sorted(set(allowed) - set(families), key=lambda family: -len(family.rows))[:10]
     for family in families:
         _find_counter(family, untimed)
     if options.column:
@@ -75,18 +74,17 @@ def choose_family(everything: Collection[Family], options: Options) -> Family | 
     families = [each for each in families if not each.shape.is_other_loop] or families
     # A bar with no title that is over before the first step's line prepared the run.
     begins = min((f.rows[0][0] for f in untimed if f.is_training and f.rows[9:]), default=0)
-    families = [
-        f for f in families if not f.is_bar or f.shape.is_training or f.rows[-1][0] > begins
-    ]
+    families = [f for f in families if not f.is_bar or f.shape.is_training or f.lines[-1] > begins]
     if any(each.is_training and each.shape.counter for each in families):
         families = [each for each in families if each.is_training or not each.is_bar]
     weights = {family: weight for family in families if (weight := _weight(family))}
     families = sorted(weights, key=weights.__getitem__, reverse=True)[:10]
-    steady = [f for f in families if not any(_interrupts(f, other) for other in families)]
-    families = steady or families
+    families = [f for f in families if not any(_interrupts(f, other) for other in families)]
     known = [each for each in families if each.format.name and not each.is_bar and each.rows[2:]]
-    if known or not families:
-        return known[0] if known else None
+    if known:
+        return known[0]
+    if not families:
+        raise _nothing_found(options, everything)
     rivals = [each for each in families if weights[each] >= 0.9 * weights[families[0]]]
     scores = {name: meaning(name, True).score for each in rivals if (name := each.shape.timer)}
     best = [name for name in scores if scores[name] == max(scores.values())]
@@ -119,8 +117,8 @@ def _is_steady(cells: list[str]) -> bool:
     """Whether the cells count up by the same amount nearly every time."""
     if len(cells) < 3 or not all(cell.isdecimal() and len(cell) < 16 for cell in cells):
         return False
-    ((stride, times),) = Counter(int(b) - int(a) for a, b in pairwise(cells)).most_common(1)
-    return stride > 0 and times >= 0.8 * (len(cells) - 1)
+    strides = np.diff(np.array(cells, np.int64))
+    return bool(np.median(strides) > 0 and np.mean(strides == np.median(strides)) >= 0.8)
 
 
 def _weight(family: Family) -> float:
@@ -149,3 +147,21 @@ def _interrupts(family: Family, other: Family) -> bool:
     gaps = np.searchsorted(other.lines, family.lines)
     inside = gaps[(gaps > 0) & (gaps < len(other.lines))]
     return len(inside) >= len(gaps) / 2 and len(np.unique(inside)) <= 0.2 * len(other.lines)
+
+
+def _nothing_found(options: Options, families: Collection[Family]) -> StepprofError:
+    if options.pattern:
+        return NoStepsError(
+            f'has no line with a step time that matches --pattern "{shorten(options.pattern, 60)}".'
+            " Check it against a line of the log."
+        )
+    names = list(max(families, key=lambda f: len(f.rows)).shape.names) if families else []
+    fields = f" Its step lines have {listed(names)}." if names else ""
+    if options.column:
+        return NoStepsError(f'has no field "{options.column}".{fields} Check --column.')
+    for family in [each for each in families if each.is_bar and each.shape.is_other_loop][:1]:
+        fields += f' "{shorten(family.text, 40)}" is not of training; --pattern can pick it.'
+    return NoStepsError(
+        f"has no step times that could be recognised.{fields} Name a field with --column, or "
+        r"give --pattern 'step (?P<step>\d+).* (?P<time>[\d.]+)'."
+    )

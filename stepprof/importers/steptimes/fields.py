@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
+from stepprof.importers.steptimes.clocks import DAY
 from stepprof.importers.steptimes.formats import TOTAL
 from stepprof.importers.steptimes.names import (
     SECONDS_PER,
@@ -180,7 +181,9 @@ def _timer(column: Column, counter: Column | None) -> Timer:
         sense = sense._replace(form="clock" if is_clock else "duration")
     is_days = len(values) > 1 and SPREADSHEET_DAYS[0] < values.min() < SPREADSHEET_DAYS[1]
     if sense.form == "clock" and unit is None and is_days and np.median(np.diff(values)) < 1e-3:
-        return Timer(replace(column, dated=True), sense, 86400.0)
+        seconds = column.values * DAY  # Whole seconds have become rounded fractions of a day.
+        seconds = seconds.round() if np.nanmax(abs(seconds - seconds.round())) < 0.05 else seconds
+        return Timer(replace(column, values=seconds / DAY, dated=True), sense, DAY)
     return Timer(column, sense, unit)
 
 
@@ -196,7 +199,7 @@ def _changes(column: Column, counter: Column | None) -> Floats:
     goes_on = np.diff(counter.values[~np.isnan(column.values)]) > 0 if counter else True
     usual = np.median(np.append(changes, 0))
     starts_anew = (values[1:] < 3 * usual) & (values[:-1] > 3 * usual)
-    return changes[goes_on & ~starts_anew]
+    return np.asarray(changes[goes_on & ~starts_anew])
 
 
 def _rises(column: Column, counter: Column | None) -> bool:

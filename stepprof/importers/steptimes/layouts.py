@@ -13,18 +13,18 @@ from stepprof.importers.steptimes.sheet import Options
 TIMESTAMP = "timestamp"
 COVERED = "covered"  # The N of "N steps took".
 PREFIX_LENGTH = 100
-Spans = dict[str, tuple[tuple[int, int], str]]  # For each name: its place, and a unit to append.
+Spans = dict[str, tuple[int, int, str]]  # For each name: its start, its end and a unit to append.
 
 _RANK = re.compile(
     r"^\s*(\d+): (?=\D)|^\[(?:default|\d+,)?(\d+)\](?:<std\w+>)?:?"
     r"|\b(?i:rank)[ :=_-]{0,2}(\d+)(?:/\d+)?"
 )
-_DRAWN_BAR = re.compile(r"(?<=%)\|[^|]*\||\[[=>.]{5,}\]|[━╸╺─]+")
-_SPREAD = re.compile(r"(?<=\d) ?(?:±|\+/-) ?\d[\d.]*")  # It parts "250 ± 2 ms" from its unit.
-_STEPS = r"(?:steps|iters|iterations|batches|updates)\b"
+_DRAWN_BAR = re.compile(r"\|(?<=%\|)[^|]*\||\[[=>.]{5,}\]|[━╸╺─][━╸╺─]*")
+_SPREAD = re.compile(r"[±+](?:(?<=±)|/-) ?\d[\d.]* ?")  # It parts "250 ± 2 ms" from its unit.
+_STEPS = r" (?:steps|iters|iterations|batches|updates)\b"
 _SUMMED = re.compile(
-    rf"\b(\d+) {_STEPS}(?= took| in )|"
-    rf"(?:(?<=[sc] )/|(?<=[sc])/|\b(?:for|of|per)(?: the)?(?: last)?) ?(\d+) {_STEPS}"
+    rf"\b(\d+){_STEPS}(?= took| in )|"
+    rf"(?:(?<=[sc] )/|(?<=[sc])/|\b(?:for|of|per)(?: the)?(?: last)?) ?(\d+){_STEPS}"
 )
 _UNIX_TIME = re.compile(r"(?:^|(?<=^\W)|(?<=^\W\W))1\d{9}(?:\.\d+|\d{3})?\b")
 _LABELLED = re.compile(r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|<$")
@@ -46,32 +46,33 @@ class Layout(NamedTuple):
     bar: Format | None = None  # It is set if the line is a progress bar.
 
     def cell(self, line: str, name: str) -> str:
-        (start, end), unit = self.spans.get(name, ((0, 0), ""))
+        start, end, unit = self.spans.get(name) or (0, 0, "")
         return line[start:end] + unit
 
 
 def find_layout(line: str, options: Options) -> Layout:
     spans: Spans = {}
     if rank := _RANK.search(line, 0, PREFIX_LENGTH):
-        spans["rank"] = rank.span(rank.lastindex or 0), ""
+        spans["rank"] = *rank.span(rank.lastindex or 0), ""
         line = _blank(line, rank)
-    if not options.column and (bar := TQDM_BAR.search(line) or KERAS_BAR.search(line)):
+    bar = "/" in line and (TQDM_BAR.search(line) or KERAS_BAR.search(line))
+    if bar and not options.column:
         return _bar_layout(line, bar, spans)
     if stamp := _find_stamp(line):
-        spans[TIMESTAMP], line = (stamp.span(), ""), _blank(line, stamp)
+        spans[TIMESTAMP], line = (*stamp.span(), ""), _blank(line, stamp)
     line = _DRAWN_BAR.sub(lambda drawn: "|".ljust(len(drawn[0]), "\0"), line)
     line = _SPREAD.sub(lambda spread: "\0" * len(spread[0]), line)
-    if epoch := _LEADING_EPOCH.search(line, 0, 2 * PREFIX_LENGTH):
-        spans["epoch"], line = (epoch.span(epoch.lastindex or 0), ""), _blank(line, epoch)
-    if summed := _SUMMED.search(line):
+    if "/" in line and (epoch := _LEADING_EPOCH.search(line, 0, 2 * PREFIX_LENGTH)):
+        spans["epoch"], line = (*epoch.span(epoch.lastindex or 0), ""), _blank(line, epoch)
+    if re.search(_STEPS, line) and (summed := _SUMMED.search(line)):
         if not re.search(r"(?i)avg|average|mean", line[: summed.start()][-30:]):
-            spans[COVERED] = summed.span(summed.lastindex or 0), ""
+            spans[COVERED] = *summed.span(summed.lastindex or 0), ""
         line = _blank(line, summed, " ")
     parts = NUMBER.split(line.rstrip())
     shape = judge(tuple([gap.replace("\0", "") for gap in parts[::2]]), options)
     for name, place, unit, _ in shape.fields:
         start = sum(map(len, parts[: 2 * place + 1]))
-        spans[name] = (start, start + len(parts[2 * place + 1])), unit
+        spans[name] = start, start + len(parts[2 * place + 1]), unit
     return Layout(shape, spans)
 
 
@@ -91,11 +92,11 @@ def _bar_layout(line: str, bar: re.Match[str], spans: Spans) -> Layout:
     is_keras, unit = bar.re is KERAS_BAR, bar["unit"] or ""
     title = re.sub(r"\d", "0", _DRAWN_BAR.sub("", line[: bar.start()]))
     for name, group in ((COUNT, "count"), (TOTAL, "total"), (ELAPSED, "elapsed")):
-        spans[name] = bar.span(group), ""
+        spans[name] = *bar.span(group), ""
     if unit and bar["pace"] != "?":
-        spans[PACE] = bar.span("pace"), unit if is_keras else "s" if unit[:2] == "s/" else "it/s"
+        spans[PACE] = *bar.span("pace"), unit if is_keras else "s" if unit[:2] == "s/" else "it/s"
     if epoch := _EPOCH.search(line, 0, bar.start()):
-        spans["epoch"] = epoch.span(1), ""
+        spans["epoch"] = *epoch.span(1), ""
     # A bar is not of training if it has a title that does not say so, or runs like a download.
     is_training = "loss" in bar[0].lower() or bool(_OF_TRAINING.search(title.replace("_", " ")))
     is_foreign = not is_training and (is_keras or bool(re.search(r"[^\W\d_]{3}", title[-60:])))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from stepprof.errors import NoStepsError, StepprofError
+from stepprof.errors import StepprofError
 from stepprof.importers.source import Source
 from stepprof.importers.steptimes import formats
 from stepprof.importers.steptimes.cells import looks_cut, parse_column
@@ -15,16 +15,7 @@ from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, TO
 from stepprof.importers.steptimes.layouts import TIMESTAMP, Layout, find_layout
 from stepprof.importers.steptimes.names import meaning
 from stepprof.importers.steptimes.shapes import NUMBER
-from stepprof.importers.steptimes.sheet import (
-    CUT_OFF,
-    Mark,
-    Options,
-    Sheet,
-    counted,
-    listed,
-    read_lines,
-    shorten,
-)
+from stepprof.importers.steptimes.sheet import CUT_OFF, Mark, Options, Sheet, counted, read_lines
 from stepprof.importers.steptimes.tables import timed_mark
 
 LONGEST_LINE = 100_000  # Only so many characters of a line are read.
@@ -64,23 +55,19 @@ def read_log(source: Source, options: Options) -> Sheet:
             if known is formats.TQDM:
                 known = formats.recognise(source.head_text + line, formats.TQDM_USERS)
             family = families[key] = Family(shape, line, known, bool(layout.bar))
-        if not line.endswith("\n") and not layout.bar and _is_cut(line, family, families.values()):
+        if line[-1] != "\n" and not layout.bar and _is_cut(line, family, families.values()):
             notes.append(CUT_OFF)
             continue
         family.rows.append((number, layout, line, epoch))
         family.is_training |= shape.is_training
         bar = family if layout.bar else bar
     chosen = families.get(()) or choose_family([f for f in families.values() if f.rows], options)
-    if chosen is None:
-        raise _nothing_found(options, families.values())
-    others = [f for f in families.values() if f.is_bar and f is not chosen and not f.shape.work]
-    if others:
+    if others := [f for f in families.values() if f.is_bar and not (f is chosen or f.shape.work)]:
         count, first = counted(sum(len(each.rows) for each in others), "line"), others[0].lines[0]
         notes.append(f"Left out {count} of other progress bars, first line {first}.")
     if formats.COUNTS_SAMPLES.search(source.head_text * (chosen.format is KERAS) + chosen.text):
         notes.append("The log counts samples, so a step in this report is one sample.")
     sheet = chosen.to_sheet()
-    sheet.names = list(chosen.shape.names) or sheet.names
     sheet.marks, sheet.notes = marks + list(_bar_timers(families.values())), notes
     return sheet
 
@@ -95,7 +82,8 @@ def _laid_out_lines(
             if "\x1b" in whole or "\b" in whole or not whole.isascii():
                 whole = unicodedata.normalize("NFKC", _ESCAPE.sub("", whole))
             # A bar ends with no newline, so other output or the next bar may follow it.
-            for line in _BAR_END.sub("\\g<0>\n\0", whole).split("\0"):
+            is_glued = "]" in whole[:-2] and _BAR_END.search(whole)
+            for line in _BAR_END.sub("\\g<0>\n\0", whole).split("\0") if is_glued else (whole,):
                 if len(line) > LONGEST_LINE:
                     line, too_long = line[:LONGEST_LINE] + "\n", too_long + 1
                 if (layout := layouts.get(key := line.encode().translate(_SAME_DIGITS))) is None:
@@ -152,22 +140,4 @@ def _pattern_layout(match: re.Match[str], layout: Layout) -> Layout:
     # If the pattern says where the time is, the line's timestamp is not asked.
     has_time = any(meaning(name).role not in ("step", "epoch", "rank") for name in groups)
     spans = {n: layout.spans[n] for n in ("rank", TIMESTAMP)[: 2 - has_time] if n in layout.spans}
-    return Layout(layout.shape, spans | {n: (match.span(at), "") for n, at in groups.items()})
-
-
-def _nothing_found(options: Options, families: Collection[Family]) -> StepprofError:
-    if options.pattern:
-        return NoStepsError(
-            f'has no line with a step time that matches --pattern "{shorten(options.pattern, 60)}".'
-            " Check it against a line of the log."
-        )
-    names = list(max(families, key=lambda f: len(f.rows)).shape.names) if families else []
-    fields = f" Its step lines have {listed(names)}." if names else ""
-    if options.column:
-        return NoStepsError(f'has no field "{options.column}".{fields} Check --column.')
-    for family in [each for each in families if each.is_bar and each.shape.is_other_loop][:1]:
-        fields += f' "{shorten(family.text, 40)}" is not of training; --pattern can pick it.'
-    return NoStepsError(
-        f"has no step times that could be recognised.{fields} Name a field with --column, or "
-        r"give --pattern 'step (?P<step>\d+).* (?P<time>[\d.]+)'."
-    )
+    return Layout(layout.shape, spans | {n: (*match.span(at), "") for n, at in groups.items()})

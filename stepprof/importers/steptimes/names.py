@@ -163,11 +163,8 @@ def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning 
 
 
 def _unit(words: tuple[str, ...]) -> float | None:
-    for word in reversed(words):
-        # Alone, "min" is a minimum and "h" is a height.
-        if word in SECONDS_PER and (word not in ("min", "h") or not _TIME.isdisjoint(words)):
-            return SECONDS_PER[word]
-    return None
+    vague = ("min", "h") if _TIME.isdisjoint(words) else ()  # They may be a minimum or a height.
+    return next((SECONDS_PER[w] for w in words[::-1] if w in SECONDS_PER and w not in vague), None)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -187,8 +184,7 @@ def other_work(text: str) -> tuple[str, ...]:
     loading = bool(present & {"load", "loading", "loaded"} and present & _CHECKPOINT)
     if loading or present & _RESTART:
         return () if present & _EVALUATION or "best" in present else ("restart",)
-    if present & _SETTING:
-        return ()
+    present = set() if present & _SETTING else present
     kinds = {"evaluation": _EVALUATION, "checkpoint": _CHECKPOINT, "logging": _LOGGING}
     return tuple(kind for kind, words in kinds.items() if present & words)
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -43,19 +43,17 @@ def read_json(source: Source, options: Options, *, by_line: bool) -> Sheet:
     notes: list[str] = []
     try:
         with source.text() as text:
-            if by_line:
-                sheet = _collect(_line_records(read_lines(text), notes), options)
-            else:
-                sheet = _collect(_document_records(text.read(MAX_DOCUMENT), notes), options)
+            records = (_line_records if by_line else _document_records)(text, notes)
+            sheet = _collect(records, options)
     except RecursionError:
         raise StepprofError(f"is nested past the limit of {MAX_NESTING} levels.") from None
     sheet.notes += notes
     return sheet
 
 
-def _line_records(lines: Iterable[str], notes: list[str]) -> Iterator[Record]:
+def _line_records(file: TextIO, notes: list[str]) -> Iterator[Record]:
     broken = []
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(read_lines(file), 1):
         try:
             if text := _LAST_COMMA.sub("}", line.strip("\ufeff \t\n")):
                 yield number, _DECODER.raw_decode(text, text.index("{"))[0]
@@ -66,8 +64,8 @@ def _line_records(lines: Iterable[str], notes: list[str]) -> Iterator[Record]:
         notes.append(f"Left out {counted(len(broken), 'line')} of bad JSON, first line {first}.")
 
 
-def _document_records(text: str, notes: list[str]) -> Iterator[Record]:
-    if len(text) == MAX_DOCUMENT:
+def _document_records(file: TextIO, notes: list[str]) -> Iterator[Record]:
+    if len(text := file.read(MAX_DOCUMENT)) == MAX_DOCUMENT:
         raise StepprofError(
             f"is over the limit of {MAX_DOCUMENT / GB:g} GB for one JSON document. Use JSON Lines."
         )
@@ -104,10 +102,8 @@ def _rows_within(document: dict[str, Any]) -> list[Any]:
     if {"schema", "findings"} <= document.keys():  # its "lost_s" would pass for step times
         raise StepprofError("is stepprof's own result. Give the recording or log that it is of.")
     if _is_numbered(document):
-        return [
-            {"index": key, **each} if isinstance(each, dict) else [key, each]
-            for key, each in document.items()
-        ]
+        rows = document.items()
+        return [{"index": key, **row} if isinstance(row, dict) else [key, row] for key, row in rows]
     parts = dict(_flatten(document, "", 0))
     lists = {name: each for name, each in parts.items() if isinstance(each, list)}
     length = max(map(len, lists.values()), default=0)

@@ -28,7 +28,7 @@ def put_in_order(sheet: Sheet, options: Options) -> Sheet:
     """Keep the rows that hold a time, once each, with step numbers that rise through a run."""
     if not len(sheet):
         raise NoStepsError("holds no steps: it has a header and no rows.")
-    restarts_each_epoch, has_totals = False, (sheet.values(TOTAL) > 0).any()
+    restarts_each_epoch = False
     if counter := find_counter(sheet, options):
         sheet.left_out(np.isnan(counter.values), "with no step number")
         sheet.keep(~np.isnan(counter.values) & ~_are_remarks(sheet, counter.values))
@@ -43,9 +43,9 @@ def put_in_order(sheet: Sheet, options: Options) -> Sheet:
     lacking = ~timed & ~np.isin(sheet.lines, [mark.line for mark in sheet.marks])
     sheet.left_out(lacking, f'with no "{timer.column.name}"')
     sheet.keep(timed)
-    if restarts_each_epoch and counter and not has_totals:
+    if restarts_each_epoch and counter and np.isnan(sheet.values(TOTAL)).all():
         ends = np.diff(with_role(sheet, "epoch")[0].values, prepend=np.inf) > 0
-        sheet.unseen = ends * (usual_stride(counter.values) - 1)
+        sheet.unseen = np.where(ends, usual_stride(counter.values) - 1, 0)
     return sheet
 
 
@@ -62,9 +62,8 @@ def _are_remarks(sheet: Sheet, steps: Floats) -> Bools:
 def _count_through_epochs(sheet: Sheet, steps: Floats) -> bool:
     """Numbers that started again would make each epoch a run, and its first step a warm-up."""
     epochs, totals = with_role(sheet, "epoch"), sheet.values(TOTAL)
-    if not epochs or not (epochs[0].values % 1 == 0).all():
-        return False
-    changes = np.diff(steps)[np.diff(epochs[0].values) > 0]
+    is_whole = epochs and (epochs[0].values % 1 == 0).all()
+    changes = np.diff(steps)[np.diff(epochs[0].values) > 0] if is_whole else steps[:0]
     if not len(changes) or not ((changes < 0).any() or not np.ptp(steps)):
         return False
     numbers, which = np.unique(epochs[0].values, return_inverse=True)

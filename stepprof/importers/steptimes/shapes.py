@@ -63,7 +63,7 @@ def judge(gaps: tuple[str, ...], options: Options) -> Shape:
     work_timers = [name for name in senses if timer_unit(name, bool(named[name].suffix))]
     beside = [name for name, sense in senses.items() if sense.role in ("epoch", "data", "pass")]
     kept = {TOTAL, *chosen, *counters, *times, *work_timers, *beside}
-    first = min((named[name].place for name in counters or [timer] if name), default=0)
+    first = min((named[name].place for name in counters or [timer or ""] if name), default=0)
     # A number with no name may be the counter.
     kept |= {""} if not counter and "" in named and named[""].place < first else set()
     after = [field.name for field in fields if field.place > first and field.name != TOTAL]

@@ -65,9 +65,9 @@ class Sheet:
     lines: Ints  # where each row stands in the file
     columns: list[Column]  # only those that may matter
     names: list[str]  # of all columns, for messages
+    format: Format = GENERAL
     marks: list[Mark] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    format: Format = GENERAL
     # These two are set last, when the rows are final.
     tick: Floats | None = None  # the clock's resolution in each row, where that varies
     unseen: Floats | float = 0.0  # the most steps that may have run uncounted before each row

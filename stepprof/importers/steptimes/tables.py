@@ -1,7 +1,7 @@
 """What delimited tables and JSON records share: turning named cells into a Sheet."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby
 
 import numpy as np
 
@@ -30,12 +30,17 @@ def make_sheet(
 ) -> Sheet:
     """`mark` is the decimal mark to assume where no cell proves one."""
     mark = decimal_mark(cell for _, column in cells for cell in column[:200]) or mark
-    sheet = Sheet("table", lines, [], names, format=recognise("\n".join(names)))
+    sheet = Sheet("table", lines, [], names, recognise("\n".join(names)))
     training = np.ones(len(lines), bool)
     for name, texts in cells:
         role = meaning(name).role
-        if role == "run":
-            _check_apart(name, texts)
+        # Runs that follow one another can be read. Of runs that take turns, one would be lost.
+        runs = [run for run, _ in groupby(filter(None, texts))] if role == "run" else []
+        if len(runs) > 2 * len(set(runs)) + 1:
+            raise StepprofError(
+                f'mixes the rows of several runs: "{name}" is {listed(sorted(set(runs)))}. Give '
+                "each its own file; `stepprof compare` takes two."
+            )
         if role == "label":
             kinds = {text: other_work(text) for text in set(texts)}
             kinds = dict.fromkeys(kinds, ()) if all(kinds.values()) else kinds
@@ -54,16 +59,6 @@ def make_sheet(
             ]
         sheet.columns.append(column)
     return sheet.keep(training)
-
-
-def _check_apart(name: str, runs: Sequence[str]) -> None:
-    """Runs that follow one another can be read. Of runs that take turns, one would be lost."""
-    distinct = list(dict.fromkeys(filter(None, runs)))
-    if sum(a != b for a, b in pairwise(filter(None, runs))) > 2 * len(distinct):
-        raise StepprofError(
-            f'mixes the rows of several runs: "{name}" is {listed(distinct)}. Give each its own '
-            "file; `stepprof compare` takes two."
-        )
 
 
 def timed_mark(line: int, kind: str, text: str, column: Column, row: int) -> Mark:

@@ -4,7 +4,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import BinaryIO
 
 import numpy as np
@@ -30,7 +30,7 @@ Point = tuple[int, float, int, float]  # Its place in the file, wall time, step 
 
 
 def is_event_file(head: bytes) -> bool:
-    return len(head) >= 12 and _length_checksum(head[:8]) == head[8:12]
+    return len(head) >= 12 and _checksum(head[:8]) == head[8:12]
 
 
 def read_events(sources: Iterable[Source], options: Options) -> Sheet:
@@ -66,8 +66,8 @@ def _align(series: dict[str, Floats], options: Options) -> Sheet:
     anchor = max(series, key=fitness)
     lines, wall_times, steps, _ = series[anchor]
     columns = [Column("global step", steps), Column("wall_time", wall_times, True, dated=True)]
-    sheet = Sheet("tensorboard", lines.astype(np.int64), columns, list(series))
-    sheet.format = recognise("\n".join(series))
+    known = recognise("\n".join(series))
+    sheet = Sheet("tensorboard", lines.astype(np.int64), columns, list(series), known)
     for tag, (places, _, at, values) in series.items():
         role, column = meaning(tag).role, Column(tag, np.where(np.isfinite(values), values, np.nan))
         is_sparse = len(set(np.searchsorted(lines, places))) <= len(lines) / 2
@@ -147,22 +147,18 @@ def _records(stream: BinaryIO, notes: list[str]) -> Iterator[bytes]:
         notes.append("The last record is cut off and was left out.")
 
 
+@cache
 def _crc_entry(value: int) -> int:
     for _ in range(8):
         value = (value >> 1) ^ (0x82F63B78 * (value & 1))
     return value
 
 
-_CRC_TABLE = [_crc_entry(byte) for byte in range(256)]
-
-
+@lru_cache(maxsize=1024)  # Most records have one of a few lengths.
 def _checksum(data: bytes) -> bytes:
     """CRC-32C, masked as TFRecord stores it."""
     crc = 0xFFFFFFFF
     for byte in data:
-        crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ (crc >> 8)
+        crc = _crc_entry((crc ^ byte) & 0xFF) ^ (crc >> 8)
     crc ^= 0xFFFFFFFF
     return ((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
-
-
-_length_checksum = lru_cache(maxsize=1024)(_checksum)

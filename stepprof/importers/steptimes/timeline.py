@@ -8,7 +8,7 @@ from stepprof.importers.steptimes.fields import Timers, find_counter, find_timer
 from stepprof.importers.steptimes.formats import ELAPSED, Mean
 from stepprof.importers.steptimes.sheet import Options, Sheet, counted, usual_stride
 from stepprof.importers.steptimes.timing import Intervals, Times
-from stepprof.recording.model import Floats, Timeline
+from stepprof.recording.model import Floats, Ints, Timeline
 
 LONGEST_STEP_S = 1e7
 SAMPLED = "one step's time. Counts, totals and shares cover only the logged steps"
@@ -48,8 +48,7 @@ def build_timeline(sheet: Sheet, options: Options) -> Timeline:
         spans=spans if times.are_means and (spans > 1).any() else None,
         step_source=times.source,
     )
-    has_wall_clock = bool(intervals and timers.clock and timers.clock.column.dated)
-    events = accounts.book_marks(sheet, kept, timeline, times, has_wall_clock=has_wall_clock)
+    events = accounts.book_marks(sheet, kept, timeline, times)
     timeline.phases = accounts.data_phase(sheet, kept, timeline, times)
     timeline.start_s = _start_times(timeline, spans)
     timeline.events = [each._replace(start_s=float(timeline.start_s[each.row])) for each in events]
@@ -60,8 +59,7 @@ def build_timeline(sheet: Sheet, options: Options) -> Timeline:
     sheet.notes.insert(0, f"Step times: {times.source}.")
     if counter is None:
         sheet.notes.append("No step numbers were found, so each row is a step, counted from 0.")
-    else:
-        _note_numbering(sheet, steps, timeline)
+    _note_numbering(sheet, steps, timeline)
     return timeline
 
 
@@ -112,7 +110,7 @@ def _check(times: Times, sheet: Sheet) -> None:
         raise NoStepsError(f"has only zeros in {times.source}. Name another field with --column.")
 
 
-def _start_times(timeline: Timeline, strides: Floats) -> Floats:
+def _start_times(timeline: Timeline, strides: Ints) -> Floats:
     covered = timeline.duration_s * (1 if timeline.spans is None else timeline.spans)
     # The steps between two samples were most likely ordinary ones.
     between = (strides - 1) * np.median(timeline.duration_s) * (timeline.spans is None)

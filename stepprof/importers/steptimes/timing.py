@@ -41,6 +41,7 @@ class Times(NamedTuple):
     source: str
     field: Timer | None = None  # with its unit settled
     summed: Floats | float = 1.0  # how many steps each value of that field sums
+    has_wall_clock: bool = False  # no time can have passed unseen
 
 
 def measure_intervals(clock: Timer, strides: Floats, tick: Floats | None) -> Intervals | None:
@@ -59,12 +60,13 @@ def choose_times(timers: Timers, intervals: Intervals | None, notes: list[str]) 
             raise NoStepsError("holds no steps: a clock needs two rows with different times.")
         return _from_field(field, notes)
     if field and (fit := _fit_to_clock(field, intervals)):
-        return _reconcile(timers._replace(duration=fit[0]), fit[1], intervals, notes)
-    if field is not None and timers.forced:
-        return _from_field(field, notes)
-    if field is not None:
-        notes.append(f'"{field.column.name}" does not match the clock, so it was not used.')
-    return _from_clock(clock, intervals, notes)
+        times = _reconcile(timers._replace(duration=fit[0]), fit[1], intervals, notes)
+    elif field and timers.forced:
+        times = _from_field(field, notes)
+    else:
+        notes += [f'"{field.column.name}" does not match the clock and is unused.'] if field else []
+        times = _from_clock(clock, intervals, notes)
+    return times._replace(has_wall_clock=clock.column.dated)
 
 
 def _fit_to_clock(field: Timer, intervals: Intervals) -> tuple[Timer, Floats | float] | None:

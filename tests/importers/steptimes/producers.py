@@ -115,6 +115,18 @@ def paddle(r):
     )
 
 
+def paddle_clas(r):
+    return (
+        f"[{r.at:%Y/%m/%d %T}] ppcls INFO: [Train][Epoch 1/120][Iter: {r.n}/{r.total}]lr: 0.1,"
+        f" loss: 7.0, batch_cost: {statistics.fmean(r.so_far):.5f}s, reader_cost: 0.00100,"
+        " ips: 40.6 samples/s, eta: 2 days, 17:27:58"
+    )
+
+
+def tensorflow(r):
+    return f"INFO:tensorflow:loss = 0.31, step = {r.n} ({sum(r.recent):.3f} sec)"
+
+
 def logged(write, times, stride, first=0, total=None, start=START):
     """The lines of one process, which goes on from step `first`."""
     lines, at = [], start
@@ -134,7 +146,8 @@ def _meter(n, total, elapsed, rate, title="", postfix=""):
     speed = "?it/s" if not rate else f"{rate:5.2f}it/s" if rate >= 1 else f"{1 / rate:5.2f}s/it"
     left = span((total - n) / rate) if rate else "?"
     bar = ("█" * (10 * n // total)).ljust(10)
-    return f"{title}{100 * n // total:3}%|{bar}| {n}/{total} [{span(elapsed)}<{left}, {speed}{postfix}]"
+    times = f"{span(elapsed)}<{left}, {speed}{postfix}"
+    return f"{title}{100 * n // total:3}%|{bar}| {n}/{total} [{times}]"
 
 
 def tqdm(times, total=None, title=lambda n: ""):
@@ -192,6 +205,8 @@ LINES = {
     "fairseq": [fairseq],
     "verl": [verl],
     "Paddle": [paddle],
+    "PaddleClas": [paddle_clas],
+    "TensorFlow": [tensorflow],
 }
 BARS = {
     "tqdm": tqdm,

@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 from stepprof.importers import import_path
-from tests.importers.steptimes.reading import read, refusal, slow_steps, step_times, timeline
+from tests.importers.steptimes.reading import (
+    read,
+    refusal,
+    report,
+    slow_steps,
+    stalls,
+    step_times,
+    timeline,
+)
 
 pytest.importorskip("tensorboard")
 from tensorboard.compat.proto.event_pb2 import Event
@@ -69,3 +77,17 @@ def test_a_folder_gives_the_training_run_in_order(tmp_path):
     recording = import_path(str(tmp_path))
     assert recording.kind == "tensorboard"
     assert recording.timelines[0].duration_s == pytest.approx(TIMES * 2)
+
+
+def test_a_validation_that_logs_more_often_than_training_is_still_the_pause(tmp_path):
+    with (tmp_path / "events").open("wb") as file:
+        writer, now, batches = RecordWriter(file), 1.7e9, 0
+        for step in range(1, 551):
+            scalars = [("train/loss", step, 0.1)]
+            scalars += [("val/loss", batches + n, 0.025) for n in range(140 * (step % 100 == 0))]
+            batches += len(scalars) - 1
+            for tag, number, seconds in scalars:
+                event = Event(wall_time=(now := now + seconds), step=number)
+                event.summary.value.add(tag=tag, simple_value=2.0)
+                writer.write(event.SerializeToString())
+    assert stalls(report((tmp_path / "events").read_bytes())) == [("evaluation", 100)]

@@ -1,6 +1,6 @@
 """Trains a tiny model under a real producer, whose own output is the log.
 
-    python train.py PRODUCER > PRODUCER.log 2>&1
+    python train.py PRODUCER > PRODUCER.txt 2>&1
 
 There are 3 epochs of 40 steps. A step takes about 0.12 s, and fetching step 60 stalls for 3 s.
 The trainers evaluate after each epoch, for about 2 s.

@@ -1,0 +1,335 @@
+"""Kinds of log that were once misread or refused. Each is written here from a known run."""
+
+import json
+import random
+from datetime import timedelta
+from itertools import accumulate
+
+import pytest
+
+from tests.importers.steptimes import producers
+from tests.importers.steptimes.reading import read, refusal, report, stalls, step_count, timeline
+
+
+def steps(count, usual, extra=lambda n: 0):
+    """Each step's number, its time without `extra`, and the moment at which it ends."""
+    noise = random.Random(count)
+    times = [usual * noise.uniform(0.99, 1.01) for _ in range(count)]
+    ends = accumulate(took + extra(n) for n, took in enumerate(times, 1))
+    return list(zip(range(1, count + 1), times, map(after, ends), strict=True))
+
+
+def after(seconds):
+    return producers.START + timedelta(seconds=seconds)
+
+
+def following(period, seconds):
+    """A pause that comes after every so many steps, and so delays the next one."""
+    return lambda n: seconds * (n > 1 and n % period == 1)
+
+
+def lost(found):
+    return [each.lost_s for each in found.findings]
+
+
+def about(value):
+    return pytest.approx(value, rel=0.03)
+
+
+def test_only_one_of_the_ranks_stamps_its_lines():
+    lines = []
+    for n, took, at in steps(1000, 0.2, following(200, 6))[9::10]:
+        text = f"eta: 0:10:00  iter: {n}  loss: 1.1  time: {took:.4f}"
+        lines += [f"INFO:loop:{text}"] * 2 + [f"{at:%F %T.%f} loop: {text}", f"INFO:loop:{text}"]
+        lines += ["running evaluation"] * (n % 200 == 0)
+    found = report(lines)
+    assert (step_count(found), found.steps.normal_s) == (1000, about(0.2))
+    assert (stalls(found), lost(found)) == ([("evaluation", 200)], [about(24)])
+    assert any("Left out 300 rows" in note for note in found.notes)
+
+
+def test_a_jump_in_the_step_number_is_a_resume():
+    lines = [f"{after(-7200):%F %T} global_step: 1, loss: 9, time:4.00", "resume from checkpoint"]
+    lines += [
+        f"{at:%F %T.%f} global_step: {4999 + n}, loss: 1, time:{20 if n == 1 else took:.2f}"
+        for n, took, at in steps(100, 0.5)
+    ]
+    found = report(lines)
+    assert (step_count(found), found.steps.total_s, stalls(found)) == (101, about(73.5), [])
+
+
+def test_keras_bars_of_a_download_and_an_evaluation_are_not_training():
+    bar = "[" + "=" * 30 + "]"
+    lines = [f"{size}/39000 {bar} - 0s 2us/step" for size in (40960, 49152)]
+    for epoch in range(1, 13):
+        lines += [f"Epoch {epoch}/12", f"400/400 {bar} - 8s 20ms/step - loss: 1.0"]
+    found = report([*lines, f"50/50 {bar} - 0s 5ms/step - loss: 1.0"])
+    assert (step_count(found), found.steps.total_s) == (4800, about(96))
+
+
+def test_several_epochs_may_pass_between_two_lines():
+    found = report(
+        [
+            f"{at:%F %T.%f} - epoch {n // 70 + 1} | iter {n % 70 + 1}/70 | loss 1.7"
+            for n, _, at in steps(15000, 0.04)[499::500]
+        ]
+    )
+    assert (step_count(found), found.steps.normal_s) == (14500, about(0.04))
+    assert not any("new runs" in note for note in found.notes)
+
+
+@pytest.mark.parametrize(
+    "bar",
+    [
+        "Loading checkpoint shards:  25%|##  | {n}/4 [00:0{n}<00:09,  1.00s/it]",
+        " 25%|##  | {n}000000/4000000 [00:0{n}<00:09, 1000000.00it/s]",
+        " 25%|##  | {n}.0M/4.0M [00:0{n}<00:09, 1.0MB/s]",
+        " 25%|##  | {n}/4 [00:0{n}<00:09,  1.00s/it]",
+    ],
+)
+def test_a_bar_that_prepares_the_run_is_not_training(bar):
+    lines = [bar.format(n=n) for n in range(1, 5)] + [f"step:{n} - loss:1.0" for n in range(40)]
+    assert "no step times" in refusal(lines)
+
+
+def test_a_short_last_batch_is_no_stall():
+    lines = [
+        f"{at:%F %T} - INFO - Epoch(train) [{(n + 5) // 6}][{(n - 1) % 6 + 1}/6]  loss: 1.3"
+        for n, _, at in steps(720, 8.4, lambda n: -6 * (n % 6 == 0))
+    ]
+    assert stalls(report(lines)) == []
+
+
+def test_a_marked_pause_is_found_within_long_rows():
+    lines = []
+    for n, _, at in steps(6000, 2, following(470, 60)):
+        lines += [f'[{at:%F %T.%f}] - {{"loss": "1.2", "num_updates": "{n}"}}'] * (n % 200 == 0)
+        lines += [f"[{at:%F %T.%f}] - starting validation"] * (n % 470 == 0)
+    found = report(lines)
+    assert (stalls(found), lost(found)) == ([("evaluation", 470)], [about(720)])
+
+
+def test_the_clock_shows_a_small_pause_that_the_field_leaves_out():
+    lines = []
+    for n, _, at in steps(6400, 0.5, following(640, 5))[31::32]:
+        lines.append(f"{at:%F %T.%f} step {n} loss 1.5 step_time 0.5000")
+        lines += [f"{at:%F %T.%f} starting evaluation"] * (n % 640 == 0)
+    found = report(lines)
+    assert (stalls(found), lost(found)) == ([("evaluation", 640)], [about(45)])
+
+
+def test_an_evaluation_claims_only_what_its_timer_measured():
+    rows = []
+    for n, _, at in steps(200, 1, following(10, 40)):
+        rows.append({"step": n, "timestamp": at.timestamp(), "loss": 1.6})
+        results = {"step": n, "timestamp": at.timestamp() + 3, "eval_loss": 1, "eval_runtime": 3}
+        rows += [results] * (n % 10 == 0)
+    found = report(list(map(json.dumps, rows)))
+    assert stalls(found) == [("unknown", 10), ("evaluation", 10)]
+    assert lost(found) == [about(19 * 37), about(19 * 3)]
+
+
+def test_a_data_time_outranks_a_coinciding_evaluation_and_is_scaled_to_its_row():
+    rows = []
+    for n, took, _ in steps(200, 0.2):
+        epoch, step, wait = (n + 19) // 20, ((n - 1) % 20 + 1) * 50, 0.1 * (n % 20 == 1)
+        times = {"data_time": 0.02 + wait, "time": took + wait}
+        rows.append({"mode": "train", "epoch": epoch, "iter": step, **times})
+        rows += [{"mode": "val", "epoch": epoch, "iter": 9, "score": 0.5}] * (step == 1000)
+    found = report(list(map(json.dumps, rows)))
+    assert (stalls(found), lost(found)) == ([("data_wait", 1000)], [about(9 * 5)])
+
+
+def test_a_period_is_not_rounded_to_the_stride():
+    lines = []
+    for n, _, at in steps(97 * 60, 0.5, following(97, 25)):
+        epoch, step = divmod(n - 1, 97)
+        line = f"[{at:%F %T}] INFO: [Train][Epoch {epoch + 1}/60][Iter: {step}/97] loss: 1.4"
+        lines += [line] * (step % 10 == 0) + ["running evaluation"] * (step == 96)
+    assert stalls(report(lines)) == [("evaluation", 97)]
+
+
+def test_a_long_line_is_read_to_its_end_or_counted():
+    def lines(metrics):
+        scores = " - ".join(f"val-aux/set{n}/score/mean:0.5" for n in range(metrics))
+        return [
+            f"step:{n} - {scores * (n % 10 == 0)} - timing_s/step:{took + 90 * (n % 10 == 0):.3f}"
+            for n, took, _ in steps(100, 30)
+        ]
+
+    found = report(lines(200))
+    assert (step_count(found), found.findings[0].period, lost(found)) == (100, 10, [about(900)])
+    assert any("Cut 10 lines" in note for note in read(lines(4000)).notes)
+
+
+def test_parts_of_a_step_are_not_taken_for_the_step():
+    lines = [
+        f"step:{n} - timing/gen:{took:.3f} - timing/ref:4.9 - timing/update_actor:9.9"
+        for n, took, _ in steps(60, 20)
+    ]
+    assert '"timing/gen"' in refusal(lines)
+    assert "--column" in refusal(lines)
+
+
+def test_json_that_keys_each_metric_by_step():
+    times = {5 * n: took + 9 * (n == 30) for n, took, _ in steps(60, 3)}
+    document = {"loss": {"first": 5, "values": dict.fromkeys(times, 2.0)}}
+    found = report(json.dumps(document | {"iteration-time": {"first": 5, "values": times}}))
+    assert (step_count(found), found.steps.normal_s) == (60, about(3))
+    assert [each.steps for each in found.findings] == [[150]]
+
+
+def test_an_evaluation_that_is_timed_beside_the_step_is_added_to_it():
+    lines = []
+    for n, took, _ in steps(100, 60):
+        testing = " - timing_s/testing:20.0" * (n % 5 == 0)
+        lines.append(f"step:{n} - actor/loss:0.1 - timing_s/step:{took:.3f}{testing}")
+        lines.append(f"Training Progress: 1%|# | {n}/100 [{timedelta(minutes=n)}<1:00:00, 64s/it]")
+    found = report(lines)
+    assert (stalls(found), lost(found)) == ([("evaluation", 5)], [about(400)])
+    assert found.steps.total_s == about(6400)
+
+
+def test_a_bar_of_three_hours_keeps_its_first():
+    found = report(producers.tqdm([36 + 600 * (n == 40) for n in range(1, 301)]))
+    assert (step_count(found), found.steps.total_s) == (300, pytest.approx(11400, abs=2))
+    assert [(each.steps, each.lost_s) for each in found.findings] == [([40], about(600))]
+
+
+def test_a_rank_out_of_all_ranks_is_no_step():
+    lines = []
+    for n, took, at in steps(40, 3, lambda n: 6 * (n == 25)):
+        lines += [f"[{at:%F %T}][rank-{rank}/4][INFO] preparing training part" for rank in range(3)]
+        time = f"elapsed time per iteration (ms): {1000 * (took + 6 * (n == 25)):.1f}"
+        lines.append(f"[{at:%F %T}][rank-3/4][INFO] iteration {n:6}/    40 | {time} | lm loss: 1 |")
+    found = report(lines)
+    assert (step_count(found), [each.steps for each in found.findings]) == (40, [[25]])
+
+
+@pytest.mark.parametrize("text", ["loss: 1.6, grad_norm: 1.0", "Epoch 1 - Batch loss: 0.3"])
+def test_stamped_lines_of_a_loss_are_steps(text):
+    run = steps(200, 1.5, lambda n: 6 * (n % 50 == 0))
+    found = report([f"[{at:%F %T.%f}] INFO: {text}" for _, _, at in run])
+    assert (step_count(found), stalls(found), lost(found)) == (199, [("unknown", 50)], [about(24)])
+
+
+def test_short_runs_are_not_joined():
+    lines = [
+        f"[{after(2000 * run + 90 * row):%F %T.%f}] - iteration: {100 * row}, loss: 1.3"
+        for run, rows in enumerate([3, 2, 2, 3, 2, 2, 2, 3, 2, 2])
+        for row in range(rows)
+    ]
+    found = report(lines)
+    assert (found.steps.normal_s, stalls(found)) == (about(0.9), [])
+    assert any("start again 9 times" in note for note in found.notes)
+
+
+def test_a_rate_since_the_epoch_began_is_not_a_steps_rate():
+    lines = []
+    for epoch in range(30):
+        lines += producers.lightning([0.32] + [0.02] * 19, epoch=epoch)
+        lines.append("Validation DataLoader 0: 100%|####| 1/1 [00:00<00:00, 200.00it/s]")
+    found = report(lines)
+    assert (step_count(found), found.steps.normal_s) == (600, about(0.02))
+    assert (found.steps.total_s, stalls(found)) == (about(21), [("unknown", 20)])
+
+
+def test_a_loader_stall_is_found_in_means():
+    lines, elapsed = [], 0
+    for n, took, _ in steps(180, 1)[3::4]:
+        wait = 1.8 * (n % 48 == 0)
+        elapsed += 4 * (took + wait)
+        times = f"time: {took + wait:.3f}, data_time: {0.05 + wait:.3f}"
+        lines.append(f"{after(elapsed):%F %T.%f} - INFO - Iter [{n}/180]  {times}, loss: 1.1")
+    found = report(lines)
+    assert (stalls(found), lost(found)) == ([("data_wait", 48)], [about(3 * 4 * 1.8)])
+
+
+def test_end_to_end_is_a_duration():
+    name = "a-run - time_metrics/end_to_end(s)"
+    rows = [f'"{n}"' + f',"{took:.4f}"' * 3 + "\n" for n, took, _ in steps(200, 0.305)]
+    found = report([f'"Step","{name}","{name}__MIN","{name}__MAX"', *rows])
+    assert (step_count(found), found.steps.normal_s) == (200, about(0.305))
+
+
+def test_a_job_that_waits_for_data_in_every_step_is_bound_by_its_input():
+    found = report([f"step {n} time {took:.4f} data_time 0.9" for n, took, _ in steps(100, 1)])
+    assert found.to_dict()["bound_by"] == "input"
+    assert [(each.cause, each.lost_s) for each in found.findings] == [("data_wait", about(90))]
+
+
+TIMES = {n: 1.75 if n % 10 == 0 else 0.25 for n in range(1, 81)}
+ENDS = dict(zip(TIMES, accumulate(TIMES.values()), strict=True))
+
+
+def test_an_unclosed_quote_is_named():
+    rows = [f"{n},{took}," + ('"open' if n == 35 else "a") for n, took in TIMES.items()]
+    assert "a quote on line 36 is not closed" in refusal(["step,step_time,note", *rows])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["step,timestamp", *sorted(f"{n},{1.8e9 + end}" for n, end in ENDS.items())],
+        ["step,time,note", *(f"{n},{s}," + "x" * 200_000 * (n == 3) for n, s in TIMES.items())],
+        ["step,step_time", *(f"{n},np.float64({s})" for n, s in TIMES.items())],
+        ["step,timestamp", *(f"{n},{after(90 + end):%M:%S.%f}"[:-5] for n, end in ENDS.items())],
+    ],
+    ids=["sorted as text", "a huge cell", "NumPy's repr", "times that wrap at the hour"],
+)
+def test_an_untidy_table_keeps_its_steps(lines):
+    found = report(lines)
+    assert step_count(found) in (79, 80)
+    assert found.steps.total_s == pytest.approx(32, abs=0.35)
+    assert found.findings[0].period == 10
+
+
+def test_whole_seconds_that_a_spreadsheet_saved_as_days_stay_whole():
+    ends = {n: round(9 * end) for n, end in ENDS.items()}
+    days = timeline(["step,date", *(f"{n},{48000 + s / 86400:.8f}" for n, s in ends.items())])
+    stamps = timeline(["step,date", *(f"{n},{after(s)}" for n, s in ends.items())])
+    assert days.duration_s == pytest.approx(stamps.duration_s, abs=1e-4)
+
+
+def test_bars_that_lost_their_carriage_returns():
+    times = [1.7 + 30 * (n == 2000) for n in range(1, 3001)]
+    found = report("".join(producers.tqdm(times)) + "{'train_loss': 1.0}\n")
+    assert (step_count(found), [each.steps for each in found.findings]) == (3000, [[2000]])
+
+
+@pytest.mark.parametrize("title", ["Fold 1: ", "d: 0.847; gen: 0.3: ", "  3/99  3.2G  0.04: "])
+def test_a_bar_may_be_titled_by_its_metrics(title):
+    assert step_count(report(producers.tqdm([0.3] * 50, title=lambda n: title))) == 50
+
+
+def test_a_bar_of_detection_scores_times_an_evaluation():
+    scores = producers.tqdm([0.5] * 20, title=lambda n: "Class  Images  P  R  mAP50: ")
+    found = report((producers.tqdm([0.3] * 100) + scores) * 6)
+    assert (stalls(found), lost(found)) == ([("evaluation", 100)], [about(50)])
+
+
+def test_a_clock_may_start_again_with_each_epoch():
+    lines = [
+        f"Epoch {epoch} Step {n}/200 loss 0.3 elapsed {0.3 * n:.1f}s"
+        for epoch in range(8)
+        for n in range(20, 201, 20)
+    ]
+    found = report(lines)
+    assert (found.steps.normal_s, stalls(found)) == (about(0.3), [])
+    assert any("Left out 7 rows" in note for note in found.notes)
+
+
+@pytest.mark.parametrize("stamp", ["%Y-%m-%d_%H-%M-%S", "%a %b %d %T %Y", "I%Y%m%d %T.%f"])
+def test_more_spellings_of_a_timestamp(stamp):
+    lines = [f"{at:{stamp}} step {n} loss 0.3" for n, _, at in steps(900, 0.3)[99::100]]
+    assert report(lines).steps.total_s == about(240)
+
+
+def test_a_table_of_names_and_values_for_each_step():
+    block = "-----\n| time/    |   |\n|   iterations   | {} |\n|   time_elapsed   | {} |\n-----"
+    assert set(timeline([block.format(n, 20 * n) for n in range(1, 30)]).duration_s) == {20}
+
+
+def test_keras_may_count_samples():
+    lines = ["Train on 6000 samples", *["6000/6000 [=======] - 3s 500us/step - loss: 0.2"] * 5]
+    assert any("counts samples" in note for note in read(lines).notes)
