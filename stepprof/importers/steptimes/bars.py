@@ -109,7 +109,7 @@ def _undo_smoothing(count: Floats, pace: Floats, total: float) -> Floats:
     seconds = steps * pace
     seconds = (seconds - kept * np.append(0, seconds[:-1])) / strides
     # After a stall, the rounding of the pace is large beside a step.
-    rounding = TQDM_LAST_DIGIT * np.minimum(pace, 1) ** 2 * steps / strides
+    rounding = TQDM_LAST_DIGIT * np.fmax(pace, np.roll(pace, 1)).clip(0, 1) ** 2 * steps / strides
     seconds[np.abs(seconds - np.median(seconds)) < rounding] = np.median(seconds)
     seconds[count == total] = np.nan  # A bar that closes shows its overall mean instead.
     return pace if (seconds < -0.1 * pace).any() else np.where(seconds > 0, seconds, np.nan)

@@ -8,7 +8,7 @@ import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.steptimes.clocks import DAY
-from stepprof.importers.steptimes.formats import TOTAL
+from stepprof.importers.steptimes.formats import ELAPSED, TOTAL
 from stepprof.importers.steptimes.names import (
     SECONDS_PER,
     Meaning,
@@ -205,7 +205,7 @@ def _changes(column: Column, counter: Column | None) -> Floats:
 def _rises(column: Column, counter: Column | None) -> bool:
     """Noise rises half of the time. A clock nearly always does."""
     changes = _changes(column, counter)
-    return bool((changes > 0).sum() > 3 * (changes < 0).sum())
+    return column.name == ELAPSED or bool((changes > 0).sum() > 3 * (changes < 0).sum())
 
 
 def _accumulates(column: Column, counter: Column | None) -> bool:

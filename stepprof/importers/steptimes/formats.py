@@ -34,7 +34,7 @@ class Format(NamedTuple):
 
 
 COUNT, TOTAL = "steps done", "of steps in all"  # The names of N and M in "N/M".
-ELAPSED, PACE = "elapsed", "time per step"  # A progress bar has these fields too.
+ELAPSED, PACE = "cumulative time", "time per step"  # A progress bar has these fields too.
 GENERAL = Format("", "")
 KERAS = Format("Keras", "", COUNT, PACE, Mean.EPOCH_BUT_FIRST, clock=ELAPSED)
 TQDM = Format("tqdm", "", COUNT, PACE, Mean.DECAYING, clock=ELAPSED)

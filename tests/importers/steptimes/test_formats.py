@@ -34,7 +34,7 @@ def interleave(chance, lines, ranks, prefix=""):
     return [prefix.format(rank) + next(rest[rank]) for _, rank in sorted(turns)]
 
 
-def check(lines, name, times, usual, stalled, stall_s, unseen_steps=0):
+def check(lines, name, times, usual, stalled, stall_s, unseen_steps=0, runs=1):
     """`unseen_steps` may be missing, since a clock cannot time the first row of a run."""
     found = report(lines)
     steps = found.timeline
@@ -43,7 +43,8 @@ def check(lines, name, times, usual, stalled, stall_s, unseen_steps=0):
     assert len(times) - unseen_steps <= spans.sum() <= len(times)
     missing_s = (len(times) - spans.sum()) * usual
     assert found.steps.total_s + missing_s == pytest.approx(sum(times), rel=0.02, abs=2)
-    rounding_s = (len(stalled) + 1) / len(times)  # A clock of whole seconds blurs each stall's end.
+    # A clock of whole seconds blurs the end of each stall and of each run.
+    rounding_s = (len(stalled) + runs) / len(times)
     assert found.steps.normal_s == pytest.approx(usual, rel=0.06, abs=rounding_s)
     holds_one = [
         any(n - span < s <= n for s in stalled)
@@ -81,7 +82,7 @@ def test_lines_give_back_the_run(name, write, seed):
         lines.append(f"{later:%F %T} Resuming from the last checkpoint")
     lines += interleave(chance, runs[1], ranks, prefix)
     stalled = [step + first - stop for step in stalled]
-    check(lines, name, times, usual, stalled, stall_s, unseen_steps=2 * stride)
+    check(lines, name, times, usual, stalled, stall_s, 2 * stride, runs=1 + (ending != "whole"))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

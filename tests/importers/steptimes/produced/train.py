@@ -165,7 +165,7 @@ def with_mmengine():
         val_cfg={},
         val_evaluator=[Score()],
         optim_wrapper={"optimizer": {"type": "SGD", "lr": 0.01}},
-        default_hooks={"logger": {"type": "LoggerHook", "interval": 5}, "checkpoint": None},
+        default_hooks={"checkpoint": None},
     ).train()
 
 
