@@ -29,7 +29,7 @@ _SUMMED = re.compile(
 _UNIX_TIME = re.compile(r"(?:^|(?<=^\W)|(?<=^\W\W))1\d{9}(?:\.\d+|\d{3})?\b")
 _LABELLED = re.compile(r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|<$")
 _LEADING_EPOCH = re.compile(  # The 3 of "Train: 3 [10/500]", "[3/9][10/500]" or "3/9 ━━ 10/500".
-    r"(?:(?<=[Tt]rain):? (\d+)|(?<=\[) *(\d+)/ *\d+)(?=[][ ,|():]+\d+ ?/ ?\d)"
+    r"(?:(?<=[Tt]rain):? (\d+)|(?:^|(?<=\[)) *(\d+)/ *\d+)(?=[][ ,|():]+\d+ ?/ ?\d)"
     r"|^ *(\d+)/\d+(?= .*\0 \d+/\d)"
 )
 _EPOCH = re.compile(r"(?i)epoch\W{0,3}(\d+)")

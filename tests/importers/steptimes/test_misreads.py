@@ -333,3 +333,10 @@ def test_a_table_of_names_and_values_for_each_step():
 def test_keras_may_count_samples():
     lines = ["Train on 6000 samples", *["6000/6000 [=======] - 3s 500us/step - loss: 0.2"] * 5]
     assert any("counts samples" in note for note in read(lines).notes)
+
+
+@pytest.mark.parametrize("text", ["{0}/8 {1}/200 loss 0.3", "(0/4) Epoch {0}, batch {1}, loss 0.3"])
+def test_another_fraction_on_the_line_is_not_the_epochs_length(text):
+    run = steps(1600, 0.3, following(200, 20))[::50]
+    found = report([text.format(*divmod(n - 1, 200)) + f" {at:%F %T.%f}" for n, _, at in run])
+    assert (stalls(found), lost(found)) == ([("unknown", 200)], [about(140)])

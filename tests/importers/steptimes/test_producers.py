@@ -40,9 +40,9 @@ def test_a_saved_log_shows_the_stall_and_the_evaluations(producer):
     assert (steps.duration_s[row] - found.steps.normal_s) * span == pytest.approx(3, rel=0.03)
     assert stall.cause == ("data_wait" if producer == "mmengine" else "unknown")
     others = [(each.cause, each.lost_s) for each in found.findings if each is not stall]
-    # The last evaluation follows the last step. mmengine's clock has only whole seconds.
-    seconds = pytest.approx(4, abs=1.5 if producer == "mmengine" else 0.5)
-    assert others == [("evaluation", seconds)] * (producer != "tqdm")
+    # The last evaluation follows the last step. In mmengine's 12 rows, two could be chance.
+    expected = "unknown" if producer == "mmengine" else "evaluation", pytest.approx(4, abs=0.5)
+    assert others == [expected] * (producer != "tqdm")
 
 
 @pytest.mark.slow
