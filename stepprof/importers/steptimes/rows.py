@@ -28,11 +28,11 @@ def put_in_order(sheet: Sheet, options: Options) -> Sheet:
     """Keep the rows that hold a time, once each, with step numbers that rise through a run."""
     if not len(sheet):
         raise NoStepsError("holds no steps: it has a header and no rows.")
-    guessed_lengths = False
+    has_open_ends = False
     if counter := find_counter(sheet, options):
         sheet.left_out(np.isnan(counter.values), "with no step number")
         sheet.keep(~np.isnan(counter.values) & ~_are_remarks(sheet, counter.values))
-        guessed_lengths = _count_through_epochs(sheet, counter.values)
+        has_open_ends = _count_through_epochs(sheet, counter.values)
         _sort(sheet, counter.values)
         _merge_repeats(sheet, counter.values, find_timers(sheet, counter, options).clock)
     timer = next(filter(None, find_timers(sheet, counter, options)[:2]))
@@ -43,7 +43,7 @@ def put_in_order(sheet: Sheet, options: Options) -> Sheet:
     lacking = ~timed & ~np.isin(sheet.lines, [mark.line for mark in sheet.marks])
     sheet.left_out(lacking, f'with no "{timer.column.name}"')
     sheet.keep(timed)
-    if guessed_lengths and counter:
+    if has_open_ends and counter:
         ends = np.diff(with_role(sheet, "epoch")[0].values, prepend=np.inf) > 0
         sheet.unseen = np.where(ends, usual_stride(counter.values) - 1, 0)
     return sheet
@@ -60,7 +60,7 @@ def _are_remarks(sheet: Sheet, steps: Floats) -> Bools:
 
 
 def _count_through_epochs(sheet: Sheet, steps: Floats) -> bool:
-    """Otherwise each epoch would be a run. Returns whether its length had to be guessed."""
+    """Otherwise each epoch would be a run. Returns whether steps may be missing at its end."""
     epochs, totals = with_role(sheet, "epoch"), sheet.values(TOTAL)
     is_whole = epochs and (epochs[0].values % 1 == 0).all()
     changes = np.diff(steps)[np.diff(epochs[0].values) > 0] if is_whole else steps[:0]
@@ -68,12 +68,12 @@ def _count_through_epochs(sheet: Sheet, steps: Floats) -> bool:
         return False
     numbers, which = np.unique(epochs[0].values, return_inverse=True)
     lengths = np.zeros(len(numbers))
-    is_guess = bool(np.mean(totals >= steps) < 0.9)
-    ends = steps + usual_stride(steps) * (steps.min() == 0) if is_guess else np.fmax(steps, totals)
+    has_totals, from_zero = np.mean(totals >= steps) >= 0.9, steps.min() == 0
+    ends = np.fmax(steps, totals) if has_totals else steps + usual_stride(steps) * from_zero
     np.fmax.at(lengths, which, ends)
     steps += np.append(0, np.cumsum(lengths[:-1] * np.diff(numbers)))[which]
     sheet.notes.append("Step numbers start again each epoch, so they were counted on through.")
-    return is_guess
+    return not (has_totals or from_zero)
 
 
 def _sort(sheet: Sheet, steps: Floats) -> None:
