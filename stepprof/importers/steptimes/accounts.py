@@ -69,10 +69,10 @@ def book_marks(sheet: Sheet, kept: Bools, timeline: Timeline, times: Times) -> l
             # It ran between the timed steps, or else in the background, where it cost nothing.
             is_between = not times.has_wall_clock and not np.isnan(timed[0].unit)
             timeline.duration_s[row] += seconds * is_between / spans[row]
-            seconds = seconds if is_between else max(room[row], 1e-9)
+            seconds = seconds if is_between else max(room[row], 0)
         else:
             room[row] -= seconds
         # The word may be far down a long line, in a path; a later line then makes a better quote.
-        quotes = (shorten(mark.text) for mark in timed or marks)
-        events.append(Event(row, kind, 0.0, seconds, (), next(filter(other_work, quotes), "")))
+        quote = next(filter(other_work, (shorten(mark.text) for mark in timed or marks)), "")
+        events += [Event(row, kind, 0.0, seconds, (), quote)] if seconds or not timed else []
     return events
