@@ -42,7 +42,8 @@ def take(pile: Pile) -> None:
     found = {}
     for kind in KINDS:
         marked, timed = marked_rows(timeline, kind), timed_seconds(timeline, kind) > 0
-        if (near := _coincident(diff, marked & ~timed) & (diff.now(timed * 1.0) < 0.5)).any():
+        is_untimed = diff.now(timed.astype(float)) < 0.5
+        if (near := _coincident(diff, marked & ~timed) & is_untimed).any():
             found[kind] = near
     for kind, near in found.items():
         others = [other for other in found if other != kind and (found[other] & near).any()]

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import reduce
 
 import numpy as np
 
@@ -95,7 +96,7 @@ def _is_stamp(cell: str) -> bool:
 def _parse_each(name: str, cells: Sequence[str], lines: Ints, mark: str | None) -> Column:
     # Clocks and rates repeat, so each cell is parsed only once.
     parsed = {cell: _parse_cell(_clean(cell), mark) for cell in set(cells)}
-    values, units = np.array([parsed[cell][:2] for cell in cells]).reshape(-1, 2).T
+    values, units = (np.array([parsed[cell][at] for cell in cells], float) for at in (0, 1))
     values[np.isinf(values)] = np.nan
     column = Column(name, values, bool(units.any()), float(min(units[units > 0], default=1.0)))
     lacks_unit = column.in_seconds & (units == 0) & (np.abs(values) > 0)
@@ -133,6 +134,6 @@ def _to_float(number: str, mark: str | None) -> float:
 
 
 def _span_seconds(cell: str) -> float:
-    parts = [float(part) for part in re.findall(r"[\d.]+", cell)]
+    parts = list(map(float, cell.split(":") if ":" in cell[:3] else re.findall(r"[\d.]+", cell)))
     days = parts.pop(0) if "day" in cell else 0.0
-    return days * 86400 + sum(part * 60.0**place for place, part in enumerate(reversed(parts)))
+    return days * 86400 + reduce(lambda seconds, part: 60 * seconds + part, parts)

@@ -141,12 +141,12 @@ def _weight(family: Family) -> float:
 
 def _interrupts(family: Family, other: Family) -> bool:
     """Whether `family` comes in a few bursts within `other`, as an unnamed evaluation does."""
-    is_later = (family.restarts, family.rows[0][0]) > (other.restarts, other.rows[0][0])
-    if family.is_training or not is_later or other.shape.counter is None:
+    if family is other or family.is_training or other.shape.counter is None:
         return False
     gaps = np.searchsorted(other.lines, family.lines)
     inside = gaps[(gaps > 0) & (gaps < len(other.lines))]
-    return len(inside) >= len(gaps) / 2 and len(np.unique(inside)) <= 0.2 * len(other.lines)
+    is_within = len(inside) >= len(gaps) / 2 and len(np.unique(inside)) <= 0.2 * len(other.lines)
+    return is_within and (family.restarts, family.lines[0]) > (other.restarts, other.lines[0])
 
 
 def _nothing_found(options: Options, families: Collection[Family]) -> StepprofError:

@@ -21,7 +21,7 @@ from stepprof.importers.steptimes.tables import timed_mark
 LONGEST_LINE = 100_000  # Only so many characters of a line are read.
 MOST_LAYOUTS = 50_000
 
-_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z])?|[\b\ufeff]+")
+_ESCAPE = re.compile(r"[\x1b\b\ufeff](?:(?<=\x1b)\[[0-9;?]*[A-Za-z]|\x08*)")
 _BAR_END = re.compile(r"\[\d+:[\d:]+[<,][^\]]{0,999}\](?= *\S)")
 _SAME_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 

@@ -112,8 +112,7 @@ def read_lines(text: TextIO) -> Iterator[str]:
 
 
 def shorten(text: str, length: int = DETAIL_LENGTH) -> str:
-    text = " ".join(text[: 4 * length].split())
-    text = "".join(filter(str.isprintable, text))
+    text = "".join(filter(str.isprintable, " ".join(text[: 4 * length].split())))
     return text if len(text) <= length else text[: length - 3] + "..."
 
 

@@ -1,6 +1,7 @@
 """The command's options for reading, and what it shows while it reads."""
 
 import io
+import lzma
 import sys
 from pathlib import Path
 
@@ -8,7 +9,14 @@ import pytest
 
 from stepprof.cli import common, main
 
-RECORDING = str(Path(__file__).parents[2] / "replay/recordings/steady/batches_by_hand")
+SAVED = Path(__file__).parents[2] / "replay/recordings/steady/batches_by_hand"
+
+
+@pytest.fixture
+def recording(tmp_path):
+    for packed in SAVED.glob("*.xz"):
+        (tmp_path / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
+    return str(tmp_path)
 
 
 @pytest.fixture
@@ -19,15 +27,15 @@ def log(tmp_path):
 
 
 @pytest.mark.parametrize("option", [["--unit", "ms"], ["--column", "time"], ["--pattern", "a"]])
-def test_an_option_for_logs_is_refused_with_a_recording(option, capsys):
-    assert main(["report", RECORDING, *option]) == 2
+def test_an_option_for_logs_is_refused_with_a_recording(option, recording, capsys):
+    assert main(["report", recording, *option]) == 2
     assert "leave them out" in capsys.readouterr().err
 
 
-def test_compare_gives_those_options_only_to_its_logs(log, capsys):
-    assert main(["compare", RECORDING, log, "--unit", "ms"]) == 0
+def test_compare_gives_those_options_only_to_its_logs(log, recording, capsys):
+    assert main(["compare", recording, log, "--unit", "ms"]) == 0
     assert "253 ms" in capsys.readouterr().out
-    assert main(["compare", RECORDING, RECORDING, "--unit", "ms"]) == 2
+    assert main(["compare", recording, recording, "--unit", "ms"]) == 2
 
 
 def test_a_long_read_shows_a_progress_bar_on_a_terminal(log, monkeypatch):
