@@ -74,7 +74,7 @@ def read_table(source: Source, layout: Layout, options: Options) -> Sheet:
     mark = {";": "," if has_commas else ".", ",": "."}.get(layout.delimiter)
     named = [(names[place], cells) for place, cells in columns.items()]
     sheet = make_sheet(named, np.array(lines, np.int64), names, options, mark)
-    *earlier, last = columns.get(width - 1) or [""]
+    *earlier, last = columns.get(width - 1, [])[-51:] or [""]
     if lines[-1:] == [len(body)] and not body[-1].endswith("\n") and looks_cut(last, earlier):
         sheet.keep(sheet.lines < len(body)).notes.append(CUT_OFF)
     elif skipped and skipped[-1][0] == len(body) and len(skipped[-1][1]) < width:

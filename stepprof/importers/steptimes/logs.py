@@ -119,9 +119,8 @@ def _is_cut(line: str, family: Family, families: Collection[Family]) -> bool:
     counter, start = family.shape.counter, NUMBER.sub("", line).rstrip(".")
     rows = family.rows or max((f.rows for f in families if f.shape.counter == counter), key=len)
     earlier = [text.rstrip() for _, _, text, _ in rows[-50:]]
-    if len(earlier) > 2 and NUMBER.sub("", earlier[-1])[:-1].startswith(start):
-        return True
-    return looks_cut(line.split()[-1], [text.split()[-1] for text in earlier])
+    lacks_words = len(earlier) > 2 and NUMBER.sub("", earlier[-1])[:-1].startswith(start)
+    return lacks_words or looks_cut(line.split()[-1], [text.split()[-1] for text in earlier])
 
 
 def _compile(pattern: str) -> re.Pattern[str]:

@@ -340,3 +340,9 @@ def test_another_fraction_on_the_line_is_not_the_epochs_length(text):
     run = steps(1600, 0.3, following(200, 20))[::50]
     found = report([text.format(*divmod(n - 1, 200)) + f" {at:%F %T.%f}" for n, _, at in run])
     assert (stalls(found), lost(found)) == ([("unknown", 200)], [about(140)])
+
+
+@pytest.mark.parametrize("row", ["{},{}", "step {} ms {}"])
+def test_a_smaller_last_value_with_no_newline_is_not_cut_off(row):
+    lines = [row.format(n, ms) for n, ms in enumerate([250.1, 251.3, 249.8, 252.4, 99.5])]
+    assert len(timeline("\n".join(["step,ms"] * ("," in row) + lines))) == 5
