@@ -77,7 +77,7 @@ def parse_column(name: str, cells: Sequence[str], lines: Ints, mark: str | None)
 
 
 def looks_cut(last: str, earlier: Sequence[str]) -> bool:
-    """Whether the cell that ends a file with no final newline has fewer digits than those before."""
+    """Whether the cell that ends a file with no final newline is shorter than earlier ones."""
     *ends, end = (cell.rpartition("." if "." in last else "\n")[2] for cell in [*earlier, last])
     return len(ends) >= 3 and len(end) < min(map(len, ends))
 
