@@ -15,11 +15,13 @@ from stepprof.errors import StepprofError
 PR_SET_PDEATHSIG = 1
 _HAS_MASKS = hasattr(signal, "pthread_sigmask")
 
+OnStart = Callable[[int, list[int]], None]  # It is given the program's id, and those of our own.
 
-def run_child(command: list[str], environment: dict[str, str]) -> int:
+
+def run_child(command: list[str], environment: dict[str, str], on_start: OnStart | None) -> int:
     """Signals stay blocked afterwards, so that a late one cannot replace the program's status."""
     if not _HAS_MASKS:
-        return _run_without_masks(command, environment)
+        return _run_without_masks(command, environment, on_start)
     die_with_parent = _die_with_parent()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, blockable_signals())
     # While SIGCHLD is ignored, the kernel throws a child's status away.
@@ -37,32 +39,27 @@ def run_child(command: list[str], environment: dict[str, str]) -> int:
     try:
         early = signal.sigpending()
         child = _start(command, environment, start_as_we_were_started)
+        if on_start is not None:
+            on_start(child.pid, witness.pids)
         child.returncode = Relay(child.pid, witness).run(early)
         return child.returncode
     finally:
         witness.stop()
 
 
-def run_until_interrupted(action: Callable[[], None]) -> None:
-    """After the program has ended, Ctrl-C and SIGTERM end `action` and nothing else."""
+def run_until_interrupted(action: Callable[[], None], status: int) -> None:
+    """After the program has ended, Ctrl-C and SIGTERM end us at once, with its `status`.
+
+    An exception would not do: Python drops one that is raised in a finalizer or a callback.
+    """
     # One that we inherited as ignored, as a shell's background job does, stays so.
     ends = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
-    is_running = True
-
-    def interrupt(*_: object) -> None:
-        nonlocal is_running
-        if is_running:
-            is_running = False
-            raise KeyboardInterrupt
-
-    with contextlib.suppress(KeyboardInterrupt):
-        for number in ends:
-            signal.signal(number, interrupt)
-            if _HAS_MASKS:
-                take(number)  # It was meant for the program, and may be what ended it.
-                signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
-        action()
-        is_running = False
+    for number in ends:
+        signal.signal(number, lambda *_: os._exit(exit_like(status)))
+        if _HAS_MASKS:
+            take(number)  # It was meant for the program, and may be what ended it.
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    action()
     for number in ends:
         signal.signal(number, signal.SIG_IGN)
 
@@ -91,9 +88,13 @@ def _start(
         raise StepprofError(f"cannot run {command[0]}: {error.strerror}") from error
 
 
-def _run_without_masks(command: list[str], environment: dict[str, str]) -> int:
+def _run_without_masks(
+    command: list[str], environment: dict[str, str], on_start: OnStart | None
+) -> int:
     """On Windows, the console itself gives Ctrl-C and Ctrl-Break to the program."""
     child = _start(command, environment)
+    if on_start is not None:
+        on_start(child.pid, [])
     for name in ("SIGINT", "SIGBREAK"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda *_: None)

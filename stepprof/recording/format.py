@@ -1,6 +1,7 @@
 """The layout of a `.stepprof` file. docs/recording-format.md describes it."""
 
 import struct
+from typing import NamedTuple
 
 VERSION = 2
 SUFFIX = ".stepprof"
@@ -19,6 +20,9 @@ NUMBERS_FOR_EACH_PROCESS = 1 << 32
 # A report keeps a column for each of the user's phases, so further names share one.
 MAX_PHASE_NAMES = 64
 MORE_PHASES = "more phases"
+
+# What a wait for other ranks is for. GRADIENTS is the one at the end of a backward pass.
+COLLECTIVE, GRADIENTS, SEND, RECEIVE = range(4)
 
 # Numeric tables, as `name:struct code` columns. The header repeats this, so a later release can
 # add columns and still read older files. Every `time` is the process's monotonic clock.
@@ -44,7 +48,8 @@ TABLES = {
     "frozen": "time:d frozen_s:d",
     "held": "time:d held_s:f",
     "collections": "time:d gc_s:f",
-    "collectives": "time:d collective_s:f",
+    "collectives": "time:d collective_s:f stack:I kind:B",
+    "device_collectives": "time:d device_collective_s:f stack:I kind:B",
     "tracing": "time:d own_s:f",
     "samples": "time:d stack:I seconds:f phase:B thread:B",
     "calls": "time:d site:I count:I seconds:f bytes:f waited_s:f idle_s:f",
@@ -56,6 +61,14 @@ TABLES = {
     "device": "time:d device_span_s:f device_s:f device_sure_s:f device_forward_s:f "
     "device_backward_s:f device_optimizer_s:f device_lag_s:f",
 }
+
+
+class Worker(NamedTuple):
+    """The header's `worker`: which of torchrun's workers the process is, or descends from."""
+
+    agent: str  # A checksum.
+    slot: int  # Its local rank.
+    session: int  # An agent starts each worker in a new session, which its children inherit.
 
 
 def row_struct(table: str) -> struct.Struct:

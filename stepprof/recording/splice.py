@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from stepprof.recording.frames import Stack
+from stepprof.recording.intervals import join_intervals
 from stepprof.recording.model import OUTSIDE, Bools, CallSite, Floats, Ints, Table, Timeline
 
 Key = TypeVar("Key", Stack, CallSite)
@@ -46,7 +47,9 @@ def splice(pieces: list[Piece]) -> Timeline:
         },
         events=[],
         traces=[],
+        intervals=None,
         timed_steps=[],
+        sketches=[],
     )
     if any(each.spans is not None for each in sources):
         spans = [None if each.spans is None else each.spans.astype(float) for each in sources]
@@ -57,24 +60,28 @@ def splice(pieces: list[Piece]) -> Timeline:
 
 def concatenate(timelines: list[Timeline], shifts_s: list[float]) -> Timeline:
     firsts = accumulate(map(len, timelines), initial=0)
-    return splice(
+    joined = splice(
         [
             Piece(each, np.arange(len(each)), first + np.arange(len(each)), shift_s)
             for each, first, shift_s in zip(timelines, firsts, shifts_s, strict=False)
         ]
     )
+    joined.intervals = join_intervals(timelines, list(joined.phases))
+    return joined
 
 
 def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
     stacks: dict[Stack, int] = {}
     sites: dict[CallSite, int] = {}
-    samples, calls = [], []
+    samples, calls, waits = [], [], []
     for source, rows, targets, shift_s in pieces:
         moved = np.full(len(source) + 1, OUTSIDE)  # the extra entry is where OUTSIDE goes
         moved[rows] = targets
         kept = np.append(moved[:-1] != OUTSIDE, len(rows) == len(source))
         samples.append(_move(source.samples, kept, moved, "stack", source.stacks, stacks))
         calls.append(_move(source.calls, kept, moved, "site", source.call_sites, sites))
+        # The extra entry is where a wait without a stack goes.
+        waits.append(_move(source.collectives, kept, moved, "stack", [*source.stacks, ()], stacks))
         calls[-1]["start_s"] += shift_s
         spliced.events += [
             event._replace(row=int(moved[event.row]), start_s=event.start_s + shift_s)
@@ -87,6 +94,10 @@ def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
         spliced.timed_steps += [
             step._replace(row=int(moved[step.row])) for step in source.timed_steps if kept[step.row]
         ]
+        spliced.sketches += [
+            each._replace(row=int(moved[each.row])) for each in source.sketches if kept[each.row]
+        ]
+    spliced.collectives = np.concatenate(waits)
     spliced.stacks, spliced.samples = list(stacks), np.concatenate(samples)
     spliced.call_sites, spliced.calls = list(sites), np.concatenate(calls)
 

@@ -4,6 +4,7 @@ from stepprof.analysis.causes import (
     allocator,
     backpressure,
     collector,
+    communication,
     contention,
     device_waits,
     evaluation,
@@ -30,6 +31,8 @@ def find_deltas(diff: Diff) -> list[Delta]:
     # Most accounts already have their cause.
     queued_work.take(pile)
     log_lines.take_timed(pile)
+    communication.take(pile)
+    traced_ops.take_cpu_tensors(pile)
     for module in (collector, loader, libraries, evaluation, device_waits, traced_ops):
         module.take(pile)
     backpressure.take_full_queue(pile)
