@@ -42,6 +42,11 @@ def load(
     step_on: str | None = None,
     with_intervals: bool = False,
 ) -> Recording:
+    if not is_imported(source) and (column, unit, pattern) != (None, None, None):
+        raise StepprofError(
+            "--column, --unit and --pattern say how to read a log or a table, and a recording or "
+            "a sequence of times is already in seconds: leave them out"
+        )
     if not isinstance(source, str | os.PathLike):
         if step_on is not None:
             raise StepprofError(
@@ -64,6 +69,16 @@ def load(
         )
     except OSError as error:
         raise StepprofError(f"cannot read {name}: {error.strerror or error}") from error
+
+
+def is_imported(source: str | os.PathLike[str] | Iterable[float]) -> bool:
+    """Whether another program wrote it."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    try:
+        return source == "-" or not os.path.exists(source) or not holds_recording(Path(source))
+    except OSError:
+        return True  # Reading it will say what is wrong.
 
 
 def _from_sequence(times: Iterable[float]) -> Recording:

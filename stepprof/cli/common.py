@@ -26,12 +26,18 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_source(source: str, args: argparse.Namespace, with_intervals: bool = False) -> "Recording":
-    from stepprof.api.sources import load
+def load_source(
+    source: str, args: argparse.Namespace, with_intervals: bool = False, beside: Sequence[str] = ()
+) -> "Recording":
+    """Where a recording is read `beside` a log, the options for logs are meant for that."""
+    from stepprof.api.sources import is_imported, load
 
+    column, unit, pattern = args.column, args.unit, args.pattern
+    if not is_imported(source) and any(map(is_imported, beside)):
+        column = unit = pattern = None
     step_on = getattr(args, "step_on", None)
     with _progress_bar() as progress:
-        return load(source, args.column, args.unit, args.pattern, progress, step_on, with_intervals)
+        return load(source, column, unit, pattern, progress, step_on, with_intervals)
 
 
 def check_output(path: str, inputs: Sequence[str]) -> None:

@@ -30,6 +30,7 @@ def find_deltas(diff: Diff) -> list[Delta]:
     pile = Pile(diff)
     # Most accounts already have their cause.
     queued_work.take(pile)
+    log_lines.take_timed(pile)
     communication.take(pile)
     traced_ops.take_cpu_tensors(pile)
     for module in (collector, loader, libraries, evaluation, device_waits, traced_ops):

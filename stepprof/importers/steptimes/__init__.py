@@ -4,19 +4,20 @@ Each format is parsed into a Sheet of named columns. What the columns mean, and 
 time the steps best, is then decided in one way for all formats.
 """
 
+import csv
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.source import MB, Source
 from stepprof.importers.steptimes import delimited, logs, records, tensorboard
+from stepprof.importers.steptimes.bars import TQDM_BAR
 from stepprof.importers.steptimes.fields import find_counter
 from stepprof.importers.steptimes.names import SECONDS_PER
 from stepprof.importers.steptimes.rows import split_ranks
-from stepprof.importers.steptimes.sheet import Options, Sheet
+from stepprof.importers.steptimes.sheet import MAX_LINE, Options, Sheet
 from stepprof.importers.steptimes.timeline import build_timeline
 from stepprof.recording.model import Recording, Timeline
 
@@ -41,14 +42,13 @@ def read(source: Source, options: Options) -> Recording:
         return read_event_files([source], source.name, options)
     with _naming(source.name, options):
         sample = _sample(source)
-        if options.pattern is not None:
-            return _to_recording(logs.read_log(source, options), options)
         try:
-            sheet = _read_structured(source, sample, options)
-            if sheet is not None and _wraps_log(sheet, options):
-                return _try_as_log(source, options) or _to_recording(sheet, options)
+            sheet = None if options.pattern else _read_structured(source, sample, options)
             if sheet is not None:
-                return _to_recording(sheet, options)
+                # Log collectors keep each line as text in a record, with the steps in that text.
+                has_text = any(name.lower().lstrip("@") in _MESSAGES for name in sheet.names)
+                wraps_log = has_text and not options.column and not find_counter(sheet, options)
+                return (wraps_log and _try_as_log(source, options)) or _to_recording(sheet, options)
         except NoStepsError:
             # A table may only open a log, and a JSON record may hold a log's line.
             if recording := _try_as_log(source, options):
@@ -67,6 +67,8 @@ def _read_structured(source: Source, sample: list[str], options: Options) -> She
     by_line = records.is_json_lines(sample)
     if by_line or records.is_document(sample):
         return records.read_json(source, options, by_line=by_line)
+    if any(TQDM_BAR.search(line[:1000]) for line in sample):
+        return None  # Its commas and bars would pass for a table's.
     layout = delimited.find_layout(sample, options)
     return delimited.read_table(source, layout, options) if layout else None
 
@@ -79,20 +81,14 @@ def _try_as_log(source: Source, options: Options) -> Recording | None:
     return None
 
 
-def _wraps_log(sheet: Sheet, options: Options) -> bool:
-    """Log collectors keep each line as text in a record, with the steps inside that text."""
-    has_text = any(name.lower().lstrip("@") in _MESSAGES for name in sheet.names)
-    return has_text and options.column is None and find_counter(sheet, options) is None
-
-
 def _sample(source: Source) -> list[str]:
     for magic, what in _FOREIGN.items():
         if source.head.startswith(magic):
             raise StepprofError(f"is {what}.")
     if source.head[257:262] == b"ustar":
         raise StepprofError("is a tar archive. Unpack it, and give a file or folder from it.")
-    head = source.head_text
-    if sum(each < "\b" or each == "\ufffd" for each in head[:4096]) > 0.2 * len(head[:4096]):
+    head = source.head_text[:4096]
+    if sum(each < "\b" or each == "\ufffd" for each in head) > 0.2 * len(head):
         raise StepprofError("is binary, in no known format. Give a log, a table or a trace.")
     with source.text() as text:
         sample = text.read(SAMPLE_CHARACTERS).replace("\0", "")
@@ -105,7 +101,6 @@ def _to_recording(sheet: Sheet, options: Options) -> Recording:
     ranks = split_ranks(sheet)
     recording = Recording([], kind=sheet.kind)
     for rank, rows in ranks.items():
-        rows = replace(rows, notes=list(sheet.notes))
         timeline = build_timeline(rows, options)
         timeline.rank, timeline.world_size = rank, max(ranks) + 1
         recording.timelines.append(timeline)
@@ -120,9 +115,8 @@ def _to_recording(sheet: Sheet, options: Options) -> Recording:
 def _keep_pace(one: Timeline, other: Timeline) -> bool:
     """Ranks that wait for each other log the same stalls, and then none is to blame."""
     shared = min(len(one), len(other))  # a log that is cut off ends between two ranks' lines
-    return np.array_equal(one.numbers[:shared], other.numbers[:shared]) and np.allclose(
-        one.duration_s[:shared], other.duration_s[:shared], rtol=0.25
-    )
+    is_close = np.isclose(one.duration_s[:shared], other.duration_s[:shared], rtol=0.25)
+    return bool(np.all(is_close & (one.numbers[:shared] == other.numbers[:shared])))
 
 
 @contextmanager
@@ -130,9 +124,14 @@ def _naming(name: str, options: Options) -> Iterator[None]:
     """Check the options, and start each error with the name of the file."""
     if options.unit is not None and options.unit.lower() not in SECONDS_PER:
         raise StepprofError(f'--unit "{options.unit}" is not known. Use s, ms, us, ns, min or h.')
+    cell_limit = csv.field_size_limit(MAX_LINE)
     try:
         yield
+    except csv.Error as error:
+        raise StepprofError(f"{name}: is not a well-formed table ({error}). Check it.") from None
     except StepprofError as error:
         if str(error).startswith((name + ":", "--")):
             raise
         raise type(error)(f"{name}: {error}") from None
+    finally:
+        csv.field_size_limit(cell_limit)

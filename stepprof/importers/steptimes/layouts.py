@@ -1,0 +1,111 @@
+"""Where the cells of a log line stand. Lines that differ only in their digits share a layout."""
+
+import re
+from typing import NamedTuple
+
+from stepprof.importers.steptimes.bars import KERAS_BAR, TQDM_BAR
+from stepprof.importers.steptimes.clocks import STAMP
+from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, TOTAL, TQDM, Format
+from stepprof.importers.steptimes.names import STEP_WORD, is_other_loop, other_work
+from stepprof.importers.steptimes.shapes import NUMBER, Shape, judge
+from stepprof.importers.steptimes.sheet import Options
+
+TIMESTAMP = "timestamp"
+COVERED = "covered"  # The N of "N steps took".
+PREFIX_LENGTH = 100
+Spans = dict[str, tuple[int, int, str]]  # For each name: its start, its end and a unit to append.
+
+_RANK = re.compile(
+    r"^\s*(\d+): (?=\D)|^\[(?:default|\d+,)?(\d+)\](?:<std\w+>)?:?"
+    r"|\b(?i:rank)[ :=_-]{0,2}(\d+)(?:/\d+)?"
+)
+_DRAWN_BAR = re.compile(r"\|(?<=%\|)[^|]*\||\[[=>.]{5,}\]|[━╸╺─][━╸╺─]*")
+_SPREAD = re.compile(r"[±+](?:(?<=±)|/-) ?\d[\d.]* ?")  # It parts "250 ± 2 ms" from its unit.
+_STEPS = r" (?:steps|iters|iterations|batches|updates)\b"
+_SUMMED = re.compile(
+    rf"\b(\d+){_STEPS}(?= took| in )|"
+    rf"(?:(?<=[sc] )/|(?<=[sc])/|\b(?:for|of|per)(?: the)?(?: last)?) ?(\d+){_STEPS}"
+)
+_UNIX_TIME = re.compile(r"(?:^|(?<=^\W)|(?<=^\W\W))1\d{9}(?:\.\d+|\d{3})?\b")
+_LABELLED = re.compile(r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|<$")
+_LEADING_EPOCH = re.compile(  # The 3 of "Train: 3 [10/500]", "[3/9][10/500]" or "3/9 ━━ 10/500".
+    r"(?:(?<=[Tt]rain):? (\d+)|(?:^|(?<=\[)) *(\d+)/ *\d+)(?=[][ ,|():]+\d+ ?/ ?\d)"
+    r"|^ *(\d+)/\d+(?= .*\0 \d+/\d)"
+)
+_EPOCH = re.compile(r"(?i)epoch\W{0,3}(\d+)")
+_OF_TRAINING = re.compile(
+    rf"(?i)(?<![a-z])({STEP_WORD}|train(ing)?|ep(ochs?)?|fit(ting)?|fold|progress)(?![a-z])"
+    r"|loss|tuning|[a-z]{2}[:=] ?0+\.0"  # The last is any metric.
+)
+_NOT_STEPS = re.compile(r"B/s|s/\w?i?B|examples|files|\bba\b|(\d{4}\.\d\d|[kM])it/s")
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    spans: Spans
+    bar: Format | None = None  # It is set if the line is a progress bar.
+
+    def cell(self, line: str, name: str) -> str:
+        start, end, unit = self.spans.get(name) or (0, 0, "")
+        return line[start:end] + unit
+
+
+def find_layout(line: str, options: Options) -> Layout:
+    spans: Spans = {}
+    if rank := _RANK.search(line, 0, PREFIX_LENGTH):
+        spans["rank"] = *rank.span(rank.lastindex or 0), ""
+        line = _blank(line, rank)
+    bar = "/" in line and (TQDM_BAR.search(line) or KERAS_BAR.search(line))
+    if bar and not options.column:
+        return _bar_layout(line, bar, spans)
+    if stamp := _find_stamp(line):
+        spans[TIMESTAMP], line = (*stamp.span(), ""), _blank(line, stamp)
+    line = _DRAWN_BAR.sub(lambda drawn: "|".ljust(len(drawn[0]), "\0"), line)
+    line = _SPREAD.sub(lambda spread: "\0" * len(spread[0]), line)
+    if "/" in line and (epoch := _LEADING_EPOCH.search(line, 0, 2 * PREFIX_LENGTH)):
+        spans["epoch"], line = (*epoch.span(epoch.lastindex or 0), ""), _blank(line, epoch)
+    if re.search(_STEPS, line) and (summed := _SUMMED.search(line)):
+        if not re.search(r"(?i)avg|average|mean", line[: summed.start()][-30:]):
+            spans[COVERED] = *summed.span(summed.lastindex or 0), ""
+        line = _blank(line, summed, " ")
+    parts = NUMBER.split(line.rstrip())
+    shape = judge(tuple([gap.replace("\0", "") for gap in parts[::2]]), options)
+    for name, place, unit, _ in shape.fields:
+        start = sum(map(len, parts[: 2 * place + 1]))
+        spans[name] = start, start + len(parts[2 * place + 1]), unit
+    return Layout(shape, spans)
+
+
+def _blank(line: str, match: re.Match[str], mark: str = "|") -> str:
+    """The rest of the line keeps its places."""
+    return line[: match.start()] + mark.ljust(len(match[0]), "\0") + line[match.end() :]
+
+
+def _find_stamp(line: str) -> re.Match[str] | None:
+    stamp = STAMP.search(line) if re.search(r"[:-]\d\d[:-]\d", line) else None
+    if stamp and (stamp["date"] or not _LABELLED.search(line[: stamp.start()][-20:])):
+        return stamp  # It is no length of time, as in "eta 1:02:03".
+    return _UNIX_TIME.search(line, 0, 30)
+
+
+def _bar_layout(line: str, bar: re.Match[str], spans: Spans) -> Layout:
+    is_keras, unit = bar.re is KERAS_BAR, bar["unit"] or ""
+    title = re.sub(r"\d", "0", _DRAWN_BAR.sub("", line[: bar.start()]))
+    for name, group in ((COUNT, "count"), (TOTAL, "total"), (ELAPSED, "elapsed")):
+        spans[name] = *bar.span(group), ""
+    if unit and bar["pace"] != "?":
+        spans[PACE] = *bar.span("pace"), unit if is_keras else "s" if unit[:2] == "s/" else "it/s"
+    if epoch := _EPOCH.search(line, 0, bar.start()):
+        spans["epoch"] = *epoch.span(1), ""
+    # A bar is not of training if it has a title that does not say so, or runs like a download.
+    is_training = "loss" in bar[0].lower() or bool(_OF_TRAINING.search(title.replace("_", " ")))
+    is_foreign = not is_training and (is_keras or bool(re.search(r"[^\W\d_]{3}", title[-60:])))
+    speed = unit if is_training else line[bar.start("pace") : bar.end("unit")]
+    shape = Shape(
+        counter=COUNT,
+        timer=ELAPSED,
+        is_other_loop=is_foreign or is_other_loop(title) or bool(_NOT_STEPS.search(speed)),
+        is_training=is_training,
+        work=other_work(re.sub(r"\d", "0", bar[0]) if is_keras else title.replace("mAP", "val ")),
+    )
+    return Layout(shape, spans, KERAS if is_keras else TQDM)
