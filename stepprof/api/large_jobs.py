@@ -16,8 +16,9 @@ from pathlib import Path
 from stepprof.analysis.ranks.survey import Reduced, Survey, reduce_rank
 from stepprof.capture.counters import core_count
 from stepprof.errors import StepprofError
+from stepprof.recording.assemble import assemble_outline
 from stepprof.recording.model import UnreadRanks
-from stepprof.recording.reader import read_process
+from stepprof.recording.records import explaining_failure, read_contents
 
 MAX_STEPS_HELD = 1_300_000  # Of all ranks together. They take about half a gigabyte.
 MIN_RANKS_HELD, MAX_RANKS_HELD = 24, 512
@@ -53,8 +54,8 @@ def choose_files(
 
 
 def _reduce(file: Path, step_on: str | None) -> Reduced | None:
-    with contextlib.suppress(StepprofError):
-        if len(timeline := read_process(file, step_on, False, notes=[])[1]):
+    with contextlib.suppress(StepprofError), explaining_failure(file):
+        if len(timeline := assemble_outline(read_contents(file), step_on)):
             return reduce_rank(timeline)
     return None
 

@@ -42,23 +42,23 @@ def load(
     step_on: str | None = None,
     with_intervals: bool = False,
 ) -> Recording:
-    if not is_imported(source) and (column, unit, pattern) != (None, None, None):
-        raise StepprofError(
-            "--column, --unit and --pattern say how to read a log or a table, and a recording or "
-            "a sequence of times is already in seconds: leave them out"
-        )
     if not isinstance(source, str | os.PathLike):
         if step_on is not None:
             raise StepprofError(
                 "step_on needs a recording or a trace, and a sequence of times holds steps that "
                 "are already cut: leave it out"
             )
-        return _from_sequence(source)
+        return _from_sequence(source, unit)
     name = os.fspath(source)
     try:
         if name != "-" and not os.path.exists(name):
             raise StepprofError(f"{name} does not exist: give a recording, a log or a trace")
         if name != "-" and holds_recording(Path(name)):
+            if (column, unit, pattern) != (None, None, None):
+                raise StepprofError(
+                    "--column, --unit and --pattern say how to read a log or a table, and a "
+                    "recording is already in seconds: leave them out"
+                )
             run = newest_run(Path(name))
             files, unread = choose_files(process_files(run), step_on, progress)
             return replace(read_recording(run, step_on, with_intervals, files), unread=unread)
@@ -81,7 +81,7 @@ def is_imported(source: str | os.PathLike[str] | Iterable[float]) -> bool:
         return True  # Reading it will say what is wrong.
 
 
-def _from_sequence(times: Iterable[float]) -> Recording:
+def _from_sequence(times: Iterable[float], unit: str | None) -> Recording:
     try:
         durations = np.array(times if hasattr(times, "__len__") else list(times), dtype=float)
     except (TypeError, ValueError) as error:
@@ -95,5 +95,11 @@ def _from_sequence(times: Iterable[float]) -> Recording:
         raise StepprofError(
             f"step {bad[0]} has the time {durations[bad[0]]}: times must be finite and not negative"
         )
+    if unit is not None:
+        from stepprof.importers.steptimes.names import SECONDS_PER
+
+        if unit.lower() not in SECONDS_PER:
+            raise StepprofError(f'the unit "{unit}" is not known: use s, ms, us, ns, min or h')
+        durations *= SECONDS_PER[unit.lower()]
     timeline = Timeline.from_durations(durations, step_source="the given times")
     return Recording([timeline], kind="sequence")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stepprof.errors import StepprofError
-from stepprof.recording.counters import add_counters
+from stepprof.recording.counters import RUNNING_TOTAL_TABLES, add_counters
 from stepprof.recording.cut_steps import read_cut_steps
 from stepprof.recording.format import NUMBERS_FOR_EACH_PROCESS
 from stepprof.recording.frames import Frame, Stack
@@ -48,6 +48,36 @@ def assemble_timeline(
             "this recording holds steps that were already cut, as format 1 does, so --step-on "
             "cannot cut it again: record it anew with `stepprof run --step-on`"
         )
+    _add_facts(timeline, contents)
+    if len(timeline):
+        add_counters(timeline, contents.tables)
+        _renumber(timeline, contents.notes["number"])
+    # The workers' stacks are numbered apart, and are none of this process's.
+    own_stacks = {n: stack for n, stack in stacks.items() if n < NUMBERS_FOR_EACH_PROCESS}
+    _add_stack_data(timeline, contents, own_stacks, samples)
+    _add_open_step(timeline, contents, stacks)
+    add_backward_lines(timeline, contents, stacks)
+    add_module_times(timeline, contents)
+    return timeline
+
+
+def assemble_outline(contents: Contents, step_on: str | None = None) -> Timeline:
+    """Only the steps and their waits for other ranks, which is quick where those are timed."""
+    tables = contents.tables
+    if len(tables["steps"]) or not (
+        len(tables["collectives"]) or len(tables["device_collectives"])
+    ):
+        return assemble_timeline(contents, step_on)
+    stacks = _read_stacks(contents)
+    timeline = SpanSteps(contents, stacks, step_on).bare_timeline()
+    _add_facts(timeline, contents)
+    if len(timeline):
+        add_counters(timeline, tables | {name: tables[name][:0] for name in RUNNING_TOTAL_TABLES})
+    _add_open_step(timeline, contents, stacks)
+    return timeline
+
+
+def _add_facts(timeline: Timeline, contents: Contents) -> None:
     timeline.rank = contents.header["rank"]
     timeline.world_size = contents.header["world_size"]
     for (info,) in contents.notes["info"]:
@@ -59,15 +89,6 @@ def assemble_timeline(
     timeline.restart = contents.header["restart"]
     timeline.skipped = list(dict.fromkeys(SkippedCheck(*n) for n in contents.notes["skipped"]))
     timeline.finished = bool(contents.notes["end"])
-    if len(timeline):
-        add_counters(timeline, contents.tables)
-        _renumber(timeline, contents.notes["number"])
-    # The workers' stacks are numbered apart, and are none of this process's.
-    own_stacks = {n: stack for n, stack in stacks.items() if n < NUMBERS_FOR_EACH_PROCESS}
-    _add_stack_data(timeline, contents, own_stacks, samples)
-    add_backward_lines(timeline, contents, stacks)
-    add_module_times(timeline, contents)
-    return timeline
 
 
 def _read_stacks(contents: Contents) -> dict[int, Stack]:
@@ -118,8 +139,11 @@ def _add_stack_data(
         for row, (at, reason, truncated) in zip(rows, notes["trace"], strict=True)
         if row != OUTSIDE
     ]
-    if notes["open_step"]:
-        began, seconds, stack, unix_time = notes["open_step"][-1]
+
+
+def _add_open_step(timeline: Timeline, contents: Contents, stacks: dict[int, Stack]) -> None:
+    if contents.notes["open_step"]:
+        began, seconds, stack, unix_time = contents.notes["open_step"][-1]
         if not len(timeline) or began > timeline.start_s[-1]:
             timeline.open_step = OpenStep(seconds, stacks.get(stack, ()), unix_time)
 

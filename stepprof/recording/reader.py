@@ -60,7 +60,7 @@ def read_recording(
     read: list[Process] = []
     for file in process_files(run) if files is None else files:
         try:
-            read.append(read_process(file, step_on, with_intervals, recording.notes))
+            read.append(_read_process(file, step_on, with_intervals, recording.notes))
         except StepprofError as error:
             failures.append(error)
     if failures and not read:
@@ -84,7 +84,7 @@ def _why_no_steps(run: Path) -> str:
     return NO_STEPS_ADVICE
 
 
-def read_process(
+def _read_process(
     file: Path, step_on: str | None, with_intervals: bool, notes: list[str]
 ) -> Process:
     with explaining_failure(file):

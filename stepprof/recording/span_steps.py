@@ -36,9 +36,11 @@ class SpanSteps:
         self._batch_sizes = {owner: size for owner, size, *_ in contents.notes["loader"]}
         self.training_loaders: set[int] = set()  # `timeline` fills it.
 
+    def bare_timeline(self) -> Timeline:
+        return Timeline(self._steps.numbers, self._steps.start, self._steps.end - self._steps.start)
+
     def timeline(self) -> Timeline:
-        steps = self._steps
-        timeline = Timeline(steps.numbers, steps.start, steps.end - steps.start)
+        steps, timeline = self._steps, self.bare_timeline()
         timeline.step_source, timeline.later_loops = steps.description, steps.later_loops
         timeline.notes = [self._describe(each) for each in steps.other_loops]
         self._add_phases(timeline)
@@ -183,14 +185,15 @@ def _first_of_each(flags: Bools, groups: Ints) -> Ints:
 
 def _read_spans(contents: Contents, places: dict[int, Place]) -> tuple[Spans, Ints]:
     """The spans, and each one's shape. Those whose notes damage has taken are left out."""
-    known = {
-        number: Call(kind, places[place], *fields)
-        for number, kind, place, *fields in contents.notes["call"]
-        if place in places
-    }
-    table = contents.tables["spans"]
-    index = np.full(max(known, default=0) + 2, -1)
-    index[list(known)] = np.arange(len(known))
+    # One call may have been noted twice, where it came through different wrappers of ours.
+    known: dict[tuple[object, ...], tuple[int, Call]] = {}
+    notes, table = contents.notes["call"], contents.tables["spans"]
+    index = np.full(max((note[0] for note in notes), default=0) + 2, -1)
+    for number, kind, place, *fields in notes:
+        if place in places:
+            key = kind, places[place].key, repr(fields)
+            entry = len(known), Call(kind, places[place], *fields)
+            index[number] = known.setdefault(key, entry)[0]
     call = index[np.minimum(table["call"], len(index) - 1)]
     start, end = np.ascontiguousarray(table["time"]), np.ascontiguousarray(table["end"])
     # A span is written when it ends. One that was also written while it ran is there twice.
@@ -208,7 +211,6 @@ def _read_spans(contents: Contents, places: dict[int, Place]) -> tuple[Spans, In
     )
     until = next((note[0] for note in contents.notes["end"] if note), None)
     values = table["value"][order].astype(float)
-    spans = Spans(
-        list(known.values()), call[order], start[order], end[order], values, sightings, until
-    )
+    distinct = [each for _, each in known.values()]
+    spans = Spans(distinct, call[order], start[order], end[order], values, sightings, until)
     return spans, table["shape"][order].astype(np.int64)

@@ -157,5 +157,6 @@ def test_of_two_ranks_that_are_slow_in_every_step_only_the_slower_costs_time(tmp
     loading = Stall((0, 1), slice(None), 0.04, "data")
     saving = Stall((2,), slice(None), 0.1, cause="checkpoint", line=21)
     first, second = diagnose(tmp_path, loading, saving, ranks=4).findings
-    assert (first.rank, first.lost_s) == (2, pytest.approx(20, rel=0.05))
+    # Without the save, the ranks that load would be the latest.
+    assert (first.rank, first.lost_s) == (2, pytest.approx(200 * (0.1 - 0.04), rel=0.05))
     assert (second.cause, second.lost_s) == ("data_wait", 0)

@@ -24,6 +24,7 @@ MIN_STEPS = 10
 MIN_LEAD_S, MIN_LEAD_SHARE = 0.003, 0.1
 CONSISTENT_SHARE = 0.8
 SHIFT_WINDOW = 50
+WAITING = ("communication", "host_sync", "device_copy")  # Their lines only meet the lateness.
 
 
 def merge_lasting(found: list[tuple[Finding, Ints]], waits: Waits) -> list[Finding]:
@@ -145,7 +146,8 @@ def _share_latest(lines: Ints, columns: slice, waits: Waits) -> float:
     """A rank's time is the job's only in the steps in which it is the latest."""
     own = np.nan_to_num(waits.own[:, columns])
     theirs = own[lines].max(axis=0, initial=0)
-    latest = (theirs >= own.max(axis=0))[theirs > 0]
+    is_hidden = waits.lineup.surveyed("late_s")[columns] > SHARED * theirs
+    latest = ((theirs >= own.max(axis=0)) & ~is_hidden)[theirs > 0]
     return float(latest.mean()) if len(latest) else 1.0
 
 
@@ -175,7 +177,6 @@ def _add_difference(
         if np.diff(levels(busy[[usual, late]]))[0] > SHARED * lead:
             finding.evidence += " That is its device's time."
             finding.fix = "check that device's clock and cooling, and look for other jobs on it."
-            return
     calm = waits.excess[late] < lead  # Its stalls have findings of their own.
     mine, theirs = (
         _by_line(lineup.timelines[n], lineup.rows[n, calm], live) for n in (late, usual)
@@ -200,7 +201,7 @@ def _by_line(timeline: Timeline, rows: Ints, live: bool) -> dict[Hashable, Line]
     by_line = line_folder(run)
     lines: dict[Hashable, Line] = {}
     for line in Lines(book(run, fold)).of(rows[rows >= 0]):
-        if (key := line_key(line.site)) is not None and line.cause != "communication":
+        if (key := line_key(line.site)) is not None and line.cause not in WAITING:
             largest = lines.get(key, line._replace(seconds=0.0))
             lines[key] = largest._replace(seconds=largest.seconds + line.seconds)
     return lines

@@ -34,12 +34,12 @@ def reduce_rank(timeline: Timeline) -> Reduced:
         hidden = timeline.phases.get("backward", nothing) + waited_in_calls(timeline)
     stuck_at = timeline.open_step and line_key(user_frame(timeline.open_step.stack))
     state = timeline.finished, stuck_at, timeline.finished and len(timeline)
-    columns = np.float32([whole - hidden, waited, counters.get("gc_s", nothing)])
+    columns = np.array([whole - hidden, waited, counters.get("gc_s", nothing)], np.float32)
     return Reduced(timeline.rank, state, timeline.numbers.astype(np.int32), *columns)
 
 
 class Survey:
-    """It keeps one value for each step and a few for each rank, however many ranks it is told of."""
+    """It keeps one value for each step and a few for each rank, so it stays small."""
 
     def __init__(self) -> None:
         self._numbers = np.zeros(0, np.int64)

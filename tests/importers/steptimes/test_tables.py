@@ -252,3 +252,7 @@ def test_any_chosen_column_has_the_unit_in_its_name(name):
 def test_a_saved_report_is_no_source():
     saved = {"schema": 1, "findings": [{"lost_s": 3.5}, {"lost_s": 1.5}]}
     assert "own result" in refusal(json.dumps(saved, indent=2))
+
+
+def test_a_sequence_may_have_a_unit_too():
+    assert analyze([250, 260, 240], unit="ms").steps.total_s == pytest.approx(0.75)
