@@ -96,7 +96,8 @@ def start_job(tmp_path):
     def start(*command, ranks=1, **env):
         jobs.append(job := Job(tmp_path, command, env))
         for _ in range(ranks):
-            assert job.process.stdout.readline() == "ready\n", job.errors
+            # Some versions of gloo print too, and may leave a line unfinished.
+            assert any(line.endswith("ready\n") for line in job.process.stdout), job.errors
         return job
 
     yield start

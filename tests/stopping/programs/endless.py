@@ -21,6 +21,10 @@ def say(*words):
     os.write(1, f"{' '.join(map(str, words))}\n".encode())
 
 
+def say_pid(_):
+    say("pid", os.getpid())
+
+
 def batches(**options):
     loader = torch.utils.data.DataLoader(torch.ones(12, 4), batch_size=2, **options)
     while True:
@@ -42,7 +46,7 @@ def with_workers():
     sleeper = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
     say("pid", subprocess.Popen([sys.executable, "-c", sleeper], start_new_session=True).pid)
     atexit.register(say, "at exit")
-    workers = {"num_workers": 2, "worker_init_fn": lambda _: say("pid", os.getpid())}
+    workers = {"num_workers": 2, "worker_init_fn": say_pid}
     try:
         train(batches(persistent_workers=True, **workers))
     finally:
