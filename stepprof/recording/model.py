@@ -52,6 +52,7 @@ COUNTERS = {
     "subnormal_share": "level: subnormal numbers among the parameters and the optimizer's state",
     "new_shapes": "forward passes whose input shapes the run had not seen before",
     "collective_s": "time waiting in collectives",
+    "device_collective_s": "time in which collectives held up the device, where that was timed",
     "own_s": "time that stepprof itself added by tracing ops or timing modules",
     "overhead_s": "time in stepprof's hooks and its sampler, tracing apart",
     "loader_workers": "level: the workers of the loader that was waited for, if loaders differ",
@@ -100,6 +101,12 @@ CALL = np.dtype(
 # A stretch of one step in one phase. `phase` indexes the keys of `Timeline.phases`, and `offset_s`
 # is counted from the step's start. A step's intervals cover it, and none overlaps another.
 INTERVAL = np.dtype([("row", "i8"), ("phase", "i8"), ("offset_s", "f8"), ("seconds", "f8")])
+
+
+# One wait for other ranks. `stack` indexes `Timeline.stacks` or is -1, and format.py has the kinds.
+COLLECTIVE_WAIT = np.dtype(
+    [("row", "i4"), ("stack", "i4"), ("seconds", "f4"), ("kind", "i1"), ("on_device", "?")]
+)
 
 
 class CallSite(NamedTuple):
@@ -158,6 +165,39 @@ class ModuleTime(NamedTuple):
 class TimedStep(NamedTuple):
     row: int
     modules: dict[Module, ModuleTime]
+
+
+class HiddenSync(NamedTuple):
+    stack: Stack
+    launches: int  # These two count from its piece's start.
+    host_s: float
+
+
+class SketchPiece(NamedTuple):
+    """A part of a step between two phase edges, timed calls or collectives."""
+
+    phase: int
+    call: CallSite | None  # The timed call that it starts with.
+    is_collective: bool
+    host_s: float  # It includes `call_s`.
+    call_s: float
+    lag_s: float  # How far the device was behind at its start, and at its end.
+    end_lag_s: float
+    span_s: float
+    busy_s: float
+    # Only a traced step has the next three.
+    launches: int = 0
+    added_s: float = 0.0  # What tracing cost, and the time in hidden syncs.
+    hidden_syncs: tuple[HiddenSync, ...] = ()
+
+
+class Sketch(NamedTuple):
+    row: int
+    pieces: list[SketchPiece]
+    is_traced: bool
+    samples: list[
+        tuple[int, Stack, float]
+    ]  # Each has its piece's index, its stack and its seconds.
 
 
 class Workers(NamedTuple):
@@ -260,6 +300,8 @@ class Timeline:
     intervals: Table | None = None
     timed_steps: list[TimedStep] = field(default_factory=list)
     workers: Workers | None = None
+    sketches: list[Sketch] = field(default_factory=list)
+    collectives: Table = field(default_factory=lambda: np.zeros(0, COLLECTIVE_WAIT))
 
     def __len__(self) -> int:
         return len(self.duration_s)
@@ -302,9 +344,27 @@ class Timeline:
         return cls(numbers, np.cumsum(durations) - durations, durations, **fields)
 
 
+class UnreadRanks(NamedTuple):
+    """The ranks of a large job that have no timeline, and columns that all its ranks went into."""
+
+    ranks: list[int]
+    numbers: Ints
+    late_s: Floats  # How long an unread rank held the job up in that step.
+    latest: Ints  # The rank that took longest.
+    least_wait_s: Floats
+    gc_s: Floats  # The longest collection on any rank.
+    gc_by_rank: dict[int, float]
+
+
 @dataclass
 class Recording:
     timelines: list[Timeline]  # one for each process, by rank
     source: str = ""  # the path it was read from
     kind: str = "recording"  # or sequence, table, log, tensorboard, kineto, nsys, nsys_stats
     notes: list[str] = field(default_factory=list)  # what the reader chose, skipped or mended
+    unread: UnreadRanks | None = None
+
+    @property
+    def ranks(self) -> list[int]:
+        unread = self.unread.ranks if self.unread is not None else []
+        return sorted({*(each.rank for each in self.timelines), *unread})

@@ -10,7 +10,7 @@ from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
 from stepprof.analysis.significance import OF_THE_MACHINE
 from stepprof.analysis.units import duration
-from stepprof.recording.frames import Frame, user_frame
+from stepprof.recording.frames import line_key, user_frame
 from stepprof.recording.model import Floats, Ints
 
 SHARED = 0.5  # of a stall's length, and of its steps, for another rank to have it too
@@ -93,17 +93,13 @@ def same_line(one: Finding, other: Finding) -> bool:
     return (one.cause, line_key(one.site)) == (other.cause, line_key(other.site))
 
 
-def line_key(frame: Frame | None) -> tuple[int, str] | None:
-    """Machines may keep the program in different folders, so the path is left out."""
-    return None if frame is None else (frame.line, frame.function)
-
-
 def say_who(finding: Finding, lines: Ints, waits: Waits) -> None:
     """Name the rank if there is one alone."""
     ranks, count = waits.lineup.ranks[lines].tolist(), len(waits.lineup.ranks)
     finding.rank = ranks[0] if len(ranks) == 1 else None
     if len(ranks) > 1:
         everyone = "both ranks" if count == 2 else f"all {count} ranks"
+        everyone += " that were read in full" * (waits.lineup.unread is not None)
         who = everyone if len(ranks) == count else name_ranks(ranks)
         finding.evidence += f" It is the same on {who}."
 
