@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stepprof.analysis import live_stalls
+from stepprof.analysis import live_stalls, logged_work
 from stepprof.analysis.detection import Detection, Series, detect
 from stepprof.analysis.labels import TrainerFrames, find_trainer_frames, label_stacks
 from stepprof.analysis.replay import TypicalStep, build_typical_step
@@ -47,6 +47,8 @@ class Run:
             tries = [trace.row for trace in timeline.traces if trace.reason == "normal"]
             live_stalls.drop_tracing_spikes(found, series, tracing_s, tries)
             live_stalls.estimate_traced_steps(found, series, timeline.duration_s, self.traced)
+        else:
+            self.detection = logged_work.refine(self.detection, self.series, timeline)
         self.settled: Bools = ~self.detection.warmup & ~self.left_out
         self.normal: Bools = self.settled.copy()
         self.normal[self.detection.slow] = False

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from stepprof.analysis.analyze import analyze_recording
+from stepprof.api.large_jobs import choose_files
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.recording.model import Recording, Timeline
-from stepprof.recording.reader import holds_recording, read_recording
+from stepprof.recording.reader import holds_recording, newest_run, process_files, read_recording
 from stepprof.render.printable import PrintableReport
 
 Progress = Callable[[int, int | None], None]
@@ -40,6 +42,11 @@ def load(
     step_on: str | None = None,
     with_intervals: bool = False,
 ) -> Recording:
+    if not is_imported(source) and (column, unit, pattern) != (None, None, None):
+        raise StepprofError(
+            "--column, --unit and --pattern say how to read a log or a table, and a recording or "
+            "a sequence of times is already in seconds: leave them out"
+        )
     if not isinstance(source, str | os.PathLike):
         if step_on is not None:
             raise StepprofError(
@@ -52,7 +59,9 @@ def load(
         if name != "-" and not os.path.exists(name):
             raise StepprofError(f"{name} does not exist: give a recording, a log or a trace")
         if name != "-" and holds_recording(Path(name)):
-            return read_recording(Path(name), step_on, with_intervals)
+            run = newest_run(Path(name))
+            files, unread = choose_files(process_files(run), step_on, progress)
+            return replace(read_recording(run, step_on, with_intervals, files), unread=unread)
         from stepprof.importers import import_path
 
         return import_path(
@@ -60,6 +69,16 @@ def load(
         )
     except OSError as error:
         raise StepprofError(f"cannot read {name}: {error.strerror or error}") from error
+
+
+def is_imported(source: str | os.PathLike[str] | Iterable[float]) -> bool:
+    """Whether another program wrote it."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    try:
+        return source == "-" or not os.path.exists(source) or not holds_recording(Path(source))
+    except OSError:
+        return True  # Reading it will say what is wrong.
 
 
 def _from_sequence(times: Iterable[float]) -> Recording:

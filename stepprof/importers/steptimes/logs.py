@@ -1,199 +1,142 @@
-"""Text logs: cleans each line, takes out its cells, and sorts it into a family."""
+"""Text logs: sorts the lines into families, and makes a Sheet of the one that times the steps."""
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from stepprof.errors import NoStepsError, StepprofError
+import numpy as np
+
+from stepprof.errors import StepprofError
 from stepprof.importers.source import Source
-from stepprof.importers.steptimes.cells import looks_cut
-from stepprof.importers.steptimes.clocks import STAMP
-from stepprof.importers.steptimes.families import (
-    BARE,
-    TIMESTAMP,
-    Family,
-    choose_family,
-    timed_families,
-    to_sheet,
-)
-from stepprof.importers.steptimes.names import TOTAL, meaning
-from stepprof.importers.steptimes.shapes import NUMBER, Shape, judge
-from stepprof.importers.steptimes.sheet import (
-    Mark,
-    Options,
-    Sheet,
-    listed,
-    read_lines,
-    shorten,
-)
+from stepprof.importers.steptimes import formats
+from stepprof.importers.steptimes.cells import looks_cut, parse_column
+from stepprof.importers.steptimes.families import Family, choose_family
+from stepprof.importers.steptimes.formats import COUNT, ELAPSED, KERAS, PACE, TOTAL
+from stepprof.importers.steptimes.layouts import TIMESTAMP, Layout, find_layout
+from stepprof.importers.steptimes.names import meaning
+from stepprof.importers.steptimes.shapes import NUMBER
+from stepprof.importers.steptimes.sheet import CUT_OFF, Mark, Options, Sheet, counted, read_lines
+from stepprof.importers.steptimes.tables import timed_mark
 
-LONGEST_LINE = 4000  # characters of a line that are looked at
-RANK_WITHIN = 100
-SAMPLE_LINES = 20
+LONGEST_LINE = 100_000  # Only so many characters of a line are read.
+MOST_LAYOUTS = 50_000
 
-_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z])?|[\b\ufeff]+")
-_DRAWN_BAR = re.compile(r"(?<=%)\|[^|]*\||\[[=>.]{5,}\]|[━╸╺]+")
-_RANK = re.compile(
-    r"^\s*(\d+): (?=\D)|^\[(?:default|\d+,)?(\d+)\](?:<std\w+>)?:?|\b(?i:rank)[ :=_]{0,2}(\d+)"
-)
-_SPREAD = re.compile(r"(?<=\d) ?(?:±|\+/-) ?\d[\d.]*")  # it parts "250 ± 2 ms" from its unit
-_MAY_HAVE_STAMP = re.compile(r":\d\d:\d")
-_UNIX_TIME = re.compile(r"\W{0,2}(1\d{9}(?:\.\d+|\d{3})?)\b")
-_LABELLED = re.compile(
-    r"(?i:eta|time|elapsed|remain\w*|left|days?|took|total)\W*$|<$|(?:\||\dit) \[$"
-)
+_ESCAPE = re.compile(r"[\x1b\b\ufeff](?:(?<=\x1b)\[[0-9;?]*[A-Za-z]|\x08*)")
+_BAR_END = re.compile(r"\[\d+:[\d:]+[<,][^\]]{0,999}\](?= *\S)")
+_SAME_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 
 
 def read_log(source: Source, options: Options) -> Sheet:
-    pattern = _compile(options.pattern)
+    pattern = _compile(options.pattern) if options.pattern else None
     families: dict[tuple[object, ...], Family] = {}
     marks: list[Mark] = []
-    names: dict[str, None] = {}
-    notes = []
-    epoch = ""  # which may stand on a line of its own
-    for number, line in _clean_lines(source):
-        rest, cells = _take_prefix(line)
-        if "±" in rest or "+/-" in rest:
-            rest = _SPREAD.sub("", rest)
-        parts = NUMBER.split(rest.rstrip())
-        shape = judge(tuple(parts[::2]), options.column)
-        marks += [Mark(number, kind, line) for kind in shape.work]
-        if shape.epoch is not None:
-            epoch = parts[2 * shape.epoch + 1]
-        elif epoch and shape.counter:
-            cells["epoch"] = epoch
-        match = pattern.search(line) if pattern else None
-        if pattern and not match:
+    notes: list[str] = []
+    epoch, bar = "", None  # An epoch may stand on a line of its own.
+    for number, line, layout in _laid_out_lines(source, options, notes):
+        shape, has_stamp = layout.shape, TIMESTAMP in layout.spans
+        if shape.work or shape.work_timers:
+            marks += _marks(number, line, layout)
+        elif bar and shape.is_training and not layout.bar and "loss" in line:
+            bar.is_training = True  # A trainer prints its loss beside the bar of its steps.
+        epoch = layout.cell(line, shape.epoch) if shape.epoch else epoch
+        if pattern and not (match := pattern.search(line)):
             continue
-        key: tuple[object, ...] = ()
-        if match and match.re.groups:
-            cells = _group_cells(match, cells)
+        if pattern and match and pattern.groups:
+            layout, key = _pattern_layout(match, layout), tuple[object, ...]()
+        elif shape.timer or shape.counter or (has_stamp and "loss" in line.lower()):
+            # Bars all look alike but for their length, and lines with only a timestamp but for
+            # what they go on to say.
+            detail = layout.cell(line, TOTAL) if layout.bar else shape.timer or shape.next_label
+            key = shape.counter, shape.is_other_loop, detail, bool(shape.timer or has_stamp)
         else:
-            if shape.counter and len(names) < 100:
-                names.update(dict.fromkeys(shape.names))
-            if not (shape.timer or shape.counter):
-                continue
-            for place in shape.bare:
-                cells[f"{BARE}{place}"] = parts[2 * place + 1]
-            for each in shape.fields:
-                cells[each.name] = parts[2 * each.place + 1] + each.suffix
-            key = _family_key(shape, cells)
-        family = families.get(key) or families.setdefault(key, Family(shape))
-        if not line.endswith("\n") and _is_cut(line, cells, family):
-            notes.append("The last line is cut off and was left out.")
-            break
-        family.add(number, cells)
+            continue
+        if (family := families.get(key)) is None:
+            known = layout.bar or formats.recognise(line[:10_000] * bool(key))
+            if known is formats.TQDM:
+                known = formats.recognise(source.head_text + line, formats.TQDM_USERS)
+            family = families[key] = Family(shape, line, known, bool(layout.bar))
+        if line[-1] != "\n" and not layout.bar and _is_cut(line, family, families.values()):
+            notes.append(CUT_OFF)
+            continue
+        family.rows.append((number, layout, line, epoch))
         family.is_training |= shape.is_training
-        if len(family.lines) <= SAMPLE_LINES:
-            family.numbers += parts[1::2]
-    chosen = families.get(()) or choose_family(timed_families(families.values()), options)
-    if chosen is None:
-        largest = max(families.values(), key=lambda each: len(each.lines), default=None)
-        raise _nothing_found(options, list(names or (largest.shape.names if largest else ())))
-    sheet = to_sheet(chosen)
-    sheet.names = list(names) or sheet.names
-    sheet.marks, sheet.notes = _news(marks, chosen), notes
+        bar = family if layout.bar else bar
+    chosen = families.get(()) or choose_family([f for f in families.values() if f.rows], options)
+    if others := [f for f in families.values() if f.is_bar and not (f is chosen or f.shape.work)]:
+        count, first = counted(sum(len(each.rows) for each in others), "line"), others[0].lines[0]
+        notes.append(f"Left out {count} of other progress bars, first line {first}.")
+    if formats.COUNTS_SAMPLES.search(source.head_text * (chosen.format is KERAS) + chosen.text):
+        notes.append("The log counts samples, so a step in this report is one sample.")
+    sheet = chosen.to_sheet()
+    sheet.marks, sheet.notes = marks + list(_bar_timers(families.values())), notes
     return sheet
 
 
-def _clean_lines(source: Source) -> Iterator[tuple[int, str]]:
+def _laid_out_lines(
+    source: Source, options: Options, notes: list[str]
+) -> Iterator[tuple[int, str, Layout]]:
+    layouts: dict[bytes, Layout] = {}
+    too_long = 0
     with source.text() as text:
-        for number, line in enumerate(read_lines(text), 1):
-            if len(line) > LONGEST_LINE:
-                line = line[:LONGEST_LINE] + "\n"
-            if "\x1b" in line or "\b" in line or not line.isascii():
-                line = unicodedata.normalize("NFKC", _ESCAPE.sub("", line))
-            if not line.isspace():
-                yield number, line
+        for number, whole in enumerate(read_lines(text), 1):
+            if "\x1b" in whole or "\b" in whole or not whole.isascii():
+                whole = unicodedata.normalize("NFKC", _ESCAPE.sub("", whole))
+            # A bar ends with no newline, so other output or the next bar may follow it.
+            is_glued = "]" in whole[:-2] and _BAR_END.search(whole)
+            for line in _BAR_END.sub("\\g<0>\n\0", whole).split("\0") if is_glued else (whole,):
+                if len(line) > LONGEST_LINE:
+                    line, too_long = line[:LONGEST_LINE] + "\n", too_long + 1
+                if (layout := layouts.get(key := line.encode().translate(_SAME_DIGITS))) is None:
+                    layout = find_layout(line, options)
+                    if len(layouts) < MOST_LAYOUTS:
+                        layouts[key] = layout
+                yield number, line, layout
+    if too_long:
+        notes.append(f"Cut {counted(too_long, 'line')} after {LONGEST_LINE:,} characters.")
 
 
-def _take_prefix(line: str) -> tuple[str, dict[str, str]]:
-    """The line without its rank, its timestamp and any drawn bar, and the first two as cells."""
-    cells = {}
-    if "%|" in line or "━" in line or "[=" in line or "[." in line:
-        line = _DRAWN_BAR.sub("|", line)
-    if rank := _RANK.search(line, 0, RANK_WITHIN):
-        cells["rank"] = rank[rank.lastindex or 0]
-        line = f"{line[: rank.start()]}|{line[rank.end() :]}"
-    stamp = STAMP.search(line) if _MAY_HAVE_STAMP.search(line) else None
-    if stamp and not stamp["date"] and _is_span(line, stamp):
-        stamp = None
-    if stamp := stamp or _UNIX_TIME.match(line):
-        cells[TIMESTAMP] = stamp[0] if stamp.re is STAMP else stamp[1]
-        if stamp.re is STAMP and len(stamp["date"] or "") == 4 and stamp["date"].isdigit():
-            cells[TIMESTAMP] = "I" + stamp[0]  # glog's date is one only after its level
-        line = f"{line[: stamp.start()]}|{line[stamp.end() :]}"
-    return line, cells
+def _marks(number: int, line: str, layout: Layout) -> Iterator[Mark]:
+    yield from (Mark(number, kind, line) for kind in layout.shape.work)
+    for name in layout.shape.work_timers if "restart" not in layout.shape.work else ():
+        cell = layout.cell(line, name)
+        column = parse_column(name, [cell], np.array([number]), None)
+        yield timed_mark(number, meaning(name).role or "", f"{name}: {cell}", column, 0)
 
 
-def _is_span(line: str, stamp: re.Match[str]) -> bool:
-    """Whether it is a length of time, as in "eta 1:02:03" or a bar's "[1:02:03<4:05:06"."""
-    return line.startswith("<", stamp.end()) or bool(_LABELLED.search(line[: stamp.start()][-20:]))
+def _bar_timers(families: Collection[Family]) -> Iterator[Mark]:
+    """An evaluation's own bar has timed it by the time that it is full."""
+    for family in families:
+        if family.is_bar and family.shape.is_other_loop and family.shape.work == ("evaluation",):
+            sheet, text = family.to_sheet(), family.text.partition("%")[0].rstrip(" :0123456789")
+            count, total, elapsed, pace = map(sheet.values, (COUNT, TOTAL, ELAPSED, PACE))
+            seconds = np.fmin(np.fmax(count * pace, elapsed), elapsed + 1)
+            for row in np.flatnonzero((count == total) & (seconds > 0)).tolist():
+                yield Mark(int(sheet.lines[row]), "evaluation", text, COUNT, float(seconds[row]))
 
 
-def _family_key(shape: Shape, cells: dict[str, str]) -> tuple[object, ...]:
-    # Progress bars all look alike but for their length, and lines with only a timestamp but
-    # for what they go on to say.
-    detail = cells.get(TOTAL) if shape.is_bar else None if shape.timer else shape.next_label
-    is_timed = bool(shape.timer) or TIMESTAMP in cells
-    return shape.counter, shape.timer, shape.is_other_loop, detail, is_timed
+def _is_cut(line: str, family: Family, families: Collection[Family]) -> bool:
+    """Whether the line that ends a log with no newline is only the start of a step's line."""
+    counter, start = family.shape.counter, NUMBER.sub("", line).rstrip(".")
+    rows = family.rows or max((f.rows for f in families if f.shape.counter == counter), key=len)
+    earlier = [text.rstrip() for _, _, text, _ in rows[-50:]]
+    lacks_words = len(earlier) > 2 and NUMBER.sub("", earlier[-1])[:-1].startswith(start)
+    return lacks_words or looks_cut(line.split()[-1], [text.split()[-1] for text in earlier])
 
 
-def _is_cut(line: str, cells: dict[str, str], family: Family) -> bool:
-    if len(family.lines) < 3:
-        return False
-    for name, cell in cells.items():
-        earlier = family.cells.get(name, [])
-        lost_unit = bool(earlier) and earlier[-1][-1:].isalpha() and not cell[-1:].isalpha()
-        if cell and (lost_unit or (line.endswith(cell) and looks_cut(cell, earlier))):
-            return True
-    return False
-
-
-def _news(marks: list[Mark], family: Family) -> list[Mark]:
-    """Without the step lines that only repeat the last "val_loss", as progress bars do."""
-    places = {line: place for place, line in enumerate(family.lines)}
-    marked = {(places[mark.line], mark.kind) for mark in marks if mark.line in places}
-    return [
-        mark
-        for mark in marks
-        if mark.line not in places
-        or not {(places[mark.line] + side, mark.kind) for side in (-1, 1)} & marked
-    ]
-
-
-def _compile(pattern: str | None) -> re.Pattern[str] | None:
-    if pattern is None:
-        return None
+def _compile(pattern: str) -> re.Pattern[str]:
     try:
         compiled = re.compile(pattern)
     except (re.error, OverflowError) as error:
         raise StepprofError(f"--pattern is not a regular expression: {error}.") from None
     if compiled.groups > 2 and not compiled.groupindex:
-        raise StepprofError(
-            "--pattern has over two groups. Name them (?P<step>...), (?P<time>...)."
-        )
+        raise StepprofError("--pattern has over two groups. Name them (?P<step>..), (?P<time>..).")
     return compiled
 
 
-def _group_cells(match: re.Match[str], prefix: dict[str, str]) -> dict[str, str]:
+def _pattern_layout(match: re.Match[str], layout: Layout) -> Layout:
     names = ("step", "time")[-match.re.groups :]
-    cells = match.groupdict("") or dict(zip(names, match.groups(""), strict=True))
-    if any(meaning(name).role not in ("step", "epoch", "rank") for name in cells):
-        prefix.pop(TIMESTAMP, None)  # the pattern says where the time is
-    return prefix | cells
-
-
-def _nothing_found(options: Options, names: list[str]) -> StepprofError:
-    if options.pattern:
-        return NoStepsError(
-            f'has no line with a step time that matches --pattern "{shorten(options.pattern, 60)}".'
-            " Check it against a line of the log."
-        )
-    fields = f" Its step lines have {listed(names)}." if names else ""
-    if options.column:
-        return NoStepsError(f'has no field "{options.column}".{fields} Check --column.')
-    return NoStepsError(
-        f"has no step times that could be recognised.{fields} Name a field with --column, or "
-        r"give --pattern 'step (?P<step>\d+).* (?P<time>[\d.]+)'."
-    )
+    groups = match.re.groupindex or {name: place for place, name in enumerate(names, 1)}
+    # If the pattern says where the time is, the line's timestamp is not asked.
+    has_time = any(meaning(name).role not in ("step", "epoch", "rank") for name in groups)
+    spans = {n: layout.spans[n] for n in ("rank", TIMESTAMP)[: 2 - has_time] if n in layout.spans}
+    return Layout(layout.shape, spans | {n: (*match.span(at), "") for n, at in groups.items()})

@@ -1,9 +1,12 @@
 """What a field's name, or the words of a line, say that it is."""
 
+import math
 import re
 import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
+
+from stepprof.importers.steptimes.formats import COUNT, Mean, known_timer_unit
 
 
 def _words(text: str) -> frozenset[str]:
@@ -27,7 +30,7 @@ _NOT_A_COUNTER = _words(
     "max min warmup skipped nan accum accumulation per every size log logging decay micro "
     "remaining left interval time env"
 )
-_DURATION = _words("duration dur dt latency took delta")
+_DURATION = _words("duration dur dt latency took delta e2e")
 _CLOCK = _words("timestamp ts datetime date asctime created cumulative cum unix since start end")
 _RUNNING = _words("elapsed wall walltime wallclock runtime clock relative")
 _TIME = _DURATION | _CLOCK | _RUNNING | _words("time times timing t cost")
@@ -35,7 +38,7 @@ _VAGUE = _words("cost delta")  # with no unit, as likely a loss as a time
 _MEAN = _words("avg average mean smoothed smooth ema running median")
 _NEUTRAL = _words(
     "train training trainer perf performance timer timers metrics stats per in of at total "
-    "global info speed taken spent used value this last current utc stamp"
+    "global info speed taken spent used value values this last current utc stamp"
 )
 _DATA = _words("data dataloader dataloading dataload loader reader fetch")
 _PASSES = _words("forward fwd backward bwd")
@@ -48,149 +51,131 @@ _LOGGING = _words("wandb tensorboard plot plotting visualizing visualising summa
 _RESTART = _words("resume resumed resuming restoring restored restarting requeued")
 _SETTING = _words("interval period freq frequency every warning userwarning futurewarning")
 # A time with one of these in its name is a part of the step, a statistic or a forecast.
-_NOT_THE_STEP = (
-    _DATA
-    | _EVALUATION
-    | _CHECKPOINT
-    | _PASSES
-    | _words(
-        "eta etc remain remaining left estimated est load loading "
-        "optimizer optim opt comm reduce allreduce sync wait io gc compile epoch epochs max std "
-        "var timeout limit loss lr mem memory token tokens tok sample samples img image images "
-        "example examples words flops tflops tflop throughput log logging zone h2d d2h copy "
-        "transfer"
-    )
+_NOT_THE_STEP = _DATA | _EVALUATION | _CHECKPOINT | _PASSES
+_NOT_THE_STEP |= _words(
+    "eta etc remain remaining left estimated est load loading optimizer optim opt comm reduce "
+    "allreduce sync wait io gc compile epoch epochs max std var timeout limit loss lr mem memory "
+    "token tokens tok sample samples img image images example examples words flops tflops tflop "
+    "throughput log logging zone h2d d2h copy transfer"
 )
 _DATA_EXTRAS = _words("load loading wait") | frozenset(SECONDS_PER)
 _PREPARING = _words(
     "loading downloading fetching map tokenizing processing preprocessing generating sampling "
     "sanity predicting scanning caching"
 )
-TOTAL = "of steps in all"  # the name given to M in "N/M"
+_TIMER_EXTRAS = _words("time timing timings runtime duration took in model finished perf timer")
 _JOINED = re.compile(r"\b(step|iter|batch|data|global|train)(time|step)\b")
+STEP_WORD = "|".join(sorted(STEP_WORDS, key=len, reverse=True))
+UNIT_WORD = "|".join(sorted(SECONDS_PER, key=len, reverse=True))
+_RATE = re.compile(rf"\b({STEP_WORD}) (per|over) (s|secs?|seconds?)$")
+_UNIT_OVER_STEP = re.compile(rf"\b({UNIT_WORD}) over (\w+ )?({STEP_WORD})\b")
 _RUN_NAME = re.compile(r"^.+ - (?=\S*[_/]\S*$)")  # W&B exports "RUN - train/step_time"
 
 
 class Meaning(NamedTuple):
-    # step, total (steps in an epoch), epoch, rank, run, time, data, pass (forward or backward),
-    # label, evaluation or checkpoint
+    # step, epoch, rank, run, time, data, pass (forward, backward), label, evaluation, checkpoint
     role: str | None
     score: float = 0.0  # among fields of one role, the higher is the likelier
     unit: float | None = None  # in seconds
     form: str = "either"  # of a time: duration, clock (it only rises), rate or either
-    mean: bool = False  # an average over several steps
+    mean: Mean = Mean.UNKNOWN
     plain: bool = True  # every word of the name is known
+
+
+_COUNTERS = (
+    (rf".*\bglobal .*\b({STEP_WORD})|(.* )?(gstep|updates)", Meaning("step", 4)),
+    (rf"(.* )?(mini)?batch(es)?|.*\btotal .*\b({STEP_WORD})", Meaning("step", 2)),
+    (rf"(.* )?({STEP_WORD})", Meaning("step", 3)),
+    ("n|i|index|idx", Meaning("step", 1)),
+    (COUNT, Meaning("step")),
+    ("(.* )?(epoch|ep)", Meaning("epoch")),
+    ("(global |world )?rank", Meaning("rank", 1)),
+    ("local rank", Meaning("rank")),
+    ("(run|experiment|config|variant)( name)?", Meaning("run")),
+    ("((mode|split|stage|phase|event|type|notes?|tag|name) ?)+", Meaning("label")),
+)
 
 
 @lru_cache(maxsize=1 << 14)
 def split_words(name: str) -> tuple[str, ...]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", unicodedata.normalize("NFKC", name))
-    return tuple(re.findall(r"[^\W_]+", _JOINED.sub(r"\1 \2", spaced.lower().replace("_", " "))))
+    spaced = re.sub(r"end.to.end", "e2e", spaced.lower().replace("_", " "))
+    return tuple(re.findall(r"[^\W_]+", _JOINED.sub(r"\1 \2", spaced)))
 
 
-def same_name(one: str, other: str) -> bool:
-    return one == other or split_words(one) == split_words(other) != ()
+def without_run(name: str) -> str:
+    return _RUN_NAME.sub("", name)
 
 
 @lru_cache(maxsize=1 << 14)
 def meaning(name: str, has_unit: bool = False) -> Meaning:
     """`has_unit` says that the values themselves carry a unit of time."""
-    name = _RUN_NAME.sub("", name)
+    name = without_run(name)
     words = split_words(name)
     present = set(words)
     if (time := _time_meaning(name, words, has_unit)) is not None:
         return time
     unit = _unit(words)  # --column may choose any field
-    if present & _DATA and (has_unit or present <= _DATA | _TIME | _NEUTRAL | _DATA_EXTRAS):
-        return Meaning("data", unit=unit, mean=bool(present & _MEAN))
+    is_wait = has_unit or present <= _DATA | _TIME | _NEUTRAL | _DATA_EXTRAS | _MEAN
+    if present & _DATA and is_wait and not present & _EVALUATION and "%" not in name:
+        return Meaning("data", -len(present & _MEAN), unit)
     if present & _PASSES and present <= _PASSES | _TIME | _NEUTRAL | SECONDS_PER.keys():
         return Meaning("pass", unit=unit)
-    if present & _CHECKPOINT:
-        return Meaning("checkpoint", unit=unit)
-    if present & _EVALUATION:
-        return Meaning("evaluation", unit=unit)
+    if present & (_CHECKPOINT | _EVALUATION):
+        return Meaning("checkpoint" if present & _CHECKPOINT else "evaluation", unit=unit)
     return (Meaning(None) if has_unit else _counter_meaning(words))._replace(unit=unit)
 
 
 def _counter_meaning(words: tuple[str, ...]) -> Meaning:
-    present = set(words)
-    core = [word for word in words if word not in _INDEX]
-    last = core[-1] if core else ""
-    if last in STEP_WORDS and not present & _NOT_A_COUNTER:
-        if "global" in present or last in ("gstep", "updates"):
-            return Meaning("step", 4)
-        return Meaning("step", 2 if "batch" in last or "total" in present else 3)
-    if words in (("n",), ("i",), ("index",), ("idx",)):
-        return Meaning("step", 1)
-    if last in ("epoch", "ep") and not present & _NOT_A_COUNTER:
-        return Meaning("epoch")
-    if last == "rank" and present <= {"rank", "global", "local", "world"}:
-        return Meaning("rank", 0 if "local" in present else 1)
-    if words == split_words(TOTAL):
-        return Meaning("total")
-    if core and set(core) - {"name"} in ({"run"}, {"experiment"}, {"config"}, {"variant"}):
-        return Meaning("run")
-    if present and present <= _words("mode split stage phase event type note notes tag name"):
-        return Meaning("label")
-    return Meaning(None)
+    core = " ".join(word for word in words if word not in _INDEX) or " ".join(words)
+    fitting = (sense for pattern, sense in _COUNTERS if re.fullmatch(pattern, core))
+    return next(fitting, Meaning(None)) if _NOT_A_COUNTER.isdisjoint(words) else Meaning(None)
 
 
 def _time_meaning(name: str, words: tuple[str, ...], has_unit: bool) -> Meaning | None:
     present = set(words)
-    if words == ("ups",) or _is_rate(name, words):
+    spelled = " ".join(split_words(name.replace("/", " over ")))
+    if _RATE.search(spelled):
         is_other = present & (_NOT_THE_STEP - {"throughput"})
-        return None if is_other else Meaning("time", 3, 1.0, "rate", mean=True)
+        return None if is_other else Meaning("time", 3, 1.0, "rate", Mean.RECENT)
     unit = _unit(words)
     timed = has_unit or unit is not None
-    of_step = bool(present & STEP_WORDS)
+    known = _TIME | STEP_WORDS | _MEAN | _NEUTRAL | SECONDS_PER.keys()
+    unknown = sum(word not in known for word in words)
+    of_step = bool(present & (STEP_WORDS - {"update"} if unknown else STEP_WORDS))  # "update_actor"
     averaged = bool(present & _MEAN)
     in_minutes = present & _RUNNING or re.search(r"[(\[ ]min\b", name)
     if present & _NOT_THE_STEP or ("min" in present and not in_minutes):
         return None
     if not (timed or present & (_TIME if of_step else _TIME - _VAGUE)):
         return None
-    if words[-2:] == ("time", "steps") and not timed and "/" not in name:
-        return None
-    if present & {"start", "end"} and words[-1] in STEP_WORDS and not timed:
-        return None  # "start_step"
-    known = _TIME | STEP_WORDS | _MEAN | _NEUTRAL | SECONDS_PER.keys()
-    unknown = sum(word not in known for word in words)
-    score = 2.0 + 2 * of_step + bool(present & _TIME) - 2.5 * averaged - min(unknown, 2) * 1.25
+    if not timed and re.search(rf"time steps$|\b(start|end) (\w+ )?({STEP_WORD})$", spelled):
+        return None  # These are counts.
+    score = 2.0 + 2 * of_step + bool(present & _TIME) - 2.5 * averaged - min(unknown * 2.25, 2.5)
     score += 0.5 * bool(present & _DURATION)
     score += 0.25 * ("total" in present) - 0.5 * bool(present & _RUNNING and not of_step)
-    if present & _CLOCK:
-        form = "clock"
-    else:
-        form = "duration" if of_step or averaged or present & _DURATION else "either"
+    is_duration = of_step or averaged or present & _DURATION
+    form = "clock" if present & _CLOCK else "duration" if is_duration else "either"
     # "ms/batch" and "time per iteration" divide by the steps; "time/step" is only a path.
-    divided = of_step and ("per" in present or (unit is not None and _over_step(name)))
-    return Meaning("time", score, unit, form, mean=averaged or divided, plain=not unknown)
-
-
-def _over_step(name: str) -> bool:
-    above, _, below = name.rpartition("/")
-    return _unit(split_words(above)[-1:]) is not None and bool(STEP_WORDS & {*split_words(below)})
-
-
-def _is_rate(name: str, words: tuple[str, ...]) -> bool:
-    """Whether it is a name such as "it/s" or "steps_per_second"."""
-    if len(words) < 2 or SECONDS_PER.get(words[-1]) != 1.0:
-        return False
-    if words[-2] == "per":
-        return len(words) > 2 and words[-3] in STEP_WORDS
-    return words[-2] in STEP_WORDS and "/" in name[-len(words[-1]) - 3 :]
+    divided = of_step and ("per" in present or bool(_UNIT_OVER_STEP.search(spelled)))
+    mean = Mean.RECENT if averaged else Mean.ROW if divided else Mean.UNKNOWN
+    return Meaning("time", score, unit, form, mean, plain=not unknown)
 
 
 def _unit(words: tuple[str, ...]) -> float | None:
-    for word in reversed(words):
-        # Alone, "min" is a minimum and "h" is a height.
-        if word in SECONDS_PER and (word not in ("min", "h") or not _TIME.isdisjoint(words)):
-            return SECONDS_PER[word]
-    return None
+    vague = ("min", "h") if _TIME.isdisjoint(words) else ()  # They may be a minimum or a height.
+    return next((SECONDS_PER[w] for w in words[::-1] if w in SECONDS_PER and w not in vague), None)
 
 
-def tells_of_one_step(text: str) -> bool:
-    return not {*split_words(text)}.isdisjoint(STEP_WORDS | _MEAN)
+@lru_cache(maxsize=1 << 14)
+def timer_unit(name: str, has_unit: bool = False) -> float | None:
+    """For a field that times a whole evaluation or save: its unit, or NaN if it gives none."""
+    words = split_words(name := without_run(name))
+    rest = set(words) - (_EVALUATION - {"inference"}) - _CHECKPOINT
+    if rest != set(words) and rest <= _TIMER_EXTRAS | SECONDS_PER.keys():
+        unsaid = math.nan if has_unit or rest & _TIME else None
+        return known_timer_unit(name) or _unit(words) or unsaid
+    return known_timer_unit(name)
 
 
 def other_work(text: str) -> tuple[str, ...]:
@@ -199,8 +184,7 @@ def other_work(text: str) -> tuple[str, ...]:
     loading = bool(present & {"load", "loading", "loaded"} and present & _CHECKPOINT)
     if loading or present & _RESTART:
         return () if present & _EVALUATION or "best" in present else ("restart",)
-    if present & _SETTING:
-        return ()
+    present = set() if present & _SETTING else present
     kinds = {"evaluation": _EVALUATION, "checkpoint": _CHECKPOINT, "logging": _LOGGING}
     return tuple(kind for kind, words in kinds.items() if present & words)
 

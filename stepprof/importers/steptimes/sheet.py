@@ -4,18 +4,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TextIO
 
+import numpy as np
+
 from stepprof.errors import StepprofError
 from stepprof.importers.source import MB
+from stepprof.importers.steptimes.formats import GENERAL, Format, Mean
+from stepprof.importers.steptimes.names import Meaning, meaning, split_words
 from stepprof.recording.model import Bools, Floats, Ints
 
 MAX_LINE = 256 * MB
 DETAIL_LENGTH = 120
+CUT_OFF = "The last line is cut off and was left out."
 
 
 class Options(NamedTuple):
     column: str | None = None
     unit: str | None = None
     pattern: str | None = None
+
+    def chooses(self, name: str) -> bool:
+        """Whether --column gives that name, in any spelling, or that place."""
+        wanted = split_words(self.column or "")
+        is_same = wanted and split_words(name) in (wanted, ("column", *wanted))
+        return bool(is_same) or name == self.column
 
 
 @dataclass
@@ -26,8 +37,15 @@ class Column:
     written_in: float = 1.0  # the unit that those cells had, in seconds
     dated: bool = False  # the cells were dates or times of day
     problem: str | None = None  # why it cannot give times; raised only if it is chosen
-    unsmoothed: bool = False  # logged as "value (average)"
-    covers: int = 1  # logged as the sum of that many steps, and divided by it
+    mean: Mean | None = None  # what the line's own wording says that it is a mean of
+
+    @property
+    def sense(self) -> Meaning:
+        return meaning(self.name, self.in_seconds)
+
+    @property
+    def known(self) -> Floats:
+        return self.values[~np.isnan(self.values)]
 
 
 class Mark(NamedTuple):
@@ -36,6 +54,9 @@ class Mark(NamedTuple):
     line: int
     kind: str  # evaluation, checkpoint, logging or restart
     text: str
+    name: str = ""  # of the field that tells of it
+    value: float = 0.0  # how long the work took, where that field is a timer
+    unit: float = 1.0  # of the value, in seconds; NaN where the file gives none
 
 
 @dataclass
@@ -44,15 +65,39 @@ class Sheet:
     lines: Ints  # where each row stands in the file
     columns: list[Column]  # only those that may matter
     names: list[str]  # of all columns, for messages
+    format: Format = GENERAL
     marks: list[Mark] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # These two are set last, when the rows are final.
+    tick: Floats | None = None  # the clock's resolution in each row, where that varies
+    unseen: Floats | float = 0.0  # the most steps that may have run uncounted before each row
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def take(self, rows: Bools | Ints) -> "Sheet":
-        columns = [replace(column, values=column.values[rows]) for column in self.columns]
-        return replace(self, lines=self.lines[rows], columns=columns)
+    def values(self, name: str) -> Floats:
+        found = (column.values for column in self.columns if column.name == name)
+        return next(found, np.full(len(self), np.nan))
+
+    def left_out(self, rows: Bools, why: str, noun: str = "row") -> None:
+        if rows.any():
+            count, first = counted(int(rows.sum()), noun), self.lines[rows][0]
+            self.notes.append(f"Left out {count} {why}, first line {first}.")
+
+    def keep(self, rows: Bools | Ints) -> "Sheet":
+        self.lines = self.lines[rows]
+        for column in self.columns:
+            column.values = column.values[rows]
+        return self
+
+    def copy(self) -> "Sheet":
+        return replace(self, columns=list(map(replace, self.columns)), notes=list(self.notes))
+
+
+def usual_stride(steps: Floats) -> float:
+    changes = np.diff(steps)
+    rises = np.sort(changes[changes > 0])
+    return float(rises[len(rises) // 2]) if len(rises) else 1.0
 
 
 def read_lines(text: TextIO) -> Iterator[str]:
@@ -67,8 +112,7 @@ def read_lines(text: TextIO) -> Iterator[str]:
 
 
 def shorten(text: str, length: int = DETAIL_LENGTH) -> str:
-    text = " ".join(text[: 4 * length].split())
-    text = "".join(filter(str.isprintable, text))
+    text = "".join(filter(str.isprintable, " ".join(text[: 4 * length].split())))
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
