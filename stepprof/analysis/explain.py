@@ -55,7 +55,7 @@ def explain(case: Case, pattern: str, weights: Floats | float, promises: Promise
     limits = None
     if delta.lost_range is not None and delta.lost[0]:
         least, most = delta.lost_range
-        limits = float(lost * least / delta.lost[0]), float(lost * most / delta.lost[0])
+        limits = lost * float(least / delta.lost[0]), lost * float(most / delta.lost[0])
         if least < WIDE_RANGE_SHARE * delta.lost[0] and not delta.is_partial:
             evidence += " The device's work is hidden while it keeps up with the host, so a fix"
             evidence += f" may save as little as {duration(least)} a step."

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from stepprof.capture.journal import Journal
 from stepprof.capture.ownership import ignoring, is_interruption
 from stepprof.recording.descriptors import open_apart
+from stepprof.recording.writer import Maker, make_call
 
 try:
     import resource
@@ -31,11 +32,11 @@ def _lines(path: str) -> list[str]:
     return []
 
 
-def _field(fd: int | None, index: int) -> float:
+def _field(fd: int | None, index: int, make: Maker = make_call) -> float:
     if fd is None:
         return math.nan
     try:
-        return float(os.pread(fd, 256, 0).split()[index])
+        return float(make(os.pread, fd, 256, 0).split()[index])
     except (OSError, IndexError) as error:  # The thread has ended.
         if is_interruption(error):
             raise
@@ -95,10 +96,10 @@ class Throttling:
         self._files = [fd for fd in opened if fd is not None]
         self._seconds: dict[int, float] = {}
 
-    def read(self) -> float:
+    def read(self, make: Maker = make_call) -> float:
         for fd in self._files:
             with ignoring(OSError):  # A cgroup that has been removed keeps its last reading.
-                words = os.pread(fd, 4096, 0).split()
+                words = make(os.pread, fd, 4096, 0).split()
                 for name, unit in _THROTTLED_FIELDS:
                     if name in words:
                         self._seconds[fd] = float(words[words.index(name) + 1]) * unit
@@ -156,10 +157,10 @@ class HostCounters:
         """Bytes resident, and bytes written."""
         return _field(self._statm, 1) * self._page_bytes, _field(self._io, 3)
 
-    def read_machine(self) -> tuple[float, float]:
+    def read_machine(self, make: Maker) -> tuple[float, float]:
         """Seconds throttled by the cgroups' quotas, and seconds stolen from each core."""
-        stolen_s = _field(self._stat, 8) / 100 / self._cores  # USER_HZ is always 100.
-        return self._throttling.read(), stolen_s
+        stolen_s = _field(self._stat, 8, make) / 100 / self._cores  # USER_HZ is always 100.
+        return self._throttling.read(make), stolen_s
 
     def close(self) -> None:
         self._throttling.close()

@@ -110,7 +110,7 @@ class Journal:
     def flush(self, pause: Callable[[], None] = lambda: None, make: Maker = make_call) -> None:
         """`pause` is called between short pieces of work, to let the training thread run."""
         with self._flushing:
-            resumed = perf_counter()
+            resumed = make(perf_counter)  # The wait for the lock may have released the GIL too.
             for write in self.before_flush:
                 write()
             for count, note in enumerate(self._waiting_notes(), 1):

@@ -53,6 +53,7 @@ class Sampler:
         self._site: Site | None = None
         self._holding_s = 0.0  # How long samples have held the GIL.
         self._counted = 0.0  # The time up to which samples stand for the run.
+        self._looked_at = 0.0  # When this thread last knew that it had missed no stall.
 
     def attach(self, patches: Patches) -> None:
         """Called before the program runs. Undoing the patches also cleans up after a fork."""
@@ -102,6 +103,7 @@ class Sampler:
             if alarm.is_cancelled:
                 return
             now, asked_at = clock(), due
+            self._looked_at = now
             waited_for_gil = sleeps is not None and sleeps_of_this_thread() > sleeps + 1
             reached, due = due, self._tick_after(due)
             while due <= now:
@@ -118,6 +120,7 @@ class Sampler:
                 next_flush = now + FLUSH_INTERVAL_S
                 self._flush(now)
             self._thread.stay_unlisted()
+            self._sample_if_held_up()
 
     def _tick_after(self, tick: float) -> float:
         return tick + self._interval(tick) * (0.5 + self._jitter.random())
@@ -192,7 +195,7 @@ class Sampler:
         if meters.host is not None:
             # The training thread closes these counters' files when training moves to a new thread.
             with contextlib.suppress(OSError, TypeError):
-                journal.writer.row("machine", now, *self._watch(meters.host.read_machine))
+                journal.writer.row("machine", now, *meters.host.read_machine(self._watch))
         clock = meters.clock
         clocks = clock.device.clocks() if clock is not None else None
         if clocks is not None:
@@ -204,13 +207,18 @@ class Sampler:
 
         If the training thread then holds the GIL for long, this thread gets it back on that line.
         """
-        began = time.perf_counter()
+        self._sample_if_held_up()
         result = call(*arguments)
-        now = time.perf_counter()
+        self._sample_if_held_up()
+        return result
+
+    def _sample_if_held_up(self) -> None:
+        """The GIL may also be taken from this thread unasked, in the middle of its own work."""
+        began, now = self._looked_at, time.perf_counter()
+        self._looked_at = now
         if now - max(began, self._recorder.last_end) > max(BLIND_S, (now - began) / 2):
             self._sample(began, now, now - began, waited_for_gil=False, was_prompt=False)
             self._counted = now
-        return result
 
     def _note_cost(self, now: float) -> None:
         recorder = self._recorder

@@ -24,7 +24,8 @@ class Stream:
         )
         writer = SimpleNamespace(row=lambda _, *row: self.rows.append(row))
         calls = SimpleNamespace(write=lambda before: None)
-        self.clock = device_clock.DeviceClock(self, SimpleNamespace(writer=writer), calls)
+        journal = SimpleNamespace(writer=writer, note_later=lambda notes: None)
+        self.clock = device_clock.DeviceClock(self, journal, calls)
         self.calls = {phase: SimpleNamespace(precedes_gap=True) for phase in range(OTHER)}
 
     def record(self, spare):

@@ -264,5 +264,6 @@ def test_the_cost_of_tracing_python_in_a_loader_is_no_stall_of_the_next_step(pro
     with profile(trace_steps=[6]) as prof:
         for batch in torch.utils.data.DataLoader(Rows()):
             small.train(model, optimizer, batch)
-    own_s = prof.report().timeline.own_s
-    assert own_s.nonzero()[0].tolist() == [6, 7] and own_s[7] > own_s[6]
+    timeline = prof.report().timeline
+    own_s, timed = timeline.own_s, {step.row for step in timeline.timed_steps}
+    assert set(own_s.nonzero()[0].tolist()) == {6, 7} | timed and own_s[7] > own_s[6]

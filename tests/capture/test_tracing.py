@@ -1,5 +1,6 @@
 """Which steps are traced, on a fake clock."""
 
+import math
 from unittest.mock import Mock
 
 from stepprof.capture.live_steps import LiveSteps
@@ -12,13 +13,14 @@ def traced(stalls, steps=100):
     """`stalls` maps a step to its extra seconds. Returns why each traced step was traced."""
     adapter, live = Mock(), LiveSteps()
     tracing, now, reasons = Tracing(live, Mock(), None), 1.0, {}
+    tracing.timed.next_index = math.inf  # Modules are timed on the real clock.
     for step in range(steps):
         if tracing.has_plans or step - 1 in stalls:
             tracing.end_step(adapter, now)
         live.finder.starts.add(now)
         live.catch_up()
         if tracing.has_plans:
-            tracing.start_step(adapter)
+            tracing.start_step(adapter, None, after_slow=step - 1 in stalls)
         if tracing.collector:
             reasons[step] = tracing.collector.reason
         now += NORMAL_S + stalls.get(step, 0)

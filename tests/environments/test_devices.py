@@ -50,11 +50,11 @@ class Follower:
     """It stands in for the adapter and its journal."""
 
     def __init__(self, cuda):
-        self.cuda, self.device, self.skipped = cuda, None, []
+        self.cuda, self.device, self.skipped = cuda, None, set()
         self.devices = DevicesInUse(self)
 
     def skip(self, check, reason):
-        self.skipped.append(check)
+        self.skipped.add(check)
 
     def after(self, *allocations):
         for index, count in enumerate(allocations):
@@ -108,7 +108,7 @@ def test_another_allocator_skips_its_check_and_the_busy_device_is_followed(follo
     cuda.busy = {0}
     assert [follower.after(), follower.after()] == [[0, 2], [0, 2]]
     assert follower.device.allocator_counters() is None
-    assert follower.skipped == ["allocator"]
+    assert follower.skipped == {"allocator"}
 
 
 def test_a_stream_that_may_be_capturing_is_not_queried(follower):
@@ -146,4 +146,4 @@ def test_throttle_reasons_come_from_whichever_call_exists(follower, monkeypatch,
     monkeypatch.setitem(sys.modules, "pynvml", nvml)
     follower.after(1)
     assert [follower.device.clocks(), follower.device.clocks()] == [expected] * 2
-    assert follower.skipped == ([] if expected else ["clocks and throttling"])
+    assert follower.skipped == (set() if expected else {"clocks and throttling"})

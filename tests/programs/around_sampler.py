@@ -37,9 +37,9 @@ def timers():
 
 def wait_for_timer():
     for _ in spin(30):
-        if found := timers():
+        if (found := timers()) and min(found) >= 512:  # It is made low, and then moved.
             return found[0]
-    raise AssertionError("the sampler has no timer")
+    raise AssertionError("the sampler has no timer above the program's descriptors")
 
 
 def blocked_signal():
@@ -57,7 +57,7 @@ def blocked_signal():
 def unlisted():
     from stepprof.capture import sampler
 
-    original, asked = sampler._current_frames, threading.Event()
+    original, asked = sampler.current_frames, threading.Event()
 
     def log_once():  # as a finalizer of the program's would, in a collection on that thread
         if not asked.is_set():
@@ -67,10 +67,10 @@ def unlisted():
 
     with recording("unlisted"):
         assert threading.enumerate() == [threading.main_thread()]
-        sampler._current_frames = log_once
+        sampler.current_frames = log_once
         assert asked.wait(30)
         assert any(threading.active_count() == 1 for _ in spin(30))
-    sampler._current_frames = original
+    sampler.current_frames = original
 
 
 def switch_interval():
@@ -124,7 +124,6 @@ def closed_timer():
     expected = sys.getswitchinterval()
     with recording("closed_timer"):
         timer = wait_for_timer()
-        assert timer >= 512
         os.dup2(reading, timer)
         time.sleep(0.3)
     assert os.read(timer, 100) == b"the program's own"

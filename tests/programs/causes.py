@@ -90,7 +90,7 @@ def checkpoint():
 
 
 def evaluation():
-    loader = DataLoader(TensorDataset(torch.ones(2500, 16)))
+    loader = DataLoader(TensorDataset(torch.ones(1, 50_000, 16).expand(100, -1, -1)))
     for step in range(75):
         train(model, optimizer)
         if step % 15 == 14:

@@ -4,7 +4,7 @@ import sys
 import time
 
 import torch
-from kernels import cycles_per_second, keep_busy, timed
+from device_work import cycles_per_second, keep_busy, timed
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -112,7 +112,7 @@ def hidden_host_work():
     """The sleep before the read is hidden behind the device's work, and the loader's is not."""
     for _, inputs in zip(timed(60), load(0.008), strict=True):
         loss = train(0.03, inputs)
-        time.sleep(0.02)
+        time.sleep(0.026)
         loss.item()
 
 

@@ -26,12 +26,21 @@ def lost_a_step(report):
     return report["findings"][0]["lost_s"] / report["steps"]["count"]
 
 
-@pytest.mark.parametrize("backend", ["nccl", "gloo"])
-@pytest.mark.parametrize("job", ["healthy", "take_turns", "pipeline"])
-def test_a_job_with_quick_exchanges_and_no_straggler_has_no_finding(replay, backend, job):
-    report = replay(f"{backend}/{job}")
+@pytest.mark.parametrize(
+    "job", ["nccl/healthy", "nccl/take_turns", "nccl/pipeline", "gloo/healthy", "gloo/pipeline"]
+)
+def test_a_job_with_quick_exchanges_and_no_straggler_has_no_finding(replay, job):
+    report = replay(job)
     assert losses(report) == []
     assert report["normal_step"]["communication_s"] < 0.002
+
+
+def test_hosts_that_are_late_in_turn_get_their_own_line_and_no_exchange_is_blamed(replay):
+    """Each rank sleeps for 15 ms, and waits as long in one of its two collectives."""
+    report = replay("gloo/take_turns")
+    assert losses(report) == [("user_code", None)]
+    assert report["findings"][0]["site"]["function"] == "work"
+    assert report["normal_step"]["communication_s"] < 2 * 0.002
 
 
 def test_nor_has_a_healthy_sharded_one(replay):

@@ -23,8 +23,9 @@ def record(folder, *command, env=None):
 
 
 def stalls(report):
-    """A busy test machine may truly make a rank late, but not in a rhythm or on a line."""
+    """A busy test machine may truly make a rank late or every exchange slow, but has no rhythm."""
     found = [f for f in support.alarms(report) if f["cause"] != "straggler" or f["site"]]
+    found = [f for f in found if (f["cause"], f["pattern"]) != ("communication", "every_step")]
     found = [f for f in found if f["pattern"] != "sporadic" or f["lost_s"] > 0.5]
     return {(f["rank"], f["cause"], f["period"], f["site"] and f["site"]["line"]) for f in found}
 

@@ -19,6 +19,7 @@ from stepprof.recording.frames import is_nearby
 from stepprof.recording.model import Bools, Floats, Table
 
 BULK_BYTES = 1e6
+LONG_STEP_OPS = 4000  # CUDA queues about 1,000 launches, and many ops launch none.
 COPYING_SHARE = 0.3  # Of the loss, for the advice to be about the copy and not about its wait.
 REGULAR_SHARE = 0.1  # A line that calls in fewer of the steps is not counted as one of them.
 MANY_READS = 50
@@ -102,6 +103,9 @@ def _explain(calls: Table, case: Case) -> Explanation:
         evidence += f" For {duration(waited)} of that {worker} was finishing earlier work"
         # A replay has the better figure for what the idling after it costs.
         evidence += "." if delta.lost_range else f"; it then idled for {duration(max(idle, 0))}."
+        if not delta.lost_range and _fills_launch_queue(run) and idle > 0.1 * waited:
+            evidence += " The launch queue limits how far the host could run ahead, so a fix"
+            evidence += " may save much less."
         if site.kind == "device_copy" and in_calls - waited > idle:
             evidence += f" The other {duration(in_calls - waited)} went to copying."
     if (later := case.seconds - in_calls) > 0.1 * in_calls:
@@ -115,3 +119,8 @@ def _explain(calls: Table, case: Case) -> Explanation:
     fix = advise_on_sync(site, is_copying=case.seconds - waited > COPYING_SHARE * lost)
     partners, fix = advise_on_partners(site, delta.partners, fix)
     return Explanation(evidence + partners, fix, site.stack)
+
+
+def _fills_launch_queue(run: Run) -> bool:
+    ops = run.normal_trace.ops if run.live and run.normal_trace is not None else []
+    return sum(op.calls for op in ops if op.site.device == "cuda") > LONG_STEP_OPS

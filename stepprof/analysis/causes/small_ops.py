@@ -93,7 +93,7 @@ def _runs_once_for_each_layer(run: Run, line: LineOps) -> bool:
     fitting = [each for each in modules if each.name and path.endswith(f".{each.name}")]
     kind = max(fitting, key=lambda each: len(each.name)).type if fitting else None
     layers = sum(time.calls for module, time in modules.items() if module.type == kind)
-    return min(calls.values()) <= 2 * layers
+    return min(calls.values()) <= 2 * layers and line.calls < MANY_OPS * layers
 
 
 def take_launch_bound_model(pile: Pile, lines: TracedLines) -> None:

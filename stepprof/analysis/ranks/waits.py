@@ -94,6 +94,10 @@ class Waits:
         on_device = self._infer(
             [span - busy, busy - forward - backward, forward, backward], measured
         )
+        if all("device_collective_s" in each.counters for each in lineup.timelines):
+            # The usual waits were measured, so only a step that grew can hide another.
+            timed = np.maximum(measured - self._exchange, 0)
+            on_device = np.minimum(on_device, timed + above_level(span))
 
         # The host meets that wait in a later sync, or in any op once the launch queue is full.
         outside = lineup.phase("data") + lineup.phase("other")

@@ -4,6 +4,7 @@ from itertools import accumulate
 
 import pytest
 
+from stepprof import analyze
 from tests.importers.steptimes.reading import read, refusal, slow_steps, step_times, timeline
 
 TIMES = step_times()

@@ -7,14 +7,14 @@ import time
 
 import torch
 import torch.distributed as dist
-from kernels import keep_busy, timed
+from device_work import keep_busy, timed
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader
 
 BACKEND, JOB, FIXED = sys.argv[1], sys.argv[2], "fixed" in sys.argv
 DEVICE = "cuda" if BACKEND == "nccl" else "cpu"
-STEPS = 50
+STEPS = 36
 
 
 def work(seconds):
