@@ -6,6 +6,7 @@ import lzma
 import shutil
 from pathlib import Path
 
+from stepprof.recording.format import PREAMBLE
 from stepprof.recording.reader import newest_run, process_files
 from tests.replay.notes import read_notes, rewrite_notes
 from tests.replay.paths import without_local_paths
@@ -13,6 +14,7 @@ from tests.replay.scenarios import SCENARIOS
 from tests.support import ROOT
 
 RECORDINGS = Path(__file__).with_name("recordings")
+PACKED = "processes.xz"  # The ranks of a job have much in common, so they are packed together.
 PROGRAM_FOLDERS = ("tests/", "models/", "examples/")
 KEPT_LINES = 2  # The programs print their own measurements last.
 
@@ -29,8 +31,7 @@ def save(name, runs, stdout):
     folder = folder_of(name)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    for number, data in enumerate(contents):
-        (folder / f"process{number}.stepprof.xz").write_bytes(lzma.compress(data))
+    (folder / PACKED).write_bytes(lzma.compress(b"".join(contents)))
     last_lines = "".join(stdout.splitlines(keepends=True)[-KEPT_LINES:])
     facts = {"scenario": SCENARIOS[name]._asdict(), "stdout": without_local_paths(last_lines)}
     (folder / "run.json").write_text(json.dumps(facts, indent=2) + "\n")
@@ -45,8 +46,10 @@ def notes_of(name):
 
 
 def files_of(name):
-    packed = sorted(folder_of(name).glob("*.xz"))
-    return {file.stem: lzma.decompress(file.read_bytes()) for file in packed}
+    data = lzma.decompress((folder_of(name) / PACKED).read_bytes())
+    preamble = data[: PREAMBLE.size]
+    bodies = data.split(preamble)[1:]
+    return {f"process{number}.stepprof": preamble + body for number, body in enumerate(bodies)}
 
 
 def unpack(name, folder):
@@ -57,7 +60,7 @@ def unpack(name, folder):
 
 def why_stale(name):
     """None if the recording still shows its scenario, as the program now stands."""
-    if not any(folder_of(name).glob("*.xz")):
+    if not (folder_of(name) / PACKED).exists():
         return "it has no recording"
     if facts_of(name)["scenario"] != SCENARIOS[name]._asdict():
         return "its command has changed"
