@@ -34,7 +34,7 @@ def save(name, runs, stdout):
     (folder / PACKED).write_bytes(lzma.compress(b"".join(contents)))
     last_lines = "".join(stdout.splitlines(keepends=True)[-KEPT_LINES:])
     facts = {"scenario": SCENARIOS[name]._asdict(), "stdout": without_local_paths(last_lines)}
-    (folder / "run.json").write_text(json.dumps(facts, indent=2) + "\n")
+    (folder / "run.json").write_text(json.dumps(facts) + "\n")
 
 
 def facts_of(name):

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 
 BACKEND, JOB, FIXED = sys.argv[1], sys.argv[2], "fixed" in sys.argv
 DEVICE = "cuda" if BACKEND == "nccl" else "cpu"
-STEPS = 50
+STEPS = 36
 
 
 def work(seconds):
