@@ -9,7 +9,7 @@ from tests.support import call, write_script
 pytestmark = pytest.mark.cuda
 
 PROGRAM = """
-    import warnings, numpy, torch, stepprof
+    import os, pathlib, warnings, numpy, torch, stepprof
     from torch.nn import functional
     x, host = torch.ones(6, 4, device="cuda"), torch.ones(6, 4)
     mask, rows, scalar = x > 0, torch.zeros(2, device="cuda").long(), x[0, 0].long()
@@ -62,13 +62,18 @@ PROGRAM = """
 
     def true_count(line):
         exec(line)
-        with warnings.catch_warnings(record=True) as caught:
+        # An op that is called through torch.ops prints its warning from C++.
+        with warnings.catch_warnings(record=True) as caught, open("printed", "w") as printed:
             warnings.simplefilter("always")
+            os.dup2(printed.fileno(), 2)
             torch.cuda.set_sync_debug_mode("warn")
             exec(line)
             torch.cuda.set_sync_debug_mode("default")
-        return sum("called a synchronizing" in str(each.message) for each in caught)
+            os.dup2(stderr, 2)
+        messages = [str(each.message) for each in caught] + [pathlib.Path("printed").read_text()]
+        return sum(each.count("called a synchronizing") for each in messages)
 
+    stderr = os.dup(2)
     truth = {line: true_count(line) for line in LINES}
     with stepprof.profile(quiet=True, trace_steps=range(100)) as prof:
         for line in prof.steps(LINES):
