@@ -85,7 +85,7 @@ def step_s(report: Report) -> float:
     """By the device's clock, since a host that never syncs is done long before."""
     assert report.run is not None
     span = report.run.counter("device_span_s") if report.run.on_device else report.run.duration
-    return statistics.median(span[report.run.normal & (span > 0)])
+    return float(statistics.median(span[report.run.normal & (span > 0)]))
 
 
 def measure(program: Program) -> tuple[float, float, float]:
@@ -110,7 +110,7 @@ def main() -> int:
             is_miss = abs(promised - saved) > max(MAX_ERROR * saved, MAX_POINTS / 100 * step)
             misses += is_miss
             row = f"{name:28}{step:8.1f}{promised:10.1f}{saved:8.1f}"
-            print(row + "  missed" * is_miss, flush=True)
+            print(f"{row}  missed" if is_miss else row, flush=True)
     return int(misses > 0)
 
 
