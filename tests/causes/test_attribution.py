@@ -261,3 +261,16 @@ def test_a_sync_among_more_launches_than_the_queue_holds_may_save_less(run, ops,
     findings = {each.cause: each for each in stepprof.analyze(run.finish()).findings}
     assert set(findings) == ({"host_sync", "many_small_ops"} if warns else {"host_sync"})
     assert ("may save much less" in findings["host_sync"].evidence) == warns
+
+
+@pytest.mark.parametrize(("shapes", "is_loop"), [("[64], [64]", True), ("[512, 512]", False)])
+def test_on_a_slow_host_a_loop_of_small_ops_is_told_by_its_tensors(run, shapes, is_loop):
+    line = run.line(20)
+    multiply = ["aten::mul", "op", "cpu", line, None, shapes, "", 0]
+    for step in range(60):
+        if step == 6:
+            run.writer.note("op", run.now, multiply, 1000, 0.07, 0, 0, False)
+            run.writer.note("trace", run.now, "normal", False)
+        run.step((line, 0.075), (run.work, 0.02))
+    causes = [each.cause for each in stepprof.analyze(run.finish()).findings]
+    assert ("many_small_ops" in causes) == is_loop

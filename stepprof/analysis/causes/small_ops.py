@@ -1,5 +1,6 @@
 """`many_small_ops`: Python loops of tiny ops, and models that are too small for their device."""
 
+import math
 import re
 from collections import Counter
 from typing import NamedTuple
@@ -15,8 +16,10 @@ from stepprof.recording.model import Floats
 
 MANY_OPS = 100  # On one line in one step.
 SMALL_OP_S = 30e-6  # An op that takes less spends most of that on being called.
+TINY_ELEMENTS = 4096  # Going through so many takes less time than a call does.
 MAX_LAUNCH_S = 200e-6  # A line that takes more for each op does something besides launching.
 LAUNCH_BOUND_SHARE = 0.5
+_SHAPE = re.compile(r"\[.*?\]")
 _FUSABLE = re.compile(r"torch/optim/(adamw?|sgd|adagrad)\.py")
 
 
@@ -72,7 +75,7 @@ def _choose_fix(pile: Pile, lines: TracedLines, line: LineOps) -> str | None:
     if (
         line.is_model
         or _runs_once_for_each_layer(pile.diff.run, line)
-        or line.op_s / line.calls > SMALL_OP_S * (1 + on_device)
+        or not _has_small_ops(line, on_device)
         or each_s > MAX_LAUNCH_S
     ):
         return None
@@ -81,6 +84,17 @@ def _choose_fix(pile: Pile, lines: TracedLines, line: LineOps) -> str | None:
     if any(op.site.op.endswith("_") for op in line.ops):
         return "update all the tensors in one call, with torch._foreach_lerp_ or its kin"
     return "stack the tensors and use one op, or torch._foreach_norm and its kin"
+
+
+def _has_small_ops(line: LineOps, on_device: bool) -> bool:
+    """On a slow host every call takes long, but the size of its tensors still tells."""
+    tiny_s = sum(op.seconds for op in line.ops if _is_on_tiny_tensors(op.site.shapes))
+    return line.op_s / line.calls <= SMALL_OP_S * (1 + on_device) or 2 * tiny_s > line.op_s
+
+
+def _is_on_tiny_tensors(shapes: str) -> bool:
+    sizes = [math.prod(map(int, re.findall(r"\d+", each))) for each in _SHAPE.findall(shapes)]
+    return bool(sizes) and "..." not in shapes and sum(sizes) <= TINY_ELEMENTS
 
 
 def _runs_once_for_each_layer(run: Run, line: LineOps) -> bool:
