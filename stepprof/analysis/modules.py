@@ -159,7 +159,7 @@ def _usual_steps(run: Run) -> list[TimedStep]:
 
 def _scales(run: Run, ledger: Ledger, timed_s: Floats) -> Floats:
     """A few steps give the modules' shares, and all the normal ones give each pass's length."""
-    if run.timeline.settings.get("asynchronous"):  # Its phases time only the queueing.
+    if run.timeline.runs_ahead:  # Its phases time only the queueing.
         return np.ones(2)
     phases = [each.phase for each in ledger.accounts]
     rows = np.flatnonzero(run.normal)

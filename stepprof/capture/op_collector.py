@@ -15,6 +15,7 @@ class OpCollector:
         self.full = False
         self.own_s = 0.0
         self.waited_s = 0.0  # for queued work, to time it: no cost, but no part of a normal step
+        self.ops_s = 0.0
         self.modules: list[str] = []  # the path of the module that is running
         self.ops: dict[tuple[object, ...], tuple[LiveCallSite, list[float]]] = {}
         self._budget_s = budget_s
@@ -32,6 +33,7 @@ class OpCollector:
         sums = self.ops.setdefault(key, (call, [0, 0.0, 0, 0]))[1]
         for column, amount in enumerate((1, seconds, size, syncs)):
             sums[column] += amount
+        self.ops_s += seconds
         self._count += 1
         self.full |= self._count >= MAX_OPS or len(self.ops) >= MAX_DISTINCT_OPS
         self.spend(UNSEEN_COST_S)

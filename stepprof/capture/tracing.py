@@ -91,8 +91,11 @@ class Tracing:
         if adapter.has_own_queue:
             # Only a traced step waits for each op, and waiting more often would hide a full queue.
             if self.collector is not None and self.collector.reason != "slow":
+                # A module gets its ops' times, without the backlog and the cost of waiting.
                 traced = self.collector
-                self.timed.start(adapter, None, lambda: traced.own_s)
+                self.timed.start(
+                    adapter, None, lambda: traced.own_s + traced.waited_s - traced.ops_s
+                )
         elif self.collector is None and self._may_time(index, after_slow):
             self.timed.start(adapter, device)
         is_waiting = index < self._forecast.due or (self._need_normal and index < LAST_TRY_STEP)

@@ -35,6 +35,7 @@ def test_the_true_cost_is_what_a_step_takes_in_a_synced_run(replay, name):
 def test_syncing_each_step_shows_the_true_cost_and_no_stall(run_of):
     report = run_of("oneflow/queue_synced")
     assert "queue_backpressure" not in causes(report)
+    assert "user_code" not in causes(report)  # The wait for the model is the model's time.
     assert report["steps"]["true_cost_s"] is None  # no step ran ahead
     assert report["phases"]["forward"] > 0.8 * report["steps"]["total_s"]
     assert "what a step really costs" not in [each["check"] for each in report["skipped_checks"]]
@@ -100,4 +101,11 @@ def test_forward_only_neus_stalls_on_the_queue(run_of):
     assert "NeuS.sdf" in finding["evidence"]
     assert finding["waited_s"] / len(finding["steps"]) > 10 * queued["steps"]["median_s"]
     assert queued["steps"]["true_cost_s"] > 1.5 * queued["steps"]["median_s"]
-    assert "queue_backpressure" not in causes(synced)
+    assert not {"queue_backpressure", "user_code"} & set(causes(synced))
+
+
+@pytest.mark.parametrize("name", ["neus", "neus_synced"])
+def test_the_model_takes_about_what_a_step_really_costs(replay, name):
+    step_s = replay("oneflow/neus_synced")["steps"]["median_s"]
+    whole = replay(f"oneflow/{name}")["normal_step"]["modules"][0]
+    assert (whole["type"], whole["forward_s"]) == ("NeuS", pytest.approx(step_s, rel=0.5))

@@ -15,6 +15,7 @@ from tests.support import ROOT
 
 RECORDINGS = Path(__file__).with_name("recordings")
 PACKED = "processes.xz"  # The ranks of a job have much in common, so they are packed together.
+UNALIGNED = [{"id": lzma.FILTER_LZMA2, "pb": 0}]  # Rows have odd lengths.
 PROGRAM_FOLDERS = ("tests/", "models/", "examples/")
 KEPT_LINES = 2  # The programs print their own measurements last.
 
@@ -31,7 +32,7 @@ def save(name, runs, stdout):
     folder = folder_of(name)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    (folder / PACKED).write_bytes(lzma.compress(b"".join(contents)))
+    (folder / PACKED).write_bytes(lzma.compress(b"".join(contents), filters=UNALIGNED))
     last_lines = "".join(stdout.splitlines(keepends=True)[-KEPT_LINES:])
     facts = {"scenario": SCENARIOS[name]._asdict(), "stdout": without_local_paths(last_lines)}
     (folder / "run.json").write_text(json.dumps(facts) + "\n")

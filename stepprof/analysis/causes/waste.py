@@ -46,6 +46,8 @@ def _is_waste(pile: Pile, lines: TracedLines, line: LineOps) -> bool:
         is_update = not lines.in_optimizer.any() and any(op.site.op[-1] == "_" for op in line.ops)
         is_work = account.in_model or line.is_model or line.backward_share is not None or is_update
         return not is_work
+    if diff.run.timeline.settings.get("sync_each_step"):
+        return False  # The waits of that option fall on lines without ops, such as a model's call.
     inside = library_frame(account.stack)
     if inside is not None and (account.in_model or is_framework(inside)):
         return False

@@ -178,7 +178,7 @@ class OpTracer:
 
     def _time_empty_op(self) -> None:
         """Among the program's own ops, so that it meets the same noise."""
-        one = flow.ones(1)
+        one = flow.tensor([1.0])  # `flow.ones` would call a module, which would be timed.
         self._queue.drain()
         began = self._read_clocks()
         result = flow.neg(one)
