@@ -68,7 +68,7 @@ def op_cases(device: str) -> Iterator[Case]:
                     learns: bool, op: Any = op, dtype: Any = dtype, run: Any = variant
                 ) -> Any:
                     learns &= op.supports_autograd and dtype in op.supported_backward_dtypes(device)
-                    for sample in op.sample_inputs(device, dtype, requires_grad=learns):
+                    for sample in op.sample_inputs_func(op, device, dtype, requires_grad=learns):
                         yield op_call(run, sample, in_place=run is not op.op)
 
                 suffix = "" if variant is op.op else "_"
@@ -124,7 +124,7 @@ def describe(value: Any, with_values: bool) -> Any:
     return *facts, type(value.grad_fn), strides, hashlib.md5(bits).hexdigest()
 
 
-def outcome(call: Call, setting: str, device: str, with_values: bool) -> Any:
+def outcome(call: Call, setting: str, device: str) -> Any:
     run, given = functools.partial(AsModule(), call[0]), call[1]
     with warnings.catch_warnings(record=True) as caught, contextlib.ExitStack() as settings:
         warnings.simplefilter("always")
@@ -141,17 +141,25 @@ def outcome(call: Call, setting: str, device: str, with_values: bool) -> Any:
             if learned and leaves and "inference" not in setting:
                 total = sum(each.to_dense().abs().sum() for each in learned)
                 results += torch.autograd.grad(total, leaves, allow_unused=True)
-            facts = [describe(each, with_values) for each in results + given]
+            values = results + given
         except Exception as error:
-            facts = ["raised", type(error), ADDRESS.sub("", str(error))]
-    return facts, [(each.category, each.filename, each.lineno) for each in caught]
+            values = error
+    return values, [(each.category, each.filename, each.lineno) for each in caught]
 
 
-def run_setting(case: Case, setting: str, device: str, limit: int | None) -> list[Any]:
+def facts_of(values: Any, with_values: bool) -> list[Any]:
+    if not isinstance(values, Exception):
+        try:
+            return [describe(each, with_values) for each in values]
+        except Exception as error:
+            values = error
+    return ["raised", type(values), ADDRESS.sub("", str(values))]
+
+
+def make_samples(case: Case, setting: str, limit: int | None) -> list[Call]:
     torch.manual_seed(0)
     random.seed(0)
-    calls = itertools.islice(case.calls("inference" not in setting), limit)
-    return [outcome(each, setting, device, not UNINITIALISED.search(case.name)) for each in calls]
+    return list(itertools.islice(case.calls("inference" not in setting), limit))
 
 
 @contextlib.contextmanager
@@ -167,18 +175,26 @@ def timing_every_step() -> Iterator[None]:
 def compare(case: Case, device: str, limit: int | None) -> dict[str, int]:
     """Counts of samples, by what became of them."""
 
-    def run(settings: Any) -> list[Any]:
-        return [(s, each) for s in settings for each in run_setting(case, s, device, limit)]
+    def run(folder: str | None = None, trace_steps: Any = None) -> list[Any]:
+        """Only the samples' own calls are recorded. Tracing ours would take most of the time."""
+        samples, outcomes = {each: make_samples(case, each, limit) for each in SETTINGS}, []
+        with contextlib.ExitStack() as recording:
+            settings: Any = SETTINGS
+            if folder is not None:
+                profile = stepprof.profile(folder, quiet=True, trace_steps=trace_steps)
+                settings = recording.enter_context(profile).steps(SETTINGS)
+            for each in settings:
+                outcomes += [(each, *outcome(call, each, device)) for call in samples[each]]
+        with_values = not UNINITIALISED.search(case.name)
+        return [(s, (facts_of(values, with_values), warned)) for s, values, warned in outcomes]
 
-    run(SETTINGS)  # Some warnings are given only once.
-    plain = run(SETTINGS)
+    run()  # Some warnings are given only once.
+    plain = run()
     with tempfile.TemporaryDirectory() as folder:
-        with stepprof.profile(folder, quiet=True, trace_steps=range(len(SETTINGS))) as prof:
-            traced = run(prof.steps(SETTINGS))
+        traced = run(folder, range(len(SETTINGS)))
         traces = load(folder).timelines[0].traces
     with tempfile.TemporaryDirectory() as folder, timing_every_step():
-        with stepprof.profile(folder, quiet=True, trace_steps=[len(SETTINGS)]) as prof:
-            timed = run(prof.steps(SETTINGS))
+        timed = run(folder, [len(SETTINGS)])
         timed_steps = load(folder).timelines[0].timed_steps
     counts = dict.fromkeys(("same", "different", "not repeatable"), 0)
     counts["raising"] = sum(facts[:1] == ["raised"] for _, (facts, _) in plain)
@@ -186,7 +202,7 @@ def compare(case: Case, device: str, limit: int | None) -> dict[str, int]:
     counts["timed steps"] = len(timed_steps)
     counts["incomplete traces"] = len(SETTINGS) - sum(not trace.truncated for trace in traces)
     # Atomic additions and the like differ between two plain runs too.
-    repeats = [run(SETTINGS) for _ in range(4)] if not plain == traced == timed else []
+    repeats = [run() for _ in range(4)] if not plain == traced == timed else []
     unrepeatable = any(each != plain for each in repeats)
     for before, *watched in zip(plain, traced, timed, strict=True):
         after = next((each for each in watched if each != before), before)
@@ -218,7 +234,7 @@ def main() -> int:
     totals: dict[str, int] = {"cases": 0, "cases without samples": 0}
     for case in cases[part - 1 :: parts]:
         try:
-            run_setting(case, "plain", args.device, args.samples)
+            make_samples(case, "plain", args.samples)
         except Exception:  # Making its samples needs something that this build lacks.
             totals["cases without samples"] += 1
             continue
