@@ -4,11 +4,10 @@ import contextlib
 import os
 
 from stepprof.capture.gil_fields import Unavailable
-from stepprof.recording.descriptors import FIRST_NUMBER
+from stepprof.recording.descriptors import move_apart
 
-with contextlib.suppress(ImportError):  # where one is missing, no timer is ever made
+with contextlib.suppress(ImportError):  # where it is missing, no timer is ever made
     import ctypes
-    import fcntl
 
 _CLOCK_MONOTONIC = 1
 # The timer's period is never reached. It tells our timer from any other under the same number.
@@ -25,7 +24,7 @@ class TimerFile:
         if low < 0:
             raise Unavailable("the system gave no timer")
         self._set_time(low, 0, (ctypes.c_long * 4)(_MARK_S, 0, _MARK_S), None)
-        self.fd = _move_apart(low)
+        self.fd = move_apart(low)
 
     def ring_in(self, seconds: float) -> bool:
         """False if the program has closed the descriptor, which must then not be read."""
@@ -44,13 +43,3 @@ class TimerFile:
 
     def _is_ours(self) -> bool:
         return not self._get_time(self.fd, self._found) and self._found[0] == _MARK_S
-
-
-def _move_apart(low: int) -> int:
-    """The program's next file gets the lowest free number, so ours stays far above."""
-    try:
-        high = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, FIRST_NUMBER)
-    except OSError:  # the limit on open files is lower
-        return low
-    os.close(low)
-    return high

@@ -16,7 +16,10 @@ def open_apart(path: str, flags: int) -> int:
     one of those we would write into its file, and close it.
     """
     # In text mode, Windows would put a carriage return before every byte that is a line feed.
-    low = os.open(path, flags | getattr(os, "O_BINARY", 0), 0o666)
+    return move_apart(os.open(path, flags | getattr(os, "O_BINARY", 0), 0o666))
+
+
+def move_apart(low: int) -> int:
     if sys.platform == "win32":
         return low
     try:
