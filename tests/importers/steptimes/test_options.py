@@ -1,22 +1,17 @@
 """The command's options for reading, and what it shows while it reads."""
 
 import io
-import lzma
 import sys
-from pathlib import Path
 
 import pytest
 
 from stepprof.cli import common, main
-
-SAVED = Path(__file__).parents[2] / "replay/recordings/steady/batches_by_hand"
+from tests.replay import store
 
 
 @pytest.fixture
 def recording(tmp_path):
-    for packed in SAVED.glob("*.xz"):
-        (tmp_path / packed.stem).write_bytes(lzma.decompress(packed.read_bytes()))
-    return str(tmp_path)
+    return str(store.unpack("steady/batches_by_hand", tmp_path))
 
 
 @pytest.fixture
