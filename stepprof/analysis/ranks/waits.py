@@ -48,7 +48,7 @@ class Waits:
         self.for_missing *= ranks_are_missing | np.isnan(measured).any(axis=0)
         self.on_device: Matrix | None = None
         if all("device_span_s" in each.counters for each in lineup.timelines):
-            self.on_host, self.on_device, self.span = self._on_device(measured)
+            self.on_host, self.on_device, self.span = self._on_device(measured, is_on_device)
         else:
             self.on_host, self.span = self._on_host(measured), self.duration
         for waited in (self.on_host, self.on_device):
@@ -84,7 +84,7 @@ class Waits:
         synced = np.minimum(lineup.matrix(waited_in_calls), np.maximum(outside, 0))
         return self._infer([outside - synced, forward, backward + synced], measured)
 
-    def _on_device(self, measured: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    def _on_device(self, measured: Matrix, is_timed: bool) -> tuple[Matrix, Matrix, Matrix]:
         """A waiting device looks busy, since a collective is a kernel. The late one idles."""
         lineup = self.lineup
         span, busy = lineup.counter("device_span_s"), lineup.counter("device_s")
@@ -94,7 +94,7 @@ class Waits:
         on_device = self._infer(
             [span - busy, busy - forward - backward, forward, backward], measured
         )
-        if all("device_collective_s" in each.counters for each in lineup.timelines):
+        if is_timed:
             # The usual waits were measured, so only a step that grew can hide another.
             timed = np.maximum(measured - self._exchange, 0)
             on_device = np.minimum(on_device, timed + above_level(span))
