@@ -17,6 +17,7 @@ MAX_SOURCE_CHARACTERS = 200
 MAX_FRAMES = 50_000
 NOTES_IN_BATCH = 100
 LONGEST_HOLD_S = 0.0003  # of the GIL
+LONGEST_WAIT_S = 0.1  # The training thread waits no longer for a write of the sampler's.
 
 
 class LiveCallSite(NamedTuple):
@@ -41,6 +42,7 @@ class Journal:
         self._unwritten: deque[Site] = deque()
         self._later: deque[Iterator[list[Any]]] = deque()
         self._flushing = threading.RLock()
+        self._writing = threading.RLock()  # It is held for one write, and a flush may make many.
         self._frames: dict[tuple[str, int, str], int] = {}
         self._facts: dict[str, Any] = {}
         self._skipped: set[str] = set()
@@ -98,28 +100,43 @@ class Journal:
         self._later.append(notes)
 
     def write_at_once(self) -> None:
-        """For the training thread. It writes what is ready, and never waits for the sampler."""
-        if self.writer.is_quick and self._flushing.acquire(blocking=False):
-            try:
-                for write in self.before_flush:
-                    write()
-                self.writer.flush()
-            finally:
-                self._flushing.release()
+        """For the training thread. It writes what is ready, and leaves stacks to the sampler.
+
+        A write that the sampler has begun is waited for. If the next call kept the GIL until the
+        process was killed, that write would never end.
+        """
+        if not self.writer.is_quick:
+            return
+        if not self._writing.acquire(timeout=LONGEST_WAIT_S):
+            self.writer.note_slow_write()
+            return
+        try:
+            self._gather()
+            self.writer.flush()
+        finally:
+            self._writing.release()
 
     def flush(self, pause: Callable[[], None] = lambda: None, make: Maker = make_call) -> None:
         """`pause` is called between short pieces of work, to let the training thread run."""
         with self._flushing:
-            resumed = make(perf_counter)  # The wait for the lock may have released the GIL too.
-            for write in self.before_flush:
-                write()
+            with self._writing:
+                resumed = make(perf_counter)  # The wait for a lock may have released the GIL too.
+                self._gather()
             for count, note in enumerate(self._waiting_notes(), 1):
                 self.writer.note(*note)
                 if not count % NOTES_IN_BATCH:
-                    self.writer.flush(make)
+                    self._write(make)
                 if perf_counter() - resumed > LONGEST_HOLD_S:
                     pause()
                     resumed = perf_counter()
+            self._write(make)
+
+    def _gather(self) -> None:
+        for write in self.before_flush:
+            write()
+
+    def _write(self, make: Maker) -> None:
+        with self._writing:
             self.writer.flush(make)
 
     def _waiting_notes(self) -> Iterator[list[Any]]:

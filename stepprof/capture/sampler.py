@@ -1,6 +1,7 @@
 """The background thread: samples stacks, and flushes the file."""
 
 import contextlib
+import os
 import random
 import time
 from collections.abc import Callable
@@ -9,15 +10,11 @@ from typing import Any, TypeVar
 
 from stepprof.capture.alarm import Alarm
 from stepprof.capture.hidden_thread import HiddenThread
-from stepprof.capture.other_threads import (
-    BUSY_SHARE,
-    OtherThreads,
-    current_frames,
-    sleeps_of_this_thread,
-)
+from stepprof.capture.other_threads import OtherThreads, current_frames, sleeps_of_this_thread
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sites import Site, Sites
+from stepprof.capture.standstills import FROZEN_S, Standstills
 from stepprof.capture.time_slice import ask_for_short_slice
 from stepprof.capture.timer_slack import TimerSlack
 from stepprof.steps.calls import OTHER
@@ -30,7 +27,6 @@ STALL_INTERVAL_S = 0.004  # while a step is overdue
 FLUSH_INTERVAL_S = 0.5
 PAUSE_S = 0.0002  # any less, and this thread has the GIL again before another has woken
 OPEN_STEP_S = 1.0
-FROZEN_S = 0.04
 BLIND_S = 0.02  # A flush that waits this long for the GIL has met a call that holds it.
 GAP_S = 0.002  # A shorter time between two spans cannot move a step's edge by much.
 
@@ -45,6 +41,7 @@ class Sampler:
         self._alarm = Alarm(recorder.journal)
         self._thread = HiddenThread(self._run)
         self._others = OtherThreads()
+        self._standstills = Standstills(recorder.journal.writer)
         self._has_company = False  # the program has more threads than the one that trains
         self._began = self._sampled_at = self._typical = 0.0
         # Samples in a row at one place, with no span's end between them, are written as one:
@@ -86,12 +83,15 @@ class Sampler:
         sample ended, a call that holds the GIL would get its lateness on top of its share.
         """
         alarm, slack, clock = self._alarm, TimerSlack(), time.perf_counter
-        self._counted = next_flush = self._began = self._sampled_at = clock()
+        self._counted = next_flush = self._began = self._sampled_at = self._looked_at = clock()
+        self._standstills.read_cpu(self._looked_at)
         due = self._tick_after(self._counted)
         while True:
             is_prompt = alarm.can_be_prompt and not self._others.may_compete
             sleeps = sleeps_of_this_thread() if self._has_company else None
-            cpu, slept_at = _program_cpu_s(), clock()
+            slept_at = clock()
+            self._standstills.note_delay(self._looked_at, slept_at)
+            self._standstills.read_cpu(slept_at)
             if slept_at - due > BLIND_S:  # The next sample cannot speak for what ran meanwhile.
                 self._counted = slept_at
             while due <= slept_at:  # a sample taken now would land where the GIL was released
@@ -114,8 +114,7 @@ class Sampler:
             if is_prompt:
                 slack.note_wait(late, max(now - self._counted, late))
             self._counted = reached
-            if late > FROZEN_S and _program_cpu_s() - cpu < asked_at - slept_at + BUSY_SHARE * late:
-                self._recorder.journal.writer.row("frozen", now - late / 2, late)
+            self._standstills.note_delay(asked_at, now)
             if now >= next_flush:
                 next_flush = now + FLUSH_INTERVAL_S
                 self._flush(now)
@@ -209,16 +208,18 @@ class Sampler:
         """
         self._sample_if_held_up()
         result = call(*arguments)
-        self._sample_if_held_up()
+        self._sample_if_held_up(may_be_disk=call is os.write)
         return result
 
-    def _sample_if_held_up(self) -> None:
+    def _sample_if_held_up(self, may_be_disk: bool = False) -> None:
         """The GIL may also be taken from this thread unasked, in the middle of its own work."""
         began, now = self._looked_at, time.perf_counter()
         self._looked_at = now
         if now - max(began, self._recorder.last_end) > max(BLIND_S, (now - began) / 2):
             self._sample(began, now, now - began, waited_for_gil=False, was_prompt=False)
             self._counted = now
+        if not may_be_disk:
+            self._standstills.note_delay(began, now)
 
     def _note_cost(self, now: float) -> None:
         recorder = self._recorder
@@ -229,8 +230,3 @@ class Sampler:
         if start is not None and now - start > max(OPEN_STEP_S, 2 * self._typical):
             stack = journal.stack_number(self._site)
             journal.writer.note("open_step", start, now - start, stack, time.time())
-
-
-def _program_cpu_s() -> float:
-    """The sampler's own is left out: it polls for as long as a C call holds the GIL."""
-    return time.process_time() - time.thread_time()

@@ -57,6 +57,10 @@ class Writer:
         """False while writes prove slow, so that no training thread should wait for one."""
         return self._slow_writes < SLOW_WRITES_TOLERATED
 
+    def note_slow_write(self) -> None:
+        self._slow_writes += 1
+        self._last_slow_write = time.perf_counter()
+
     def queue_of(self, table: str) -> deque[bytes]:
         """A hook that packs its own rows saves a call for each."""
         return self._rows[table]
@@ -91,8 +95,9 @@ class Writer:
             for name, rows in waiting.items():
                 _drop(self._rows[name], len(rows))
             _drop(self._notes, len(notes))
-            if is_slow:
-                self._slow_writes += 1
+            if is_slow and make is make_call:
+                self.note_slow_write()
+            elif is_slow:  # The sampler may only have waited for the GIL, which is no proof.
                 self._last_slow_write = began
             elif began - self._last_slow_write > FORGIVEN_AFTER_S:
                 self._slow_writes = 0

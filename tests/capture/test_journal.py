@@ -1,45 +1,92 @@
-"""The flush must neither hold the GIL for long nor mind a second flush."""
+"""The training thread writes the steps that a kill would miss, beside the sampler's flushes."""
 
-import sys
+import contextlib
+import os
 import threading
 
-from stepprof.capture import journal
-from stepprof.capture.sites import Sites
-from stepprof.recording.records import read_contents
+import pytest
+
+from stepprof.capture import journal as journals
+from stepprof.recording import writer
 from tests.recording.writing import FakeRun
 
-COUNT = 1000
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "SLOW_WRITE_S", 60)
+    return FakeRun(tmp_path)
 
 
-def filled(folder):
-    run = FakeRun(folder)
-    book = journal.Journal(run.writer)
-    for _ in range(COUNT):
-        book.stack_number(Sites().at(sys._getframe()))
-    book.note_later(["phase", number, "name"] for number in range(COUNT))
-    return run, book
+def is_written_at_once(journal, run):
+    size = run.path.stat().st_size
+    run.writer.note("end")
+    journal.write_at_once()
+    return run.path.stat().st_size > size
 
 
-def test_much_to_write_is_written_in_pieces_with_pauses(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "LONGEST_HOLD_S", -1)
-    run, book = filled(tmp_path)
-    sizes = set()
-    book.flush(pause=lambda: sizes.add(run.path.stat().st_size))
-    assert len(sizes) >= 2 * COUNT / journal.NOTES_IN_BATCH
-    notes = read_contents(run.finish()).notes
-    assert (len(notes["stack"]), len(notes["phase"])) == (COUNT, COUNT)
+@contextlib.contextmanager
+def flush_held_up(journal, place, seconds):
+    """Another thread's flush stands in its pause or its write, for `seconds` or until the end."""
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def hold(here):
+        if here == place:
+            has_begun.set()
+            may_end.wait(seconds)
+
+    def make(call, *arguments):
+        hold(call)
+        return call(*arguments)
+
+    journal.note_later(iter([["end"]]))
+    sampler = threading.Thread(target=journal.flush, args=(lambda: hold("pause"), make))
+    sampler.start()
+    try:
+        assert has_begun.wait(30)
+        yield
+    finally:
+        may_end.set()
+        sampler.join()
 
 
-def test_a_report_may_flush_while_the_sampler_does(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "LONGEST_HOLD_S", -1)
-    run, book = filled(tmp_path)
-    seen = []
+def test_a_flush_that_pauses_holds_no_step_back(run, monkeypatch):
+    monkeypatch.setattr(journals, "LONGEST_HOLD_S", -1)
+    journal = journals.Journal(run.writer)
+    with flush_held_up(journal, "pause", 30):
+        assert is_written_at_once(journal, run)
 
-    def report():
-        book.flush()
-        seen.append(len(read_contents(run.path).notes["phase"]))
 
-    other = threading.Thread(target=report)
-    book.flush(pause=lambda: other.ident or (other.start(), other.join(0.3)))
-    other.join()
-    assert seen == [COUNT]
+def test_a_write_that_the_sampler_has_begun_is_waited_for(run, monkeypatch):
+    monkeypatch.setattr(journals, "LONGEST_WAIT_S", 30)
+    journal = journals.Journal(run.writer)
+    with flush_held_up(journal, os.write, 0.2):
+        run.writer.row("frozen", 1.0, 1.0)
+        journal.write_at_once()
+        assert not run.writer.queue_of("frozen")
+
+
+def test_training_stops_waiting_for_a_write_that_hangs(run):
+    journal = journals.Journal(run.writer)
+    with flush_held_up(journal, os.write, 30):
+        for _ in range(writer.SLOW_WRITES_TOLERATED):
+            assert run.writer.is_quick and not is_written_at_once(journal, run)
+        assert not run.writer.is_quick
+
+
+def test_a_slow_disk_is_left_to_the_sampler_until_it_has_recovered(run, monkeypatch):
+    monkeypatch.setattr(writer, "SLOW_WRITE_S", -1)
+    journal = journals.Journal(run.writer)
+    assert sum(is_written_at_once(journal, run) for _ in range(10)) == writer.SLOW_WRITES_TOLERATED
+    monkeypatch.setattr(writer, "SLOW_WRITE_S", 60)
+    monkeypatch.setattr(writer, "FORGIVEN_AFTER_S", -1)
+    journal.flush()
+    assert run.writer.is_quick
+
+
+def test_the_sampler_s_waits_for_the_gil_do_not_make_the_disk_slow(run, monkeypatch):
+    monkeypatch.setattr(writer, "SLOW_WRITE_S", -1)
+    journal = journals.Journal(run.writer)
+    for _ in range(10):
+        run.writer.note("end")
+        journal.flush(make=lambda call, *arguments: call(*arguments))
+    assert is_written_at_once(journal, run)

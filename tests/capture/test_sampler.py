@@ -109,6 +109,11 @@ def test_the_sampler_s_own_polling_does_not_hide_a_standstill(tmp_path):
     assert timeline_in(tmp_path / "held_gil").counters["frozen_s"].sum() > 0.15
 
 
+def test_a_pause_that_begins_while_the_sampler_is_awake_is_a_standstill(tmp_path):
+    run("around_sampler.py", tmp_path, "stopped_in_a_sample")
+    assert timeline_in(tmp_path / "stopped_in_a_sample").counters["frozen_s"].sum() >= 0.5
+
+
 def test_a_busy_thread_gets_plain_waits_until_they_find_the_gil_free():
     others = other_threads.OtherThreads()
     others.busy = {1: 0.01}

@@ -8,6 +8,7 @@ import ctypes
 import logging
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -135,6 +136,23 @@ def held_gil():
         for _ in range(3):
             time.sleep(0.02)
             ctypes.PyDLL(None).usleep(200_000)
+
+
+def stopped_in_a_sample():
+    from stepprof.capture import sampler
+
+    original, resumed = sampler.current_frames, threading.Event()
+
+    def stop_once():
+        sampler.current_frames = original
+        script = "kill -STOP $0; sleep 0.5; kill -CONT $0"
+        subprocess.run(["sh", "-c", script, str(os.getpid())], check=True)
+        resumed.set()
+        return original()
+
+    with recording("stopped_in_a_sample"):
+        sampler.current_frames = stop_once
+        assert resumed.wait(30)
 
 
 if __name__ == "__main__":

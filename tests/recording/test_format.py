@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 
 import stepprof
-from stepprof.capture.journal import Journal
 from stepprof.errors import StepprofError
-from stepprof.recording import format, writer
+from stepprof.recording import format
 from stepprof.recording.reader import read_recording
 from tests.recording.writing import FakeRun
 
@@ -90,21 +89,6 @@ def test_a_file_is_never_overwritten(tmp_path):
     write(tmp_path)
     with pytest.raises(FileExistsError):
         write(tmp_path)
-
-
-def test_a_slow_disk_is_left_to_the_sampler_until_it_has_recovered(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "SLOW_WRITE_S", -1)
-    run = FakeRun(tmp_path)
-    journal, sizes = Journal(run.writer), {run.path.stat().st_size}
-    for _ in range(10):
-        run.writer.note("end")
-        journal.write_at_once()
-        sizes.add(run.path.stat().st_size)
-    assert len(sizes) - 1 == writer.SLOW_WRITES_TOLERATED
-    monkeypatch.setattr(writer, "SLOW_WRITE_S", 60)
-    monkeypatch.setattr(writer, "FORGIVEN_AFTER_S", -1)
-    journal.flush()
-    assert run.writer.is_quick
 
 
 def test_version_1_opens_whole():
