@@ -64,6 +64,8 @@ _PLUMBING = re.compile(
 )
 _FRAMEWORK = re.compile(
     r"(^|-packages|/pytorch)/(torch|oneflow|triton)/|/torchinductor_\w+/|/c[a-z2-7]{51}\.py"
+    # In a folder of another name. An environment or a backend of Keras may be called torch too.
+    r"|^(?!.*(-packages|/lib/python|/backend/)).*/(torch|oneflow|triton)/"
 )
 _FETCHER = re.compile(r"/data/_utils/fetch\.py")
 # The user's line, and the file and the name of a library function that runs the loop under it.

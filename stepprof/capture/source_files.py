@@ -1,5 +1,7 @@
 """Which of the running program's files the user wrote, and what the user calls them."""
 
+import contextlib
+import functools
 import os
 import re
 import sys
@@ -17,7 +19,32 @@ def is_users_file(file: str) -> bool:
         return sys.argv[:1] == ["-c"] and "--multiprocessing-fork" not in sys.orig_argv
     if file.startswith("<"):
         return _TYPED_IN.match(file) is not None
-    return not is_library_file(file) or file.startswith(_main_package_folders())
+    is_library = is_library_file(file) or _is_installed(file)
+    return not is_library or file.startswith(_main_package_folders())
+
+
+def _is_installed(file: str) -> bool:
+    """`pip --target`, Bazel and pex put packages in folders of any name, beside their metadata."""
+    for folder in list(sys.path):
+        if isinstance(folder, str) and folder and file.startswith(os.path.join(folder, "")):
+            top = file[len(folder) :].lstrip(os.sep).partition(os.sep)[0]
+            if top.removesuffix(".py").lower() in _installed_names(folder):
+                return True
+    return False
+
+
+@functools.cache
+def _installed_names(folder: str) -> set[str]:
+    """Each distribution's RECORD would tell exactly, but PyTorch's alone is over a megabyte."""
+    names: set[str] = set()
+    with contextlib.suppress(OSError):
+        for each in os.listdir(folder):
+            if each.endswith(".dist-info"):
+                names.add(each.partition("-")[0].lower())
+                listing = os.path.join(folder, each, "top_level.txt")
+                with contextlib.suppress(OSError), open(listing, errors="replace") as lines:
+                    names.update(lines.read().lower().split())
+    return names
 
 
 def notebook_cell(file: str) -> str | None:
