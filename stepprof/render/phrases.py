@@ -186,7 +186,9 @@ def sparkline(report: Report, width: int) -> str:
         return ""
     peaks = np.array([part.max() for part in np.array_split(times, min(width, len(times)))])
     floor = float(np.percentile(times, 10))
-    ceiling = max(peaks.max(), (4 if not report.findings else 2) * floor, 1e-12)
+    # Unless a finding tells of a change between steps, the differences are noise and stay low.
+    varies = any(each.pattern not in ("every_step", "warmup") for each in report.findings)
+    ceiling = max(peaks.max(), (2 if varies else 4) * floor, 1e-12)
     levels = np.clip((peaks - floor) / (ceiling - floor) * len(BARS), 0, len(BARS) - 1)
     return "".join(BARS[int(level)] for level in levels)
 

@@ -3,11 +3,13 @@ import os
 import pty
 import subprocess
 
+import numpy as np
 import pytest
 
 from stepprof import analyze
-from stepprof.analysis.report import Suspect
+from stepprof.analysis.report import Finding, Suspect
 from stepprof.recording.frames import Frame
+from stepprof.render.phrases import sparkline
 from stepprof.render.terminal import to_text
 from tests.recording.writing import FakeRun
 from tests.support import STEPPROF, environment, stepprof
@@ -117,3 +119,15 @@ def test_the_device_s_time_is_a_bound_where_it_keeps_up(tmp_path, busy_s, said):
 
 def test_a_traced_step_is_no_bar_in_the_sparkline(tmp_path):
     assert "step time " + "▁" * 39 + " No stalls" in on_a_device(tmp_path, 0.02, traced_s=0.07)
+
+
+def test_a_finding_for_every_step_does_not_magnify_the_noise(tmp_path):
+    run = FakeRun(tmp_path)
+    work = run.stack(("train.py", 10, "main"))
+    for seconds in np.random.default_rng(0).uniform(0.03, 0.036, 100):
+        run.step((work, seconds))
+    report = analyze(run.finish())
+    report.findings.append(
+        Finding("every_step", "user_code", steps=[], lost_s=1.0, evidence="", fix="")
+    )
+    assert set(sparkline(report, 60)) == {"▁"}
