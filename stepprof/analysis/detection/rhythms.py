@@ -244,7 +244,9 @@ def _complete(stalls: _Stalls, axis: Axis, fit: Fit, free: Bools) -> Fit:
 def _describe(run: Series, stalls: _Stalls, axis: Axis, fit: Fit) -> Rhythm:
     firsts = stalls.rows[fit.members]
     period = fit.period * axis.stride
-    if fit.tolerance > 0 or axis.timed:
+    # A log that also has a row for each epoch's last step has more cells than strides.
+    is_uneven = np.ptp(axis.cells[firsts]) * axis.stride != np.ptp(run.numbers[firsts])
+    if fit.tolerance > 0 or axis.timed or is_uneven:
         beats = (axis.cells[firsts] - (fit.phase or 0)) / fit.period
         turns = np.rint(np.diff(beats)) if fit.phase is None else np.diff(np.rint(beats))
         period = _measure_period(run.numbers[firsts], turns, fit.phase is not None)

@@ -9,11 +9,12 @@ import numpy as np
 
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.steptimes.cells import decimal_mark, parse_column
-from stepprof.importers.steptimes.formats import COUNT, Format, Mean
+from stepprof.importers.steptimes.formats import COUNT, TOTAL, WINDOW_STEPS, Format, Mean
 from stepprof.importers.steptimes.layouts import COVERED, TIMESTAMP, Layout
 from stepprof.importers.steptimes.names import meaning
 from stepprof.importers.steptimes.shapes import NUMBER, Shape
 from stepprof.importers.steptimes.sheet import Options, Sheet, listed, shorten
+from stepprof.recording.model import Floats
 
 
 @dataclass(eq=False)
@@ -39,6 +40,9 @@ class Family:
         cells = {name: [row[1].cell(row[2], name) for row in self.rows] for name in names}
         if self.rows[-1][3] and self.shape.counter and not (self.shape.epoch or "epoch" in cells):
             cells["epoch"] = [row[3] for row in self.rows]
+        name = self.shape.counter or TOTAL
+        if len(set(cells.get(TOTAL, ()))) > len(set(cells.get(name, ()))) > 0:
+            cells["epoch"], cells[name] = cells[name], cells.pop(TOTAL)  # "Batch 3/200" of epoch 3
         return cells
 
     @property
@@ -59,7 +63,16 @@ class Family:
             is_sum = COVERED in self.cells and "per step" not in column.name
             if is_sum and column.name == self.shape.timer:
                 column.values, column.mean = column.values / sheet.values(COVERED), Mean.ROW
+            if self.format.mean is Mean.WINDOW and column.sense.role in ("time", "data"):
+                column.values = _since_row_before(column.values, sheet.values(COUNT) + 1)
         return sheet
+
+
+def _since_row_before(means: Floats, done: Floats) -> Floats:
+    """Until a window is full it keeps an epoch's slow first step, which must count only once."""
+    added, steps = np.diff(means * done, prepend=0), np.diff(done, prepend=np.inf)
+    is_filling = (done <= WINDOW_STEPS) & (steps > 1)  # For one step it would magnify any error.
+    return np.where(is_filling, added.clip(0) / steps.clip(1), means)
 
 
 def choose_family(everything: Collection[Family], options: Options) -> Family:

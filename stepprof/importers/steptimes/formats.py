@@ -4,6 +4,8 @@ import re
 from enum import Enum
 from typing import NamedTuple
 
+WINDOW_STEPS = 20
+
 
 class Mean(Enum):
     """What a logged time is a mean of. The value completes a sentence of the report."""
@@ -12,6 +14,7 @@ class Mean(Enum):
     NONE = "that of one step"
     ROW = "a mean since the row before"
     SUM = "the sum since the row before"
+    WINDOW = f"a mean of the last {WINDOW_STEPS} steps"
     RECENT = "a moving average"
     DECAYING = "an exponential average"
     EPOCH = "a mean since the epoch began"
@@ -69,6 +72,9 @@ FORMATS = (
     Format("fairseq", r"\bups\b.*\bnum_updates\b.*\bwall\b", "num_updates", clock="timestamp|wall"),
     Format("verl", r"timing_s/step\b", "step|training/global_step", "timing_s/step", Mean.NONE,
            timers="timing_s/(testing|save_checkpoint)"),
+    Format("ESPnet", r"\depoch:train:\d+-\d+batch: ", "batch", data="iter_time"),
+    Format("torchvision", r"/\d+\]\s+eta: .*\stime: [\d.]+\s+data: ", COUNT, "time", Mean.WINDOW,
+           data="data"),
     Format("TensorFlow", r"loss = .*step = \d+ \([\d.]+ sec\)", "step", "unnamed", Mean.SUM),
     Format("PaddleClas", r"\[Train\]\[Epoch .*batch_cost: ", "Iter", "batch_cost", Mean.EPOCH,
            data="reader_cost"),

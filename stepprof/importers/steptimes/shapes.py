@@ -109,10 +109,8 @@ def _name_fields(gaps: tuple[str, ...]) -> list[Field]:
             name = name or (f"{word[1]} time" if word else "unnamed")
         elif role == "time" and re.match(r"m\b", after):
             suffix, after = "min", after[1:]
-        elif after.startswith("batch:"):  # the word follows its number
-            name = COUNT
-        elif after.startswith("epoch"):
-            name = "epoch"
+        elif after.startswith(("batch:", "epoch")):  # The word follows its number.
+            name = after[:5]
         elif index and _OUT_OF.fullmatch(gaps[index]):
             name = TOTAL if meaning(fields[-1].name).role == "step" else ""
         elif _OUT_OF.fullmatch(after) and not is_last:

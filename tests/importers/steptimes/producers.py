@@ -127,6 +127,25 @@ def tensorflow(r):
     return f"INFO:tensorflow:loss = 0.31, step = {r.n} ({sum(r.recent):.3f} sec)"
 
 
+def espnet(r):
+    return (
+        f"[node:0/4] {r.at:%F %T},{r.at.microsecond // 1000:03} (trainer:732) INFO: 1epoch:train:"
+        f"{r.n - len(r.recent) + 1}-{r.n}batch: iter_time=1.2e-04, forward_time={r.mean / 3:.3f},"
+        f" loss=41.9, backward_time={r.mean / 2:.3f}, train_time={r.mean:.3f}"
+    )
+
+
+def torchvision(times, waits, stride, epoch):
+    """One epoch. It has a line for its first step and for its last, whatever the stride."""
+    return [
+        f"Epoch: [{epoch}]  [{n:3}/{len(times)}]  eta: 0:01:40  lr: 0.1  loss: 1.3 (1.9)  time: "
+        f"{statistics.fmean(times[: n + 1][-20:]):.4f}  data: "
+        f"{statistics.fmean(waits[: n + 1][-20:]):.4f}  max mem: 8000"
+        for n in range(len(times))
+        if n % stride == 0 or n == len(times) - 1
+    ]
+
+
 def logged(write, times, stride, first=0, total=None, start=START):
     """The lines of one process, which goes on from step `first`."""
     lines, at = [], start
@@ -206,6 +225,7 @@ LINES = {
     "verl": [verl],
     "Paddle": [paddle],
     "PaddleClas": [paddle_clas],
+    "ESPnet": [espnet],
     "TensorFlow": [tensorflow],
 }
 BARS = {

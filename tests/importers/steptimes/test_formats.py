@@ -86,6 +86,33 @@ def test_lines_give_back_the_run(name, write, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("stride", [10, 20])
+def test_a_mean_of_twenty_steps_counts_each_stall_once(stride, seed):
+    chance, lines, total_s = random.Random(seed), [], 0
+    count = 20 * chance.randrange(10, 40)
+    for epoch in range(6):
+        waits = [4.0, *[0.001] * (count - 1)]  # The loader starts its workers.
+        times = [0.2 * chance.uniform(0.98, 1.02) + wait for wait in waits]
+        times[count // 2 + 3] += 9 * (epoch == 3)
+        lines += producers.torchvision(times, waits, stride, epoch)
+        total_s += sum(times)
+    found = report(lines)
+    assert found.steps.total_s == pytest.approx(total_s, rel=0.003)
+    told = [(each.cause, each.period, round(each.lost_s)) for each in found.findings]
+    assert told == [("data_wait", count, 20), ("unknown", None, 9)]
+
+
+@pytest.mark.parametrize("epochs", [1, 3])
+def test_a_number_after_the_slash_that_counts_up_is_the_step(epochs):
+    at = [producers.START + timedelta(seconds=20 * row) for row in range(30 * epochs)]
+    found = report(
+        [f"{t:%F %T} TRAIN Batch {n // 30}/{n % 30 * 100} loss 1.9" for n, t in enumerate(at)]
+    )
+    assert found.steps.normal_s == pytest.approx(0.2)
+    assert found.steps.total_s == pytest.approx(20 * (len(at) - 1))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("name", producers.BARS)
 def test_bars_give_back_the_run(name, seed):
     chance, draw = random.Random(f"{name} {seed}"), producers.BARS[name]
@@ -135,6 +162,6 @@ def test_a_column_overrules_a_format():
 
 def test_every_format_is_tested_and_documented():
     names = {each.name for each in (*formats.FORMATS, *formats.TQDM_USERS, formats.KERAS)}
-    assert names == {*producers.LINES, *producers.BARS}
+    assert names == {*producers.LINES, *producers.BARS, "torchvision"}
     manual = (Path(__file__).parents[3] / "docs/importing.md").read_text()
     assert [name for name in names if f"| {name} |" not in manual] == []
