@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from stepprof.capture.ownership import ignoring
 from stepprof.capture.sites import Site
 from stepprof.capture.source_files import is_users_file, notebook_cell
 from stepprof.recording.writer import Maker, Writer, make_call
@@ -107,13 +108,18 @@ class Journal:
         """
         if not self.writer.is_quick:
             return
-        if not self._writing.acquire(timeout=LONGEST_WAIT_S):
-            self.writer.note_slow_write()
-            return
         try:
-            self._gather()
-            self.writer.flush()
+            if self._writing.acquire(timeout=LONGEST_WAIT_S):
+                self._gather()
+                self.writer.flush()
+            else:
+                self.writer.note_slow_write()
         finally:
+            self.let_go()
+
+    def let_go(self) -> None:
+        """A signal's handler may raise between taking the lock and learning that it was taken."""
+        with ignoring(RuntimeError):
             self._writing.release()
 
     def flush(self, pause: Callable[[], None] = lambda: None, make: Maker = make_call) -> None:

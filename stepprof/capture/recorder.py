@@ -244,6 +244,7 @@ class Recorder:
         if not self.off and self.on_thread():
             self.busy = self.shut = self.updating = False
             self.phase = OTHER
+            self.journal.let_go()
             self.meters.tracing.timed.abandon()
             for reset in self.on_recovery:
                 reset()

@@ -84,10 +84,8 @@ class Tracing:
             self._forecast = Forecast()
             self.timed.start_again(index)
         collector = self._plan(index)
-        if collector is not None and adapter.start_trace(collector):
-            self.collector = collector
-            if device is not None and collector.reason != "slow":
-                device.begin_sketch(is_traced=True)
+        if collector is not None:
+            self._start_trace(adapter, collector, device)
         if adapter.has_own_queue:
             # Only a traced step waits for each op, and waiting more often would hide a full queue.
             if self.collector is not None and self.collector.reason != "slow":
@@ -107,6 +105,19 @@ class Tracing:
     @property
     def is_watching(self) -> bool:
         return self.collector is not None or self.timed.clock is not None
+
+    def _start_trace(
+        self, adapter: Adapter, collector: OpCollector, device: DeviceClock | None
+    ) -> None:
+        try:
+            if not adapter.start_trace(collector):
+                return
+            self.collector = collector
+        except BaseException:  # A signal's handler raised, and nothing else would end this trace.
+            adapter.stop_trace()
+            raise
+        if device is not None and collector.reason != "slow":
+            device.begin_sketch(is_traced=True)
 
     def _may_time(self, index: int, after_slow: bool) -> bool:
         """A stall leaves cold caches, and the step that is expected to stall is no normal one."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 
 import pytest
@@ -71,6 +72,22 @@ def test_training_stops_waiting_for_a_write_that_hangs(run):
         for _ in range(writer.SLOW_WRITES_TOLERATED):
             assert run.writer.is_quick and not is_written_at_once(journal, run)
         assert not run.writer.is_quick
+
+
+def test_an_interruption_just_after_the_lock_was_taken_does_not_block_the_sampler(run):
+    journal = journals.Journal(run.writer)
+
+    def interrupt(frame, event, callee):
+        if event == "c_return" and callee.__name__ == "acquire":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt)
+        journal.write_at_once()
+    sampler = threading.Thread(target=journal.flush, daemon=True)
+    sampler.start()
+    sampler.join(30)
+    assert not sampler.is_alive()
 
 
 def test_a_slow_disk_is_left_to_the_sampler_until_it_has_recovered(run, monkeypatch):

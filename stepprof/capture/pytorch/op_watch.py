@@ -60,7 +60,8 @@ class OpWatch:
         self._needs_mode = False
         self._name, self._began, self._first_node = "", 0.0, 0
         self._seen: SeenOp | None = None
-        self._visitors = 0  # Python calls that have begun since the mode was pushed.
+        self._visitor: FrameType | None = None  # Python code that runs during that call.
+        self._is_mode_hidden = False  # From the visitor.
 
     def start(self) -> bool:
         """False if the program has its own profile function."""
@@ -82,8 +83,7 @@ class OpWatch:
         # On another thread, or inside an op, the profile function has to clean up after itself.
         if self._thread == get_ident() and not (self._builtin is not None and self.is_inside):
             saw_all = profile_hook.remove(self._on_event)
-            self._pop_mode()
-            self._builtin = None
+            self._abandon_call()
         self._thread = 0
         self._operators.lift()
         self._report_events()
@@ -107,8 +107,7 @@ class OpWatch:
             elif self._events > EVENTS_BETWEEN_REPORTS:
                 self._report_events()
         except BaseException as error:
-            self._pop_mode()
-            self._builtin = None
+            self._abandon_call()
             try:
                 self._observer.on_error(error)
             except BaseException:
@@ -125,34 +124,38 @@ class OpWatch:
         has_stand_in &= builtin.__module__ is None
         if _is_being_recorded() or (has_stand_in and name not in op_names.READS):
             return
-        self._builtin, self._name, self._seen, self._visitors = builtin, name, None, 0
+        self._builtin, self._name, self._seen = builtin, name, None
         self._needs_mode = not has_stand_in and name != op_names.FROM_BUFFER
         self._first_node = next_graph_node()
-        self._push_mode()
-        self._began = perf_counter()
-
-    def _push_mode(self) -> None:
         if self._needs_mode:
             torch._C._push_on_torch_function_stack(self)
+        self._began = perf_counter()
 
-    def _pop_mode(self) -> None:
+    def _abandon_call(self) -> None:
+        self._pop_mode()
+        self._builtin = self._visitor = None
+
+    def _pop_mode(self) -> bool:
         depth = torch._C._len_torch_function_stack()
         if depth and torch._C._get_function_stack_at(depth - 1) is self:
             torch._C._pop_torch_function_stack()
+            return True
+        return False
 
     def _follow_call(self, frame: FrameType, event: str) -> None:
         if frame.f_code is _HANDLER:
             return
         # Reading the arguments may run Python code, such as a finalizer. It must see no mode,
         # and PyTorch must find the mode again afterwards, having already decided to call it.
-        if event == "call":
-            self._visitors += 1
-            self._pop_mode()
-        elif event == "return":
-            self._visitors -= 1
-            if not self._visitors:
-                self._push_mode()
-        elif not self._visitors:
+        # Once PyTorch has taken the mode off itself, it is also the one to put it back.
+        if self._visitor is not None:
+            if event == "return" and frame is self._visitor:
+                self._visitor = None
+                if self._is_mode_hidden:
+                    torch._C._push_on_torch_function_stack(self)
+        elif event == "call":
+            self._visitor, self._is_mode_hidden = frame, self._pop_mode()
+        else:
             self._pop_mode()
             seen, builtin, self._seen, self._builtin = self._seen, self._builtin, None, None
             if not self._needs_mode and event == "c_return":
@@ -199,8 +202,13 @@ class OpWatch:
 
     def enter_op(self, name: str, args: Arguments, kwargs: Keywords) -> Any:
         """For a wrapper, which knows the arguments. Unless it returns None, `leave_op` follows."""
-        is_busy = self.is_inside or self._builtin is not None
-        if is_busy or self._thread != get_ident() or _is_being_recorded():
+        if self.is_inside or self._thread != get_ident():
+            return None
+        if sys.getprofile() is None:
+            # A signal's handler raised in the profile function during an op. Python then took the
+            # function away, and PyTorch put back the mode that the function should have removed.
+            self._abandon_call()
+        if self._builtin is not None or _is_being_recorded():
             return None
         self.is_inside = True
         return name, args, kwargs, next_graph_node(), perf_counter()

@@ -1,5 +1,6 @@
 """Raises from a signal handler while stepprof's code runs, and counts what the program catches."""
 
+import ctypes
 import functools
 import gc
 import json
@@ -99,11 +100,31 @@ def at_random_times():
     delays = random.Random(0)
 
     def disturb():
+        step()  # On a slow machine the timer might otherwise never let a step reach its update.
         signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-4, 3e-3))
         while not raised:
             step()
 
     return [is_caught(disturb, trial) for trial in range(300)]
+
+
+def inside_an_op():
+    """The signal arrives while PyTorch reads an op's arguments, with stepprof's mode in place."""
+
+    class Size:
+        # It is all C, so the handler can only run once PyTorch has called the mode.
+        __index__ = functools.partial(getattr(ctypes.CDLL(None), "raise"), signal.SIGALRM)
+
+    def is_caught_and_leaves_no_mode(trial):
+        step()
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        torch.zeros(Size())
+        modes = torch._C._len_torch_function_stack()
+        was_caught = is_caught(lambda: torch.zeros(Size()), trial)
+        torch.ones(1)[0]
+        return was_caught and not modes + torch._C._len_torch_function_stack()
+
+    return [is_caught_and_leaves_no_mode(trial) for trial in range(len(HANDLERS))]
 
 
 def while_generators_close():
@@ -151,6 +172,8 @@ print(
     json.dumps(
         {
             "on_each_line": outcome(on_each_line),
+            "on_each_line_of_a_trace": outcome(on_each_line, trace_steps=range(3000)),
+            "inside_an_op": outcome(inside_an_op, trace_steps=range(3000)),
             "in_traced_steps": outcome(at_random_times, trace_steps=range(3000)),
             "in_finalizers": outcome(while_generators_close, trace_steps=range(3000)),
             "during_collections": outcome(during_collections),
