@@ -10,9 +10,17 @@ SAMPLE_REACH_S = 0.05
 
 
 def waits_for_a_core(run: Run) -> Floats:
-    waited = np.maximum(run.counter("runqueue_s"), run.counter("throttled_s"))
-    waited = waited + run.counter("steal_s")
-    return _without_usual_share(run, waited, waited)
+    queued, throttled, stolen = map(run.counter, ("runqueue_s", "throttled_s", "steal_s"))
+    usual_s = _usual_share_of_stalls(run, queued)
+    if run.has("thread_cpu_s") and run.normal.any():
+        # A thread queues for a core only to compute. In a stall that computed no more than a
+        # normal step, the usual rivals explain none of the wait.
+        cpu_s = run.counter("thread_cpu_s")
+        usual_cpu_s = max(cpu_s[run.normal].mean(), 1e-12)
+        more_work = np.maximum(cpu_s / usual_cpu_s - 1, 0)
+        usual_s = np.minimum(usual_s, more_work * queued[run.normal].mean())
+    throttled, stolen = (each - _usual_share_of_stalls(run, each) for each in (throttled, stolen))
+    return np.asarray(np.maximum(np.maximum(queued - usual_s, throttled) + stolen, 0))
 
 
 def waits_for_the_gil(run: Run) -> Floats:
@@ -31,7 +39,7 @@ def waits_for_the_gil(run: Run) -> Floats:
         elsewhere *= is_near
         busy = elsewhere * min(other_threads_cpu(run).sum() / max(elsewhere.sum(), 1e-12), 1)
     off_cpu = np.maximum(run.duration - run.counter("thread_cpu_s"), 0)
-    return _without_usual_share(run, np.minimum(off_cpu, busy), busy)
+    return np.asarray(np.maximum(np.minimum(off_cpu, busy) - _usual_share_of_stalls(run, busy), 0))
 
 
 def gil_holders(run: Run) -> Table:
@@ -44,8 +52,8 @@ def other_threads_cpu(run: Run) -> Floats:
     return run.timeline.sum_by_row(samples["row"], samples["seconds"])
 
 
-def _without_usual_share(run: Run, waited: Floats, rival_s: Floats) -> Floats:
+def _usual_share_of_stalls(run: Run, rival_s: Floats) -> Floats:
     """A rival that is always busy also runs through a stall. That part is the stall's own cost."""
     share = rival_s[run.normal].sum() / max(run.duration[run.normal].sum(), 1e-12)
     stalled = np.maximum(run.duration - run.detection.baseline_s, 0) * ~run.normal
-    return np.asarray(np.maximum(waited - share * stalled, 0))
+    return np.asarray(share * stalled)

@@ -1,0 +1,39 @@
+"""Stalls on a machine whose cores are contended in every step."""
+
+import numpy as np
+import pytest
+
+from stepprof.analysis.analyze import analyze_recording
+from stepprof.recording.frames import Frame
+from stepprof.recording.model import PHASES, SAMPLE, Recording, Timeline
+
+STEPS = 60
+STALLS = np.arange(STEPS) % 10 == 9
+
+
+def periodic_findings(cpu_s, queued_s):
+    """Each argument holds a normal step's value and a stall's. A step is the sum of the two."""
+    cpu_s, queued_s = (np.where(STALLS, stall, usual) for usual, stall in (cpu_s, queued_s))
+    seconds = cpu_s + queued_s
+    samples = np.zeros(4 * STEPS, SAMPLE)
+    samples["row"] = np.arange(STEPS).repeat(4)
+    samples["phase"], samples["seconds"] = PHASES.index("other"), seconds.repeat(4) / 4
+    timeline = Timeline.from_durations(
+        seconds,
+        phases={name: seconds * (name == "other") for name in PHASES},
+        counters={"thread_cpu_s": cpu_s, "runqueue_s": queued_s},
+        stacks=[(Frame("train.py", 1, "main", source="work()"),)],
+        samples=samples,
+    )
+    findings = analyze_recording(Recording([timeline])).findings
+    return [(each.cause, each.lost_s) for each in findings if each.pattern == "periodic"]
+
+
+def test_a_stall_that_computes_no_more_than_a_normal_step_is_contention():
+    found = periodic_findings(cpu_s=(0.01, 0.01), queued_s=(0.05, 0.4))
+    assert found == [("cpu_contention", pytest.approx(6 * 0.35, rel=0.02))]
+
+
+def test_more_work_is_blamed_for_the_waits_that_it_brings():
+    found = periodic_findings(cpu_s=(0.03, 0.18), queued_s=(0.06, 0.36))
+    assert found == [("user_code", pytest.approx(6 * 0.45, rel=0.02))]
