@@ -11,7 +11,7 @@ import time
 
 framework = importlib.import_module(sys.argv[1])
 STEPS = 30
-SECONDS = {"data": 0.02, "forward": 0.03, "backward": 0.04, "optimizer": 0.05, "other": 0.06}
+SECONDS = {"data": 0.09, "forward": 0.04, "backward": 0.05, "optimizer": 0.06, "other": 0.075}
 totals = dict.fromkeys(SECONDS, 0.0)
 
 

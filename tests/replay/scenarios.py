@@ -114,7 +114,7 @@ SCENARIOS = {
     **{f"nccl/{n}": on_nccl(n, SLOW_LINK) for n in SLOW_LINK_JOBS.split()},
     **{f"gloo/{n}": Scenario(f"{EXCHANGING} gloo {n}") for n in GLOO_JOBS.split()},
     **{f"oneflow/{n}": oneflow_stall(f"{n} 62") for n in ONEFLOW_STALLS.split()},
-    "oneflow/queue": oneflow_stall("queue 120"),
+    "oneflow/queue": oneflow_stall("queue 160"),
     "oneflow/queue_synced": oneflow_stall("queue 30", SYNCED),
     "oneflow/work": oneflow_stall("work 82 --read"),
     "oneflow/compile": oneflow_stall("compile 22 --read"),
