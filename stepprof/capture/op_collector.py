@@ -30,9 +30,9 @@ class OpCollector:
         explicit: bool = False,
     ) -> None:
         key = (call.op, call.kind, call.device, call.site.key, explicit)
-        sums = self.ops.setdefault(key, (call, [0, 0.0, 0, 0]))[1]
-        for column, amount in enumerate((1, seconds, size, syncs)):
-            sums[column] += amount
+        first, sums = self.ops.get(key, (call, [0, 0.0, 0, 0]))
+        # The row is stored whole, so an interruption cannot leave one that has no call.
+        self.ops[key] = first, [sums[0] + 1, sums[1] + seconds, sums[2] + size, sums[3] + syncs]
         self.ops_s += seconds
         self._count += 1
         self.full |= self._count >= MAX_OPS or len(self.ops) >= MAX_DISTINCT_OPS
