@@ -15,7 +15,7 @@ def also_live(*values):
     [
         ("gc_called", "gc", 10, "gc_called"),
         ("data_wait", "data_wait", 8, "sample"),
-        ("starved_workers", "data_wait", 4, "starved_workers"),
+        ("starved_workers", "data_wait", 4, "sample"),
         also_live("worker_start", "worker_start", 12, "worker_start"),
         ("checkpoint", "checkpoint", 12, "checkpoint"),
         also_live("evaluation", "evaluation", 15, "evaluation"),

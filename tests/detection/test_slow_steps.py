@@ -188,3 +188,13 @@ def test_a_stall_that_follows_an_uneven_warm_up_is_no_part_of_it():
     times[:4] = 0.062, 0.04, 0.022, 0.031
     times[4::6] += 0.2
     assert examine(times).slow.tolist() == [4, 10, 16, 22, 28]
+
+
+@pytest.mark.parametrize(("traced_ms", "warmup_steps"), [(222, 4), (62, 10)])
+def test_a_stall_in_a_traced_step_ends_the_warm_up_but_tracing_does_not(traced_ms, warmup_steps):
+    recorded = f"""32.7 22.4 21.8 22.3 {traced_ms} 23.1 24.6 22.8 22.2 22.5 223 23.5 11.6 12.2 11.9
+        12.2 212.8 13.2 12 12 11.9 12.3 212.5 12.3 12.2 12.1 12.3 12.1 212.6 12.4"""
+    times = np.array(recorded.split(), float) / 1e3
+    found = examine(times, ignore=np.isin(np.arange(30), [4, 6, 13, 16, 24]))
+    assert found.warmup.sum() == warmup_steps
+    assert [each.rows.tolist() for each in found.rhythms] == [list(range(warmup_steps, 30, 6))]

@@ -64,7 +64,7 @@ def data_wait():
 
 def starved_workers():
     loader = DataLoader(SlowSamples(48, 0.4), batch_size=None, num_workers=4)
-    for batch in loader:  # <starved_workers>
+    for batch in loader:
         train(model, optimizer, batch)
 
 

@@ -51,7 +51,8 @@ def test_torchrun_gives_each_stall_its_rank_period_and_line(run_of):
 def test_an_elastic_restart_is_reported(run_of):
     report = run_of("ranks/restart")
     assert_rank_1_stalls(report)
-    assert 90 + 51 <= report["steps"]["count"] <= 90 + 53
+    # The kill comes just after a stall, and a long step is written at once.
+    assert 90 + 55 <= report["steps"]["count"] <= 90 + 57
     assert any("restarted 1 time" in note for note in report["notes"])
 
 

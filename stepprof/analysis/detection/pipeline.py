@@ -43,8 +43,9 @@ def _detect_run(run: Series, scale: Scale) -> Detection:
     reliable = run.reliable()
     kept = np.flatnonzero(reliable) if reliable.any() else np.arange(len(run))
     leading = spikes.count_warmup(logs[kept])
-    warmup = np.arange(len(run)) < (kept[leading] if leading else 0)
-    kept = kept[leading:]
+    settled = spikes.until_an_ignored_stall(logs[: kept[leading] if leading else 0], reliable)
+    warmup = np.arange(len(run)) < settled
+    kept = kept[kept >= settled]
     levels = estimate_levels(logs[kept])
 
     # Rows that were left out take the level of the next row that was not.

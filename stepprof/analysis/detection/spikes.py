@@ -45,6 +45,15 @@ def _until_a_stall(excess: Floats) -> int:
     return len(excess)
 
 
+def until_an_ignored_stall(warmup_logs: Floats, reliable: Bools) -> int:
+    """An unreliable row ends a warm-up too, if it towers over it by more than it can be wrong."""
+    for row in range(1, len(warmup_logs)):
+        above = warmup_logs[row] - warmup_logs[max(row - 3, 0) : row].max()
+        if not reliable[row] and above > GAP + IGNORED_SLOWDOWN:
+            return row
+    return len(warmup_logs)
+
+
 def find_slow(logs: Floats, levels: Levels) -> Bools:
     excess = logs - levels.baseline
     least = MIN_SLOWDOWN if len(logs) >= FEW_ROWS else MIN_SLOWDOWN_OF_FEW

@@ -113,7 +113,7 @@ def inside_an_op():
 
     class Size:
         # It is all C, so the handler can only run once PyTorch has called the mode.
-        __index__ = functools.partial(getattr(ctypes.CDLL(None), "raise"), signal.SIGALRM)
+        __index__ = staticmethod(functools.partial(ctypes.CDLL(None)["raise"], signal.SIGALRM))
 
     def is_caught_and_leaves_no_mode(trial):
         step()

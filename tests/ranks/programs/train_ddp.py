@@ -56,7 +56,7 @@ def train(rank, what, device):
             dist.barrier()
         if what == "gc" and step % 20 == 3 + 10 * rank:
             gc.collect()  # <gc>
-        if what == "crash" and first_try and rank == 1 and step == 52:
+        if what == "crash" and first_try and rank == 1 and step == 56:
             os.kill(os.getpid(), signal.SIGKILL)
     del heap
     sys.stdout.write(f"weights {layers[0].weight.sum().item().hex()}\n")
