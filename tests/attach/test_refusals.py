@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import sys
+import sysconfig
 
 import pytest
 
@@ -31,8 +32,11 @@ def test_a_process_that_is_not_python(start_job):
 
 
 @pytest.mark.slow
-def test_a_python_without_a_framework(start_job):
-    job = start_job(sys.executable, "-c", READY + "while True: str(time.time())")
+@pytest.mark.parametrize("loop", [BUSY, "while True: str(time.time())"])
+def test_a_python_without_a_framework(start_job, loop):
+    if loop != BUSY and not sysconfig.get_config_var("Py_ENABLE_SHARED"):
+        pytest.skip("a static Python inlines its allocator, so gdb needs a release of the GIL")
+    job = start_job(sys.executable, "-c", READY + loop)
     assert_refused(job, "neither PyTorch nor")
 
 

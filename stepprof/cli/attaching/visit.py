@@ -107,7 +107,7 @@ class Visit:
         if not self._is_running():
             raise Refusal(pid, "it has ended")
         if now - self.began > ANSWER_S:
-            reason = f"it has not answered in {ANSWER_S:.0f} s, so it is idle or stuck in C"
+            reason = f"it has not answered in {ANSWER_S:.0f} s, so it may be idle or stuck in C"
             raise Refusal(pid, f"{reason}: `py-spy dump --pid {pid}` shows where")
         if self._debugger is None and now - self._tried_at > RETRY_S:
             try:
