@@ -77,13 +77,14 @@ def _list_trends(run: Run, detection: Detection, times: Floats) -> Iterator[Tren
         change = replace(pieces[0], end=pieces[-1].end, after_s=max(p.after_s for p in pieces))
         slow = np.concatenate([each for each, is_end in zip(lasts, ends, strict=True) if is_end])
         fast = np.concatenate([each for each, begins in zip(firsts, starts, strict=True) if begins])
-        yield Trend("drift", change, slow, fast, slice(change.row, change.end), sum(starts) - 1)
+        affected = _rows_above(change, detection, run)
+        yield Trend("drift", change, slow, fast, affected, sum(starts) - 1)
     since = 0
     for change in detection.shifts:
         before, after = between(since, change.row), between(change.row, change.end)
         is_first = not since and not any(each.row < change.row for each in detection.drifts)
         if change.after_s > change.before_s:
-            yield Trend("shift", change, after, before, slice(change.row, change.end))
+            yield Trend("shift", change, after, before, _rows_above(change, detection, run))
         elif is_first and change.before_s > SLOW_START_RATIO * change.after_s:
             yield Trend("shift", change, before, after, slice(0, change.row))
         since = change.row
@@ -95,6 +96,16 @@ def _list_trends(run: Run, detection: Detection, times: Floats) -> Iterator[Tren
         early = early[1:][times[early[1:]] < MACHINE_RATIO * level]
         if level > SLOW_START_RATIO * change.after_s:
             yield Trend("shift", change, early, between(end, end + 4 * len(early)), slice(0, end))
+
+
+def _rows_above(rise: Change, detection: Detection, run: Run) -> slice:
+    """A rise still costs once it has levelled off, and after a fall that undoes only part of it."""
+    ends = [each.stop for each in run.series.runs()]
+    ends += [each.row for each in detection.drifts]
+    for shift in detection.shifts:
+        if not SAME_LEVEL_RATIO * rise.before_s < shift.after_s < shift.before_s:
+            ends.append(shift.row)
+    return slice(rise.row, min(end for end in ends if end >= rise.end))
 
 
 def _join_drifts(drifts: Sequence[Change], rows: int) -> list[list[Change]]:
@@ -134,9 +145,10 @@ def _explain(
     if run.on_device and diff.extra("device_sure_s")[0] > rise / 2:
         diff = diff_means(run, book_device(run), trend.slow, trend.fast)
     steps = float(run.weights[trend.affected].sum())
-    if trend.pattern == "drift":  # Its loss is the area above the level that it began at.
+    if not trend.is_slow_start:  # Its loss is the area above the level that it began at.
+        began_s = change.before_s if trend.pattern == "drift" else times[trend.fast].mean()
         level = times[trend.affected][run.normal[trend.affected]].mean()
-        steps *= max(level - change.before_s, 0) / rise
+        steps *= max(level - began_s, 0) / rise
     for case in _find_cases(diff):
         each_s, total_s = case.delta.seconds, case.seconds * steps
         if run.live and may_be_machines(case.delta) and total_s < LASTING_LOSS_S:

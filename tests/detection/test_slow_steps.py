@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -198,3 +200,11 @@ def test_a_stall_in_a_traced_step_ends_the_warm_up_but_tracing_does_not(traced_m
     found = examine(times, ignore=np.isin(np.arange(30), [4, 6, 13, 16, 24]))
     assert found.warmup.sum() == warmup_steps
     assert [each.rows.tolist() for each in found.rhythms] == [list(range(warmup_steps, 30, 6))]
+
+
+def test_a_jump_that_takes_ten_steps_and_then_creeps_on_is_a_shift():
+    times = np.loadtxt(Path(__file__).with_name("slow_jump.txt")).ravel() / 1e3
+    traced = np.isin(np.arange(len(times)), [4, 6, 13, 22, 28, 33, 40, 116, 197, 237, 289, 345])
+    found = examine(times, ignore=traced)
+    (jump,) = [each for each in found.shifts if each.after_s > 2 * each.before_s]
+    assert 145 <= jump.row <= 160

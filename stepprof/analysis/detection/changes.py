@@ -140,7 +140,7 @@ def _is_shift(logs: Floats, old: Piece, new: Piece) -> bool:
     row = new.first
     reach = max(min(old.end - old.first, new.end - new.first) // 4, 5)
     step = _level_of(logs[row : row + reach]) - _level_of(logs[row - reach : row])
-    return bool(rise <= 0 or step / jump > 0.6)
+    return bool(rise < abs(jump) / 2 or step / jump > 0.6)
 
 
 def _level_of(logs: Floats) -> float:
