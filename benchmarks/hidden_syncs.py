@@ -95,7 +95,8 @@ def main() -> int:
         totals["samples"] += len(found)
         if any(truth != told for truth, told, _ in found):
             pairs = Counter(f"{truth}->{told}".replace(" ", "") for truth, told, _ in found)
-            print(f"{case.name} [{found[-1][2]}]", *(f"{n}x{pair}" for pair, n in pairs.items()))
+            counts = (f"{n}x{pair}" for pair, n in pairs.items())
+            print(f"{case.name} [{found[-1][2]}]", *counts, flush=True)
     print(", ".join(f"{name}: {count}" for name, count in sorted(totals.items())))
     return int(totals["forward invented"] + totals["backward invented"] > 0)
 

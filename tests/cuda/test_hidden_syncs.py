@@ -25,6 +25,9 @@ PROGRAM = """
     x[1:, None]
     x[[0, 1]]
     x[rows.cpu()]
+    x[host > 0]
+    x.clone()[host > 0] = 1.0
+    x.clone()[host[:, 0] > 0] = x[0]
     x[numpy.array([0, 1])]
     x[scalar]
     x[:scalar]

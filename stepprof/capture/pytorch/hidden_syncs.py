@@ -49,6 +49,8 @@ _READ_NUMBERS = {
 }
 _COPIES = ("aten::to", "aten::copy_", "aten::type_as")
 MASKS = (torch.bool, torch.uint8)
+# Later releases upload a CPU mask's positions from pinned memory (PyTorch's pull request 156384).
+_SENT_WITHOUT_WAITING = MASKS if torch.__version__ >= "2.8" else ()
 NONE = Syncs()
 
 
@@ -108,7 +110,10 @@ def _index(op: SeenOp, inputs: list[Any], outputs: list[Any]) -> Syncs:
     scalars = sum(
         _on_device(each) and not each.dim() and each.dtype not in MASKS for each in tensors
     )
-    uploads = sum(each.is_cpu and each.dim() > 0 for each in tensors)
+    uploads = sum(
+        each.is_cpu and each.dim() > 0 and each.dtype not in _SENT_WITHOUT_WAITING
+        for each in tensors
+    )
     uploads += sum(
         type(each) is list or (hasattr(type(each), "ndim") and not tensors_in([each]))
         for each in parts
