@@ -23,7 +23,8 @@ import stepprof
 from stepprof.api.sources import load
 
 PASSES = ("forward", "backward")
-LEFT_OUT = "complex|jiterator|sparse|__getitem__"  # The last is called past the operator.
+# The simulator hangs in `solve_triangular`, and `__getitem__` is called past the operator.
+LEFT_OUT = "complex|jiterator|sparse|solve_triangular|__getitem__"
 
 
 def true_syncs(run: Callable[[], Any]) -> tuple[int, Any]:
