@@ -154,13 +154,13 @@ def cpu_contention():
         while busy.wait():
             spin(0.001)
 
-    for _ in range(12):
+    for _ in range(30):
         multiprocessing.get_context("fork").Process(target=burn, daemon=True).start()
     for step in range(60):
         train(model, optimizer)
         if step % 10 == 9:
             busy.set()
-        spin(0.03)
+        spin(0.015)
         busy.clear()
 
 
