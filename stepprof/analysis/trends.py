@@ -63,7 +63,7 @@ def trend_findings(run: Run, ledger: Ledger, promises: Promises, calm: Bools) ->
 
 
 def _list_trends(run: Run, detection: Detection, times: Floats) -> Iterator[Trend]:
-    normal = np.flatnonzero(run.normal)
+    normal, runs = np.flatnonzero(run.normal), run.series.runs()
 
     def between(first: int, end: int) -> Ints:
         return normal[np.searchsorted(normal, first) : np.searchsorted(normal, end)]
@@ -77,20 +77,20 @@ def _list_trends(run: Run, detection: Detection, times: Floats) -> Iterator[Tren
         change = replace(pieces[0], end=pieces[-1].end, after_s=max(p.after_s for p in pieces))
         slow = np.concatenate([each for each, is_end in zip(lasts, ends, strict=True) if is_end])
         fast = np.concatenate([each for each, begins in zip(firsts, starts, strict=True) if begins])
-        affected = _rows_above(change, detection, run)
+        affected = _rows_above(change, detection, runs)
         yield Trend("drift", change, slow, fast, affected, sum(starts) - 1)
     since = 0
     for change in detection.shifts:
         before, after = between(since, change.row), between(change.row, change.end)
         is_first = not since and not any(each.row < change.row for each in detection.drifts)
         if change.after_s > change.before_s:
-            yield Trend("shift", change, after, before, _rows_above(change, detection, run))
+            yield Trend("shift", change, after, before, _rows_above(change, detection, runs))
         elif is_first and change.before_s > SLOW_START_RATIO * change.after_s:
             yield Trend("shift", change, before, after, slice(0, change.row))
         since = change.row
     # A slow start that is short, or far slower than the rest, has been taken for warm-up.
     early = np.flatnonzero(detection.warmup & ~run.left_out)
-    if run.live and len(early) >= MIN_LEVEL_STEPS and len(run.series.runs()) == 1:
+    if run.live and len(early) >= MIN_LEVEL_STEPS and len(runs) == 1:
         level, end = float(np.median(times[early])), int(early[-1]) + 1
         change = Change(end, len(times), level, float(detection.baseline_s[early[-1]]))
         early = early[1:][times[early[1:]] < MACHINE_RATIO * level]
@@ -98,9 +98,9 @@ def _list_trends(run: Run, detection: Detection, times: Floats) -> Iterator[Tren
             yield Trend("shift", change, early, between(end, end + 4 * len(early)), slice(0, end))
 
 
-def _rows_above(rise: Change, detection: Detection, run: Run) -> slice:
+def _rows_above(rise: Change, detection: Detection, runs: Sequence[slice]) -> slice:
     """A rise still costs once it has levelled off, and after a fall that undoes only part of it."""
-    ends = [each.stop for each in run.series.runs()]
+    ends: list[int] = [each.stop for each in runs]
     ends += [each.row for each in detection.drifts]
     for shift in detection.shifts:
         if not SAME_LEVEL_RATIO * rise.before_s < shift.after_s < shift.before_s:
