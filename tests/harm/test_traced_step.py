@@ -2,7 +2,6 @@
 
 import json
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -54,7 +53,5 @@ def test_a_slice_of_pytorch_s_own_samples_is_bit_identical(tmp_path):
     result = call([sys.executable, ROOT / "benchmarks/harm_sweep.py", *options], cwd=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
     counts = dict(each.split(": ") for each in result.stdout.splitlines()[-1].split(", "))
-    # These samples raise without stepprof too, and PyTorch 2.4 has more of them.
-    most_raising = 50 if version("torch").startswith("2.4.") else 40
-    assert int(counts["same"]) > 400 and int(counts["raising"]) < most_raising
+    assert int(counts["same"]) > 400 and int(counts["raising"]) < 40
     assert (counts["different"], counts["incomplete traces"]) == ("0", "0")
