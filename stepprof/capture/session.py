@@ -12,6 +12,7 @@ from types import ModuleType
 from stepprof.capture import launch, oneflow_libraries
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.bootstrap.standard_imports import StandardImports
+from stepprof.capture.control.step_limit import StepLimit
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.journal import Journal
@@ -22,7 +23,6 @@ from stepprof.capture.ownership import ignoring, is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sampler import Sampler
-from stepprof.capture.step_limit import StepLimit
 from stepprof.capture.trainers import watch_trainers
 from stepprof.capture.workers import watch_workers
 from stepprof.recording import folders
@@ -76,7 +76,7 @@ class Session:
         if self.options.step_on:
             self.marker.step_on(self.options.step_on)
         if self.options.steps is not None and self.folder is not None:
-            limit = StepLimit(self.recorder, self.options.steps, self.folder)
+            limit = StepLimit(self.recorder)
             self.recorder.on_step = limit.at_step_start
 
     def stop(self) -> None:

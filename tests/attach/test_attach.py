@@ -10,7 +10,7 @@ import pytest
 
 from stepprof import StepprofError, analyze
 from stepprof.api.sources import load
-from stepprof.capture.attachment import Position
+from stepprof.capture.control.attachment import Position
 from stepprof.cli import processes
 from stepprof.cli.attaching.job import choose_anchor
 from tests.attach.conftest import PROGRAM, WITHOUT_STEPPROF

@@ -68,7 +68,7 @@ def _serve(link: object, package: str) -> None:
                 raise
     # PyTorch imports every other standard module that capture does, so those have no namesakes.
     with sys.modules[isolation].StandardImports(["resource"]):
-        from stepprof.capture.attachment import serve
+        from stepprof.capture.control.attachment import serve
     serve(link)
 
 

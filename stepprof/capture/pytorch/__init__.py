@@ -14,6 +14,7 @@ from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch import backward_split, compiler, probes, syncs, training
 from stepprof.capture.pytorch.collectives import CollectiveWatch
+from stepprof.capture.pytorch.compile_watch import CompileWatch
 from stepprof.capture.pytorch.compiled_updates import CompiledUpdates
 from stepprof.capture.pytorch.device_group import DevicesInUse
 from stepprof.capture.pytorch.methods import Compilations
@@ -32,7 +33,7 @@ class TorchAdapter(Adapter):
     def __init__(self, recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None:
         self.observer = observer = Observer(recorder.fail, compiler.is_compiling)
         self._recorder, self._patches = recorder, patches
-        self._compiles = compiler.CompileWatch(recorder.journal)
+        self._compiles = CompileWatch(recorder.journal)
         self._devices = DevicesInUse(recorder.journal)
         self._device: Device | None = None
         self._collectives = CollectiveWatch(recorder, patches, observer)

@@ -1,9 +1,8 @@
-"""Keeps torch.compile from noticing stepprof, and watches its calls and compilations."""
+"""Keeps torch.compile from noticing stepprof, and watches its calls."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
-from time import perf_counter
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -11,12 +10,10 @@ import torch
 
 from stepprof.capture import stand_ins
 from stepprof.capture.importlib_bootstrap_style import Observer
-from stepprof.capture.journal import Journal
-from stepprof.capture.ownership import hide_frames, ignoring
+from stepprof.capture.ownership import hide_frames
 from stepprof.capture.patches import Patches
 
 is_compiling = torch.compiler.is_dynamo_compiling
-MAX_REASON_CHARACTERS = 200
 _HOOKS = "enter_exit_hooks"
 _CONTEXTS = ("OptimizeContext", "RunOnlyContext")
 
@@ -119,31 +116,3 @@ def watch_compiled_calls(
     for name in _CONTEXTS:
         if hasattr(frames, name):
             patches.set(getattr(frames, name), _HOOKS, property(read, write))
-
-
-class CompileWatch:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._count = 0
-        self._reasons_seen: dict[int, int] = {}
-
-    def count(self) -> int:
-        utils = sys.modules.get("torch._dynamo.utils")
-        convert = sys.modules.get("torch._dynamo.convert_frame")
-        if utils is None or convert is None:
-            return 0
-        compiles = getattr(convert, "FRAME_COMPILE_COUNTER", None)
-        count = sum(compiles.values()) if compiles else 0
-        if count != self._count:
-            self._count = count
-            with ignoring(AttributeError):
-                self._note_reasons(utils.guard_failures)
-        return count
-
-    def _note_reasons(self, failures: dict[CodeType, list[Any]]) -> None:
-        for code, reasons in list(failures.items()):
-            if len(reasons) > self._reasons_seen.get(id(code), 0):
-                self._reasons_seen[id(code)] = len(reasons)
-                reason = str(reasons[-1]).split("\n")[0].split("  #")[0].split(": ", 1)[-1].strip()
-                detail = f"{code.co_name}: {reason}"[:MAX_REASON_CHARACTERS]
-                self._journal.event("recompile", perf_counter(), 0.0, None, detail)

@@ -1,1 +1,1 @@
-"""The attacher's side of `stepprof attach`. `capture/attachment.py` is the job's."""
+"""The attacher's side of `stepprof attach`. `capture/control/attachment.py` is the job's."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from stepprof.capture.attachment import Position
+from stepprof.capture.control.attachment import Position
 from stepprof.cli import processes
 from stepprof.cli.attaching.targets import Refusal, find_candidates
 from stepprof.cli.attaching.visit import Visit

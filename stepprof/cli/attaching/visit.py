@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from stepprof.capture.attachment import Position
-from stepprof.capture.link import Link
+from stepprof.capture.control.attachment import Position
+from stepprof.capture.control.link import Link
 from stepprof.capture.ownership import PACKAGE_FOLDER
 from stepprof.cli import processes
 from stepprof.cli.attaching.entering import Debugger, has_remote_exec, remote_exec

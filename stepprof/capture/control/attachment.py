@@ -9,12 +9,12 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from stepprof.capture import launch
+from stepprof.capture.control.link import Link
+from stepprof.capture.control.step_limit import has_real_steps
 from stepprof.capture.hidden_thread import HiddenThread
-from stepprof.capture.link import Link
 from stepprof.capture.options import Options
 from stepprof.capture.ownership import ignoring
 from stepprof.capture.session import Session, active_session
-from stepprof.capture.step_limit import has_real_steps
 from stepprof.version import __version__
 
 POLL_S = 0.1

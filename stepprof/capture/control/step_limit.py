@@ -30,7 +30,9 @@ def has_real_steps(recorder: Recorder) -> bool:
 
 
 class StepLimit:
-    def __init__(self, recorder: Recorder, count: int, folder: str) -> None:
+    def __init__(self, recorder: Recorder) -> None:
+        count, folder = recorder.options.steps, recorder.options.run_folder
+        assert count is not None and folder is not None
         self._recorder, self._count, self._folder = recorder, count, folder
         self._is_reached = self._has_said_it_learns = False
 

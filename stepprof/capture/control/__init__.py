@@ -1,0 +1,1 @@
+"""What steers a recording from outside the program: `run --steps` and `attach`."""
