@@ -39,7 +39,9 @@ def analyze_timeline(
 ) -> Report:
     """`of_job` are the findings of all ranks, to stand in place of this timeline's own."""
     timeline = recording.timelines[index]
+    failure = _describe_device_failure(recording)
     notes = [
+        *filter(None, [failure]),
         *recording.notes,
         *timeline.notes,
         *(_notes_on_ending(timeline) if of_job is None else ()),
@@ -80,6 +82,7 @@ def analyze_timeline(
         shown=index,
         normal_step=describe_normal_step(run, ledger, findings),
         other=split_other(run, ledger),
+        device_failure=failure,
     )
     report.run, report.ledger = run, ledger
     return report
@@ -115,3 +118,16 @@ def _notes_on_ending(timeline: Timeline) -> list[str]:
         age = duration(timeline.open_step.seconds)
         notes.append(f"A last step did not end: it had run for {age}{where}.")
     return notes
+
+
+def _describe_device_failure(recording: Recording) -> str | None:
+    """A kernel's error shows only at a later call, so no step or line is named."""
+    for timeline in recording.timelines:
+        for event in timeline.events:
+            if event.kind == "device_error":
+                whose = f"Rank {timeline.rank}'s" if timeline.world_size > 1 else "The"
+                return (
+                    f"{whose} device failed ({event.detail}). "
+                    "With CUDA_LAUNCH_BLOCKING=1, the program's traceback shows the line."
+                )
+    return None

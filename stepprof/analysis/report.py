@@ -158,6 +158,7 @@ class Report:
     overhead: float | None = None  # stepprof's own share of the run's time, as it measured it
     normal_step: NormalStep = field(default_factory=NormalStep)
     other: dict[str, float] = field(default_factory=dict)  # The parts of `phases["other"]`.
+    device_failure: str | None = None  # It is one of the notes too.
     top: int | None = None  # How many lines and modules its text shows, if not the usual number.
 
     @property

@@ -1,6 +1,7 @@
 """What the recorder needs from a framework. An adapter also calls the recorder's hooks."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from stepprof.capture.op_collector import OpCollector
@@ -14,7 +15,8 @@ class Device(Protocol):
     def record(self, spare: Any) -> Any:
         """An event recorded on the stream in use, reusing `spare`; None if none may be now."""
 
-    def can_query(self) -> bool: ...
+    def ask(self, question: Callable[[], object]) -> bool:
+        """Run code that reads events. False during a graph's capture, and after a failure."""
 
     def is_followed(self, stream: Any) -> bool:
         """Whether the last event went to this stream. None stands for the one in use."""
@@ -46,6 +48,7 @@ class Adapter:
         return False
 
     def has_optimizer(self) -> bool:
+        """Whether there is one whose updates we can expect to see."""
         return False
 
     def find_device(self) -> Device | None:

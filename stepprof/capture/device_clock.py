@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from stepprof.capture.adapter import Device
@@ -96,7 +97,7 @@ class DeviceClock:
         self._began, self._collectives, self._times_collectives = 0.0, 0, True
         self._closed: LiveCall | None = None  # The last call to end.
         self._tally: Tally | None = None
-        self._has_read_tally = False
+        self._has_read_tally = self._is_stopped = False
 
     def mark(self, phase: int, always: bool = False) -> Point | None:
         point, sketch = self._record(phase, always or self.sketch is not None), self.sketch
@@ -205,22 +206,25 @@ class DeviceClock:
     def finish(self) -> None:
         """Give queued work a moment to end. This polls: it is no sync."""
         self.mark(OTHER, always=True)
-        self._read_complete()
         deadline = time.perf_counter() + FINAL_WAIT_S
-        while self._pending and self.device.can_query() and time.perf_counter() < deadline:
+        while self._read_complete() and self._pending and time.perf_counter() < deadline:
             time.sleep(0.002)
-            self._read_complete()
         if self._last is not None:
             self._begin_row(self._last)
             self._begin_row(self._last)  # A last row of no length tells where the others end.
 
+    def stop(self) -> None:
+        """A timed step may still hold this clock, but its events are now a later one's."""
+        self._is_stopped = True
+
     def _record(self, phase: int, always: bool) -> Point | None:
         if (self._events_left <= 0 and not always) or len(self._pending) >= MAX_PENDING_EVENTS:
             return None
-        now = time.perf_counter()
-        event = self.device.record(self._spare.pop() if self._spare else None)
+        now, spare = time.perf_counter(), self._spare
+        event = None if self._is_stopped else self.device.record(spare[-1] if spare else None)
         if event is None:
             return None
+        del spare[-1:]
         self._events_left -= 1
         point = self._newest = Point(event, now, phase, self._tally)
         self._pending.append(point)
@@ -232,10 +236,12 @@ class DeviceClock:
             self._sketches.count(sketch, time.perf_counter())
         return sketch
 
-    def _read_complete(self, leave: Point | None = None) -> None:
+    def _read_complete(self, leave: Point | None = None) -> bool:
+        """False if events cannot be read now."""
+        return not self._is_stopped and self.device.ask(partial(self._read_until, leave))
+
+    def _read_until(self, leave: Point | None) -> None:
         """`leave` has only just been recorded, and its phase is not known yet."""
-        if not self.device.can_query():
-            return
         while self._pending:
             point = self._pending[0]
             if not point.is_done:

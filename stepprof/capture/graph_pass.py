@@ -11,14 +11,22 @@ GRAPH_PHASE = "graph"  # It is forward, backward and the update in one call.
 
 
 class GraphPass:
-    """Made just before the call. `end` follows it."""
+    """Made just before the call. `end` follows it.
+
+    `trains` is None for a graph whose contents are unknown. That is not called a forward pass.
+    """
 
     def __init__(
-        self, hooks: Hooks, graph: object, role: int, trains: bool, inputs: Sequence[object] = ()
+        self,
+        hooks: Hooks,
+        graph: object,
+        role: int,
+        trains: bool | None,
+        inputs: Sequence[object] = (),
     ) -> None:
-        self._hooks, self._graph = hooks, id(graph)
+        self._hooks, self._graph, self._trains = hooks, id(graph), trains
         self._token = hooks.enter_forward(graph, role, inputs)
-        entered = trains and self._token is not NOT_ENTERED
+        entered = trains is not False and self._token is not NOT_ENTERED
         self._phase = hooks.named_phases.enter(GRAPH_PHASE) if entered else None
 
     def end(self) -> None:
@@ -27,7 +35,7 @@ class GraphPass:
             self._hooks.named_phases.leave(self._phase)
         if self._token is not NOT_ENTERED:
             recorder.leave(self._token)
-        if self._phase is not None:
+        if self._phase is not None and self._trains:
             optimizer = -self._graph  # Under the pass's own id it would look like the next turn.
             update = recorder.enter(self._hooks.adapter, sys._getframe(1), UPDATE, optimizer)
             if update is not NOT_ENTERED:

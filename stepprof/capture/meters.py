@@ -129,6 +129,7 @@ class Meters:
         self.calls.write(before=math.inf)
 
     def release(self) -> None:
+        self._stop_clock()  # It comes first, because a forked child must not call the driver.
         self.collections.stop()
         self.tracing.timed.clock = None
         if self.tracing.collector is not None:
@@ -139,6 +140,10 @@ class Meters:
         if self.host is not None:
             self.host.close()
         self.clock = self.ranges = None
+
+    def _stop_clock(self) -> None:
+        if self.clock is not None:
+            self.clock.stop()
 
     def _attach_ranges(self) -> None:
         self.ranges = self.ranges or attached_ranges()
@@ -181,6 +186,7 @@ class Meters:
     def _follow_device(self, at: float) -> None:
         device = self.adapter.find_device()
         if device is not None and (self.clock is None or self.clock.device is not device):
+            self._stop_clock()
             self.clock, self.follows_phases = DeviceClock(device, self._journal, self.calls), True
             self.clock.start_step(at, in_detail=True)
             self._journal.facts(device=device.name)

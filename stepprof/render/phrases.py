@@ -87,7 +87,7 @@ def headline(report: Report) -> str:
     if (steps.device_median_s or 0) > 1.5 * steps.normal_s:
         work = duration(steps.device_median_s or 0)
         text += f". The host runs ahead: on the device a step takes {work}"
-    return text + "."
+    return " ".join(filter(None, [report.device_failure, text + "."]))
 
 
 def _is_sampled(report: Report) -> bool:
@@ -113,7 +113,7 @@ def _untraced_times(report: Report) -> Floats:
 
 def all_clear(report: Report) -> str | None:
     hung = any(timeline.open_step for timeline in report.recording.timelines)
-    if report.findings or hung or not report.steps.count:
+    if report.findings or hung or report.device_failure or not report.steps.count:
         return None
     if report.steps.count < 10:
         return "Nothing stands out, though these are too few steps to show a rhythm."
@@ -213,8 +213,8 @@ def facts(report: Report) -> list[str]:
         lines.append(f"Steps: {steps.found_by.rstrip('.')}.{warmup}")
     if (ranks := len(report.recording.ranks)) > 1:
         lines.append(f"Ranks: {ranks}. The figures are rank {report.timeline.rank}'s.")
-    repeated = f"Step times: {steps.found_by.rstrip('.')}."
-    return lines + [note for note in report.notes if note != repeated]
+    repeated = f"Step times: {steps.found_by.rstrip('.')}.", report.device_failure
+    return lines + [note for note in report.notes if note not in repeated]
 
 
 def _parts_of_other(report: Report) -> str:

@@ -38,7 +38,8 @@ class Stream:
             elapsed_time=lambda end: (end.done - done) * 1e3 * self.rate,
         )
 
-    def can_query(self):
+    def ask(self, question):
+        question()
         return True
 
     def host(self, seconds):

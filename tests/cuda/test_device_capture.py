@@ -1,4 +1,3 @@
-import os
 import sys
 
 import pytest
@@ -65,68 +64,6 @@ def test_a_side_stream_is_followed(tmp_path):
         report = prof.report()
         assert report.bound_by == "device"
         assert report.device_phases["forward"] > 10 * report.device_phases["backward"]
-        """,
-    )
-
-
-def test_no_event_is_recorded_or_read_during_capture(tmp_path):
-    # The simulator has no graphs, so there the program only says that it is capturing.
-    capture = (
-        'mock.patch("torch.cuda.is_current_stream_capturing", lambda: True), '
-        "torch.cuda.stream(torch.cuda.Stream())"
-        if os.environ.get("CUDASIM")
-        else "torch.cuda.graph(torch.cuda.CUDAGraph())"
-    )
-    run(
-        tmp_path,
-        f"""
-        import torch, small, stepprof
-        from unittest import mock
-        model, optimizer = small.make("cuda")
-        batch = torch.ones(4, 16, device="cuda")
-        with stepprof.profile(quiet=True, trace_steps=()) as prof:
-            for step in range(10):
-                small.train(model, optimizer, batch)
-            with {capture}, mock.patch.multiple(torch.cuda.Event, record=None, query=None):
-                small.train(model, optimizer, batch)
-            for step in range(10):
-                small.train(model, optimizer, batch)
-        report = prof.report()
-        assert report.steps.count == 21
-        assert "device time" not in [each.check for each in report.skipped_checks]
-        """,
-    )
-
-
-@pytest.mark.parametrize("holds_update", [True, False])
-def test_each_replay_of_a_graph_is_a_step(tmp_path, holds_update):
-    run(
-        tmp_path,
-        f"""
-        import os, time, torch, small, stepprof
-        if os.environ.get("CUDASIM"):  # which has no graphs
-            for name in ("capture_begin", "capture_end", "replay"):
-                setattr(torch.cuda.CUDAGraph, name, lambda *_, **__: None)
-        model, optimizer = small.make("cuda")
-        batch, graph = torch.ones(4, 16, device="cuda"), torch.cuda.CUDAGraph()
-        with stepprof.profile(quiet=True) as prof:
-            with torch.cuda.stream(torch.cuda.Stream()):
-                for step in range(3):
-                    small.train(model, optimizer, batch)
-            optimizer.zero_grad()
-            with torch.cuda.graph(graph):
-                model(batch).sum().backward()
-                if {holds_update}:
-                    optimizer.step()
-            for step in range(50):
-                graph.replay()
-                if not {holds_update}:
-                    optimizer.step()
-                time.sleep(0.3 if step % 10 == 4 else 0.01)
-        report = prof.report()
-        assert 52 <= report.steps.count <= 54, report
-        assert ("graph" in report.phases) == {holds_update}, report
-        assert (report.findings[0].cause, report.findings[0].period) == ("user_code", 10), report
         """,
     )
 

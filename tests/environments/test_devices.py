@@ -1,6 +1,5 @@
-"""Which device is followed, and what is read from it, on a fake `torch.cuda`."""
+"""Which device is followed, on a fake `torch.cuda`."""
 
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from stepprof.capture.pytorch.device_group import DevicesInUse  # noqa: E402
+from stepprof.capture.pytorch.driver_access import DriverAccess  # noqa: E402
 
 
 class Cuda:
@@ -42,16 +42,13 @@ class Cuda:
 
         return SimpleNamespace(cuda_stream=self.stream, query=query)
 
-    def _get_pynvml_handler(self, index):
-        return index
-
 
 class Follower:
     """It stands in for the adapter and its journal."""
 
     def __init__(self, cuda):
         self.cuda, self.device, self.skipped = cuda, None, set()
-        self.devices = DevicesInUse(self)
+        self.devices = DevicesInUse(self, DriverAccess(self))
 
     def skip(self, check, reason):
         self.skipped.add(check)
@@ -116,34 +113,3 @@ def test_a_stream_that_may_be_capturing_is_not_queried(follower):
     cuda.backend, cuda.stream = "pluggable", 77
     cuda.started.update((0, 1))
     assert (follower.after(), cuda.queried) == (0, [])
-
-
-class NvmlError(Exception):
-    pass
-
-
-def unknown_to_the_driver(handle):
-    raise NvmlError
-
-
-@pytest.mark.parametrize(
-    ("calls", "expected"),
-    [
-        ({"Event": lambda _: 4, "Throttle": lambda _: 8}, (1500, 4)),
-        ({"Event": lambda _: 4}, (1500, 4)),
-        ({"Throttle": lambda _: 8}, (1500, 8)),
-        ({"Event": unknown_to_the_driver, "Throttle": lambda _: 8}, (1500, 8)),
-        ({}, None),
-    ],
-)
-def test_throttle_reasons_come_from_whichever_call_exists(follower, monkeypatch, calls, expected):
-    nvml = SimpleNamespace(
-        NVMLError=NvmlError,
-        NVML_CLOCK_SM=1,
-        nvmlDeviceGetClockInfo=lambda *_: 1500,
-        **{f"nvmlDeviceGetCurrentClocks{name}Reasons": call for name, call in calls.items()},
-    )
-    monkeypatch.setitem(sys.modules, "pynvml", nvml)
-    follower.after(1)
-    assert [follower.device.clocks(), follower.device.clocks()] == [expected] * 2
-    assert follower.skipped == (set() if expected else {"clocks and throttling"})

@@ -17,6 +17,8 @@ from stepprof.capture.pytorch.collectives import CollectiveWatch
 from stepprof.capture.pytorch.compile_watch import CompileWatch
 from stepprof.capture.pytorch.compiled_updates import CompiledUpdates
 from stepprof.capture.pytorch.device_group import DevicesInUse
+from stepprof.capture.pytorch.driver_access import DriverAccess
+from stepprof.capture.pytorch.graphs import GraphHooks
 from stepprof.capture.pytorch.methods import Compilations
 from stepprof.capture.pytorch.ops import OpTracer
 from stepprof.capture.recorder import Recorder
@@ -34,7 +36,10 @@ class TorchAdapter(Adapter):
         self.observer = observer = Observer(recorder.fail, compiler.is_compiling)
         self._recorder, self._patches = recorder, patches
         self._compiles = CompileWatch(recorder.journal)
-        self._devices = DevicesInUse(recorder.journal)
+        self.hooks = Hooks(recorder, self, observer, torch.Tensor, torch.is_grad_enabled, _shape_of)
+        driver = DriverAccess(recorder.journal)
+        self.graphs = GraphHooks(self.hooks, driver)
+        self._devices = DevicesInUse(recorder.journal, driver)
         self._device: Device | None = None
         self._collectives = CollectiveWatch(recorder, patches, observer)
         self.tracer = OpTracer(recorder, observer)
@@ -55,6 +60,8 @@ class TorchAdapter(Adapter):
         return backward_split.is_in_backward()
 
     def has_optimizer(self) -> bool:
+        if self.graphs.may_hide_updates:
+            return False
         # PyTorch marks a class's step() when the class's first instance is made.
         classes = torch.optim.Optimizer.__subclasses__()
         classes += [subclass for each in classes for subclass in each.__subclasses__()]
@@ -97,14 +104,7 @@ class TorchAdapter(Adapter):
 
 def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None:
     adapter = recorder.adapters["torch"] = TorchAdapter(recorder, patches, watcher)
-    hooks = Hooks(
-        recorder,
-        adapter,
-        adapter.observer,
-        torch.Tensor,
-        torch.is_grad_enabled,
-        _shape_of,
-    )
+    hooks = adapter.hooks
     compiler.keep_out_of_dynamo(
         module for name, module in list(sys.modules.items()) if name.startswith("stepprof.")
     )
@@ -117,7 +117,8 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
             getattr(module, "_StatefulMultiProcessingDataLoaderIter", object),
         ),
     )
-    training.TrainingHooks(hooks, adapter.tracer).install(patches)
+    adapter.graphs.install(patches)
+    training.TrainingHooks(hooks, adapter.tracer, adapter.graphs).install(patches)
     patches.on_undo(adapter.tracer.stop)
     calls = CompiledUpdates(recorder, adapter, patches)
     watcher.watch(

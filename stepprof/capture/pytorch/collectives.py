@@ -20,12 +20,17 @@ from stepprof.recording.format import COLLECTIVE, GRADIENTS, RECEIVE, SEND
 
 # These are under the public functions, which the compiler knows by identity. Since PyTorch 2.7 a
 # blocking one runs on the caller's stream, and no wait follows it.
-_GROUP_METHODS = {"send": SEND, "recv": RECEIVE, "recv_anysource": RECEIVE} | dict.fromkeys(
+GROUP_METHODS = {"send": SEND, "recv": RECEIVE, "recv_anysource": RECEIVE} | dict.fromkeys(
     """allreduce allreduce_coalesced allgather allgather_coalesced _allgather_base all_gather_single
-    reduce_scatter _reduce_scatter_base reduce_scatter_single alltoall alltoall_base
-    all_to_all_single barrier broadcast gather reduce scatter""".split(),  # noqa: SIM905
+    allgather_into_tensor_coalesced all_gather_single_coalesced
+    reduce_scatter _reduce_scatter_base reduce_scatter_single
+    reduce_scatter_tensor_coalesced reduce_scatter_single_coalesced
+    alltoall alltoall_base all_to_all_single gather gather_into_tensor gather_single
+    barrier broadcast reduce scatter _end_coalescing""".split(),  # noqa: SIM905
     COLLECTIVE,
 )
+# These wait on the host themselves, and return nothing to wait for.
+BLOCKING_GROUP_METHODS = ("monitored_barrier",)
 
 
 class Wait(NamedTuple):
@@ -49,9 +54,12 @@ class CollectiveWatch:
         self._installed = True
         patches, around = self._patches, self._observer.around
         distributed: Any = torch.distributed
-        for name, kind in _GROUP_METHODS.items():
+        for name, kind in GROUP_METHODS.items():
             issue = around(partial(self._begin_issuing, kind), self._end_on_device)
             patches.wrap(distributed.ProcessGroup, name, _as_method(name, issue))
+        for name in BLOCKING_GROUP_METHODS:
+            block = around(lambda *_: self._begin(COLLECTIVE), self._end_on_host)
+            patches.wrap(distributed.ProcessGroup, name, _as_method(name, block))
         wait = around(self._begin_waiting, self._end_on_host)
         patches.wrap(distributed.Work, "wait", _as_method("wait", wait))
         patches.wrap(distributed, "_broadcast_coalesced", wait)  # DDP's buffers go through this.

@@ -1,6 +1,8 @@
 """The devices in use. Several are followed as one queue, which has work while any of them has."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -10,6 +12,7 @@ from stepprof.capture.adapter import Device
 from stepprof.capture.journal import Journal
 from stepprof.capture.pytorch.device_choice import DeviceChoice
 from stepprof.capture.pytorch.devices import TorchDevice
+from stepprof.capture.pytorch.driver_access import DriverAccess
 
 
 class GroupEvent:
@@ -45,13 +48,17 @@ class DeviceGroup:
 
     def record(self, spare: Any) -> GroupEvent | None:
         now, spares = perf_counter(), spare.events if spare else [None] * len(self.members)
-        if not self.can_query():
+        # Otherwise the other devices would each spend an event that nobody ever reads.
+        if not self.is_free():
             return None
         events = [each.record(old) for each, old in zip(self.members, spares, strict=True)]
         return None if any(each is None for each in events) else GroupEvent(events, now)
 
-    def can_query(self) -> bool:
-        return all(each.can_query() for each in self.members)
+    def is_free(self) -> bool:
+        return all(each.is_free() for each in self.members)
+
+    def ask(self, question: Callable[[], object]) -> bool:
+        return self.is_free() and self.members[0].ask(question)
 
     def is_followed(self, stream: Any) -> bool:
         return any(each.is_followed(stream) for each in self.members)
@@ -68,8 +75,8 @@ class DeviceGroup:
 class DevicesInUse:
     """Those that do the program's work. Looking starts none."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, driver: DriverAccess) -> None:
+        self._journal, self._driver = journal, driver
         self._choices: dict[str, DeviceChoice] = {}
         self._followed: tuple[str, list[int]] = "", []
         self._device: Device | None = None
@@ -81,14 +88,17 @@ class DevicesInUse:
             if module is None or not module.is_initialized():
                 continue
             followed = self._followed[1] if self._followed[0] == kind else []
-            indices = self._choices.setdefault(kind, DeviceChoice(module)).review(followed)
+            choice = self._choices.setdefault(kind, DeviceChoice(module))
+            indices = self._driver.ask(partial(choice.review, followed))
             if indices and set(indices) != set(followed):
-                members = [TorchDevice(kind, index, self._journal) for index in indices]
+                members = [
+                    TorchDevice(kind, index, self._journal, self._driver) for index in indices
+                ]
                 self._followed = kind, indices
                 self._device = DeviceGroup(members) if len(members) > 1 else members[0]
             return self._device
         if self._device is None and _mps_in_use():
-            self._device = TorchDevice("mps", 0, self._journal)
+            self._device = TorchDevice("mps", 0, self._journal, self._driver)
         return self._device
 
 

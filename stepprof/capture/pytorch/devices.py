@@ -1,21 +1,22 @@
 """Events, allocator counters and clocks of the accelerator in use."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
 from stepprof.capture.journal import Journal
 from stepprof.capture.ownership import is_interruption
+from stepprof.capture.pytorch.card_clocks import CardClocks
 from stepprof.capture.pytorch.device_choice import allocator_statistics
+from stepprof.capture.pytorch.driver_access import DriverAccess, in_relaxed_mode
+from stepprof.capture.pytorch.event_pool import EventLease
 
 _COUNTERS = ("num_device_alloc", "num_device_free", "num_alloc_retries")
 _LEVELS = ("reserved_bytes", "allocated_bytes")
-# NVML has renamed this call. The first is the new name.
-_REASON_CALLS = (
-    "nvmlDeviceGetCurrentClocksEventReasons",
-    "nvmlDeviceGetCurrentClocksThrottleReasons",
-)
+_DEFAULT_STREAM = 0
 
 
 class TorchDevice:
@@ -23,43 +24,53 @@ class TorchDevice:
 
     has_one_queue = True
 
-    def __init__(self, kind: str, index: int, journal: Journal) -> None:
+    def __init__(self, kind: str, index: int, journal: Journal, driver: DriverAccess) -> None:
         self.kind, self.index = kind, index
-        self._journal = journal
+        self._journal, self._driver = journal, driver
         self._module: Any = getattr(torch, kind)
-        get_name = getattr(self._module, "get_device_name", None)
-        self.name: str = get_name(index) if get_name is not None else kind
+        describe = getattr(self._module, "get_device_properties", None)
+        properties = describe(index) if describe is not None else None
+        self.name: str = getattr(properties, "name", kind)
+        uuid = getattr(properties, "uuid", None)
+        self.clocks = CardClocks(self.name, uuid and str(uuid), journal).read
+        self._events = EventLease(kind, index)
         self._has_statistics = True
-        self._has_clocks = True
         self._has_events = kind != "mps"
         if not self._has_events:
             journal.skip("device time", "on MPS, reading an event's time waits for the device")
-        self._capturing = False
         self._current: tuple[object, Any] = None, None  # a stream's identity, and the stream
-        self._nvml: Any = None
-        self._reason_calls = list(_REASON_CALLS)
 
     def record(self, spare: Any) -> Any:
-        if not self._has_events:
+        if not self._has_events or self._driver.has_failed:
             return None
         try:
-            stream = self._stream()
-            if self._capturing:
-                return None
-            event = spare if spare is not None else self._new_event()
-            event.record(stream)
+            stream = self._stream_unless_captured()
+            event = None if stream is None else spare or self._events.take()
+            if event is not None:
+                event.record(stream)
         except (RuntimeError, AttributeError, TypeError) as error:
-            if is_interruption(error):
-                raise
-            self._has_events = False
-            self._journal.skip("device time", f"{self.kind} has no timing events ({error})")
+            self._give_up_events(error)
             return None
         return event
 
-    def can_query(self) -> bool:
-        if self._has_events:
-            self._stream()
-        return self._has_events and not self._capturing
+    def is_free(self) -> bool:
+        """False while the stream in use is being captured, and after the device has failed."""
+        try:
+            is_captured = self._has_events and self._stream_unless_captured() is None
+        except RuntimeError as error:
+            self._give_up_events(error)
+            return False
+        return not (is_captured or self._driver.has_failed)
+
+    def ask(self, question: Callable[[], object]) -> bool:
+        def answer() -> bool:
+            if self.kind == "cuda":
+                self._as_current_device(partial(in_relaxed_mode, question))
+            else:
+                question()
+            return True
+
+        return self.is_free() and bool(self._driver.ask(answer))
 
     def is_followed(self, stream: Any) -> bool:
         if self.kind != "cuda" or self._current[1] is None:
@@ -79,52 +90,36 @@ class TorchDevice:
         levels = [stats[name]["all"]["current"] if name in stats else math.nan for name in _LEVELS]
         return (*(stats.get(name, math.nan) for name in _COUNTERS), *levels)
 
-    def clocks(self) -> tuple[float, float] | None:
-        if not self._has_clocks:
-            return None
-        try:
-            import pynvml
-
-            if self._nvml is None:
-                self._nvml = self._module._get_pynvml_handler(self.index)
-            return pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM), self._reasons(
-                pynvml
-            )
-        except Exception:  # not installed, not NVIDIA, or no driver
-            self._has_clocks = False
-            self._journal.skip("clocks and throttling", "needs nvidia-ml-py and an NVIDIA driver")
-            return None
-
     def set_capture(self, on: bool) -> None:
-        if self.kind == "cuda":
+        if self.kind == "cuda" and not self._driver.has_failed:
             (self._module.profiler.start if on else self._module.profiler.stop)()
 
     def synchronize(self) -> None:
-        if self.can_query() or not self._has_events:
-            self._module.synchronize(*([] if self.kind == "mps" else [self.index]))
+        self.ask(lambda: self._module.synchronize(*([] if self.kind == "mps" else [self.index])))
 
-    def _reasons(self, pynvml: Any) -> Any:
-        """The bindings may lack the new call, or have it while the driver does not."""
-        try:
-            return getattr(pynvml, self._reason_calls[0])(self._nvml)
-        except (AttributeError, pynvml.NVMLError):
-            if len(self._reason_calls) == 1:
-                raise
-        del self._reason_calls[0]
-        return self._reasons(pynvml)
+    def _give_up_events(self, error: Exception) -> None:
+        if is_interruption(error):
+            raise error
+        if not self._driver.note_if_failure(error):
+            self._has_events = False
+            self._journal.skip("device time", f"{self.kind} has no timing events ({error})")
 
-    def _stream(self) -> Any:
+    def _stream_unless_captured(self) -> Any:
+        """An event that is recorded on a stream under capture would become part of the graph."""
         if self.kind != "cuda":
-            return torch.accelerator.current_stream(self.index)
+            return None if self._driver.captures else torch.accelerator.current_stream(self.index)
         # Making a Stream costs several times as much as recording an event on it.
         identity = torch._C._cuda_getCurrentStream(self.index)
         if identity != self._current[0]:
             self._current = identity, torch.cuda.current_stream(self.index)
-        # The default stream is never captured, and asking could start a context elsewhere.
-        self._capturing = identity[0] != 0 and torch.cuda.is_current_stream_capturing()
-        return self._current[1]
+        if identity[0] == _DEFAULT_STREAM:  # It cannot be captured.
+            return self._current[1]
+        is_captured = self._as_current_device(torch.cuda.is_current_stream_capturing)
+        return None if is_captured else self._current[1]
 
-    def _new_event(self) -> Any:
-        if self.kind == "cuda":
-            return torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
-        return torch.Event(f"{self.kind}:{self.index}", enable_timing=True)
+    def _as_current_device(self, action: Callable[[], Any]) -> Any:
+        """A program may put its model on a device without making that the current one."""
+        if torch._C._cuda_getDevice() == self.index:
+            return action()
+        with torch.cuda.device(self.index):
+            return action()

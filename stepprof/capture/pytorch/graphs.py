@@ -1,6 +1,10 @@
-"""A replayed CUDA graph calls no module and no optimizer, so the replay stands in for them."""
+"""Follows the capture of device graphs, and times their replays.
+
+A replay calls no module and no optimizer, so it stands in for them.
+"""
 
 import sys
+from typing import Any
 
 import torch
 
@@ -8,34 +12,62 @@ from stepprof.capture.graph_pass import GraphPass
 from stepprof.capture.hooks import Hooks
 from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords
 from stepprof.capture.patches import Patches
+from stepprof.capture.pytorch.driver_access import DriverAccess
 from stepprof.steps.calls import LEARNING
+
+_GRAPH_CLASSES = (("cuda", "CUDAGraph"), ("xpu", "XPUGraph"), ("accelerator", "Graph"))
+# After so many replays of a graph that we did not see captured, and no update, it holds the update.
+REPLAYS_WITHOUT_UPDATE = 16
+MAX_GRAPHS = 4096
 
 
 class GraphHooks:
-    def __init__(self, hooks: Hooks) -> None:
-        self._hooks = hooks
-        self.captured = 0
-        self._training: set[int] = set()  # The graphs that hold an update.
+    def __init__(self, hooks: Hooks, driver: DriverAccess) -> None:
+        self._hooks, self._driver = hooks, driver
+        self.captures = driver.captures
+        self._holds_update: dict[int, bool] = {}  # Of each graph that we saw captured, by its id.
+        self._unknown_replays = 0
+
+    @property
+    def may_hide_updates(self) -> bool:
+        return self._unknown_replays >= REPLAYS_WITHOUT_UPDATE
 
     def install(self, patches: Patches) -> None:
-        graph, around = torch.cuda.CUDAGraph, self._hooks.observer.around
-        patches.wrap(graph, "capture_begin", around(self._end_capture, self._begin_capture))
-        patches.wrap(graph, "capture_end", around(self._end_capture))
-        patches.wrap(graph, "replay", around(self._enter_replay, lambda timed, _: timed.end()))
+        around = self._hooks.observer.around
+        for module, name in _GRAPH_CLASSES:
+            graph: Any = getattr(getattr(torch, module, None), name, None)
+            patches.wrap(graph, "capture_begin", around(self._begin_capture, self._end_if_refused))
+            # Recent releases can end a capture in two halves, of which this is the first.
+            for ending in ("capture_end", "capture_end_pre"):
+                patches.wrap(graph, ending, around(lambda args, _: id(args[0]), self._end_capture))
+            patches.wrap(graph, "replay", around(self._enter_replay, lambda timed, _: timed.end()))
 
     def note_update(self) -> None:
-        self._training.add(self.captured)
+        """Call it during a capture. That may be another thread's, which the update is not in."""
+        if not torch.cuda.is_initialized() or torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
+            self._holds_update |= dict.fromkeys(self.captures.copy(), True)
 
-    def _end_capture(self, args: Arguments, _: Keywords) -> int:
-        self.captured = 0
-        return id(args[0])
+    def _begin_capture(self, args: Arguments, _: Keywords) -> int | None:
+        graph = id(args[0])
+        if graph in self.captures:  # PyTorch will refuse this call, and the first capture goes on.
+            return None
+        if len(self._holds_update) >= MAX_GRAPHS:
+            self._holds_update.clear()
+        self._holds_update[graph] = False
+        self._driver.begin_capture(graph)
+        return graph
 
-    def _begin_capture(self, graph: int, result: object) -> None:
-        self._training.discard(graph)  # An earlier graph may have had this address.
-        self.captured = 0 if result is RAISED else graph
+    def _end_if_refused(self, graph: int, result: object) -> None:
+        if result is RAISED:
+            self._driver.end_capture(graph)
+
+    def _end_capture(self, graph: int, _: object) -> None:
+        self._driver.end_capture(graph)
 
     def _enter_replay(self, args: Arguments, _: Keywords) -> GraphPass | None:
         # PyTorch's own replays are inside a module or a compiled function, which is seen.
         if sys._getframe(2).f_globals.get("__name__", "").startswith("torch."):
             return None
-        return GraphPass(self._hooks, args[0], LEARNING, id(args[0]) in self._training)
+        holds_update = self._holds_update.get(id(args[0]))
+        self._unknown_replays += holds_update is None
+        return GraphPass(self._hooks, args[0], LEARNING, holds_update)

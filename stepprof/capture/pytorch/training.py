@@ -30,12 +30,12 @@ from stepprof.steps.calls import BACKWARD, UPDATE
 
 
 class TrainingHooks:
-    def __init__(self, hooks: Hooks, tracer: OpTracer) -> None:
+    def __init__(self, hooks: Hooks, tracer: OpTracer, graphs: GraphHooks) -> None:
         self._hooks, self._tracer = hooks, tracer
         self._recorder, self._adapter = hooks.recorder, hooks.adapter
         # The update in progress: its token, and the id and code of the frame that runs it.
         self._update: tuple[Token, int, object] | None = None
-        self._graphs = GraphHooks(hooks)
+        self._graphs = graphs
         self._anomaly_site: Site | None = None
         self._anomaly_noted = False
         hooks.recorder.on_recovery.append(self._forget_update)
@@ -48,7 +48,6 @@ class TrainingHooks:
         patches.wrap(torch.amp.GradScaler, "step", around(self._enter_scaler, self._recorder.leave))
         patches.wrap(torch.autograd.detect_anomaly, "__enter__", around(self._note_switch))
         patches.wrap(torch.autograd.set_detect_anomaly, "__init__", around(self._note_switch))
-        self._graphs.install(patches)
         add_hook(patches, register_optimizer_step_pre_hook, self._before_update)
         add_hook(patches, register_optimizer_step_post_hook, self._after_update)
 
@@ -110,7 +109,7 @@ class TrainingHooks:
         try:
             if self._update is not None:
                 self._forget_failed_update()
-            if self._graphs.captured:
+            if self._graphs.captures:
                 self._graphs.note_update()
             frame, owner = sys._getframe(1), optimizer_identity(optimizer)
             caller = frame.f_back or frame  # It is not PyTorch's loop over its hooks.

@@ -94,9 +94,9 @@ def transformer_fast_path(model):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     with torch.no_grad(), torch.profiler.profile() as profiler:
         result = layer(torch.randn(2, 5, 8))
-    return result.numpy().tobytes().hex(), sorted(
-        Counter(e.name for e in profiler.events()).items()
-    )
+    # The profiler also lists the runtime's calls for stepprof's own events, as docs/limits.md says.
+    names = [each.name for each in profiler.events() if not each.name.startswith("cudaEvent")]
+    return result.numpy().tobytes().hex(), sorted(Counter(names).items())
 
 
 def swap_tensors(model):
