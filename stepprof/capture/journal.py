@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from stepprof.capture.ownership import ignoring
 from stepprof.capture.sites import Site
 from stepprof.capture.source_files import is_users_file, notebook_cell
+from stepprof.recording.credentials import mask_credentials
 from stepprof.recording.writer import Maker, Writer, make_call
 from stepprof.steps.calls import Call
 
@@ -160,7 +161,14 @@ class Journal:
                 self._frames.clear()
             self._frames[key] = next(self._numbers)
             user = is_users_file(file)
-            source = linecache.getline(file, line).strip()[:MAX_SOURCE_CHARACTERS] if user else ""
+            source = self._source(file, line) if user else ""
             name = notebook_cell(file) or file
             self.writer.note("frame", self._frames[key], name, line, function, user, source)
         return self._frames[key]
+
+    def _source(self, file: str, line: int) -> str:
+        text = linecache.getline(file, line).strip()
+        if not (text and self.writer.prepare_to_quote(file)):
+            return ""
+        # It is masked first, since a credential that was cut short may no longer look like one.
+        return mask_credentials(text)[:MAX_SOURCE_CHARACTERS]

@@ -12,7 +12,7 @@ PREAMBLE = struct.Struct("<8sH")  # MAGIC, VERSION
 # payload. SYNC lets a reader find the next record after a damaged one.
 SYNC = b"\xf5\x9c"
 RECORD = struct.Struct("<2sBII")
-HEADER, STEP, BATCH = 1, 2, 3
+HEADER, STEP, BATCH, REPEAT = 1, 2, 3, 4  # Only format 1 has STEP records.
 
 # A loader's workers append to their parent's file, so each numbers its notes in a range of its own.
 NUMBERS_FOR_EACH_PROCESS = 1 << 32

@@ -11,6 +11,8 @@ from typing import Any
 
 from stepprof.recording import format
 from stepprof.recording.descriptors import open_apart
+from stepprof.recording.permissions import narrow_to_readers_of
+from stepprof.recording.repeats import Repeats
 
 SLOW_WRITE_S = 0.001
 SLOW_WRITES_TOLERATED = 3
@@ -38,12 +40,19 @@ class Writer:
         self._last_slow_write = 0.0
         self._rows: dict[str, deque[bytes]] = {table: deque() for table in format.TABLES}
         self._notes: deque[list[Any]] = deque()
+        self._repeats = Repeats()
+        self._path = ""
+        self._may_quote: dict[str, bool] = {}  # It is kept by the script's path.
 
     def open(self, path: str, header: dict[str, Any]) -> None:
         self._fd = open_apart(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND)
-        record = _record(format.HEADER, json.dumps({**header, "tables": format.TABLES}).encode())
+        self._adopt(path)
+        header = {**header, "tables": format.TABLES}
+        record = _record(format.HEADER, json.dumps(header).encode())
         # Twice, because nothing else can be read without it.
-        self._write(format.PREAMBLE.pack(format.MAGIC, format.VERSION) + record + record)
+        opening = format.PREAMBLE.pack(format.MAGIC, format.VERSION) + record + record
+        self._write(opening)
+        self._repeats.after_write(len(opening), [["header", header]])
 
     @property
     def descriptor(self) -> int | None:
@@ -51,6 +60,21 @@ class Writer:
 
     def reopen(self, path: str) -> None:
         self._fd = open_apart(path, os.O_WRONLY | os.O_APPEND)
+        self._adopt(path)
+
+    def prepare_to_quote(self, script: str) -> bool:
+        """Make the file no more readable than `script`. False if its text must be left out."""
+        if script not in self._may_quote:
+            fd = self._fd
+            self._may_quote[script] = fd is None or narrow_to_readers_of([script], fd, self._path)
+        return self._may_quote[script]
+
+    def _adopt(self, path: str) -> None:
+        """Lines may have been noted before there was a file to narrow."""
+        self._path = os.path.abspath(path)
+        scripts, self._may_quote = list(self._may_quote), {}
+        for script in scripts:
+            self.prepare_to_quote(script)
 
     @property
     def is_quick(self) -> bool:
@@ -64,10 +88,6 @@ class Writer:
     def queue_of(self, table: str) -> deque[bytes]:
         """A hook that packs its own rows saves a call for each."""
         return self._rows[table]
-
-    def step(self, *values: float) -> None:
-        """Write a step that is already cut, as a row of the `steps` table."""
-        self._write(_record(format.STEP, _ROWS["steps"].pack(*values)))
 
     def row(self, table: str, *values: float) -> None:
         self._rows[table].append(_ROWS[table].pack(*values))
@@ -88,6 +108,9 @@ class Writer:
             index = json.dumps({"notes": notes, "sizes": sizes}, separators=(",", ":"))
             payload = b"".join([index.encode(), b"\n", *tables.values()])
             record = _record(format.BATCH, make(zlib.compress, payload, 1))
+            repeated, repeat = self._repeats.due(notes)
+            if repeated:
+                record = _record(format.REPEAT, make(zlib.compress, repeat, 1)) + record
             began = time.perf_counter()
             self._write(record, make)
             is_slow = time.perf_counter() - began > SLOW_WRITE_S
@@ -95,6 +118,7 @@ class Writer:
             for name, rows in waiting.items():
                 _drop(self._rows[name], len(rows))
             _drop(self._notes, len(notes))
+            self._repeats.after_write(len(record), notes, repeated)
             if is_slow and make is make_call:
                 self.note_slow_write()
             elif is_slow:  # The sampler may only have waited for the GIL, which is no proof.

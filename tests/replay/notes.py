@@ -3,7 +3,7 @@
 import json
 import zlib
 
-from stepprof.recording.format import BATCH, PREAMBLE, RECORD, SYNC
+from stepprof.recording.format import BATCH, PREAMBLE, RECORD, REPEAT, SYNC
 
 
 def read_notes(data):
@@ -15,9 +15,12 @@ def rewrite_notes(data, change):
     """The same file with `change(note)` in place of each note.
 
     Batches are left uncompressed, because packing the whole file afterwards makes it half the size.
+    The repeats of notes are left out, since they would still hold the notes as they were.
     """
     parts = [data[: PREAMBLE.size]]
     for kind, payload in _records(data):
+        if kind == REPEAT:
+            continue
         if kind == BATCH:
             index, rows = _unpack(payload)
             index["notes"] = [change(note) for note in index["notes"]]
