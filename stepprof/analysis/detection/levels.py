@@ -53,6 +53,16 @@ def thin(values: Floats, most: int = 20_000) -> Floats:
     return values[rows]
 
 
+def running_rank(values: Floats, rank: int, window: int) -> Floats:
+    """The value of this rank in the window round each one, with the ends mirrored.
+
+    They are mirrored here, because SciPy 1.15 corrupts the heap where a window exceeds the array.
+    """
+    half = window // 2
+    ranked = ndimage.rank_filter(np.pad(values, half, "reflect"), rank, size=window)
+    return np.asarray(ranked[half:-half])
+
+
 def _low_quantile(logs: Floats, edges: Ints) -> Floats:
     """A running quantile whose window never crosses an edge."""
     if len(logs) <= 2 * HALF_WINDOW and len(edges) == 2:
@@ -134,7 +144,7 @@ def _local_sigma(residuals: Floats, sigma: float) -> Floats:
     sizes = np.abs(residuals[: blocks * NOISE_BLOCK]).reshape(blocks, NOISE_BLOCK)
     rank = int(LOW_QUANTILE * NOISE_BLOCK)
     spread = np.partition(sizes, rank, axis=1)[:, rank] + MIN_SIGMA
-    ratio = ndimage.maximum_filter1d(ndimage.median_filter(spread, 3, mode="mirror"), 3)
+    ratio = ndimage.maximum_filter1d(running_rank(spread, 1, 3), 3)
     ratio /= np.median(ratio)
     local = np.repeat(sigma * np.clip(1.0, ratio / 1.3, ratio * 1.3), NOISE_BLOCK)
     return np.pad(local, (0, len(residuals) - len(local)), "edge")

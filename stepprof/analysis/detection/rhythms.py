@@ -5,11 +5,10 @@ from functools import cache
 from math import exp, log
 
 import numpy as np
-from scipy import ndimage
 
 from stepprof.analysis.detection.axes import Axis, clock_axis, find_clock_period, step_axis
 from stepprof.analysis.detection.fits import MIN_HITS, Fit, Track, fit_line, nearest
-from stepprof.analysis.detection.levels import thin
+from stepprof.analysis.detection.levels import running_rank, thin
 from stepprof.analysis.detection.model import Rhythm, Series
 from stepprof.analysis.detection.search import find_best_fit
 from stepprof.recording.model import Bools, Floats, Ints
@@ -186,7 +185,7 @@ def _fit_taller_beats(stalls: _Stalls, axis: Axis, members: Ints) -> Fit | None:
     if len(members) < 2 * MIN_HITS:
         return None
     heights = np.maximum(stalls.heights[members], 1e-12)
-    heights = heights / ndimage.rank_filter(heights, 1, size=5, mode="mirror")
+    heights = heights / running_rank(heights, 1, 5)
     beats = np.zeros(len(stalls.seen), bool)
     beats[stalls.rows[members]] = True
     for height in _split_heights(heights):
