@@ -35,6 +35,10 @@ class StepprofCallback(ProfileCallback, TrainerCallback):
             self._stop()
 
         def write(integration: Any, metrics: dict[str, float], step: int) -> None:
+            if _is_dvclive(integration):
+                for name, value in metrics.items():
+                    integration.live.log_metric(name, value)
+                return
             earlier = copy.copy(state)
             earlier.global_step = step
             integration.on_log(args, earlier, control, **{**kwargs, "logs": metrics})
@@ -44,6 +48,12 @@ class StepprofCallback(ProfileCallback, TrainerCallback):
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._stop()
         self._metrics = None
+
+
+def _is_dvclive(integration: Any) -> bool:
+    """It takes each call of `on_log` for a step, so ours would move the program's own figures."""
+    integrations = importlib.import_module("transformers.integrations")
+    return isinstance(integration, getattr(integrations, "DVCLiveCallback", ()))
 
 
 def _find_integrations() -> list[Any]:

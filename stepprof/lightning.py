@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepprof.api.callbacks import ProfileCallback
@@ -57,4 +58,15 @@ class StepprofCallback(ProfileCallback, _Callback):
 
     def _write_metrics(self, trainer: Any) -> None:
         if self._metrics is not None:
-            self._metrics.write_to([logger.log_metrics for logger in trainer.loggers])
+            self._metrics.write_to([partial(_log, logger) for logger in trainer.loggers])
+
+
+def _log(logger: Any, values: dict[str, float], step: int) -> None:
+    """DVCLive keeps the last step that it was given, and files the program's images under it."""
+    is_dvclive = any(each.__name__ == "DVCLiveLogger" for each in type(logger).__mro__)
+    own_step = logger.experiment.step if is_dvclive else None
+    try:
+        logger.log_metrics(values, step)
+    finally:
+        if is_dvclive:
+            logger.experiment.step = own_step

@@ -8,6 +8,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
 from stepprof import analyze
 
 ROOT = Path(__file__).parent.parent
@@ -15,6 +17,17 @@ PROGRAMS = Path(__file__).parent / "programs"
 STEPPROF = [sys.executable, "-m", "stepprof"]
 PACKAGE_FOLDERS = [each for each in sys.path if each.endswith("-packages")]
 ONEFLOW_PYTHON = Path(os.environ.get("STEPPROF_ONEFLOW_PYTHON", ROOT / ".venv-oneflow/bin/python"))
+
+
+def other_python(version):
+    """An interpreter with NumPy and SciPy, such as `3.12` or `3.13t`, which `.ci/run` installs."""
+    if version == "{}.{}{}".format(*sys.version_info[:2], getattr(sys, "abiflags", "")):
+        return sys.executable
+    python = ROOT / f"build/python{version}/bin/python"
+    if not python.exists():
+        reason = f"needs Python {version} in build/python{version}"
+        (pytest.fail if os.environ.get("STEPPROF_REQUIRE_PYTHONS") else pytest.skip)(reason)
+    return python
 
 
 def environment(**extra):

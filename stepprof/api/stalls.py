@@ -11,12 +11,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import IO, Any, NamedTuple
+from contextlib import closing
+from typing import Any, NamedTuple
 
+from stepprof.capture import collector_pause
 from stepprof.capture.hidden_thread import HiddenThread
 from stepprof.capture.options import OPTIONS_VARIABLE
 from stepprof.capture.ownership import PACKAGE_FOLDER
 from stepprof.capture.session import Session
+from stepprof.recording.descriptors import HeldDescriptor
 from stepprof.recording.frames import Frame
 from stepprof.stderr import say
 
@@ -56,12 +59,13 @@ class StallFeed:
     def __init__(self, session: Session, listeners: Listeners) -> None:
         self._session, self._listeners = session, listeners
         self._since, self._pid = time.perf_counter(), os.getpid()
-        self._closing, self._is_abandoned = threading.Event(), False
+        self._closing, self._is_abandoned = threading.Lock(), False  # Releasing it is the signal.
+        self._closing.acquire()
         self._has_warned = False
         self._thread = HiddenThread(self._run)
         self._follower: subprocess.Popen[bytes] | None = None
         try:
-            self._follower = _start_follower()
+            self._follower, self._requests, self._answers = _start_follower()
         except OSError as error:
             say(f"stepprof: stalls will not be reported, training goes on ({error})")
         else:
@@ -74,7 +78,7 @@ class StallFeed:
             return
         try:
             self._session.flush()
-            self._closing.set()
+            self._closing.release()
             self._thread.join(CLOSING_S)
         finally:
             self._is_abandoned = True
@@ -83,20 +87,20 @@ class StallFeed:
 
     def _run(self) -> None:
         """The follower answers each request with its news, and says when to ask again."""
-        follower, pause_s, is_last = self._follower, POLL_S, False
-        assert follower is not None and follower.stdin is not None and follower.stdout is not None
+        pause_s, is_last = POLL_S, False
         try:
-            with follower.stdin, follower.stdout:
+            with closing(self._requests), closing(self._answers):
                 while not is_last:
-                    is_last = self._closing.wait(pause_s)
-                    if self._session.file is None:
+                    is_last = collector_pause.rest(self._closing.acquire, True, pause_s)
+                    file = self._session.file
+                    if file is None or not self._session.is_readable:
                         continue
-                    request = [self._session.file, self._since, self._listeners.every, is_last]
-                    follower.stdin.write(json.dumps(request).encode() + b"\n")
-                    follower.stdin.flush()
-                    pause_s, news = _read_answer(follower.stdout)
+                    request = [file, self._since, self._listeners.every, is_last]
+                    os.write(self._requests.descriptor(), json.dumps(request).encode() + b"\n")
+                    pause_s, news = _read_answer(self._answers)
                     for kind, *values in news:
-                        self._pass_on(kind, values)
+                        with self._thread.as_an_ordinary_thread():
+                            self._pass_on(kind, values)
         except (OSError, EOFError, ValueError) as error:
             if not self._is_abandoned:
                 say(f"stepprof: stalls are no longer reported, training goes on ({error})")
@@ -113,24 +117,25 @@ class StallFeed:
             if not self._has_warned:
                 self._has_warned = True
                 say(f"stepprof: on_stall raised {error!r}; training and the calls go on")
-        self._thread.stay_unlisted()
 
 
-def _read_answer(output: IO[bytes]) -> Any:
+def _read_answer(answers: HeldDescriptor) -> Any:
     """A `sitecustomize` may print too, so the answer has a mark in front."""
-    for line in output:
-        _, is_answer, answer = line.partition(ANSWER_MARK.encode())
-        if is_answer:
+    output = b""
+    while more := collector_pause.rest(os.read, answers.descriptor(), 1 << 16):
+        output += more
+        answer, is_whole, _ = output.partition(ANSWER_MARK.encode())[2].partition(b"\n")
+        if is_whole:
             return json.loads(answer)
     raise EOFError("the process that diagnoses them has ended")
 
 
-def _start_follower() -> "subprocess.Popen[bytes]":
+def _start_follower() -> "tuple[subprocess.Popen[bytes], HeldDescriptor, HeldDescriptor]":
     """It has a session of its own, so that signals to the whole job pass it by."""
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     environment.pop(OPTIONS_VARIABLE, None)
     paths = [*map(str, sys.path), os.path.join(PACKAGE_FOLDER, os.pardir)]
-    return subprocess.Popen(
+    follower = subprocess.Popen(
         [sys.executable, "-c", _FOLLOWER, *paths],
         env=environment,
         stdin=subprocess.PIPE,
@@ -138,3 +143,7 @@ def _start_follower() -> "subprocess.Popen[bytes]":
         stderr=None if os.environ.get("STEPPROF_DEBUG") else subprocess.DEVNULL,
         start_new_session=True,
     )
+    assert follower.stdin is not None and follower.stdout is not None
+    with follower.stdin as requests, follower.stdout as answers:
+        to_follower, from_follower = os.dup(requests.fileno()), os.dup(answers.fileno())
+    return follower, HeldDescriptor(to_follower), HeldDescriptor(from_follower)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, Protocol
 
 from stepprof.capture.op_collector import OpCollector
@@ -39,6 +40,7 @@ class Adapter:
     name = ""
     has_own_queue = False  # The framework queues work for threads of its own.
     module_class: type = type(None)
+    call_entry: CodeType | None = None  # The framework's frame between a caller and our wrapper.
 
     def ranks(self) -> tuple[int, int] | None:
         """This process's rank and the world size, if the framework knows them."""

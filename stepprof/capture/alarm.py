@@ -11,6 +11,7 @@ import contextlib
 import os
 from _thread import allocate_lock
 
+from stepprof.capture import collector_pause
 from stepprof.capture.gil_fields import GilFields, Unavailable
 from stepprof.capture.journal import Journal
 from stepprof.capture.patches import Patches
@@ -33,6 +34,7 @@ class Alarm:
 
     def attach(self, patches: Patches) -> None:
         self.switch_interval.watch(patches)
+        collector_pause.hide_from_program(patches)
         patches.on_undo(self._leave_to_parent)
 
     def prepare(self) -> None:
@@ -59,7 +61,7 @@ class Alarm:
 
     def sleep_plainly(self, seconds: float) -> None:
         if not self.is_cancelled:
-            self._plain_sleep.acquire(timeout=max(seconds, 0.0))
+            collector_pause.rest(self._plain_sleep.acquire, True, max(seconds, 0.0))
 
     def sleep_and_claim_gil(self, seconds: float) -> None:
         gil, timer, program = self._gil, self._timer, self.switch_interval
@@ -68,7 +70,7 @@ class Alarm:
             if self.is_cancelled:  # tested only now, since our setting may have replaced `cancel`'s
                 return
             try:
-                os.readv(timer.fd, (gil.interval_us,))
+                collector_pause.rest(os.readv, timer.fd, (gil.interval_us,))
                 gil.interval_us.value = program.microseconds
                 # The thread that dropped the GIL may have read the short interval too, and would
                 # take the GIL back in mid-sample. It does not ask if it sees a switch meanwhile.

@@ -14,6 +14,7 @@ from itertools import repeat
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from stepprof.capture.collector_pause import program_thresholds
 from stepprof.capture.journal import Journal
 from stepprof.capture.sites import Site
 
@@ -58,9 +59,9 @@ class CollectorClock:
         """A sample that waited for a collection to end shows the line that started it."""
         self._samples.append((asked_at, now, thread, site))
 
-    def _write(self) -> None:
+    def _write(self, until: float) -> None:
         began = seconds = 0.0
-        for start, took in self._collections():
+        for start, took in self._collections(until):
             if seconds and (
                 took > EVENT_S or seconds > EVENT_S or start.time - began > MERGED_WITHIN_S
             ):
@@ -86,15 +87,16 @@ class CollectorClock:
         )
         return property(partial(next, map(self._stamps.append, stamps)))
 
-    def _collections(self) -> Iterator[tuple[_Stamp, float]]:
-        for _ in range(len(self._stamps)):
+    def _collections(self, until: float) -> Iterator[tuple[_Stamp, float]]:
+        """The sample that shows a later one's line may not have been taken yet."""
+        while self._stamps and self._stamps[0][0] <= until:
             stamp = _Stamp(*self._stamps.popleft())
             start, self._start = self._start, stamp if stamp.stage == "start" else None
             if start is not None and stamp.stage == "stop":
                 yield start, stamp.time - start.time
 
     def _site_during(self, start: _Stamp, seconds: float) -> Site | None:
-        for asked_at, now, thread, site in reversed(list(self._samples)):
+        for asked_at, now, thread, site in reversed(self._samples.copy()):
             if now < start.time:
                 break
             if asked_at <= start.time + seconds and thread == start.thread:
@@ -104,7 +106,7 @@ class CollectorClock:
 
 def _was_called(start: _Stamp, site: Site | None) -> bool:
     """A generation is collected by itself only once its count has passed its threshold."""
-    thresholds = gc.get_threshold()
+    thresholds = program_thresholds()
     if not start.is_enabled:
         return True
     if start.details["generation"] == FULL and start.counts[FULL] <= thresholds[FULL]:

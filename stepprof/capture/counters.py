@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from stepprof.capture.journal import Journal
 from stepprof.capture.ownership import ignoring, is_interruption
-from stepprof.recording.descriptors import open_apart
+from stepprof.recording.descriptors import HeldFile
 from stepprof.recording.writer import Maker, make_call
 
 try:
@@ -20,9 +20,9 @@ except ImportError:  # Windows
 _THROTTLED_FIELDS = ((b"throttled_usec", 1e-6), (b"throttled_time", 1e-9))  # Of cgroup v2 and v1.
 
 
-def _open(path: str) -> int | None:
+def _open(path: str) -> HeldFile | None:
     with ignoring(OSError):
-        return open_apart(path, os.O_RDONLY)
+        return HeldFile(path, os.O_RDONLY)
     return None
 
 
@@ -32,11 +32,11 @@ def _lines(path: str) -> list[str]:
     return []
 
 
-def _field(fd: int | None, index: int, make: Maker = make_call) -> float:
-    if fd is None:
+def _field(file: HeldFile | None, index: int, make: Maker = make_call) -> float:
+    if file is None:
         return math.nan
     try:
-        return float(make(os.pread, fd, 256, 0).split()[index])
+        return float(make(os.pread, file.descriptor(), 256, 0).split()[index])
     except (OSError, IndexError) as error:  # The thread has ended.
         if is_interruption(error):
             raise
@@ -93,37 +93,36 @@ class Throttling:
 
     def __init__(self, folders: list[str]) -> None:
         opened = (_open(f"{folder}/cpu.stat") for folder in folders)
-        self._files = [fd for fd in opened if fd is not None]
-        self._seconds: dict[int, float] = {}
+        self._files = [file for file in opened if file is not None]
+        self._seconds: dict[HeldFile, float] = {}
 
     def read(self, make: Maker = make_call) -> float:
-        for fd in self._files:
+        for file in self._files:
             with ignoring(OSError):  # A cgroup that has been removed keeps its last reading.
-                words = make(os.pread, fd, 4096, 0).split()
+                words = make(os.pread, file.descriptor(), 4096, 0).split()
                 for name, unit in _THROTTLED_FIELDS:
                     if name in words:
-                        self._seconds[fd] = float(words[words.index(name) + 1]) * unit
+                        self._seconds[file] = float(words[words.index(name) + 1]) * unit
         return sum(self._seconds.values()) if self._seconds else math.nan
 
     def close(self) -> None:
         files, self._files = self._files, []
-        for fd in files:
-            os.close(fd)
+        for file in files:
+            file.close()
 
 
 class RunQueue:
     """How long the thread that made this has waited for a core."""
 
     def __init__(self) -> None:
-        self.fd = _open(f"/proc/self/task/{threading.get_native_id()}/schedstat")
+        self.file = _open(f"/proc/self/task/{threading.get_native_id()}/schedstat")
 
     def read(self) -> float:
-        return _field(self.fd, 1) * 1e-9
+        return _field(self.file, 1) * 1e-9
 
     def close(self) -> None:
-        fd, self.fd = self.fd, None
-        if fd is not None:
-            os.close(fd)
+        if self.file is not None:
+            self.file.close()
 
 
 class HostCounters:
@@ -139,7 +138,7 @@ class HostCounters:
         journal.facts(core_quota=core_quota(folders))
         self._page_bytes = os.sysconf("SC_PAGE_SIZE") if self._statm is not None else 0
         self._cores = os.cpu_count() or 1
-        if self._run_queue.fd is None:
+        if self._run_queue.file is None:
             journal.skip("cpu_contention", "this system does not report run-queue wait")
         if self._statm is None:
             journal.skip("host memory", "this system does not report resident memory")
@@ -165,7 +164,5 @@ class HostCounters:
     def close(self) -> None:
         self._throttling.close()
         self._run_queue.close()
-        for fd in (self._statm, self._io, self._stat):
-            if fd is not None:
-                os.close(fd)
-        self._statm = self._io = self._stat = None
+        for file in filter(None, (self._statm, self._io, self._stat)):
+            file.close()

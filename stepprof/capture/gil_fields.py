@@ -1,6 +1,7 @@
 """Finds the interpreter's own record of the GIL in memory."""
 
 import contextlib
+import os
 import struct
 import sys
 from collections.abc import Callable
@@ -14,6 +15,9 @@ _SWITCHES_OFFSET = struct.calcsize("@LPi0L")
 _RTLD_DL_SYMENT = 1
 _SYMBOL_SIZE_OFFSET = 16  # of `st_size` in an `Elf64_Sym`
 _MAX_SWITCHES_MEANWHILE = 100_000
+# The fields are private, and a later Python may keep others there. CI tests each of these.
+TESTED_VERSIONS = ((3, 10), (3, 11), (3, 12), (3, 13), (3, 14))
+OFF_VARIABLE = "STEPPROF_NO_GIL_WRITE"
 
 
 class Unavailable(Exception):
@@ -24,6 +28,10 @@ class GilFields:
     """Two numbers inside the interpreter. Only a thread that holds the GIL may use them."""
 
     def __init__(self, interval_us: int, set_interval: Callable[[float], None]) -> None:
+        if os.environ.get(OFF_VARIABLE, "0") not in ("", "0"):
+            raise Unavailable(f"{OFF_VARIABLE} is set")
+        if sys.version_info[:2] not in TESTED_VERSIONS:
+            raise Unavailable("it has not been tested on this version of Python")
         if sys.platform != "linux" or struct.calcsize("L") != 8:
             raise Unavailable("it needs 64-bit Linux")
         if sys.implementation.name != "cpython" or "t" in sys.abiflags:

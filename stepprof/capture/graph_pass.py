@@ -25,7 +25,7 @@ class GraphPass:
         inputs: Sequence[object] = (),
     ) -> None:
         self._hooks, self._graph, self._trains = hooks, id(graph), trains
-        self._token = hooks.enter_forward(graph, role, inputs)
+        self._token = hooks.enter_forward(graph, role, inputs, sys._getframe(1))
         entered = trains is not False and self._token is not NOT_ENTERED
         self._phase = hooks.named_phases.enter(GRAPH_PHASE) if entered else None
 

@@ -1,12 +1,20 @@
-"""A thread that takes none of the program's signals and that `threading` does not list."""
+"""A thread that `threading` does not list, and that takes no signal and collects no garbage.
 
+It must block through `collector_pause.rest`, or the program's garbage waits for it.
+"""
+
+import contextlib
 import os
 import signal
 import threading
 from _thread import allocate_lock, get_ident, start_new_thread
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
-native_ids: set[int] = set()  # of the hidden threads that are running
+from stepprof.capture import collector_pause
+
+# These are the system's and Python's ids of the hidden threads that are running.
+native_ids: set[int] = set()
+idents: set[int] = set()
 
 
 class HiddenThread:
@@ -15,47 +23,82 @@ class HiddenThread:
         self._running = allocate_lock()
         self._ident: int | None = None
         self._process = os.getpid()
+        self._starters_mask: Iterable[int] = ()
 
     def start(self) -> None:
         started = allocate_lock()
         started.acquire()
-        _start_without_signals(lambda: self._main(started.release))
-        started.acquire()
+        collector_pause.begin(id(self))  # It covers the new thread until that can see to it.
+        try:
+            # A thread inherits its mask. If it set its own, a signal could reach it before that.
+            with _signal_mask(signal.valid_signals()) as self._starters_mask:
+                start_new_thread(self._main, (started.release,))
+            started.acquire()
+        finally:
+            collector_pause.end(id(self))
 
-    def join(self, timeout: float) -> None:
-        """Returns at once on the thread itself, and in a forked child, which lacks the thread."""
-        can_end = get_ident() != self._ident and os.getpid() == self._process
-        if can_end and self._running.acquire(timeout=timeout):
+    def join(self, timeout: float) -> bool:
+        """False if it still runs. It does not wait on the thread itself, or in a forked child."""
+        if get_ident() == self._ident or os.getpid() != self._process:
+            return True
+        has_ended = collector_pause.rest(self._running.acquire, True, timeout)
+        if has_ended:
             self._running.release()
+        return has_ended
+
+    @contextlib.contextmanager
+    def as_an_ordinary_thread(self) -> Iterator[None]:
+        """For the program's own callback, since a process that it starts inherits the mask."""
+        try:
+            with _signal_mask(self._starters_mask):
+                yield
+        finally:
+            self.stay_unlisted()
 
     def stay_unlisted(self) -> None:
-        """The program's code may run on this thread, in a finalizer or in its own `sys.stderr`.
+        """The program's code may run on this thread, in a callback or in its own `sys.stderr`.
 
         If that asks for the current thread, as logging does, `threading` lists it from then on.
         """
         getattr(threading, "_active", {}).pop(self._ident, None)
 
     def _main(self, report_start: Callable[[], None]) -> None:
-        with self._running:
-            self._ident, native_id = get_ident(), threading.get_native_id()
-            native_ids.add(native_id)
-            report_start()
-            try:
-                self._run()
-            finally:
-                self.stay_unlisted()
-                native_ids.discard(native_id)
-                self._ident = None  # the system gives it to a later thread
+        ident = self._ident = get_ident()
+        collector_pause.begin(ident)
+        self._running.acquire()
+        native_id = threading.get_native_id()
+        native_ids.add(native_id)
+        idents.add(ident)
+        report_start()
+        try:
+            self._run()
+        finally:
+            self.stay_unlisted()
+            native_ids.discard(native_id)
+            idents.discard(ident)
+            self._ident = None  # the system gives it to a later thread
+            collector_pause.end(ident)
+            self._running.release()
 
 
-def _start_without_signals(run: Callable[[], None]) -> None:
-    """A thread inherits its mask. If it set its own, a signal could reach it before that."""
+@contextlib.contextmanager
+def _signal_mask(blocked: Iterable[int]) -> Iterator[Iterable[int]]:
+    """Yields the mask that it has replaced."""
     if not hasattr(signal, "pthread_sigmask"):  # Windows
-        start_new_thread(run, ())
+        yield ()
         return
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        start_new_thread(run, ())
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        yield mask
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _after_fork() -> None:
+    native_ids.clear()
+    idents.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

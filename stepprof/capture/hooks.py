@@ -4,17 +4,19 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.fetches import Fetch, Fetches
 from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
+from stepprof.capture.module_calls import CallStandIn, ModuleCalls
 from stepprof.capture.module_clock import ModuleClock
 from stepprof.capture.named_phases import NamedPhases
 from stepprof.capture.ownership import ignoring, is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import NOT_ENTERED, Recorder, Token
+from stepprof.capture.recursion_limit import RecursionRoom
 from stepprof.capture.shapes import InputSizes
 from stepprof.steps.calls import (
     FETCH,
@@ -44,29 +46,37 @@ class Hooks:
         shape_of: Callable[[Any], Any] = lambda tensor: tuple(tensor.shape),
     ) -> None:
         self.recorder, self.adapter, self.observer = recorder, adapter, observer
-        self.before_pass: Callable[[], None] | None = None
+        self.before_pass: Callable[[FrameType | None], None] | None = None
         self.named_phases = NamedPhases(recorder)
         self._fetches = Fetches(recorder)
         self._tensor_type, self._shape_of = tensor_type, shape_of
         self._is_grad_enabled = is_grad_enabled
         self._sizes = InputSizes()
-        self._roles: dict[tuple[int, type], int] = {}
-        self._trained: dict[tuple[int, type], int] = {}  # Of those that were seen training.
+        self.module_calls = ModuleCalls(recorder, observer.is_compiling, adapter.call_entry)
+        # These are kept by the ids of a module and its class. A class can hold a whole model.
+        self._roles: dict[tuple[int, int], int] = {}
+        self._trained: dict[tuple[int, int], int] = {}  # Of those that were seen training.
         self._callers: list[Any] = []
         self._described: dict[int, int | None] = {}  # Each loader's batch size.
 
-    def install(self, patches: Patches, module_class: type, loaders: ModuleType) -> None:
-        around = self.observer.around(self._enter_module, self._leave_module, gate=self.recorder)
-        patches.wrap(module_class, "__call__", around)
+    def install(self, patches: Patches, loaders: ModuleType) -> None:
+        """The adapter itself puts `stand_in_for` where its modules' calls are looked up."""
+        RecursionRoom(patches)
         self.time_loader(patches, loaders.DataLoader, loaders._MultiProcessingDataLoaderIter)
         self._time_fetch(patches, loaders._BaseDataLoaderIter, "__next__", NEXT)
+
+    def stand_in_for(self, original: Any) -> CallStandIn:
+        around = self.observer.around(self.enter_module, self.leave_module, gate=self.recorder)
+        return CallStandIn(self.module_calls, original, around(original))
 
     def time_loader(self, patches: Patches, loader_class: type, iterator_class: type) -> None:
         """`iterator_class` is the one with workers, which also stop when it is dropped."""
         self._time_fetch(patches, loader_class, "__iter__", ITER)
         self._time_fetch(patches, iterator_class, "_shutdown_workers", SHUTDOWN)
 
-    def enter_forward(self, module: Any, role: int | None, inputs: Sequence[Any]) -> Token | None:
+    def enter_forward(
+        self, module: Any, role: int | None, inputs: Sequence[Any], caller: FrameType | None
+    ) -> Token | None:
         owner, kind = id(module), type(module)
         try:
             if role is None:
@@ -76,34 +86,40 @@ class Hooks:
             if is_interruption(error):
                 raise
             role, shape, size = role or LEARNING, 0, 0
-        caller = sys._getframe(2)
         return self.recorder.enter(self.adapter, caller, FORWARD, owner, role, kind, shape, size)
 
-    def _enter_module(self, args: Arguments, kwargs: Keywords) -> Any:
+    def enter_module(
+        self, args: Arguments, kwargs: Keywords, caller: FrameType | None = None
+    ) -> Any:
         recorder, module = self.recorder, args[0]
         owner, kind = id(module), type(module)
+        if caller is None:  # The wrapper has called us, and the program or its framework that.
+            caller = sys._getframe(2)
+            caller = caller.f_back if caller.f_code is self.module_calls.entry else caller
         # The commonest call by far takes a short way: a model in training, given one plain tensor.
         if (
             len(args) == 2
             and type(args[1]) is self._tensor_type
-            and (owner, kind) in self._trained
+            and (role := self._trained.get((owner, id(kind)))) is not None
             and not (kwargs or recorder.watch_modules or self.before_pass)
             and module.training
             and self._is_grad_enabled()
             and (known := self._sizes.known.get(hash((owner, self._shape_of(args[1])))))
         ):
-            role, caller = self._trained[owner, kind], sys._getframe(1).f_back
             token = recorder.enter(self.adapter, caller, FORWARD, owner, role, kind, *known)
         elif recorder.busy:
             token = NOT_ENTERED
         else:
             if self.before_pass is not None:
-                self.before_pass()
+                self.before_pass(caller)
             if recorder.on_module is not None and recorder.on_thread():
                 recorder.on_module(kind)
-            token = self.enter_forward(module, None, (*args[1:], *kwargs.values()))
-        if not recorder.watch_modules or recorder.off:
+            token = self.enter_forward(module, None, (*args[1:], *kwargs.values()), caller)
+        if token is not NOT_ENTERED and not recorder.watch_modules:
             return token
+        self.module_calls.nested_wrappers += 1
+        if not recorder.watch_modules or recorder.off:
+            return [token]
         clock, endings = recorder.meters.tracing.timed.clock, []
         is_named = recorder.meters.tracing.collector or recorder.on_module or clock is None
         if recorder.on_thread() and (is_named or recorder.options.nvtx_modules):
@@ -111,7 +127,7 @@ class Hooks:
         if clock is not None and self._belongs_to_step(clock):
             if token is not NOT_ENTERED:
                 self._probe_padding(clock, (args[1:], kwargs))
-            if (visit := clock.enter(module)) is not None:
+            if (visit := clock.enter(module, caller)) is not None:
                 endings.append(partial(clock.leave, visit))
         return [token, *endings]
 
@@ -127,9 +143,10 @@ class Hooks:
             self.recorder.journal.writer.row("padding", perf_counter(), share)
         clock.watch.start(clock.watch.tally)
 
-    def _leave_module(self, state: Any, _: object) -> None:
+    def leave_module(self, state: Any, _: object) -> None:
         if type(state) is list:
             state, *endings = state
+            self.module_calls.nested_wrappers -= 1
             while endings:
                 endings.pop()()
         if state is not NOT_ENTERED:
@@ -176,7 +193,7 @@ class Hooks:
             self._probe_padding(clock, result)
 
     def _role(self, module: Any) -> int:
-        key = id(module), type(module)
+        key = id(module), id(type(module))
         role = self._roles.get(key)
         if role is None:
             if len(self._roles) >= MAX_MODULES:

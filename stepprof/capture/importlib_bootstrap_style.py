@@ -44,13 +44,13 @@ class Observer:
         on_error: Callable[[BaseException], None],
         is_compiling: Callable[[], bool] = bool,
     ) -> None:
-        self.on_error, self._is_compiling = on_error, is_compiling
+        self.on_error, self.is_compiling = on_error, is_compiling
 
     def around(
         self, before: Before, after: After | None = None, gate: Gate | None = None
     ) -> MakeWrapper:
         """`after(state, result)` follows the call if `before` returned a state other than None."""
-        on_error, is_compiling, shared_gate = self.on_error, self._is_compiling, gate or _OpenGate()
+        on_error, is_compiling, shared_gate = self.on_error, self.is_compiling, gate or _OpenGate()
 
         def make_wrapper(original: Any) -> Any:
             is_python = isinstance(original, FunctionType | MethodType)

@@ -2,24 +2,23 @@
 
 import itertools
 import linecache
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from stepprof.capture.ownership import ignoring
 from stepprof.capture.sites import Site
 from stepprof.capture.source_files import is_users_file, notebook_cell
 from stepprof.recording.credentials import mask_credentials
-from stepprof.recording.writer import Maker, Writer, make_call
+from stepprof.recording.writer import Writer
 from stepprof.steps.calls import Call
 
 MAX_SOURCE_CHARACTERS = 200
 MAX_FRAMES = 50_000
 NOTES_IN_BATCH = 100
 LONGEST_HOLD_S = 0.0003  # of the GIL
-LONGEST_WAIT_S = 0.1  # The training thread waits no longer for a write of the sampler's.
 
 
 class LiveCallSite(NamedTuple):
@@ -39,12 +38,12 @@ class LiveCallSite(NamedTuple):
 class Journal:
     def __init__(self, writer: Writer, first_number: int = 1) -> None:
         self.writer = writer
-        self.before_flush: list[Callable[[], None]] = []  # Each writes what it has gathered.
+        # Each writes what it has gathered up to the time that it is given.
+        self.before_flush: list[Callable[[float], None]] = []
         self._numbers = itertools.count(first_number)
         self._unwritten: deque[Site] = deque()
         self._later: deque[Iterator[list[Any]]] = deque()
         self._flushing = threading.RLock()
-        self._writing = threading.RLock()  # It is held for one write, and a flush may make many.
         self._frames: dict[tuple[str, int, str], int] = {}
         self._facts: dict[str, Any] = {}
         self._skipped: set[str] = set()
@@ -101,50 +100,35 @@ class Journal:
     def note_later(self, notes: Iterator[list[Any]]) -> None:
         self._later.append(notes)
 
-    def write_at_once(self) -> None:
-        """For the training thread. It writes what is ready, and leaves stacks to the sampler.
+    def write_ready(self, until: float) -> None:
+        """Write the rows and notes that are ready, and leave stacks for `flush` to name."""
+        with self._flushing:
+            self._gather(until)
+            self.writer.flush()
 
-        A write that the sampler has begun is waited for. If the next call kept the GIL until the
-        process was killed, that write would never end.
-        """
-        if not self.writer.is_quick:
-            return
-        try:
-            if self._writing.acquire(timeout=LONGEST_WAIT_S):
-                self._gather()
-                self.writer.flush()
-            else:
-                self.writer.note_slow_write()
-        finally:
-            self.let_go()
-
-    def let_go(self) -> None:
-        """A signal's handler may raise between taking the lock and learning that it was taken."""
-        with ignoring(RuntimeError):
-            self._writing.release()
-
-    def flush(self, pause: Callable[[], None] = lambda: None, make: Maker = make_call) -> None:
+    def flush(self, until: float = math.inf, pause: Callable[[], None] = lambda: None) -> None:
         """`pause` is called between short pieces of work, to let the training thread run."""
         with self._flushing:
-            with self._writing:
-                resumed = make(perf_counter)  # The wait for a lock may have released the GIL too.
-                self._gather()
+            resumed = perf_counter()
+            self._gather(until)
             for count, note in enumerate(self._waiting_notes(), 1):
                 self.writer.note(*note)
                 if not count % NOTES_IN_BATCH:
-                    self._write(make)
+                    self.writer.flush()
                 if perf_counter() - resumed > LONGEST_HOLD_S:
                     pause()
                     resumed = perf_counter()
-            self._write(make)
+            self.writer.flush()
 
-    def _gather(self) -> None:
+    def discard(self) -> None:
+        """Forget what has not been written, once it never will be."""
+        self._unwritten.clear()
+        self._later.clear()
+        self.writer.discard()
+
+    def _gather(self, until: float) -> None:
         for write in self.before_flush:
-            write()
-
-    def _write(self, make: Maker) -> None:
-        with self._writing:
-            self.writer.flush(make)
+            write(until)
 
     def _waiting_notes(self) -> Iterator[list[Any]]:
         while self._later:

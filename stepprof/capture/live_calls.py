@@ -28,7 +28,10 @@ class LiveCalls:
         self, frame: FrameType | None, kind: int, owner: int, role: int, label: type | str | None
     ) -> LiveCall:
         """`label` is the owner's class, or the call's name."""
+        # A class can hold a whole model, so it is not kept. A later one may get the same id.
         parts: list[object] = [kind, owner, role, label]
+        if isinstance(label, type):
+            parts[-1] = id(label), label.__name__
         walker = frame
         while walker is not None:  # Line numbers are slow to work out, and offsets are not.
             parts += id(walker.f_code), walker.f_lasti

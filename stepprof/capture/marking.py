@@ -67,12 +67,13 @@ class Marker:
         recorder, description = self._recorder, describe_step_on(name)
         if name in PHASE_NAMES:
             return
-        is_named: dict[type, bool] = {}
+        is_named: dict[tuple[int, str], bool] = {}  # A class itself could hold a whole model.
 
         def on_module(kind: type) -> None:
-            if kind not in is_named:
-                is_named[kind] = is_class_named(class_names(kind), name)
-            if is_named[kind]:
+            key = id(kind), kind.__name__
+            if key not in is_named:
+                is_named[key] = is_class_named(class_names(kind), name)
+            if is_named[key]:
                 self._stop_profiling()
                 self._mark(MARK, description)
 

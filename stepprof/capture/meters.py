@@ -3,6 +3,7 @@
 import math
 from time import perf_counter
 
+from stepprof.capture import collector_pause
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.calls import CallLedger
 from stepprof.capture.collector_clock import CollectorClock
@@ -177,6 +178,7 @@ class Meters:
             self.slow_s = SLOW_RATIO * (self._steps.typical() or math.inf) + SLOW_EXCESS_S
             if is_early or now >= self._next_review:
                 self._next_review = now + REVIEW_INTERVAL_S
+                collector_pause.end_if_overdue()
                 self._follow_device(at)
                 self._journal.facts(**adapter.settings())
         writer.row("host", now, *self.host.read_cpu(), *slow, adapter.queue_busy_s())

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from threading import get_ident
+from types import FrameType
 from typing import Any
 
 from stepprof.capture.adapter import Adapter
@@ -50,13 +51,14 @@ class ModuleClock:
     def is_overrun(self) -> bool:
         return self.watch.switches > MAX_SWITCHES
 
-    def enter(self, module: Any) -> Visit | None:
+    def enter(self, module: Any, frame: FrameType | None) -> Visit | None:
         if self._is_in_compiled or self.is_overrun:
             return None
         watch, caller = self.watch, self._running
         watch.stop()
         # Checkpointing runs a module again in backward, from wherever its result is needed.
-        node = self._last_node_of.get(id(module)) if self.backward_depth else self._node_of(module)
+        is_rerun = bool(self.backward_depth)
+        node = self._last_node_of.get(id(module)) if is_rerun else self._node_of(module, frame)
         if node is None:
             watch.start(watch.tally)
             return None
@@ -84,13 +86,13 @@ class ModuleClock:
                 sums[name].backward.add(node.backward)
         return ((name, each.calls, each.forward, each.backward) for name, each in sums.items())
 
-    def _node_of(self, module: Any) -> Node | None:
+    def _node_of(self, module: Any, frame: FrameType | None) -> Node | None:
         caller = self._running
         node = caller.children.get(id(module))
         if node is None or node.name.type != type(module).__name__:
             if caller.depth >= self._max_depth:
                 return None
-            name = self._names.of(module, None if caller is self.whole else caller.name)
+            name = self._names.of(module, None if caller is self.whole else caller.name, frame)
             node = caller.children[id(module)] = Node(name, caller)
             self._nodes.append(node)
             self.deepest = max(self.deepest, node.depth)

@@ -1,15 +1,12 @@
 """Names the modules that a step calls, as their model's `named_modules()` does."""
 
-import inspect
-import sys
 from collections import Counter
 from types import FrameType
 from typing import Any, NamedTuple
 
-from stepprof.capture.ownership import is_ours
+from stepprof.capture.frame_variables import first_argument
 
 MAX_MODULES = 20_000
-_READS_LOCALS = frozenset(("locals", "vars", "eval", "exec"))
 
 
 class ModuleName(NamedTuple):
@@ -26,13 +23,14 @@ class ModuleNames:
         self._names: dict[int, ModuleName] = {}
         self._models: Counter[str] = Counter()
 
-    def of(self, module: Any, caller: ModuleName | None) -> ModuleName:
+    def of(self, module: Any, caller: ModuleName | None, frame: FrameType | None) -> ModuleName:
         """One that no model lists, such as a Keras layer, is named by its caller and its class."""
         kind = type(module).__name__
         if caller is None and self._known(module) is None:
             # A method other than `forward`, such as Lightning's `training_step`, calls its
             # model's children directly.
-            owner = _self_of_caller(sys._getframe())
+            is_method = frame is not None and frame.f_code.co_varnames[:1] == ("self",)
+            owner = first_argument(frame) if frame is not None and is_method else None
             is_new = isinstance(owner, self._module_class) and self._known(owner) is None
             self._add_model(owner if is_new and id(module) in _list_modules(owner) else module)
         model, name, _ = caller or (kind, "", kind)
@@ -61,23 +59,3 @@ def _list_modules(root: Any) -> dict[int, tuple[str, str]]:
             children = vars(module).get("_modules", {}).items()
             waiting += [(f"{name}.{key}" if name else key, each) for key, each in children][::-1]
     return found
-
-
-def _self_of_caller(frame: FrameType | None) -> object:
-    while frame is not None and is_ours(frame.f_code):
-        frame = frame.f_back
-    if frame is None or frame.f_code.co_varnames[:1] != ("self",):
-        return None
-    if sys.version_info >= (3, 13):
-        return frame.f_locals.get("self")
-    # Older Pythons copy the variables into a dictionary that stays on the frame. It would keep
-    # tensors alive, so it is emptied again, which is safe only if nobody else uses it.
-    code = frame.f_code
-    is_watched = sys.gettrace() is not None or sys.getprofile() is not None
-    if is_watched or _READS_LOCALS & set(code.co_names) or not code.co_flags & inspect.CO_OPTIMIZED:
-        return None
-    copy = frame.f_locals
-    try:
-        return copy.get("self")
-    finally:
-        copy.clear()

@@ -1,11 +1,9 @@
 """Which of the program's other threads are busy, and whether they compete for the GIL."""
 
-import gc
 import sys
 import threading
 import time
 from collections.abc import Container
-from types import FrameType
 
 if sys.platform == "linux":
     import resource
@@ -71,18 +69,6 @@ class OtherThreads:
 
     def note_none(self) -> None:
         self.most_s, self.held_gil, self.may_compete = 0.0, False, False
-
-
-def current_frames() -> dict[int, FrameType]:
-    # Before 3.12, a collection that starts inside this call can deadlock the interpreter.
-    at_risk = sys.version_info < (3, 12) and gc.get_count()[0] + 64 > gc.get_threshold()[0]
-    if not (at_risk and gc.isenabled()):
-        return sys._current_frames()
-    gc.disable()
-    try:
-        return sys._current_frames()
-    finally:
-        gc.enable()
 
 
 def sleeps_of_this_thread() -> int:

@@ -22,6 +22,13 @@ def hide_frames(error: BaseException) -> None:
     error.__traceback__ = entry
 
 
+def is_running(frame_id: int, code: CodeType, innermost: FrameType | None) -> bool:
+    """Whether the frame with this id is on the stack. Keeping the frame would keep its tensors."""
+    while innermost is not None and not (id(innermost) == frame_id and innermost.f_code is code):
+        innermost = innermost.f_back
+    return innermost is not None
+
+
 def is_interruption(error: BaseException) -> bool:
     """Whether the program raised this from outside the code that was running.
 

@@ -1,6 +1,5 @@
 """Shares a thread's profile function among stepprof's listeners, and yields it to the program."""
 
-import inspect
 import sys
 from collections.abc import Callable
 from threading import get_ident
@@ -107,33 +106,3 @@ def remove(listener: Listener) -> bool:
 
 def _is_our_function(function: Any) -> bool:
     return hasattr(function, "__code__") and is_ours(function.__code__)
-
-
-def drop_copied_locals() -> None:
-    """Python 3.10 copies a frame's variables for each event, and the copy keeps tensors alive.
-
-    It also writes the copy back when a listener or a debugger returns, so emptying it inside one
-    of those would delete the variables.
-    """
-    if sys.version_info >= (3, 11) or sys.gettrace() is not None or sys.getprofile() is not None:
-        return
-    if _is_inside_listener():
-        return
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        code = frame.f_code
-        if code.co_flags & inspect.CO_OPTIMIZED and not is_ours(code):
-            copy = frame.f_locals
-            for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-                copy.pop(name, None)
-        frame = frame.f_back
-
-
-def _is_inside_listener() -> bool:
-    """Python reports no events while a listener or a debugger runs, even one that has left."""
-    heard = []
-    try:
-        sys.setprofile(lambda *_: heard.append(True))
-    finally:
-        sys.setprofile(None)
-    return not heard

@@ -12,6 +12,7 @@ from time import perf_counter
 from types import FrameType
 
 from stepprof.capture.adapter import Adapter
+from stepprof.capture.file_thread import FileThread
 from stepprof.capture.journal import Journal
 from stepprof.capture.live_calls import LiveCall, LiveCalls
 from stepprof.capture.live_steps import LiveSteps
@@ -52,8 +53,10 @@ class Recorder:
         options: Options,
         on_first_step: Callable[[Adapter], None],
         on_failure: Callable[[BaseException], None],
+        file: FileThread,
     ) -> None:
         self.journal, self.options, self.fail = journal, options, on_failure
+        self.file = file
         self.steps = LiveSteps(options.step_on)
         self.finder = self.steps.finder
         self.sites = Sites(frozenset(Sites().at(sys._getframe()).place().loops))
@@ -227,7 +230,7 @@ class Recorder:
         if at >= meters.next_reading or is_slow or meters.follows_phases or meters.calls.waiting:
             meters.start_step(at, is_slow)
         if steps.index < EARLY_STEPS or seconds > LONG_STEP_S:
-            self.journal.write_at_once()
+            self.file.write_last_step()
         if meters.tracing.has_plans:
             meters.tracing.start_step(meters.adapter, meters.clock, is_slow)
             watching = meters.tracing.is_watching or self.on_module or self.options.nvtx_modules
@@ -244,7 +247,6 @@ class Recorder:
         if not self.off and self.on_thread():
             self.busy = self.shut = self.updating = False
             self.phase = OTHER
-            self.journal.let_go()
             self.meters.tracing.timed.abandon()
             for reset in self.on_recovery:
                 reset()
@@ -277,7 +279,7 @@ class Recorder:
         else:
             self.steps.catch_up()  # The update may have shown earlier steps to be one.
 
-    def _write_opener(self) -> None:
+    def _write_opener(self, _until: float) -> None:
         """Without it, a hang in a step's first call would leave the step before unfinished."""
         opener, self._opener = self._opener, None
         if opener is not None:

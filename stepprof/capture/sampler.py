@@ -1,16 +1,16 @@
-"""The background thread: samples stacks, and flushes the file."""
+"""The background thread: samples stacks, and has the file written twice a second."""
 
 import contextlib
-import os
 import random
 import time
 from collections.abc import Callable
-from types import FrameType
 from typing import Any, TypeVar
 
+from stepprof.capture import collector_pause, hidden_thread, thread_stacks
 from stepprof.capture.alarm import Alarm
+from stepprof.capture.file_thread import FileThread
 from stepprof.capture.hidden_thread import HiddenThread
-from stepprof.capture.other_threads import OtherThreads, current_frames, sleeps_of_this_thread
+from stepprof.capture.other_threads import OtherThreads, sleeps_of_this_thread
 from stepprof.capture.patches import Patches
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.sites import Site, Sites
@@ -25,7 +25,6 @@ EARLY_INTERVAL_S = 0.003  # a short run needs its samples too
 EARLY_S = 15.0  # the interval grows with the square of the run's age, until this age
 STALL_INTERVAL_S = 0.004  # while a step is overdue
 FLUSH_INTERVAL_S = 0.5
-PAUSE_S = 0.0002  # any less, and this thread has the GIL again before another has woken
 OPEN_STEP_S = 1.0
 BLIND_S = 0.02  # A flush that waits this long for the GIL has met a call that holds it.
 GAP_S = 0.002  # A shorter time between two spans cannot move a step's edge by much.
@@ -34,8 +33,9 @@ Result = TypeVar("Result")
 
 
 class Sampler:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, file: FileThread) -> None:
+        self._recorder, self._file = recorder, file
+        self._may_read_stacks = True
         self._sites = Sites(recorder.sites.outer_loops)
         self._jitter = random.Random()  # the program's own random state must not move
         self._alarm = Alarm(recorder.journal)
@@ -142,19 +142,20 @@ class Sampler:
         self, asked_at: float, now: float, seconds: float, waited_for_gil: bool, was_prompt: bool
     ) -> None:
         recorder, others, late = self._recorder, self._others, now - asked_at
-        frames = current_frames()
+        if not self._can_read_stacks():
+            return
         phase, step = recorder.phase, recorder.steps.start
         is_in_gap = phase == OTHER and not recorder.busy and now - recorder.last_end > GAP_S
-        site = self._site = self._sites.at(frames.pop(recorder.thread, None))
-        self._has_company = len(frames) > 1
+        site = self._site = self._sites.of_thread(recorder.thread)
+        company = set(thread_stacks.running_threads()) - hidden_thread.idents - {recorder.thread}
+        self._has_company = bool(company)
         if self._has_company:
             switch_us = max(self._alarm.switch_interval.microseconds, 1)
-            others.read(frames, recorder.thread, now - self._sampled_at)
+            others.read(company, recorder.thread, now - self._sampled_at)
             others.judge(now, late * 1e6 / switch_us, waited_for_gil, was_prompt)
-            self._write_busy_threads(frames, now - max(late, 0) / 2)
+            self._write_busy_threads(now - max(late, 0) / 2)
         else:
             others.note_none()
-        del frames
         self._sampled_at = now
         if step is not None and now - step > 1.5 * self._typical:
             recorder.meters.adapter.note_stall(now, min(seconds, now - step))
@@ -168,15 +169,22 @@ class Sampler:
         self._held = site, phase, recorder.last_end, now, seconds
         recorder.meters.collections.note_sample(site, recorder.thread, asked_at, now)
 
+    def _can_read_stacks(self) -> bool:
+        """Once it has been unsafe it stays so, since an interpreter can appear at any moment."""
+        if self._may_read_stacks and (reason := thread_stacks.why_unsafe()) is not None:
+            self._may_read_stacks = False
+            self._recorder.journal.skip(thread_stacks.SKIPPED_CHECK, reason)
+        return self._may_read_stacks
+
     def _note_sighting(self, site: Site, now: float, is_stale: bool) -> None:
         """Where no span runs, only samples show whether the loop has come round."""
         journal = self._recorder.journal
         journal.writer.row("sightings", now, journal.place_number(site), is_stale)
 
-    def _write_busy_threads(self, frames: dict[int, FrameType], at: float) -> None:
+    def _write_busy_threads(self, at: float) -> None:
         journal, kind = self._recorder.journal, 2 if self._others.held_gil else 1
         for ident, used in self._others.busy.items():
-            number = journal.stack_number(self._sites.at(frames[ident]))
+            number = journal.stack_number(self._sites.of_thread(ident))
             journal.writer.row("samples", at, number, used, OTHER, kind)
 
     def _write_held(self) -> None:
@@ -192,14 +200,12 @@ class Sampler:
         self._note_open_step(now)
         self._note_cost(now)
         if meters.host is not None:
-            # The training thread closes these counters' files when training moves to a new thread.
-            with contextlib.suppress(OSError, TypeError):
-                journal.writer.row("machine", now, *meters.host.read_machine(self._watch))
+            journal.writer.row("machine", now, *meters.host.read_machine(self._watch))
         clock = meters.clock
         clocks = clock.device.clocks() if clock is not None else None
         if clocks is not None:
             journal.writer.row("clocks", now, *clocks)
-        journal.flush(lambda: self._watch(time.sleep, PAUSE_S), self._watch)
+        self._file.write_soon()
 
     def _watch(self, call: Callable[..., Result], *arguments: Any) -> Result:
         """Make a call that releases the GIL once, and sample a stall that begins meanwhile.
@@ -207,19 +213,18 @@ class Sampler:
         If the training thread then holds the GIL for long, this thread gets it back on that line.
         """
         self._sample_if_held_up()
-        result = call(*arguments)
-        self._sample_if_held_up(may_be_disk=call is os.write)
+        result = collector_pause.rest(call, *arguments)
+        self._sample_if_held_up()
         return result
 
-    def _sample_if_held_up(self, may_be_disk: bool = False) -> None:
+    def _sample_if_held_up(self) -> None:
         """The GIL may also be taken from this thread unasked, in the middle of its own work."""
         began, now = self._looked_at, time.perf_counter()
         self._looked_at = now
         if now - max(began, self._recorder.last_end) > max(BLIND_S, (now - began) / 2):
             self._sample(began, now, now - began, waited_for_gil=False, was_prompt=False)
             self._counted = now
-        if not may_be_disk:
-            self._standstills.note_delay(began, now)
+        self._standstills.note_delay(began, now)
 
     def _note_cost(self, now: float) -> None:
         recorder = self._recorder

@@ -9,10 +9,11 @@ import time
 import traceback
 from types import ModuleType
 
-from stepprof.capture import launch, oneflow_libraries
+from stepprof.capture import collector_pause, launch, oneflow_libraries
 from stepprof.capture.adapter import Adapter
 from stepprof.capture.bootstrap.standard_imports import StandardImports
 from stepprof.capture.control.step_limit import StepLimit
+from stepprof.capture.file_thread import FileThread
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.journal import Journal
@@ -35,6 +36,8 @@ from stepprof.version import __version__
 ADAPTERS = {"torch": "stepprof.capture.pytorch", "oneflow": "stepprof.capture.oneflow"}
 BEFORE_IMPORT = {"oneflow": oneflow_libraries.preload}
 
+DISK_WAIT_S = 30.0  # A recording that ends waits so long for its last write.
+
 _active: "Session | None" = None
 
 
@@ -55,14 +58,21 @@ class Session:
         self.failed = False
         self.stopping = threading.RLock()  # An attacher and the program's exit may both stop it.
         self._whole_process = whole_process
-        self._journal = Journal(Writer())
+        self._journal = Journal(Writer(collector_pause.rest))
+        self._file_thread = FileThread(self._journal, self.fail)
+        self._limit: StepLimit | None = None
         self._patches = Patches()
         self._watcher = ImportWatcher(Observer(self.fail))
-        self.recorder = Recorder(self._journal, options, self._open, self.fail)
+        self.recorder = Recorder(self._journal, options, self._open, self.fail, self._file_thread)
         self.marker = Marker(self.recorder, self._patches)
         self.named_phases = NamedPhases(self.recorder)
-        self._sampler = Sampler(self.recorder)
+        self._sampler = Sampler(self.recorder, self._file_thread)
         self._stopped = False
+
+    @property
+    def is_readable(self) -> bool:
+        """The file has its name at once, and its header a moment later."""
+        return self._file_thread.has_opened
 
     def start(self) -> None:
         global _active
@@ -76,8 +86,8 @@ class Session:
         if self.options.step_on:
             self.marker.step_on(self.options.step_on)
         if self.options.steps is not None and self.folder is not None:
-            limit = StepLimit(self.recorder)
-            self.recorder.on_step = limit.at_step_start
+            self._limit = StepLimit(self.recorder)
+            self.recorder.on_step = self._check_limit
 
     def stop(self) -> None:
         if not self._stopped:  # In a forked child the lock may be held for good.
@@ -99,7 +109,7 @@ class Session:
         if self._stopped:
             return
         try:
-            ended = time.perf_counter()
+            ended, self._limit = time.perf_counter(), None
             self._sampler.stop()
             if not self.failed:
                 if not self.recorder.off:
@@ -107,17 +117,15 @@ class Session:
                 if self.file is None and not (self._whole_process or self.is_attached):
                     self._open_file(self.recorder.meters.adapter)
                 self._journal.writer.note("end", ended)
-                self._journal.flush()
+            if not self._file_thread.close(DISK_WAIT_S):
+                self.fail(TimeoutError("the recording's disk does not answer"))
         except Exception as error:
             self.fail(error)
         finally:
             self._release()
 
     def flush(self) -> None:
-        try:
-            self._journal.flush()
-        except Exception as error:
-            self.fail(error)
+        self._file_thread.write_all(DISK_WAIT_S)
 
     def copy_to(self, folder: str) -> None:
         """Save the recording so far as a finished one, with the running step if that is whole."""
@@ -139,23 +147,46 @@ class Session:
         if is_interruption(error):
             self.recorder.recover()
             raise error
-        if self.failed:
-            return
-        self.failed = True
-        self.recorder.turn_off()
+        is_in_hook = self.recorder.on_thread() and not self.recorder.off
+        # The disk and the sampler have no part in counting steps, so `--steps` can do without them.
+        goes_on_counting = self._limit is not None and not is_in_hook
+        if not goes_on_counting:
+            self.recorder.turn_off()
+        if not self.failed:
+            self.failed = True
+            self._stop_recording(error, self._outlook(goes_on_counting))
+        elif self._limit is not None and is_in_hook:
+            say(f"stepprof: steps can no longer be counted, {self._outlook(False)}")
+        if self._limit is not None and is_in_hook:
+            self._limit.end_now()
+
+    def _outlook(self, goes_on_counting: bool) -> str:
+        if self._limit is None:
+            return "training goes on"
+        if goes_on_counting:
+            return f"training goes on until its {self.options.steps:,} steps are made"
+        return "so --steps ends the program now"
+
+    def _stop_recording(self, error: BaseException, outlook: str) -> None:
         reason = type(error).__name__
         with ignoring(Exception):
             reason += f": {error}"
             if os.environ.get("STEPPROF_DEBUG"):
                 say("".join(traceback.format_exception(error)))
-        say(f"stepprof: recording stopped, training goes on ({reason})")
+        say(f"stepprof: recording stopped, {outlook} ({reason})")
         if self.recorder.on_thread():
             with ignoring(Exception):
                 self.recorder.meters.release()
         with ignoring(Exception):
             self._sampler.stop()
             self._journal.skip("later steps", f"recording stopped early ({reason})")
-            self._journal.flush()
+            self._file_thread.close(timeout=0)
+
+    def _check_limit(self, at: float) -> None:
+        if self.failed:
+            self._journal.discard()
+        if self._limit is not None:
+            self._limit.at_step_start(at)
 
     def _attach(self, framework: ModuleType) -> None:
         try:
@@ -168,7 +199,8 @@ class Session:
     def _open(self, adapter: Adapter) -> None:
         if self.file is None:  # An interruption may have cut the first try short.
             self._open_file(adapter)
-        self._sampler.start()
+        if not self.failed:
+            self._sampler.start()
         if "multiprocessing.util" in sys.modules:  # its forked children skip atexit
             util = sys.modules["multiprocessing.util"]
             self._patches.on_undo(util.Finalize(None, self._stop_child, exitpriority=0).cancel)
@@ -188,7 +220,7 @@ class Session:
         self.rank, self.world_size = adapter.ranks() or launch.ranks_from_environment()
         if self.folder is None:
             self.folder = launch.new_run_folder(self.options.out, self.rank, self.world_size)
-        self.file = folders.process_file(self.folder, self.rank)
+        file = folders.process_file(self.folder, self.rank)
         header = {
             "stepprof": __version__,
             "started": time.time(),
@@ -197,7 +229,8 @@ class Session:
             "restart": launch.restart_count(),
             "worker": launch.elastic_worker(),
         }
-        self._journal.writer.open(self.file, header)
+        self._file_thread.start(file, header)
+        self.file = file
 
     def _release(self) -> None:
         global _active
@@ -207,7 +240,7 @@ class Session:
             _active = None
         atexit.unregister(self.stop)
         self._watcher.stop()
-        for undo in (self.recorder.meters.release, self._patches.undo, self._journal.writer.close):
+        for undo in (self.recorder.meters.release, self._patches.undo):
             with ignoring(Exception):
                 undo()
 
@@ -216,7 +249,9 @@ class Session:
         loader_worker = self.recorder.phase == FETCH
         self.recorder.meters.ranges = None
         self.is_own_process = False
+        self._limit = None
         self._release()
+        self._journal.writer.close()  # The child lacks the thread that would close it.
         if self._whole_process and not loader_worker and not self.failed:
             Session(self.options, whole_process=True).start()
 

@@ -4,15 +4,20 @@ No frame is ever kept: a frame keeps the user's tensors alive.
 """
 
 import inspect
+from operator import attrgetter
 from types import CodeType, FrameType
+from typing import Any
 
 from stepprof.capture.loops import loop_lines
 from stepprof.capture.ownership import is_ours
+from stepprof.capture.thread_stacks import read_stack
 from stepprof.steps.calls import Loop, Place
 
 MAX_SITES = 8192
 
 Line = tuple[CodeType, int]
+_CODE_AND_OFFSET = attrgetter("f_code", "f_lasti")
+_CODE_OFFSET_AND_LINE = attrgetter("f_code", "f_lasti", "f_lineno")
 ID_MASK = (1 << 40) - 1  # It keeps the file small, and collisions out of reach.
 
 
@@ -66,6 +71,23 @@ class Sites:
                 self._known.clear()
             site = self._known[key] = Site(*_copy_stack(frame), self.outer_loops)
         return site
+
+    def of_thread(self, thread: int) -> Site:
+        """The stack of another thread. Use one object either for these, or for `at`."""
+        site = self._known.get(_key_of(read_stack(thread, _CODE_AND_OFFSET)))
+        if site is None:
+            if len(self._known) >= MAX_SITES:
+                self._known.clear()
+            stack = read_stack(thread, _CODE_OFFSET_AND_LINE)
+            own = [each for each in reversed(stack) if not is_ours(each[0])]
+            lines = tuple((code, line or code.co_firstlineno) for code, _, line in own)
+            new = Site(lines, own[-1][1] if own else 0, self.outer_loops)
+            site = self._known.setdefault(_key_of(stack), new)
+        return site
+
+
+def _key_of(stack: tuple[tuple[Any, ...], ...]) -> int:
+    return hash(tuple([(id(each[0]), each[1]) for each in stack]))
 
 
 def _copy_stack(frame: FrameType | None) -> tuple[tuple[Line, ...], int]:

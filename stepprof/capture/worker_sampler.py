@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from stepprof.capture import collector_pause, thread_stacks
 from stepprof.capture.alarm import Alarm
 from stepprof.capture.counters import RunQueue
 from stepprof.capture.hidden_thread import HiddenThread
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.journal import Journal
-from stepprof.capture.other_threads import current_frames
 from stepprof.capture.ownership import PACKAGE_FOLDER, hide_frames, ignoring, is_interruption
 from stepprof.capture.patches import Patches
 from stepprof.capture.sites import Site, Sites
@@ -46,7 +46,7 @@ except Exception:
 
 class Destination(NamedTuple):
     path: str
-    held_as: str  # The parent's descriptor in /proc, which is gone once it stops recording.
+    parent: int  # The process that holds the file open for as long as it records.
     loader: int
     first_number: int
 
@@ -84,7 +84,7 @@ class Batch(NamedTuple):
 class WorkerSampler:
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
-        self._journal = Journal(Writer(), destination.first_number)
+        self._journal = Journal(Writer(collector_pause.rest), destination.first_number)
         self._patches, self._sites = Patches(), Sites()
         # The parent reports what keeps samples from being prompt, so that note is dropped here.
         self._alarm = Alarm(Journal(Writer()))
@@ -94,10 +94,10 @@ class WorkerSampler:
         self._done: list[Batch] = []
         self._recent_s: list[float] = []
         self._own_sites: dict[int, Site] = {}
+        self._held_as = ""  # The parent's descriptor in /proc, once it has been found.
 
     def start(self, index_queue: Any) -> None:
         """A worker works from when it gets a batch's indices until it asks for the next ones."""
-        self._journal.writer.reopen(self._destination.path)
         self._run_queue = RunQueue()
         around = Observer(self._fail).around(self._end_batch, self._begin_batch)
         self._patches.set(index_queue, "get", around(index_queue.get))
@@ -163,9 +163,10 @@ class WorkerSampler:
                 slack.note_wait(now - due, now - counted)
             while (due := tick_after(due)) <= now:
                 reached = due
+            if thread_stacks.why_unsafe() is not None:
+                return
             if batch is not None:
-                site = self._sites.at(current_frames().get(self._worker))
-                batch.samples[site] += reached - counted
+                batch.samples[self._sites.of_thread(self._worker)] += reached - counted
             counted = reached
             must_write = now >= next_write or alarm.is_cancelled
             if must_write or now >= next_check:
@@ -179,8 +180,16 @@ class WorkerSampler:
             self._thread.stay_unlisted()
 
     def _is_parent_recording(self) -> bool:
+        """It may have had to open the file again, under another number."""
+        folder = f"/proc/{self._destination.parent}/fd"
+        if not self._leads_to_recording(self._held_as):
+            links = (f"{folder}/{name}" for name in os.listdir(folder))
+            self._held_as = next(filter(self._leads_to_recording, links), "")
+        return bool(self._held_as)
+
+    def _leads_to_recording(self, link: str) -> bool:
         with contextlib.suppress(OSError):
-            return os.path.samefile(self._destination.held_as, self._destination.path)
+            return os.path.basename(os.readlink(link)) == os.path.basename(self._destination.path)
         return False
 
     def _write(self, now: float) -> None:
@@ -190,6 +199,8 @@ class WorkerSampler:
         usual_s = sorted(self._recent_s)[len(self._recent_s) // 2] if batches else 0.0
         del self._recent_s[:-RECENT_BATCHES]
         writer, loader = self._journal.writer, self._destination.loader
+        if not writer.is_open:  # It is opened on this thread, as no batch may wait for the disk.
+            writer.reopen(self._destination.path)
         for is_slow in (False, True):
             slow_s = SLOW_RATIO * usual_s + SLOW_EXCESS_S
             alike = [each for each in batches if (each.clocks[0] > slow_s) == is_slow]
@@ -216,5 +227,6 @@ class WorkerSampler:
 def _pool_threads() -> int:
     """The threads that run no Python, and the one that gives them their work."""
     with contextlib.suppress(OSError):
-        return min(max(len(os.listdir("/proc/self/task")) - len(current_frames()), 0) + 1, 1 << 15)
+        native = len(os.listdir("/proc/self/task")) - len(thread_stacks.running_threads())
+        return min(max(native, 0) + 1, 1 << 15)
     return 1

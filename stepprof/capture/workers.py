@@ -28,8 +28,7 @@ def watch_workers(
                 os.path.abspath(open_file()),
                 next(serials) * NUMBERS_FOR_EACH_PROCESS,
             )
-            held_as = f"/proc/{os.getpid()}/fd/{recorder.journal.writer.descriptor}"
-            destination = Destination(path, held_as, recorder.loader, first_number)
+            destination = Destination(path, os.getpid(), recorder.loader, first_number)
             fields["_target"] = SampledLoop(fields["_target"], destination)
 
     def patch(module: ModuleType) -> Any:

@@ -18,7 +18,7 @@ LOOP = """
 FAULTS = {
     "full disk": "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))",
     "hook": "import stepprof.capture.live_steps as m; m.LiveSteps.catch_up = None",
-    "sampler": "import stepprof.capture.sampler as m; m.current_frames = None",
+    "sampler": "import stepprof.capture.sampler as m; m.thread_stacks = None",
 }
 
 

@@ -25,9 +25,9 @@ CYCLES = {
 }
 
 
-def run(mode, folder):
+def run(mode, folder, loops=(*TURNS, *CYCLES)):
     """Dynamo remembers some frames for good, so each side needs a process of its own."""
-    result = call([sys.executable, PROGRAM, mode, *TURNS, *CYCLES], cwd=folder)
+    result = call([sys.executable, PROGRAM, mode, *loops], cwd=folder)
     assert result.returncode == 0 and "stepprof:" not in result.stderr, result.stderr
     return json.loads(result.stdout)
 
@@ -42,16 +42,15 @@ def test_steps_are_cycles_of_updates_or_else_turns_of_the_loop(outcomes):
     assert [name for name in TURNS | CYCLES if "updates" in outcomes[name]["source"]] == [*CYCLES]
 
 
-def test_the_graphs_and_the_weights_are_those_of_a_plain_run(outcomes, tmp_path):
+def test_the_graphs_the_breaks_and_the_weights_are_those_of_a_plain_run(outcomes, tmp_path):
     for name, plain in run("plain", tmp_path).items():
-        for part in ("graphs", "weights"):
-            assert outcomes[name]["recorded"][part] == plain[part], name
+        assert outcomes[name]["recorded"] == plain, name
 
 
-def test_watching_adds_no_compilation_and_no_graph_break(outcomes, tmp_path):
-    """The other side is recorded too, since the ordinary hooks can move a break by themselves."""
-    for name, unwatched in run("unwatched", tmp_path).items():
-        assert outcomes[name]["recorded"] == unwatched, name
+def test_recordings_that_begin_and_end_make_dynamo_compile_nothing_again(tmp_path):
+    ways = ["module", "in_place", "optimizer", "whole_step"]
+    expected = {"recompiles": 0, "steps": [8, 8], "forward": True}
+    assert run("repeated", tmp_path, ways) == {way: [expected] * 2 for way in ways}
 
 
 def test_a_function_that_was_compiled_earlier_is_seen_and_not_compiled_again(outcomes):

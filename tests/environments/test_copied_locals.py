@@ -1,4 +1,4 @@
-"""Python 3.10 copies a frame's variables for a profile function, and writes the copy back."""
+"""Up to 3.12, Python copies a frame's variables for a profile function, and writes them back."""
 
 import sys
 import weakref
@@ -8,6 +8,7 @@ import pytest
 import stepprof
 from stepprof.api.sources import load
 from stepprof.capture import profile_hook
+from stepprof.capture.frame_variables import CopyGuard
 
 
 class Thing:
@@ -42,6 +43,44 @@ def test_a_tensor_dies_at_once_after_a_traced_step(tmp_path):
     assert died == [True] * 4
 
 
+def test_a_loop_in_a_method_keeps_no_earlier_step_s_tensor(tmp_path):
+    """A timed step looks for the method's `self`, and the traced step follows it."""
+    torch = pytest.importorskip("torch")
+
+    class Trainer:
+        def fit(self):
+            model = torch.nn.Linear(4, 4)
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            earlier, stale = [], []
+            for step in range(16):
+                logits = model(torch.ones(2, 4))
+                stale += [step for each in earlier if each() is not None]
+                earlier.append(weakref.ref(logits))
+                logits.sum().backward()
+                optimizer.step()
+            return stale
+
+    with stepprof.profile(tmp_path, quiet=True) as prof:
+        assert Trainer().fit() == []
+    assert prof.report().normal_step.modules and prof.report().costliest_ops
+
+
+def test_what_locals_gave_the_program_stays_as_it_was(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    def train(prof, rate=0.1):
+        settings = locals()
+        for _ in prof.steps(range(5)):
+            hidden = torch.ones(3).sin()
+            hidden.cos()
+        return settings
+
+    with stepprof.profile(tmp_path, quiet=True, trace_steps=[2]) as prof:
+        settings = train(prof)
+    assert sorted(settings) == ["prof", "rate", "torch"]
+    assert load(tmp_path).timelines[0].traces[0].ops
+
+
 def test_variables_cells_and_a_debugger_s_own_names_are_kept():
     plain, cell = Thing(), Thing()
     sys._getframe().f_locals["added"] = 1
@@ -50,7 +89,7 @@ def test_variables_cells_and_a_debugger_s_own_names_are_kept():
         assert profile_hook.add(listener)
         id(cell)
         assert profile_hook.remove(listener)
-        profile_hook.drop_copied_locals()
+        CopyGuard().end()
         # A later listener writes the emptied copies back, unless Python refills them first.
         assert profile_hook.add(listener)
         id(cell)
@@ -67,7 +106,7 @@ def test_variables_cells_and_a_debugger_s_own_names_are_kept():
 def test_no_variable_is_deleted_from_inside_a_listener_that_has_removed_itself(install):
     def leaving(*arguments):
         install(None)
-        profile_hook.drop_copied_locals()
+        CopyGuard().end()
         heard.append(arguments[1])
 
     def work(value):

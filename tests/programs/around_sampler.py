@@ -56,11 +56,11 @@ def blocked_signal():
 
 
 def unlisted():
-    from stepprof.capture import sampler
+    from stepprof.capture import thread_stacks
 
-    original, asked = sampler.current_frames, threading.Event()
+    original, asked = thread_stacks.running_threads, threading.Event()
 
-    def log_once():  # as a finalizer of the program's would, in a collection on that thread
+    def log_once():  # as an audit hook of the program's may, on that thread
         if not asked.is_set():
             logging.makeLogRecord({})
             asked.set()
@@ -68,10 +68,10 @@ def unlisted():
 
     with recording("unlisted"):
         assert threading.enumerate() == [threading.main_thread()]
-        sampler.current_frames = log_once
+        thread_stacks.running_threads = log_once
         assert asked.wait(30)
         assert any(threading.active_count() == 1 for _ in spin(30))
-    sampler.current_frames = original
+    thread_stacks.running_threads = original
 
 
 def switch_interval():
@@ -139,19 +139,19 @@ def held_gil():
 
 
 def stopped_in_a_sample():
-    from stepprof.capture import sampler
+    from stepprof.capture import thread_stacks
 
-    original, resumed = sampler.current_frames, threading.Event()
+    original, resumed = thread_stacks.running_threads, threading.Event()
 
     def stop_once():
-        sampler.current_frames = original
+        thread_stacks.running_threads = original
         script = "kill -STOP $0; sleep 0.5; kill -CONT $0"
         subprocess.run(["sh", "-c", script, str(os.getpid())], check=True)
         resumed.set()
         return original()
 
     with recording("stopped_in_a_sample"):
-        sampler.current_frames = stop_once
+        thread_stacks.running_threads = stop_once
         assert resumed.wait(30)
 
 

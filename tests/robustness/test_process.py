@@ -37,17 +37,46 @@ def count_steps(folder):
     return api.analyze(folder / "stepprof-runs").steps.count
 
 
-def test_files_opened_after_closing_every_descriptor_stay_the_program_s(tmp_path):
-    body = (
-        "if step == 10: os.closerange(3, 4096); files = [open(f'{n}.txt', 'w') for n in range(9)]"
-    )
-    script = loop(tmp_path, body, after="for file in files: file.write('mine'); file.close()")
-    result = call([sys.executable, script], cwd=tmp_path, env={"STEPPROF_DEBUG": ""})
+@pytest.mark.parametrize("listener", ["", "on_stall=print"])
+def test_files_opened_after_closing_every_descriptor_stay_the_program_s(tmp_path, listener):
+    """There are enough of them to get the numbers that stepprof had."""
+    opening = "os.closerange(3, 4096); files = [open(f'{n}.txt', 'w') for n in range(600)]"
+    closing = "for file in files: file.write('mine'); file.close()"
+    script = loop(tmp_path, f"if step == 10: {opening}; time.sleep(0.6)", after=closing)
+    script.write_text(script.read_text().replace("quiet=True", f"quiet=True, {listener}"))
+    result = call([sys.executable, script], cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert [path.read_bytes() for path in tmp_path.glob("*.txt")] == [b"mine"] * 9
-    (warning,) = result.stderr.splitlines()
-    assert "training goes on" in warning
-    assert count_steps(tmp_path) == 10
+    assert [path.read_bytes() for path in tmp_path.glob("*.txt")] == [b"mine"] * 600
+    assert len(result.stderr.splitlines()) == bool(listener), result.stderr
+    assert count_steps(tmp_path) == 30
+
+
+HANGS_ITS_DISK = """
+    import os, sys, threading, time, stepprof
+    may_answer, callers = threading.Event(), set()
+    def hanging(original):
+        def call(target, *arguments):
+            name = os.path.realpath(f"/proc/self/fd/{target}") if type(target) is int else target
+            if str(name).endswith(".stepprof"):
+                callers.add(threading.get_ident())
+                may_answer.wait()
+            return original(target, *arguments)
+        return call
+    for name in sys.argv[1:]:
+        setattr(os, name, hanging(getattr(os, name)))
+    with stepprof.profile(quiet=True) as prof:
+        for step in prof.steps(range(40)):
+            time.sleep(0.11 if step > 35 else 0.001)  # Early and long steps are written at once.
+        may_answer.set()
+    assert callers and threading.get_ident() not in callers
+"""
+
+
+@pytest.mark.parametrize("calls", [["open"], ["write"], ["fstat"]], ids=str)
+def test_training_goes_on_while_the_recording_s_disk_hangs_and_no_step_is_lost(tmp_path, calls):
+    result = call([sys.executable, write_script(tmp_path, HANGS_ITS_DISK), *calls], cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert count_steps(tmp_path) == 40
 
 
 def test_an_exit_that_skips_all_clean_up(tmp_path):

@@ -8,7 +8,7 @@ from collections import deque
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from stepprof.capture import launch
+from stepprof.capture import collector_pause, launch
 from stepprof.capture.control.link import Link
 from stepprof.capture.control.step_limit import has_real_steps
 from stepprof.capture.hidden_thread import HiddenThread
@@ -43,6 +43,8 @@ def serve(socket: Any) -> None:
     thread = HiddenThread(lambda: _serve(link))
     thread.start()
     thread.join(timeout=-1)
+    with ignoring(EOFError):
+        link.check_descriptor()  # The caller is about to close the socket.
 
 
 def _serve(link: Link) -> None:
@@ -59,7 +61,8 @@ def _serve(link: Link) -> None:
     except (OSError, EOFError):
         pass  # The attacher has gone.
     except Exception as error:
-        link.send("refused", f"stepprof failed in it ({error!r})")
+        with ignoring(OSError, EOFError):
+            link.send("refused", f"stepprof failed in it ({error!r})")
 
 
 def _record(link: Link) -> None:
@@ -107,7 +110,7 @@ class _Attachment:
         self._is_leaving = True
         deadline = time.monotonic() + STEP_END_WAIT_S
         while not recorder.off and time.monotonic() < deadline:
-            time.sleep(POLL_S / 10)
+            collector_pause.rest(time.sleep, POLL_S / 10)
         with self._session.stopping:  # The training thread may still be ending the last step.
             if self._after is None and self._positions:
                 self._begin_after(self._positions[0][1])

@@ -75,7 +75,8 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     if "oneflow" in recorder.adapters:  # under oneflow.mock_torch it has two names
         return
     adapter = recorder.adapters["oneflow"] = OneFlowAdapter(recorder)
-    adapter.hooks.install(patches, flow.nn.Module, flow.utils.data.dataloader)
+    adapter.hooks.install(patches, flow.utils.data.dataloader)
+    patches.set(flow.nn.Module, "__call__", adapter.hooks.stand_in_for(flow.nn.Module.__call__))
     adapter.training.install(patches)
     adapter.reads.install(patches)
     patches.on_undo(adapter.queue.close)

@@ -14,6 +14,7 @@ import oneflow as flow
 from stepprof.capture import hidden_thread
 from stepprof.capture.calls import IDLE, WAITED, Row
 from stepprof.capture.recorder import Recorder
+from stepprof.recording.descriptors import HeldFile
 
 TASKS = "/proc/self/task"
 FUTEX = b"202"  # the system call's number on x86-64, the only processor that OneFlow is built for
@@ -32,7 +33,7 @@ class WorkQueue:
         self._readings = 0
         self._first: dict[int, float] = {}
         self._scheduler: int | None = None
-        self._schedstat: int | None = None
+        self._schedstat: HeldFile | None = None
         self._last_reading = self._read_at = self._busy_s = self._idle_s = 0.0
         self._waited_in_step = -1
         self._waits: dict[int, Row] = {}
@@ -93,7 +94,7 @@ class WorkQueue:
 
     def close(self) -> None:
         if self._schedstat is not None:
-            os.close(self._schedstat)
+            self._schedstat.close()
         self._schedstat = self._scheduler = None
 
     def _charge_idling(self, idle: float) -> None:
@@ -141,20 +142,20 @@ def _native_threads() -> dict[int, float]:
         schedstat = _open_schedstat(thread) if thread not in pythons else None
         if schedstat is not None:
             active[thread] = _active_s(schedstat)
-            os.close(schedstat)
+            schedstat.close()
     return active
 
 
-def _open_schedstat(thread: int) -> int | None:
+def _open_schedstat(thread: int) -> HeldFile | None:
     try:
-        return os.open(f"{TASKS}/{thread}/schedstat", os.O_RDONLY)
+        return HeldFile(f"{TASKS}/{thread}/schedstat", os.O_RDONLY)
     except OSError:
         return None
 
 
-def _active_s(schedstat: int) -> float:
+def _active_s(schedstat: HeldFile) -> float:
     try:
-        running, ready = os.pread(schedstat, 128, 0).split()[:2]
+        running, ready = os.pread(schedstat.descriptor(), 128, 0).split()[:2]
     except (OSError, ValueError):  # the thread has ended
         return 0.0
     return (int(running) + int(ready)) * 1e-9

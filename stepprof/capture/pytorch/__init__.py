@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import FrameType
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.imports import ImportWatcher
 from stepprof.capture.op_collector import OpCollector
 from stepprof.capture.patches import Patches
-from stepprof.capture.pytorch import backward_split, compiler, probes, syncs, training
+from stepprof.capture.pytorch import backward_split, compiler, modules, probes, syncs, training
 from stepprof.capture.pytorch.collectives import CollectiveWatch
 from stepprof.capture.pytorch.compile_watch import CompileWatch
 from stepprof.capture.pytorch.compiled_updates import CompiledUpdates
@@ -21,6 +22,7 @@ from stepprof.capture.pytorch.driver_access import DriverAccess
 from stepprof.capture.pytorch.graphs import GraphHooks
 from stepprof.capture.pytorch.methods import Compilations
 from stepprof.capture.pytorch.ops import OpTracer
+from stepprof.capture.pytorch.update_ranges import optimizer_classes_in_use
 from stepprof.capture.recorder import Recorder
 
 _has_torch_function, _is_tracing = torch._C._has_torch_function_unary, torch._C._is_tracing
@@ -29,6 +31,7 @@ _has_torch_function, _is_tracing = torch._C._has_torch_function_unary, torch._C.
 class TorchAdapter(Adapter):
     name = "torch"
     module_class = torch.nn.Module
+    call_entry = modules.CALL_ENTRY
     next_graph_node = staticmethod(backward_split.next_graph_node)
     filled_share = staticmethod(probes.filled_share)
 
@@ -44,8 +47,8 @@ class TorchAdapter(Adapter):
         self._collectives = CollectiveWatch(recorder, patches, observer)
         self.tracer = OpTracer(recorder, observer)
         self._syncs = syncs.SyncWrappers(recorder, self.tracer, observer)
-        self._compilations = Compilations(patches, watcher, observer)
-        self._compilations.on_start.append(self.tracer.step_aside)
+        self.compilations = Compilations(patches, watcher, observer)
+        self.compilations.on_start.append(self.tracer.step_aside)
 
     def ranks(self) -> tuple[int, int] | None:
         distributed = torch.distributed
@@ -62,16 +65,13 @@ class TorchAdapter(Adapter):
     def has_optimizer(self) -> bool:
         if self.graphs.may_hide_updates:
             return False
-        # PyTorch marks a class's step() when the class's first instance is made.
-        classes = torch.optim.Optimizer.__subclasses__()
-        classes += [subclass for each in classes for subclass in each.__subclasses__()]
-        return any(getattr(each.step, "hooked", False) for each in classes)
+        return bool(optimizer_classes_in_use())
 
     def find_device(self) -> Device | None:
         known = self._device
         self._device = self._devices.review()
         if known is None and self._device is not None:
-            self._syncs.install(self._patches, self._compilations)
+            self._syncs.install(self._patches, self.compilations)
         return self._device
 
     def settings(self) -> dict[str, Any]:
@@ -108,7 +108,8 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     compiler.keep_out_of_dynamo(
         module for name, module in list(sys.modules.items()) if name.startswith("stepprof.")
     )
-    hooks.install(patches, torch.nn.Module, torch.utils.data.dataloader)
+    hooks.install(patches, torch.utils.data.dataloader)
+    modules.watch_modules(hooks, patches, adapter.compilations)
     watcher.watch(
         "torchdata.stateful_dataloader.stateful_dataloader",
         lambda module: hooks.time_loader(
@@ -120,11 +121,23 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     adapter.graphs.install(patches)
     training.TrainingHooks(hooks, adapter.tracer, adapter.graphs).install(patches)
     patches.on_undo(adapter.tracer.stop)
-    calls = CompiledUpdates(recorder, adapter, patches)
+    updates = CompiledUpdates(recorder, adapter, patches, adapter.observer)
+    adapter.compilations.on_result.append(updates.note_compilation)
+
+    in_place = modules.CompiledInPlace(hooks)
+
+    def on_call(caller: FrameType) -> None:
+        in_place.on_call(caller)
+        updates.on_call()
+
+    def on_return(caller: FrameType) -> None:
+        in_place.on_return(caller)
+        updates.on_return(caller)
+
     watcher.watch(
         "torch._dynamo.eval_frame",
         lambda module: compiler.watch_compiled_calls(
-            module, patches, adapter.observer, calls.on_call, calls.on_return
+            module, patches, adapter.observer, on_call, on_return
         ),
     )
 

@@ -1,78 +1,118 @@
-"""Sees the updates of an optimizer that runs inside `torch.compile`.
+"""Sees the updates of an optimizer that runs inside `torch.compile`, and compiles nothing again.
 
-Dynamo reads an optimizer's hooks once, while it compiles, and never calls them. But it repeats
-their assignments each time that it runs the compiled code, outside the graph and with no guard on
-the old value. So a hook that only assigns the optimizer tells which calls have made an update.
+Dynamo keeps each graph as a global of the compiled function's module, and has no guard on it. So
+the graphs that hold an update get a wrapper there, whether they were compiled earlier or later.
 
 The parameters' version counters would not do: fused kernels, updates through `.data` and older
 versions of Inductor leave them as they are.
 """
 
+import inspect
 import sys
+import weakref
 from threading import get_ident
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
-from torch.optim.optimizer import register_optimizer_step_pre_hook
-
 from stepprof.capture.adapter import Adapter
+from stepprof.capture.importlib_bootstrap_style import Observer
+from stepprof.capture.ownership import ignoring
 from stepprof.capture.patches import Patches
-from stepprof.capture.pytorch.compiler import is_compiling
-from stepprof.capture.pytorch.optimizer_hooks import add_hook, is_in_update
 from stepprof.capture.pytorch.training import optimizer_identity
+from stepprof.capture.pytorch.update_ranges import optimizer_classes_in_use
 from stepprof.capture.recorder import NOT_ENTERED, Recorder
 from stepprof.steps.calls import UPDATE
 
-
-class _Mark:
-    def __init__(self) -> None:
-        self.optimizer: Any = None  # It is the last one to update in the running compiled call.
-
-
-# Compiled code outlives a recording, and goes on assigning to the same object.
-_mark = _Mark()
-
-
-def _leave_mark(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if is_compiling():  # Otherwise the ordinary hooks see this update.
-        _mark.optimizer = optimizer
+_OPTIMIZERS = "torch.optim.optimizer"
+_INLINED_OPTIMIZERS = "__import_torch_dot_optim_dot_optimizer"  # Dynamo adds this global.
+_READ_BY_EVERY_UPDATE = "_global_optimizer_pre_hooks"
+_GENERATED = ("__compiled_fn", "__resume_at")
+_UNKNOWN_OPTIMIZER = 1
 
 
 class CompiledUpdates:
     """It is told when each compiled call starts and returns, and tells the recorder."""
 
-    def __init__(self, recorder: Recorder, adapter: Adapter, patches: Patches) -> None:
-        self._recorder, self._adapter, self._patches = recorder, adapter, patches
-        self._is_hooked = False
-        self._updating_thread = get_ident()
-        self._running = 0  # It counts that thread's compiled calls.
+    def __init__(
+        self, recorder: Recorder, adapter: Adapter, patches: Patches, observer: Observer
+    ) -> None:
+        self._recorder, self._adapter = recorder, adapter
+        self._wrap = observer.around(self._note_update)
+        # Only the globals hold a wrapper, so Dynamo can still free a graph that it has dropped.
+        self._wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._has_searched = False
+        # The owner and the class of the last update in each thread's running compiled call.
+        self._updates: dict[int, tuple[int, type | None]] = {}
+        patches.on_undo(self._unwrap)
 
     def on_call(self) -> None:
-        if not self._is_hooked:
-            self._add_hook()
-        if get_ident() == self._updating_thread:
-            self._running += 1
+        if not self._has_searched:  # A program that compiles nothing pays nothing.
+            self._has_searched = True
+            self._search_earlier_code()
         self._recorder.note_compiled_call(self._adapter)
 
     def on_return(self, caller: FrameType) -> None:
-        if get_ident() == self._updating_thread:
-            self._running = max(self._running - 1, 0)
-        elif self._running:  # A loader's thread, say, must not take the training thread's update.
-            return
-        optimizer = _mark.optimizer
-        if optimizer is not None:
-            _mark.optimizer, self._updating_thread = None, get_ident()
-            owner, kind = optimizer_identity(optimizer), type(optimizer)
-            token = self._recorder.enter(self._adapter, caller, UPDATE, owner, 0, kind)
+        update = self._updates.pop(get_ident(), None)
+        if update is not None:
+            token = self._recorder.enter(self._adapter, caller, UPDATE, update[0], 0, update[1])
             if token is not NOT_ENTERED:
                 self._recorder.leave(token)
 
-    def _add_hook(self) -> None:
-        """Waits for the first compiled call, so that a program without one pays nothing."""
-        if is_in_update(sys._getframe()):
+    def note_compilation(self, code: CodeType, result: Any) -> None:
+        self._wrap_if_update(code, getattr(result, "guarded_code", result))
+
+    def _search_earlier_code(self) -> None:
+        frames, converter = (
+            sys.modules.get(f"torch._dynamo.{name}") for name in ("eval_frame", "convert_frame")
+        )
+        with ignoring(AttributeError):
+            for code in filter(None, [each() for each in converter.input_codes.seen]):  # type: ignore[union-attr]
+                for entry in frames._debug_get_cache_entry_list(code):  # type: ignore[union-attr]
+                    self._wrap_if_update(code, entry)
+
+    def _wrap_if_update(self, code: CodeType, compiled: Any) -> None:
+        """`compiled` has what Dynamo made of `code`, and its guards."""
+        guards = getattr(compiled, "guard_manager", None) or getattr(compiled, "check_fn", None)
+        scope = (getattr(guards, "global_scope", None) or {}).get("G")
+        if scope is None or self._recorder.off or not _holds_update(code, guards, scope):
             return
-        self._is_hooked, _mark.optimizer = True, None
-        # A program can ask Dynamo to warn of assignments in compiled code, or to refuse them.
-        config = sys.modules["torch._dynamo"].config
-        if getattr(config, "side_effect_replay_policy", None) not in ("warn", "error"):
-            add_hook(self._patches, register_optimizer_step_pre_hook, _leave_mark)
+        for name in compiled.code.co_names:
+            original = scope.get(name) if name.startswith(_GENERATED) else None
+            if callable(original) and original not in self._wrappers:
+                wrapper = scope[name] = self._wrap(original)
+                wrapper.replaces = scope, name, original
+                self._wrappers.add(wrapper)
+
+    def _unwrap(self) -> None:
+        for wrapper in list(self._wrappers):
+            scope, name, original = wrapper.replaces
+            if scope.get(name) is wrapper:
+                scope[name] = original
+
+    def _note_update(self, *_: object) -> None:
+        if not (self._recorder.updating or self._recorder.off):  # Else it has been seen already.
+            self._updates[get_ident()] = _running_optimizer()
+
+
+def _holds_update(code: CodeType, guards: Any, scope: dict[str, Any]) -> bool:
+    """It is an optimizer's own `step`, or has read the hooks that every update calls."""
+    steps = (inspect.unwrap(each.step) for each in optimizer_classes_in_use())
+    if any(getattr(each, "__code__", None) is code for each in steps):
+        return True
+    # Listing a large model's guards takes long, so that is the last resort.
+    may_have_read = scope.get("__name__") == _OPTIMIZERS or _INLINED_OPTIMIZERS in scope
+    return may_have_read and _READ_BY_EVERY_UPDATE in str(guards)
+
+
+def _running_optimizer() -> tuple[int, type | None]:
+    """An update that is all in one graph has no frame that would tell whose it is."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_code.co_name == "wrapper" and frame.f_globals.get("__name__") == _OPTIMIZERS:
+            variables = frame.f_locals
+            optimizer = variables.get("self") or next(iter(variables.get("args", ())), None)
+            if optimizer is not None:
+                return optimizer_identity(optimizer), type(optimizer)
+        frame = frame.f_back
+    classes = optimizer_classes_in_use()
+    return _UNKNOWN_OPTIMIZER, classes[0] if len(classes) == 1 else None

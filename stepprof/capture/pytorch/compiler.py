@@ -68,10 +68,10 @@ def watch_compiled_calls(
     frames: ModuleType,
     patches: Patches,
     observer: Observer,
-    on_call: Callable[[], None],
+    on_call: Callable[[FrameType], None],
     on_return: Callable[[FrameType], None] | None = None,
 ) -> None:
-    """`frames` is Dynamo's `eval_frame`. `on_return` gets the frame that made the call.
+    """`frames` is Dynamo's `eval_frame`. Both listeners get the frame that made the call.
 
     The wrapper that `torch.compile` returns reads its context's list of hooks in every call, on
     every supported PyTorch. A property on the context's class hears that read. So it also covers
@@ -100,8 +100,9 @@ def watch_compiled_calls(
         try:
             try:
                 # Only the wrapper closes over the function. A constructor needs the list itself.
-                if "fn" in sys._getframe(1).f_code.co_freevars:
-                    on_call()
+                wrapper = sys._getframe(1)
+                if "fn" in wrapper.f_code.co_freevars:
+                    on_call(wrapper.f_back or wrapper)
                     return [*hooks, enter]
             except BaseException as error:
                 observer.on_error(error)

@@ -133,7 +133,7 @@ class OpWatch:
 
     def _abandon_call(self) -> None:
         self._pop_mode()
-        self._builtin = self._visitor = None
+        self._builtin = self._visitor = self._seen = None
 
     def _pop_mode(self) -> bool:
         depth = torch._C._len_torch_function_stack()

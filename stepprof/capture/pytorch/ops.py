@@ -9,6 +9,7 @@ import torch
 
 from stepprof.capture import profile_hook
 from stepprof.capture.adapter import Device
+from stepprof.capture.frame_variables import CopyGuard
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.journal import LiveCallSite
 from stepprof.capture.op_collector import OpCollector
@@ -32,6 +33,7 @@ class OpTracer:
         self.rows: OpRows | None = None  # It is None unless a step is being traced.
         self._watch = OpWatch(observer, self._add_op, self._add_cost)
         self.enter_op, self.leave_op = self._watch.enter_op, self._watch.leave_op
+        self._copies: CopyGuard  # Each trace makes its own.
         self._is_paused = False
         self._backward_syncs: int | None = None  # It is None outside a backward pass.
         self._explicit_syncs: int | None = None  # Printing a tensor, for one, makes several.
@@ -45,6 +47,7 @@ class OpTracer:
         self.rows, self._is_paused = OpRows(collector, device), False
         self._backward_syncs = self._explicit_syncs = None
         self._lines = BackwardLines(self._recorder.meters.clock)
+        self._copies = CopyGuard()
         if not self._watch.start():
             self.rows = None
             self._recorder.journal.skip("op tracing", profile_hook.TAKEN)
@@ -58,7 +61,7 @@ class OpTracer:
         lines, self._lines = self._lines, None
         if rows is not None and lines is not None:
             lines.write(self._recorder.journal, self._recorder.steps.start or 0.0)
-            profile_hook.drop_copied_locals()
+            self._copies.end()
 
     def pause(self) -> Callable[[], None] | None:
         """Returns how to go on."""

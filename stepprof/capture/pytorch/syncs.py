@@ -73,7 +73,7 @@ class SyncWrappers:
             timed = self._timed(f"{owner.__name__}.synchronize", _wait)
             self._methods.add(owner, "synchronize", timed)
         patches.on_undo(self._methods.discard)
-        compilations.on_start.append(self._step_aside)
+        compilations.on_start.append(self._methods.step_aside)
         self._methods.apply()
         # These are under the public functions, which the compiler knows by identity.
         for name, op in _BINDINGS.items():
@@ -90,11 +90,6 @@ class SyncWrappers:
 
     def _reopen(self) -> None:
         self.shut = False
-
-    def _step_aside(self) -> Callable[[], None] | None:
-        was_applied = self._methods.is_applied
-        self._methods.lift()
-        return self._methods.apply if was_applied else None
 
     def _timed(self, op: str, classify: Classifier) -> MakeWrapper:
         drains = op not in ("Stream.synchronize", "Event.synchronize", "empty_cache")

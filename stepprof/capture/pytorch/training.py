@@ -4,26 +4,22 @@ import sys
 from collections.abc import Callable
 from threading import get_ident
 from time import perf_counter
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 
 from stepprof.capture.hooks import Hooks
 from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords
 from stepprof.capture.module_clock import ModuleClock
-from stepprof.capture.ownership import is_interruption
+from stepprof.capture.ownership import is_interruption, is_running
 from stepprof.capture.patches import Patches
 from stepprof.capture.pytorch.backward_split import is_in_backward, split_backward
-from stepprof.capture.pytorch.compiler import is_building_graph, is_compiling
+from stepprof.capture.pytorch.compiler import is_building_graph
 from stepprof.capture.pytorch.graphs import GraphHooks
 from stepprof.capture.pytorch.ops import OpTracer
-from stepprof.capture.pytorch.optimizer_hooks import add_hook
 from stepprof.capture.pytorch.probes import subnormal_share
+from stepprof.capture.pytorch.update_ranges import watch_updates
 from stepprof.capture.recorder import NOT_ENTERED, Token
 from stepprof.capture.sites import Site
 from stepprof.steps.calls import BACKWARD, UPDATE
@@ -34,7 +30,7 @@ class TrainingHooks:
         self._hooks, self._tracer = hooks, tracer
         self._recorder, self._adapter = hooks.recorder, hooks.adapter
         # The update in progress: its token, and the id and code of the frame that runs it.
-        self._update: tuple[Token, int, object] | None = None
+        self._update: tuple[Token, int, CodeType] | None = None
         self._graphs = graphs
         self._anomaly_site: Site | None = None
         self._anomaly_noted = False
@@ -48,12 +44,11 @@ class TrainingHooks:
         patches.wrap(torch.amp.GradScaler, "step", around(self._enter_scaler, self._recorder.leave))
         patches.wrap(torch.autograd.detect_anomaly, "__enter__", around(self._note_switch))
         patches.wrap(torch.autograd.set_detect_anomaly, "__init__", around(self._note_switch))
-        add_hook(patches, register_optimizer_step_pre_hook, self._before_update)
-        add_hook(patches, register_optimizer_step_post_hook, self._after_update)
+        watch_updates(patches, self._before_update, self._after_update)
 
     def _enter_backward(self, args: Arguments, kwargs: Keywords) -> Any:
         if self._update is not None:
-            self._forget_failed_update()
+            self._forget_failed_update(sys._getframe())
         role = int(kwargs.get("accumulate_grad", False))
         token = self._recorder.enter(self._adapter, sys._getframe(2), BACKWARD, 0, role)
         if torch.is_anomaly_enabled() and token is not NOT_ENTERED and not is_building_graph():
@@ -102,17 +97,15 @@ class TrainingHooks:
         owner, kind = optimizer_identity(optimizer), type(optimizer)
         return self._recorder.enter(self._adapter, frame, UPDATE, owner, 0, kind)
 
-    def _before_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        """PyTorch calls this hook and the next itself, so no wrapper guards them."""
-        if is_compiling():
-            return
+    def _before_update(self, frame: FrameType) -> None:
+        """`frame` is PyTorch's wrapper round `step`. No wrapper of ours guards this or the next."""
         try:
             if self._update is not None:
-                self._forget_failed_update()
+                self._forget_failed_update(frame.f_back)  # A new frame may have the old id.
             if self._graphs.captures:
                 self._graphs.note_update()
-            frame, owner = sys._getframe(1), optimizer_identity(optimizer)
-            caller = frame.f_back or frame  # It is not PyTorch's loop over its hooks.
+            optimizer, caller = frame.f_locals.get("self"), frame.f_back or frame
+            owner = optimizer_identity(optimizer)
             token = self._recorder.enter(self._adapter, caller, UPDATE, owner, 0, type(optimizer))
             if token is not NOT_ENTERED:
                 self._update = token, id(frame), frame.f_code
@@ -120,16 +113,14 @@ class TrainingHooks:
         except BaseException as error:
             self._recorder.fail(error)
 
-    def _after_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if is_compiling():
-            return
+    def _after_update(self, frame: FrameType) -> None:
         try:
             update = self._update
-            if update is not None and update[1] == id(sys._getframe(1)):
+            if update is not None and update[1] == id(frame):
                 self._update = self._hooks.before_pass = None
                 self._recorder.leave(update[0])
                 if (clock := self._recorder.meters.tracing.timed.clock) is not None:
-                    self._probe_subnormals(clock, optimizer)
+                    self._probe_subnormals(clock, frame.f_locals.get("self"))
         except BaseException as error:
             self._recorder.fail(error)
 
@@ -139,18 +130,14 @@ class TrainingHooks:
             self._recorder.journal.writer.row("subnormals", perf_counter(), share)
         clock.watch.start(clock.watch.tally)
 
-    def _forget_failed_update(self) -> None:
-        """PyTorch calls no hook when step() raises, so look for its frame."""
+    def _forget_failed_update(self, innermost: FrameType | None) -> None:
+        """A signal's handler may have kept us from hearing of its end, so look for its frame."""
         update = self._update
         if update is None or self._recorder.busy or not self._recorder.on_thread():
             return
-        frame: FrameType | None = sys._getframe(3)
-        while frame is not None:
-            if id(frame) == update[1] and frame.f_code is update[2]:
-                return
-            frame = frame.f_back
-        self._forget_update()
-        self._recorder.leave(update[0])
+        if not is_running(update[1], update[2], innermost):
+            self._forget_update()
+            self._recorder.leave(update[0])
 
     def _forget_update(self) -> None:
         self._update = self._hooks.before_pass = None

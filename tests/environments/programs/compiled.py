@@ -1,4 +1,4 @@
-"""Usage: compiled.py plain|unwatched|recorded LOOP...  Prints what became of each loop."""
+"""Usage: compiled.py plain|repeated|recorded LOOP...  Prints what became of each loop."""
 
 import copy
 import functools
@@ -15,7 +15,6 @@ from torch._dynamo.utils import counters, guard_failures
 
 import stepprof
 from stepprof.api.sources import load
-from stepprof.capture.pytorch import compiler
 
 CALLS = 24
 BATCH = torch.ones(2, 4)
@@ -171,7 +170,8 @@ def record(work):
             result = work()
         report = prof.report()
         source = load(folder).timelines[0].step_source
-    return {"recorded": result, "steps": report.steps.count, "source": source}
+    facts = {"steps": report.steps.count, "has_forward": report.phases["forward"] > 0}
+    return {"recorded": result, "source": source, **facts}
 
 
 def compiled_before_recording():
@@ -210,15 +210,58 @@ def compiles_nothing():
     return record(work)
 
 
+class Overriding(nn.Sequential):
+    """Hugging Face's layers call the base class in this way."""
+
+    def __call__(self, inputs):
+        return super().__call__(inputs)
+
+
+def make_step(way):
+    model = Overriding(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4))
+    model[2].register_forward_hook(lambda _, __, output: output * 2)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    forward = compiled(model) if way == "module" else model
+    update = compiled(optimizer.step) if way == "optimizer" else optimizer.step
+    if way == "in_place":
+        model.compile(backend=listing)
+
+    def step(updates):
+        forward(BATCH).sum().backward()
+        if updates:
+            update()
+            optimizer.zero_grad()
+
+    return compiled(step) if way == "whole_step" else step
+
+
+def in_and_out_of_recordings(way, is_first_recorded):
+    """Gives how often it compiled after the first stretch, and each recording's steps."""
+    torch._dynamo.reset()
+    step, counts = make_step(way), []
+
+    def stretch():
+        guard_failures.clear()
+        for call in range(CALLS):
+            step(call % 3 == 2)
+        return sum(map(len, guard_failures.values()))
+
+    for is_recorded in [is_first_recorded, not is_first_recorded] * 2:
+        counts.append(record(stretch) if is_recorded else {"recorded": stretch()})
+    return {
+        "recompiles": sum(each["recorded"] for each in counts[1:]),
+        "steps": [each["steps"] for each in counts if "steps" in each],
+        "forward": all(each["has_forward"] for each in counts if "steps" in each),
+    }
+
+
 mode, *names = sys.argv[1:]
 if mode == "plain":
     outcomes = {name: observe(globals()[name]) for name in names}
-elif mode == "unwatched":
-    compiler.watch_compiled_calls = lambda *_: None
-    outcomes = {}
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder, stepprof.profile(folder, quiet=True):
-            outcomes[name] = observe(globals()[name])
+elif mode == "repeated":
+    outcomes = {
+        way: [in_and_out_of_recordings(way, first) for first in (False, True)] for way in names
+    }
 else:
     outcomes = {name: record(functools.partial(observe, globals()[name])) for name in names}
     outcomes |= {"compiles_nothing": compiles_nothing(), "earlier": compiled_before_recording()}

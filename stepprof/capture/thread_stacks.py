@@ -1,0 +1,52 @@
+"""Reads other threads' stacks without ever holding one of their frames.
+
+If the GIL were taken from us while we held a frame, its function could return meanwhile. Its
+variables would then be freed, and their finalizers run, on our thread. So each reading is one call
+of iterators that are written in C, from getting the frames to dropping them.
+"""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from itertools import accumulate, chain, repeat, starmap, takewhile
+from typing import Any
+
+with contextlib.suppress(ImportError):  # Python can be built without it.
+    import ctypes
+
+SKIPPED_CHECK = "lines"
+
+
+def running_threads() -> list[int]:
+    return list(chain.from_iterable(starmap(sys._current_frames, [()])))
+
+
+def read_stack(thread: int, read_frame: Callable[[Any], Any]) -> tuple[Any, ...]:
+    """`read_frame` must be written in C too. The innermost frame comes first."""
+    innermost = map(dict.get, starmap(sys._current_frames, [()]), [thread])
+    links = map(chain, map(repeat, innermost, [1]), [repeat("f_back")])
+    frames = map(takewhile, [bool], map(accumulate, links, [getattr]))
+    return next(map(tuple, map(map, [read_frame], frames)))
+
+
+def why_unsafe() -> str | None:
+    """A frame can be read only while its thread stands still, which our GIL must see to."""
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return "stacks cannot be read safely in a Python that runs without the GIL"
+    if sys.version_info >= (3, 12):  # From then on an interpreter can have a GIL of its own.
+        try:
+            newest, main = _interpreter_functions()
+        except (NameError, AttributeError, TypeError):
+            return "without ctypes, sub-interpreters cannot be ruled out"
+        if newest() != main():
+            return "stacks cannot be read safely beside sub-interpreters"
+    return None
+
+
+@functools.cache
+def _interpreter_functions() -> tuple[Any, Any]:
+    # Indexing gives function objects of our own, so the program does not see their result types.
+    newest, main = (ctypes.pythonapi[f"PyInterpreterState_{name}"] for name in ("Head", "Main"))
+    newest.restype = main.restype = ctypes.c_void_p
+    return newest, main

@@ -1,0 +1,78 @@
+"""The program's objects die when and where they would, and its limits stay its own."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import stepprof
+from stepprof.capture import alarm, gil_fields, thread_stacks
+from tests.support import PROGRAMS as SHARED_PROGRAMS
+from tests.support import call, other_python
+
+PROGRAMS = Path(__file__).parent / "programs"
+VERSIONS = [f"{major}.{minor}" for major, minor in gil_fields.TESTED_VERSIONS]
+
+
+def run(python, folder, scenario, **env):
+    result = call([python, PROGRAMS / "own_threads.py", folder, scenario], env=env)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def skipped_checks(folder):
+    report = stepprof.analyze(folder)
+    assert report.steps.count > 0 and not report.notes
+    return dict(report.skipped_checks)
+
+
+@pytest.mark.parametrize("scenario", ["finished_trials", "deepest_model"])
+def test_a_model_is_freed_and_fits_the_recursion_limit_as_without_stepprof(scenario):
+    pytest.importorskip("torch")
+    result = call([sys.executable, PROGRAMS / "own_objects.py", scenario])
+    assert result.returncode == 0 and "stepprof:" not in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("scenario", ["collections", "returning_frames"])
+def test_no_finalizer_runs_on_a_thread_of_ours(tmp_path, version, scenario):
+    run(other_python(version), tmp_path, scenario)
+
+
+@pytest.mark.parametrize("scenario", ["stuck_callback", "child_of_on_stall", "fork_during_a_pause"])
+def test_a_callback_and_a_child_find_the_process_as_usual(tmp_path, scenario):
+    run(sys.executable, tmp_path, scenario)
+
+
+@pytest.mark.parametrize(
+    ("version", "scenario", "reason"),
+    [
+        ("3.13t", "python_calls", "without the GIL"),
+        ("3.14", "sub_interpreters", "sub-interpreters"),
+    ],
+)
+def test_where_stacks_cannot_be_read_safely_steps_are_still_recorded(
+    tmp_path, version, scenario, reason
+):
+    run(other_python(version), tmp_path, scenario)
+    assert reason in skipped_checks(tmp_path)[thread_stacks.SKIPPED_CHECK]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_write_into_the_gil_works_on_each_version_on_which_it_is_made(tmp_path, version):
+    python = other_python(version)
+    for scenario in ("switch_interval", "fork"):
+        result = call([python, SHARED_PROGRAMS / "around_sampler.py", tmp_path, scenario])
+        assert (result.returncode, result.stderr) == (0, "")
+        assert alarm.SKIPPED_CHECK not in skipped_checks(tmp_path / scenario)
+
+
+def test_a_variable_turns_the_write_into_the_gil_off(tmp_path):
+    run(sys.executable, tmp_path, "python_calls", STEPPROF_NO_GIL_WRITE="1")
+    assert "STEPPROF_NO_GIL_WRITE" in skipped_checks(tmp_path)[alarm.SKIPPED_CHECK]
+    assert len(stepprof.analyze(tmp_path).timeline.samples)
+
+
+def test_on_another_version_it_is_not_made(monkeypatch):
+    monkeypatch.setattr(gil_fields, "TESTED_VERSIONS", ())
+    with pytest.raises(gil_fields.Unavailable, match="not been tested"):
+        gil_fields.GilFields(5000, pytest.fail)
