@@ -17,6 +17,10 @@ class Options(NamedTuple):
     nvtx_modules: bool = False
     nsys_steps: tuple[int, ...] = ()
     steps: int | None = None  # None: until the program ends
+    # The launcher sets these for `steps`.
+    board: str | None = None  # The folder in which the processes tell each other of the stop.
+    launcher: int = 0  # Its process id.
+    started: float = 0.0  # The time of day. Files from before it are guarded.
 
     def encode(self) -> str:
         return json.dumps(self._asdict())

@@ -18,7 +18,12 @@ _HAS_MASKS = hasattr(signal, "pthread_sigmask")
 OnStart = Callable[[int, list[int]], None]  # It is given the program's id, and those of our own.
 
 
-def run_child(command: list[str], environment: dict[str, str], on_start: OnStart | None) -> int:
+def run_child(
+    command: list[str],
+    environment: dict[str, str],
+    on_start: OnStart | None = None,
+    on_signal: Callable[[int], None] = lambda _: None,
+) -> int:
     """Signals stay blocked afterwards, so that a late one cannot replace the program's status."""
     if not _HAS_MASKS:
         return _run_without_masks(command, environment, on_start)
@@ -41,7 +46,7 @@ def run_child(command: list[str], environment: dict[str, str], on_start: OnStart
         child = _start(command, environment, start_as_we_were_started)
         if on_start is not None:
             on_start(child.pid, witness.pids)
-        child.returncode = Relay(child.pid, witness).run(early)
+        child.returncode = Relay(child.pid, witness, on_signal).run(early)
         return child.returncode
     finally:
         witness.stop()

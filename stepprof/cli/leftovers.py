@@ -6,27 +6,35 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
-from stepprof.cli import processes
+from stepprof.capture.control.stopping import board, process_tree
+from stepprof.capture.control.stopping.board import Board
+from stepprof.capture.control.stopping.save_files import Patience, SaveFiles
 from stepprof.recording.folders import ranks_with_enough
 from stepprof.stderr import say
 
 PR_SET_CHILD_SUBREAPER = 36
-GRACE_S = 10.0  # The program's own clean-up may take this long, and longer while it writes.
+GRACE_S = 10.0  # The program's own clean-up may take this long, and longer while it saves.
 ORPHAN_GRACE_S = 1.0
+AFTER_SAVE_S = 3.0  # The next file of a save may follow.
+FLUSH_S = 2.0
 KILL_AFTER_S = 3.0
+SAY_AFTER_S = 3.0
 SAVING_BYTES = 1 << 20
-POLL_S = 0.1
+POLL_S = 0.05
+INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Leftovers:
     """It is made before the program starts, so that the program's orphans become our children."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self._program: int | None = None
+    def __init__(self, folder: str, notes: Board, started: float) -> None:
+        self.interrupted_by: int | None = None
+        self._folder, self._notes, self._files = folder, notes, SaveFiles(notes, started)
+        self.program = 0
         self._spared: Collection[int] = ()
+        self._written: dict[int, int] = {}
         self._program_ended = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         if sys.platform == "linux":
@@ -35,45 +43,138 @@ class Leftovers:
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def watch(self, program: int, spared: Collection[int]) -> None:
-        self._program, self._spared = program, spared
+        self.program, self._spared = program, spared
         self._thread.start()
 
-    def finish(self) -> bool:
+    def hear_signal(self, number: int) -> None:
+        """Before the stop, a signal is the program's own affair."""
+        is_interrupt = number in INTERRUPTS and signal.getsignal(number) != signal.SIG_IGN
+        if is_interrupt and self._has_stopped():
+            self.interrupted_by = number
+
+    def finish(self, status: int) -> bool:
         """Call it when the program has ended. False if it ended before it had made the steps."""
-        self._program = None
+        self._notes.post(board.STATUS, self.program, status)
         self._program_ended.set()
-        self._thread.join()
-        return ranks_with_enough(self._folder) > 0
+        while self._thread.is_alive():
+            self._thread.join(POLL_S)
+            for number in signal.sigpending() if hasattr(signal, "sigpending") else ():
+                self.hear_signal(number)
+        self._reap()
+        return self._has_stopped()
+
+    def _has_stopped(self) -> bool:
+        return bool(self._notes.pids(board.STOPPED)) or ranks_with_enough(self._folder) > 0
 
     def _watch(self) -> None:
-        while not self._program_ended.wait(POLL_S) and not ranks_with_enough(self._folder):
+        while not self._program_ended.wait(2 * POLL_S) and not self._has_stopped():
             pass
-        if not ranks_with_enough(self._folder) or self._end_by_themselves():
-            return
-        if self._program is not None:
-            say(f"stepprof: the program is still running {GRACE_S:.0f} s later, and is ended")
-        for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
-            for pid in self._running():
-                with contextlib.suppress(OSError):
-                    os.kill(pid, number)
-            deadline = time.monotonic() + KILL_AFTER_S
-            while self._running() and time.monotonic() < deadline:
-                time.sleep(POLL_S)
+        if self._has_stopped() and not self._end_by_themselves():
+            self._end_all()
 
     def _end_by_themselves(self) -> bool:
-        """A process that is writing much may be saving a checkpoint, which must not be cut off."""
-        since, written = time.monotonic(), dict[int, int]()
-        while running := self._running():
+        began = time.monotonic()
+        since, busy_until, patience, has_said = began, began, Patience(), False
+        while (running := self._running()) and self.interrupted_by is None:
             now = time.monotonic()
-            for pid in running:
-                total = int(processes.fields(pid, "io").get("wchar", 0))
-                if total > written.setdefault(pid, total) + SAVING_BYTES:
-                    since, written[pid] = now, total
-            if now - since > (ORPHAN_GRACE_S if self._program is None else GRACE_S):
+            reason, state = self._reason_to_wait(running)
+            if reason and patience.lasts(state):
+                busy_until = now + (ORPHAN_GRACE_S if self._is_orphaned() else AFTER_SAVE_S)
+                if not has_said and now - began > SAY_AFTER_S:
+                    has_said = True
+                    say(f"stepprof: waiting for {reason}; Ctrl-C ends the program at once")
+            if self._has_written_much(running) or self._is_still_stopping(running):
+                since = now
+            self._keep_sequencers_from_going_on(running)
+            grace = ORPHAN_GRACE_S if self._is_orphaned() else GRACE_S
+            if now > max(since + grace, busy_until):
+                if not self._is_orphaned():
+                    say("stepprof: the program is still running after its stop, and is ended")
                 return False
             time.sleep(POLL_S)
-        return True
+        return not running
+
+    def _is_orphaned(self) -> bool:
+        """Only processes that the program has left behind are running."""
+        stopped = self._notes.pids(board.STOPPED) & self._running()
+        return self._program_ended.is_set() and not stopped
+
+    def _is_still_stopping(self, running: set[int]) -> bool:
+        """The time for the clean-up counts from its start."""
+        return bool((running & self._notes.pids(board.STOPPED)) - self._notes.pids(board.GUARDED))
+
+    def _reason_to_wait(self, running: set[int]) -> tuple[str, object]:
+        """In words, and as a value that changes while there is progress."""
+        if files := self._files.held_by(running):
+            return f"a save of {min(files)}", files
+        for pid in running & self._notes.pids(board.SAVING):
+            sign = self._notes.details(board.SAVING, pid) or "a save"
+            return f"{sign} in process {pid}", dict(self._written)
+        for pid in (running & self._notes.pids(board.TRAINS)) - self._notes.pids(board.STOPPED):
+            return f"process {pid} to make its steps", dict(self._written)
+        return "", None
+
+    def _has_written_much(self, running: set[int]) -> bool:
+        """It may be sending a checkpoint over the network."""
+        has_grown = False
+        for pid in running:
+            total = process_tree.bytes_written(pid)
+            if total > self._written.setdefault(pid, total) + SAVING_BYTES:
+                has_grown, self._written[pid] = True, total
+        return has_grown
+
+    def _keep_sequencers_from_going_on(self, running: set[int]) -> None:
+        """A frozen shell is killed after the training, since a supervisor may react to that."""
+        lines = self._notes.all_details(board.STOPPED)
+        is_training = running & (self._notes.pids(board.TRAINS) | self._notes.pids(board.STOPPED))
+        for pid in running & self._notes.pids(board.FROZEN):
+            children = {line[line.index(pid) - 1] for line in lines if pid in line[1:]}
+            if is_training or not children or children & running:
+                process_tree.send(pid, signal.SIGSTOP)  # `fg` would have continued it.
+            else:
+                self._end(pid, signal.SIGKILL)
+        self._reap()
+
+    def _reap(self) -> None:
+        """The children of a killed shell are ours, and only their statuses tell how they ended."""
+        for pid in {each for line in self._notes.all_details(board.STOPPED) for each in line}:
+            if pid != self.program and sys.platform == "linux":
+                with contextlib.suppress(ChildProcessError):
+                    # A process shows as ended a moment before its last thread has gone.
+                    flags = os.WNOHANG if process_tree.is_running(pid) else 0
+                    ended, status = os.waitpid(pid, flags)
+                    if ended:
+                        self._notes.post(board.STATUS, pid, os.waitstatus_to_exitcode(status))
+
+    def _end_all(self) -> None:
+        self._ask_to_flush()
+        frozen = self._notes.pids(board.FROZEN)
+        for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
+            for pid in (running := self._running()):
+                self._notes.post(board.EXCUSED, pid)
+            for pid in running:
+                self._end(pid, signal.SIGKILL if pid in frozen else number)
+            _wait_while(self._running, KILL_AFTER_S)
+
+    def _ask_to_flush(self) -> None:
+        asked = set(filter(process_tree.takes_notice, self._running()))
+        for pid in asked:
+            self._notes.post(board.FLUSH, pid)
+            process_tree.send(pid, process_tree.NOTICE)
+        _wait_while(lambda: self._notes.pids(board.FLUSH) & self._running(), FLUSH_S)
+
+    def _end(self, pid: int, number: int) -> None:
+        self._notes.post(board.EXCUSED, pid)
+        process_tree.send(pid, number)
 
     def _running(self) -> set[int]:
-        below = {pid for generation in processes.generations(os.getpid()) for pid in generation}
-        return below.union(filter(None, [self._program])).difference(self._spared)
+        below = set(process_tree.descendants(os.getpid()))
+        if not self._program_ended.is_set():
+            below.add(self.program)
+        return below.difference(self._spared)
+
+
+def _wait_while(condition: Callable[[], object], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while condition() and time.monotonic() < deadline:
+        time.sleep(POLL_S)

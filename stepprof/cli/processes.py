@@ -4,13 +4,7 @@ import contextlib
 import os
 from collections import defaultdict
 
-
-def read(pid: int, name: str) -> str:
-    try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
-            return os.fsdecode(file.read())
-    except OSError:
-        return ""
+from stepprof.capture.control.stopping.process_tree import read as read
 
 
 def fields(pid: int, name: str = "status") -> dict[str, str]:

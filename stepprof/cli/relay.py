@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from stepprof.cli.witness import Witness
 from stepprof.cli.witness_program import take
@@ -21,8 +21,8 @@ def blockable_signals() -> set[int]:
 class Relay:
     """The launcher keeps every signal blocked, and this takes them from the queue in turn."""
 
-    def __init__(self, pid: int, witness: Witness) -> None:
-        self._pid, self._witness = pid, witness
+    def __init__(self, pid: int, witness: Witness, on_signal: Callable[[int], None]) -> None:
+        self._pid, self._witness, self._on_signal = pid, witness, on_signal
         self._signals = blockable_signals()
         self._stops = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
         self._held: list[tuple[float, int]] = []  # When each is due, and its number.
@@ -59,6 +59,7 @@ class Relay:
         number = self._wait_for_signal()
         if number is None:
             return
+        self._on_signal(number)
         # As in the kernel, stopping and continuing cancel each other.
         if number == signal.SIGCONT:
             self._asked_to_stop = None

@@ -6,6 +6,7 @@ import sys
 
 from stepprof.api.closing import print_closing_report
 from stepprof.capture import launch
+from stepprof.capture.bootstrap.standard_imports import StandardImports
 from stepprof.capture.options import OPTIONS_VARIABLE, Options, parse_count, parse_steps
 from stepprof.cli.child import exit_like, run_child, run_until_interrupted
 from stepprof.errors import StepprofError
@@ -45,28 +46,22 @@ def run(args: argparse.Namespace) -> int:
         say(f"stepprof: not recording, training goes on ({reason})")
     else:
         set_mark(folder, NOT_LOADED_MARK)
-        chosen = {name: getattr(args, name) for name in Options._fields[2:]}
-        environment[OPTIONS_VARIABLE] = Options(args.out, folder, **chosen).encode()
+        chosen = {name: value for name, value in vars(args).items() if name in Options._fields}
+        options = Options(run_folder=folder, **chosen)
+        environment[OPTIONS_VARIABLE] = options.encode()
         paths = [BOOTSTRAP, *filter(None, [os.environ.get("PYTHONPATH")])]
         environment["PYTHONPATH"] = os.pathsep.join(paths)
     if folder is None or args.steps is None:
-        status = run_child(command, environment, None)
+        status = run_child(command, environment)
     else:
-        status = _run_some_steps(command, environment, folder)
+        with StandardImports():
+            from stepprof.cli.limited_run import run_some_steps
+        status = run_some_steps(command, environment, options)
     if folder is not None and status != 0:
         set_mark(folder, CRASHED_MARK)
     if folder is not None and rank == 0 and not args.quiet:
         run_until_interrupted(lambda: print_closing_report(folder), status)
     return exit_like(status)
-
-
-def _run_some_steps(command: list[str], environment: dict[str, str], folder: str) -> int:
-    """Once the steps are made, the status only tells how the program took being ended."""
-    from stepprof.cli.leftovers import Leftovers
-
-    leftovers = Leftovers(folder)
-    status = run_child(command, environment, leftovers.watch)
-    return 0 if leftovers.finish() else status
 
 
 def _command(module: list[str] | None, program: list[str]) -> list[str]:

@@ -14,8 +14,7 @@ RUN_MARKER = ".run"  # tells a run that recorded nothing from any other empty fo
 # These say why a run has no steps. The launcher sets the first, and capture clears it on loading.
 NOT_LOADED_MARK = ".not-loaded"
 CRASHED_MARK = ".crashed"
-# With these, the processes of `run --steps` tell each other and the launcher how far they are.
-LEARNS_MARK = ".learns"
+# With this, a rank of `run --steps` tells the other machines that it has made its steps.
 ENOUGH_MARK = ".enough-steps."  # The rank follows.
 _MASTER_MARK = ".master"
 

@@ -1,0 +1,1 @@
+"""Stops a job in the middle of its training, so that it loses nothing."""

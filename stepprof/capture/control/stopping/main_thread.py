@@ -1,0 +1,84 @@
+"""Makes the main thread leave when the training that was stopped ran on another."""
+
+import ctypes
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+
+from stepprof.capture.control.stopping import process_tree
+from stepprof.capture.control.stopping.exits import EnoughSteps
+from stepprof.capture.control.stopping.thread_stacks import frames_from, read_stack, standard_name
+from stepprof.capture.hidden_thread import HiddenThread
+
+POLL_S = 0.01
+ANSWER_S = 0.2
+BLOCKED_S = 2.0  # A thread that waits for so long may be waiting for the other one.
+
+
+def is_exiting(frame: FrameType | None) -> bool:
+    """Whether the main thread, which is at `frame`, is past the program's last line."""
+    calls = ((standard_name(each), each.f_code.co_name) for each in frames_from(frame))
+    return ("threading.py", "_shutdown") in calls or not threading.main_thread().is_alive()
+
+
+class MainThreadExit:
+    """The training thread makes it, just before it raises."""
+
+    def __init__(self, exit_here: Callable[[], None]) -> None:
+        self._training_thread = threading.get_ident()
+        self._exit_here = exit_here
+        self._is_taken = threading.Event()
+        self._error: BaseException = EnoughSteps(0)
+
+    def fail_with(self, error: BaseException) -> None:
+        self._error = error
+
+    def request(self, by_signal: bool) -> None:
+        """A signal also breaks into a wait, but the program may have taken it for its own use."""
+        main = threading.main_thread().ident or 0
+        if is_exiting(sys._current_frames().get(main)):
+            return
+        if by_signal and process_tree.NOTICE is not None:
+            signal.pthread_kill(main, process_tree.NOTICE)
+            self._is_taken.wait(ANSWER_S)
+        else:
+            plant = ctypes.pythonapi.PyThreadState_SetAsyncExc
+            plant(ctypes.c_ulong(main), ctypes.py_object(EnoughSteps))
+        HiddenThread(self._exit_if_main_is_stuck).start()
+
+    def take(self, frame: FrameType | None) -> None:
+        """The main thread calls it. Its clean-up comes second, as it would after a join."""
+        if self._is_taken.is_set():
+            return
+        self._is_taken.set()
+        if not is_exiting(frame):
+            self.wait_for_clean_up()
+            raise self._error
+
+    def wait_for_clean_up(self) -> None:
+        """Until the training thread has ended, has gone back to its pool, or is stuck."""
+        moved_at = time.monotonic()
+        while threading.get_ident() != self._training_thread:
+            frame = sys._current_frames().get(self._training_thread)
+            stack = None if frame is None else read_stack(frame)
+            del frame
+            if stack is None or stack.is_outside_program:
+                return
+            if not stack.is_blocked:
+                moved_at = time.monotonic()
+            elif time.monotonic() - moved_at > BLOCKED_S:
+                return
+            time.sleep(POLL_S)
+
+    def _exit_if_main_is_stuck(self) -> None:
+        self.wait_for_clean_up()
+        main = threading.main_thread().ident or 0
+        before = read_stack(sys._current_frames()[main])
+        if self._is_taken.wait(BLOCKED_S):
+            return
+        after = read_stack(sys._current_frames()[main])
+        if before is not None and after is not None and before.position == after.position:
+            self._exit_here()

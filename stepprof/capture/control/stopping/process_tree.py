@@ -1,0 +1,112 @@
+"""The job's processes, as Linux shows them. Elsewhere a process has no known relatives."""
+
+import contextlib
+import os
+import signal
+import sys
+
+# It tells a process of the stop. By default it is ignored, and hardly any program uses it.
+NOTICE: int | None = getattr(signal, "SIGURG", None)
+
+# These run one command after another, and have no work of their own that freezing would hold up.
+_SEQUENCERS = frozenset(
+    {"sh", "ash", "dash", "bash", "ksh", "mksh", "zsh", "csh", "tcsh", "fish", "busybox"}
+    | {"make", "gmake", "just", "xargs", "find", "perl", "ruby", "node"}
+)
+
+
+def read(pid: int, name: str) -> str:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def _state_and_parent(pid: int, name: str = "stat") -> tuple[str, int]:
+    fields = read(pid, name).rpartition(")")[2].split()
+    return (fields[0], int(fields[1])) if fields else ("", 0)
+
+
+def exists(pid: int) -> bool:
+    """It stays true after the end, until the parent has taken the exit status."""
+    if sys.platform == "win32":  # Any signal would end it.
+        return False
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def is_running(pid: int) -> bool:
+    if sys.platform != "linux":
+        return exists(pid)
+    return _state_and_parent(pid)[0] not in ("", "Z", "X")
+
+
+def is_thread_runnable(native_id: int) -> bool:
+    return _state_and_parent(os.getpid(), f"task/{native_id}/stat")[0] in ("R", "D")
+
+
+def ancestors(pid: int, below: int) -> list[int]:
+    """From the parent upwards. There are none unless `below` is one of them."""
+    found = []
+    while (pid := _state_and_parent(pid)[1]) != below:
+        if pid == 0:
+            return []
+        found.append(pid)
+    return found
+
+
+def descendants(root: int) -> dict[int, int]:
+    """Those that are running, each with its parent."""
+    children: dict[int, list[int]] = {}
+    with contextlib.suppress(OSError):
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+            state, parent = _state_and_parent(pid)
+            if state not in ("", "Z", "X"):
+                children.setdefault(parent, []).append(pid)
+    found, waiting = {}, [root]
+    for parent in waiting:
+        for child in children.pop(parent, ()):
+            found[child] = parent
+            waiting.append(child)
+    return found
+
+
+def bytes_written(pid: int, name: str = "io") -> int:
+    return int(read(pid, name).partition("wchar:")[2].partition("\n")[0] or 0)
+
+
+def is_sequencer(pid: int) -> bool:
+    return _program_name(pid).rstrip("0123456789.-") in _SEQUENCERS
+
+
+def is_loader_worker(pid: int) -> bool:
+    return read(pid, "comm").startswith("pt_data_worker")
+
+
+def is_reading_pipe(pid: int) -> bool:
+    return "pipe_read" in read(pid, "wchan") or "pipe_wait" in read(pid, "wchan")
+
+
+def takes_notice(pid: int) -> bool:
+    """Whether it is a Python process with capture's handler."""
+    caught = read(pid, "status").partition("SigCgt:")[2].partition("\n")[0]
+    if NOTICE is None or not caught or not int(caught, 16) >> (NOTICE - 1) & 1:
+        return False
+    return "python" in _program_name(pid) or "python" in read(pid, "maps")
+
+
+def send(pid: int, number: int | None) -> None:
+    if number is not None:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+
+
+def _program_name(pid: int) -> str:
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+    except OSError:
+        return ""

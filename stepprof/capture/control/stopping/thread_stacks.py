@@ -1,0 +1,123 @@
+"""Reads from a thread's stack whether it rests, or may be saving."""
+
+import ast
+import functools
+import os
+import re
+from collections.abc import Iterator
+from types import FrameType
+from typing import NamedTuple
+
+from stepprof.capture.ownership import is_ours
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+# A thread whose innermost frame is in one of these waits for something else.
+_WAITING_MODULES = re.compile(
+    r"(threading|queue|selectors|socket|socketserver|subprocess|asyncio/.*|concurrent/futures/.*"
+    r"|multiprocessing/(?!spawn).*)\.py"
+)
+_TAKING_WORK = {("queue.py", "get"), ("multiprocessing/queues.py", "get")}
+_RUNNING_JOB = {
+    ("concurrent/futures/thread.py", "run"),
+    ("concurrent/futures/process.py", "_process_worker"),
+    ("multiprocessing/pool.py", "worker"),
+    ("multiprocessing/spawn.py", "prepare"),  # A new process is loading the code of its job.
+}
+_SAVING_NAME = re.compile(r"sav(e|ing)|checkpoint|ckpt|snapshot|dump|persist|export|upload|write")
+
+
+class Stack(NamedTuple):
+    position: tuple[tuple[int, int], ...]  # It is the same for as long as the thread stands still.
+    is_blocked: bool  # It waits for a lock, a thread or a process.
+    is_outside_program: bool  # It has only the frames of `threading` or of a pool.
+    is_between_jobs: bool  # If it stands still, it waits for work or for its next turn.
+    is_in_job: bool  # A pool has given it work.
+    saving_function: str  # One whose name speaks of saving.
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def standard_name(frame: FrameType) -> str:
+    """The frame's file within the standard library, or nothing."""
+    file = frame.f_code.co_filename
+    if file.startswith("<frozen "):
+        return file[len("<frozen ") : -1] + ".py"
+    if not file.startswith(STANDARD_LIBRARY) or "-packages" in file:
+        return ""
+    return file[len(STANDARD_LIBRARY) :].replace(os.sep, "/")
+
+
+def read_stack(innermost: FrameType) -> Stack | None:
+    """None for a thread of our own."""
+    frames = list(frames_from(innermost))
+    if is_ours(frames[-1].f_code):
+        return None
+    frames = [frame for frame in frames if not is_ours(frame.f_code)]
+    calls = [(standard_name(frame), frame.f_code.co_name) for frame in frames]
+    depth = next(
+        (n for n, (file, _) in enumerate(calls) if not _WAITING_MODULES.fullmatch(file)), len(calls)
+    )
+    is_between_jobs = (
+        depth == len(frames)
+        or not _TAKING_WORK.isdisjoint(calls[:depth])
+        or frames[depth].f_lineno in _pauses_of_loops(frames[depth].f_code.co_filename)
+    )
+    names = (name for _, name in reversed(calls) if "train" not in name)
+    return Stack(
+        position=tuple((id(frame.f_code), frame.f_lasti) for frame in frames),
+        is_blocked=depth > 0,
+        is_outside_program=depth == len(frames),
+        is_between_jobs=is_between_jobs,
+        is_in_job=not _RUNNING_JOB.isdisjoint(calls),
+        saving_function=next((name for name in names if _SAVING_NAME.search(name.lower())), ""),
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _pauses_of_loops(file: str) -> frozenset[int]:
+    """The lines on which an endless loop waits between its turns: at its top, or at its end."""
+    try:
+        with open(file, "rb") as source:
+            tree = ast.parse(source.read())
+    except (OSError, SyntaxError, ValueError):
+        return frozenset()
+    lines: set[int] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.While | ast.For):
+            lines.add(node.lineno)
+            if isinstance(node, ast.While) or _is_endless(node.iter):
+                for statement in (*_at_edge(node.body, 0), *_at_edge(node.body, -1)):
+                    lines.update(_lines_of_wait(statement))
+    return frozenset(lines)
+
+
+def _is_endless(iterable: ast.expr) -> bool:
+    return isinstance(iterable, ast.Call) and _name(iterable) in ("count", "cycle", "repeat")
+
+
+def _at_edge(block: list[ast.stmt], edge: int) -> Iterator[ast.AST]:
+    """The statements that may come first in the block, or last."""
+    for statement in block[edge:][:1]:
+        if isinstance(statement, ast.If):
+            yield statement.test
+            yield from _at_edge(statement.body, edge)
+            yield from _at_edge(statement.orelse, edge)
+        elif isinstance(statement, ast.Try | ast.With):
+            yield from _at_edge(statement.body, edge)
+        else:
+            yield statement
+
+
+def _lines_of_wait(statement: ast.AST) -> Iterator[int]:
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Call) and not _SAVING_NAME.search(_name(node)):
+            yield from range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def _name(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))

@@ -1,0 +1,84 @@
+"""The guard of one process."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from stepprof.capture.guard import backstop
+from stepprof.capture.guard.commands import Commands
+from stepprof.capture.guard.holds import Holds
+from stepprof.capture.guard.native_writers import NativeWriters
+from stepprof.capture.guard.old_files import OldFiles
+from stepprof.capture.guard.rebinding import replace_everywhere, stand_in
+from stepprof.capture.guard.removals import Removals
+from stepprof.capture.guard.writes import Writes
+from stepprof.capture.importlib_bootstrap_style import Observer
+from stepprof.capture.imports import ImportWatcher
+from stepprof.capture.patches import Patches
+
+
+class FileGuard:
+    """Make it before the program's first line, so that it sees which old files the run replaces.
+
+    `started` is the time of day at which the run began. `shared_folder` holds the launcher's
+    inventory, and what the guards of the run tell each other. `on_hold` hears once of each action
+    that is held back, and of its file or command. Nothing disarms the guard, and a forked child
+    inherits it.
+    """
+
+    def __init__(
+        self,
+        started: float,
+        shared_folder: str,
+        own_folders: Iterable[str],
+        on_hold: Callable[[str, str], None],
+    ) -> None:
+        old = OldFiles(started, shared_folder, own_folders)
+        self._holds, self._patches = Holds(on_hold), Patches()
+        self._writes, self._removals = Writes(old, self._holds), Removals(old, self._holds)
+        self._commands = Commands(self._holds)
+        self._is_prepared = False
+        self._preparing = threading.RLock()
+        for name, handler in self._removals.displacing_handlers().items():
+            self._patches.set(os, name, stand_in(getattr(os, name), handler))
+
+    @property
+    def is_armed(self) -> bool:
+        return self._holds.is_armed
+
+    def prepare(self) -> None:
+        """The slow part of arming, for a caller that must then arm at an exact moment."""
+        with self._preparing:
+            if self._is_prepared:
+                return
+            self._is_prepared = True
+            handlers = self._writes.handlers() | self._removals.other_handlers()
+            replace_everywhere(self._patches, handlers | self._commands.handlers())
+            watcher = ImportWatcher(Observer(_ignore_unknown_layout))
+            NativeWriters(self._writes, self._patches).install(watcher)
+            watcher.watch("subprocess", partial(self._commands.cover_subprocess, self._patches))
+
+    def arm(self) -> None:
+        if self.is_armed:
+            return
+        self.prepare()
+        self._holds.is_armed = True
+        # An audit hook slows the whole process for good, so it comes last.
+        hook = backstop.make_hook(self._holds, self._writes, self._removals, self._commands)
+        sys.addaudithook(hook)
+
+    def hold_python_commands(self) -> None:
+        """Otherwise they run, with guards of their own."""
+        self._commands.allows_python = False
+
+    def explains(self, error: BaseException | None) -> bool:
+        """Whether the error follows from something that was held back."""
+        return self._holds.explains(error)
+
+
+def _ignore_unknown_layout(error: BaseException) -> None:
+    """A library that differs from what we know must still be imported."""
+    if not isinstance(error, AttributeError):
+        raise error

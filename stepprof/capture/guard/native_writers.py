@@ -1,0 +1,63 @@
+"""Covers the libraries that open a file in native code, where Python hears nothing of it."""
+
+import os
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from stepprof.capture.guard.rebinding import as_method, replace_everywhere
+from stepprof.capture.guard.writes import OVERWRITING, Writes
+from stepprof.capture.imports import ImportWatcher
+from stepprof.capture.patches import Patches
+
+_HDF5_FLAGS = {"w": OVERWRITING, "a": os.O_RDWR, "r+": os.O_RDWR}
+
+
+class NativeWriters:
+    def __init__(self, writes: Writes, patches: Patches) -> None:
+        self._writes, self._patches = writes, patches
+
+    def install(self, watcher: ImportWatcher) -> None:
+        covers: dict[str, Callable[[ModuleType], None]] = {
+            "torch": self._cover_torch,
+            "safetensors": self._cover_safetensors,
+            "h5py": self._cover_h5py,
+        }
+        for name, cover in covers.items():
+            try:
+                watcher.watch(name, cover)
+            except AttributeError:  # It is the program's own module of that name, or half loaded.
+                continue
+
+    def _cover_torch(self, torch: ModuleType) -> None:
+        native = torch._C
+        writer = native.PyTorchFileWriter
+        self._patches.set(writer, "__init__", as_method(writer.__init__, self._start_archive))
+        for owner in (native.ScriptModule, native.ScriptFunction):
+            for name in ("save", "_save_for_mobile"):
+                if hasattr(owner, name):
+                    self._patches.set(owner, name, as_method(getattr(owner, name), self._save))
+
+    def _cover_safetensors(self, safetensors: ModuleType) -> None:
+        replace_everywhere(self._patches, {safetensors.serialize_file: self._save})
+
+    def _cover_h5py(self, h5py: ModuleType) -> None:
+        files = h5py._hl.files
+        self._patches.set(files, "make_fid", as_method(files.make_fid, self._open_hdf5))
+
+    def _start_archive(
+        self, original: Any, writer: Any, file: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        is_held = isinstance(file, str) and self._writes.hold(file, OVERWRITING)
+        return original(writer, os.devnull if is_held else file, *args, **kwargs)
+
+    def _save(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        file = args[1] if len(args) > 1 else kwargs.get("filename")
+        return None if self._writes.hold(file, OVERWRITING) else original(*args, **kwargs)
+
+    def _open_hdf5(self, original: Any, name: Any, mode: str, *args: Any, **kwargs: Any) -> Any:
+        flags = _HDF5_FLAGS.get(mode, os.O_RDONLY)
+        if path := self._writes.hold(name, flags):
+            with self._writes.substitute(path, flags) as substitute:
+                return original(os.fsencode(substitute), mode, *args, **kwargs)
+        return original(name, mode, *args, **kwargs)

@@ -1,0 +1,90 @@
+"""The launcher's side of `run --steps`: what it prepares, and what it makes of the outcome."""
+
+import os
+import shutil
+import tempfile
+import time
+
+from stepprof.capture.control.stopping import board
+from stepprof.capture.control.stopping.board import Board
+from stepprof.capture.guard import inventory
+from stepprof.capture.options import OPTIONS_VARIABLE, Options
+from stepprof.cli.child import run_child
+from stepprof.cli.leftovers import Leftovers
+from stepprof.errors import StepprofError
+from stepprof.stderr import say
+
+MEMORY_FOLDER = "/dev/shm"  # It has room when the disks are full.
+HOLDS_SHOWN = 10
+LONGEST_SUBJECT = 200
+
+
+def run_some_steps(command: list[str], environment: dict[str, str], options: Options) -> int:
+    folder = options.run_folder
+    assert folder is not None
+    notes = Board(_make_private_folder())
+    try:
+        inventory.take(notes.folder, _places_of_results(command), _temporary_folders())
+        options = options._replace(board=notes.folder, launcher=os.getpid(), started=time.time())
+        leftovers = Leftovers(folder, notes, options.started)
+        environment = {**environment, OPTIONS_VARIABLE: options.encode()}
+        status = run_child(command, environment, leftovers.watch, leftovers.hear_signal)
+        if not leftovers.finish(status):
+            return status
+        _say_what_was_held_back(notes)
+        if leftovers.interrupted_by is not None:
+            return -leftovers.interrupted_by
+        return _failure_of_program(notes, leftovers.program)
+    finally:
+        shutil.rmtree(notes.folder, ignore_errors=True)
+
+
+def _make_private_folder() -> str:
+    for parent in (MEMORY_FOLDER, None):
+        try:
+            return os.path.realpath(tempfile.mkdtemp(prefix="stepprof-", dir=parent))
+        except OSError:
+            continue
+    raise StepprofError("--steps needs a temporary folder: set TMPDIR to one that can be written")
+
+
+def _temporary_folders() -> list[str]:
+    return [os.environ.get("TMPDIR") or "/tmp", MEMORY_FOLDER]
+
+
+def _places_of_results(command: list[str]) -> list[str]:
+    """The working folder, and those that the arguments name."""
+    named = filter(os.path.exists, (word.rpartition("=")[2] for word in command[1:]))
+    folders = (path if os.path.isdir(path) else os.path.dirname(path) for path in named)
+    return [os.curdir, *filter(None, folders)]
+
+
+def _failure_of_program(notes: Board, program: int) -> int:
+    """The first failure from a stopped process upwards that is not our doing, or 0."""
+    excused, guarded = notes.pids(board.EXCUSED), notes.pids(board.GUARDED)
+    for line in notes.all_details(board.STOPPED) or [[program]]:
+        follows_our_kill = False
+        for pid in line if program in line else [*line, program]:
+            follows_our_kill |= pid in excused
+            # A Python parent is not told of a child that we ended, so its failure is its own.
+            is_own = pid not in excused and (pid in guarded or not follows_our_kill)
+            status = notes.details(board.STATUS, pid) if is_own else None
+            if status is None and (is_own or pid in guarded):
+                status = notes.details(board.INTENT, pid)
+            if status:
+                return int(status)
+    return 0
+
+
+def _say_what_was_held_back(notes: Board) -> None:
+    counts = {(action, subject): n for action, subject, n in notes.all_details(board.HELD)}
+    if not counts:
+        return
+    lines = ["stepprof: to keep earlier files safe, this was held back after the stop:"]
+    here = os.path.join(os.path.realpath(os.curdir), "")
+    for action, subject in list(counts)[:HOLDS_SHOWN]:
+        text = " ".join(subject.removeprefix(here).splitlines())
+        lines.append(f"  {action} {text[:LONGEST_SUBJECT]}")
+    if (more := sum(counts.values()) - HOLDS_SHOWN) > 0:
+        lines.append(f"  and {more} more")
+    say("\n".join(lines))
