@@ -9,7 +9,7 @@ import gc
 import os
 from _thread import get_ident
 from collections.abc import Callable, Iterator
-from itertools import chain, compress, starmap
+from itertools import chain, compress, repeat, starmap
 from operator import and_, eq, not_
 from time import perf_counter
 from typing import Any, TypeVar
@@ -25,7 +25,7 @@ _get, _set = gc.get_threshold, gc.set_threshold
 
 _ours: set[int] = set()
 _awake_since: dict[int, float] = {}
-_readings: list[tuple[int, ...]] = [_get()]  # The oldest holds no value of ours.
+_readings: list[tuple[int, ...]] = [_get()]  # Each value that is not ours is the program's.
 
 Result = TypeVar("Result")
 
@@ -34,6 +34,12 @@ def begin(thread: int) -> None:
     """From now on the collector is paused whenever this thread is not in `rest`."""
     _ours.add(thread)
     list(_pausing(thread))
+
+
+def take_over(thread: int, thresholds: tuple[int, ...]) -> None:
+    """Like `begin`, where code that could not import this has begun the pause."""
+    _readings.append(thresholds)
+    begin(thread)
 
 
 def end(thread: int) -> None:
@@ -97,6 +103,20 @@ def program_thresholds() -> tuple[int, ...]:
             pairs = zip(wanted, reading, strict=True)
             wanted = tuple(old if new == _OUT_OF_REACH else new for old, new in pairs)
     return wanted
+
+
+def make_room(allocations: int) -> Callable[[], None]:
+    """See to it that our hooks on a thread of the framework's start no collection there.
+
+    Objects that are made here and freed again take the count that far from its threshold, and a
+    collection that was nearly due runs now. Call what this returns once the hooks have run.
+    """
+    if not allocations or allocations < program_thresholds()[0]:
+        ballast: list[set[None]] = list(map(set, repeat((), allocations)))
+        ballast.clear()
+        return lambda: None
+    begin(id(make_room))
+    return lambda: end(id(make_room))
 
 
 def hide_from_program(patches: Patches) -> None:

@@ -21,6 +21,10 @@ class Stopwatch:
         self._clock, self._other_cost = clock, other_cost
         self._started = self._stopped = 0.0
 
+    @property
+    def is_on_device(self) -> bool:
+        return self._clock is not None
+
     def stop(self) -> None:
         self._stopped = perf_counter()
         if self.tally is not None:

@@ -210,3 +210,23 @@ def test_after_a_failed_kernel_the_traceback_stands_alone_and_the_report_names_i
     assert "No stalls" not in report and "timing events" not in report
     notes = json.loads(stepprof("report", "stepprof-runs", "--json", cwd=tmp_path).stdout)["notes"]
     assert "device-side assert triggered" in notes[0]
+
+
+@pytest.mark.parametrize("layers", [3, 500])
+def test_our_hooks_in_backward_start_no_collection_on_pytorch_s_thread(tmp_path, layers):
+    run(
+        tmp_path,
+        f"""
+        import gc
+        model = torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range({layers}))).cuda()
+        threads, kept = set(), []
+        gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
+        def nearly_collect(*_):
+            gc.collect(0)
+            kept.append([set() for _ in range(gc.get_threshold()[0] - 40)])
+        model.register_forward_hook(nearly_collect)
+        with stepprof.profile(quiet=True) as prof:
+            train(20)
+        assert threads == {{threading.get_ident()}} and prof.report().normal_step.modules
+        """,
+    )

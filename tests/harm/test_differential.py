@@ -106,7 +106,7 @@ def test_a_job_does_the_same_however_it_is_recorded(tmp_path, name, device):
 
     plain = Job(tmp_path / "plain", name, device).outcome()
     assert (plain["status"], plain["output"]) == (0, "finished\n"), plain
-    assert plain["facts-0.json"]["finalized_on"] == ["MainThread"]
+    assert plain["facts-0.json"]["finalized_on"] == ["its own threads"]
 
     recorded = Job(tmp_path / "run", name, device, ["--"])
     assert recorded.outcome() == plain

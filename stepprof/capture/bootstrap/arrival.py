@@ -6,6 +6,20 @@ get here long after the attacher has gone, so only a listener of the job's own u
 """
 
 import _thread
+import gc
+
+# A collection on the new thread would run the program's finalizers there. So the collector is
+# paused until `collector_pause`, which has the same value, is loaded and takes over.
+_OUT_OF_REACH = 2**31 - 1
+_thresholds = [gc.get_threshold()]
+
+
+def _end_pause() -> None:
+    """If an earlier arrival had paused it already, that one ends the pause."""
+    while _thresholds:
+        thresholds = _thresholds.pop()
+        if thresholds[0] != _OUT_OF_REACH:
+            gc.set_threshold(*thresholds)
 
 
 def _arrive() -> None:
@@ -35,6 +49,7 @@ def _arrive() -> None:
         pass
     finally:
         link.close()
+        _end_pause()
 
 
 def _wait_for_framework() -> bool:
@@ -69,7 +84,12 @@ def _serve(link: object, package: str) -> None:
     # PyTorch imports every other standard module that capture does, so those have no namesakes.
     with sys.modules[isolation].StandardImports(["resource"]):
         from stepprof.capture.control.attachment import serve
-    serve(link)
+    serve(link, _thresholds.pop())
 
 
-_thread.start_new_thread(_arrive, ())
+gc.set_threshold(_OUT_OF_REACH, _OUT_OF_REACH, _OUT_OF_REACH)
+try:
+    _thread.start_new_thread(_arrive, ())
+except BaseException:
+    _end_pause()
+    raise

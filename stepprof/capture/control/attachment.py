@@ -37,14 +37,18 @@ class Position(NamedTuple):
     collectives: int
 
 
-def serve(socket: Any) -> None:
-    """Returns when the job is as it was before."""
-    link = Link(socket)
-    thread = HiddenThread(lambda: _serve(link))
-    thread.start()
-    thread.join(timeout=-1)
-    with ignoring(EOFError):
-        link.check_descriptor()  # The caller is about to close the socket.
+def serve(socket: Any, thresholds: tuple[int, ...]) -> None:
+    """Returns when the job is as it was before. `thresholds` are the collector's from then."""
+    collector_pause.take_over(threading.get_ident(), thresholds)
+    try:
+        link = Link(socket)
+        thread = HiddenThread(lambda: _serve(link))
+        thread.start()
+        thread.join(timeout=-1)
+        with ignoring(EOFError):
+            link.check_descriptor()  # The caller is about to close the socket.
+    finally:
+        collector_pause.end(threading.get_ident())
 
 
 def _serve(link: Link) -> None:

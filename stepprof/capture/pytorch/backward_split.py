@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from stepprof.capture.collector_pause import make_room
 from stepprof.capture.device_clock import Tally
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.module_clock import Edges
@@ -20,6 +21,8 @@ from stepprof.capture.pytorch.placement import tensors_in
 from stepprof.capture.stopwatch import Stopwatch
 
 MAX_NODES = 100_000
+# A hook has at most so many objects at a time, and keeps its event and that event's record.
+HOOK_ALLOCATIONS, KEPT_BY_EACH_HOOK = 64, 2
 next_graph_node: Callable[[], int] = torch._C._autograd._get_sequence_nr
 
 
@@ -42,6 +45,7 @@ def split_backward(
         watch.stop()
         while handles:  # The program may keep the graph for another pass.
             handles.pop().remove()
+        give_back_room()
         watch.start(outer)
 
     if edges and _runs_plain_hooks():
@@ -57,6 +61,9 @@ def split_backward(
             if nodes:  # What follows the last node, such as the wait for other ranks, is nobody's.
                 handles.append(nodes[min(nodes)].register_hook(hook(unowned)))
             del nodes
+    # A device's backward pass runs the hooks on a thread of PyTorch's.
+    allocations = HOOK_ALLOCATIONS + KEPT_BY_EACH_HOOK * len(handles)
+    give_back_room = make_room(allocations if watch.is_on_device else 0)
     watch.start(unowned)
     return end
 

@@ -4,16 +4,18 @@ With gloo the host waits. With NCCL the host goes on and its stream waits, so tw
 """
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
 
+from stepprof.capture.collector_pause import make_room
 from stepprof.capture.device_clock import Point
 from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords, MakeWrapper, Observer
 from stepprof.capture.patches import Patches
-from stepprof.capture.pytorch.backward_split import is_in_backward
+from stepprof.capture.pytorch.backward_split import HOOK_ALLOCATIONS, is_in_backward
 from stepprof.capture.recorder import Recorder
 from stepprof.capture.stand_ins import on_new_code
 from stepprof.recording.format import COLLECTIVE, GRADIENTS, RECEIVE, SEND
@@ -119,8 +121,10 @@ class CollectiveWatch:
         with torch._C.DisableTorchFunction():
             return self._hook_root(args[0]) if kwargs.get("accumulate_grad") else None
 
-    def _leave_backward(self, hook: Any, _: object) -> None:
+    def _leave_backward(self, state: tuple[Any, Callable[[], None]], _: object) -> None:
+        hook, give_back_room = state
         hook.remove()
+        give_back_room()
         wait = self._gradients
         self._forget_backward()
         if wait is not None:
@@ -140,7 +144,8 @@ class CollectiveWatch:
         if node is None:
             return None
         self._in_backward = True
-        return node.register_prehook(self._queue_callback)
+        hook = node.register_prehook(self._queue_callback)
+        return hook, make_room(0 if recorder.meters.clock is None else HOOK_ALLOCATIONS)
 
     def _queue_callback(self, _: object) -> None:
         callback = self._observer.around(self._note_gradients_done)(_do_nothing)

@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader, TensorDataset
 JOB, DEVICE, GATES = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 LAST_STEP = int(sys.argv[4]) if sys.argv[4:] else None
 EPOCHS, STEPS_IN_EPOCH, BATCH, WIDTH = 4, 16, 4, 32
-facts = {"alive_in_steps": [], "finalized_on": collections.Counter(), "losses": []}
+facts = {"alive_in_steps": [], "finalized_on": set(), "losses": []}
 
 
 class LogEntry:
@@ -33,7 +33,9 @@ class LogEntry:
         self.itself = self
 
     def __del__(self):
-        facts["finalized_on"][threading.current_thread().name] += 1
+        # The job's own threads may collect too, at moments that differ from run to run.
+        is_own = not threading.current_thread().name.startswith("Dummy")
+        facts["finalized_on"].add("its own threads" if is_own else "another thread")
 
 
 def wait_at_gate(name):
@@ -148,7 +150,7 @@ def main(rank):
         facts["alive_at_end"] = count_living_objects()
     finally:
         gc.collect()
-        facts["finalized_on"] = sorted(facts["finalized_on"].keys() - {"ThreadPoolExecutor-0_0"})
+        facts["finalized_on"] = sorted(facts["finalized_on"])
         facts["peak_bytes"] = torch.cuda.max_memory_allocated() if DEVICE == "cuda" else None
         Path(f"facts-{rank}.json").write_text(json.dumps(facts))
         torch.save(len(facts["losses"]), f"last-{rank}.pt")
