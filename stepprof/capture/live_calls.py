@@ -2,18 +2,20 @@
 
 from types import FrameType
 
+from stepprof.capture.code_copies import forget_with
 from stepprof.capture.journal import Journal
-from stepprof.capture.sites import MAX_SITES, Sites
+from stepprof.capture.sites import MAX_SITES, Site, Sites, read_own_stack
 from stepprof.steps.calls import Call
 
 NEVER = -2
 
 
 class LiveCall(Call):
-    __slots__ = ("codes", "is_routine", "last_step", "number", "precedes_gap")
+    __slots__ = ("is_routine", "last_step", "number", "precedes_gap", "site", "watchers")
 
     number: int
-    codes: list[object]  # They are kept alive, so that no other code gets their ids.
+    site: Site  # Its place is made of the ids of this site's code.
+    watchers: object
     last_step: int  # The index of the last step that made it.
     is_routine: bool  # The step before that one made it too.
     precedes_gap: bool  # A pause or a new step followed it last time.
@@ -54,7 +56,8 @@ class LiveCalls:
         names = (label,) if isinstance(label, str) else class_names(label)
         call = LiveCall(kind, site.place(), owner, role, site.offset, names)
         call.last_step, call.is_routine, call.precedes_gap = NEVER, False, True
-        call.codes = [code for code, _ in site.lines]
+        codes = (each[0] for each in read_own_stack(frame))
+        call.site, call.watchers = site, forget_with(codes, self._known, key)
         call.number = self._journal.call_number(call, site)
         self._known[key] = call
         return call

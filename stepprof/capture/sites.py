@@ -4,10 +4,12 @@ No frame is ever kept: a frame keeps the user's tensors alive.
 """
 
 import inspect
+from collections.abc import Sequence
 from operator import attrgetter
 from types import CodeType, FrameType
 from typing import Any
 
+from stepprof.capture.code_copies import forget_with, inert_copy
 from stepprof.capture.loops import loop_lines
 from stepprof.capture.ownership import is_ours
 from stepprof.capture.thread_stacks import read_stack
@@ -15,7 +17,8 @@ from stepprof.steps.calls import Loop, Place
 
 MAX_SITES = 8192
 
-Line = tuple[CodeType, int]
+Line = tuple[CodeType, int]  # The code is an inert copy.
+RawStack = Sequence[tuple[CodeType, int, int | None]]  # Code, offset and line, innermost first.
 _CODE_AND_OFFSET = attrgetter("f_code", "f_lasti")
 _CODE_OFFSET_AND_LINE = attrgetter("f_code", "f_lasti", "f_lineno")
 ID_MASK = (1 << 40) - 1  # It keeps the file small, and collisions out of reach.
@@ -24,7 +27,16 @@ ID_MASK = (1 << 40) - 1  # It keeps the file small, and collisions out of reach.
 class Site:
     """One stack, outermost line first."""
 
-    __slots__ = ("_outer", "_place", "has_place_note", "key", "lines", "number", "offset")
+    __slots__ = (
+        "_outer",
+        "_place",
+        "has_place_note",
+        "key",
+        "lines",
+        "number",
+        "offset",
+        "watchers",
+    )
 
     def __init__(self, lines: tuple[Line, ...], offset: int, outer: frozenset[Loop]) -> None:
         self._outer = outer
@@ -34,6 +46,7 @@ class Site:
         self.offset = offset  # It tells apart the calls on one line.
         self.number = 0  # Its id in the file, once it is written.
         self.has_place_note = False
+        self.watchers: object = None
 
     def place(self) -> Place:
         if self._place is None:
@@ -65,38 +78,34 @@ class Sites:
         while walker is not None:
             key = hash((key, id(walker.f_code), walker.f_lasti))
             walker = walker.f_back
-        site = self._known.get(key)
-        if site is None:
-            if len(self._known) >= MAX_SITES:
-                self._known.clear()
-            site = self._known[key] = Site(*_copy_stack(frame), self.outer_loops)
-        return site
+        return self._known.get(key) or self._add(key, read_own_stack(frame))
 
     def of_thread(self, thread: int) -> Site:
         """The stack of another thread. Use one object either for these, or for `at`."""
         site = self._known.get(_key_of(read_stack(thread, _CODE_AND_OFFSET)))
         if site is None:
-            if len(self._known) >= MAX_SITES:
-                self._known.clear()
             stack = read_stack(thread, _CODE_OFFSET_AND_LINE)
-            own = [each for each in reversed(stack) if not is_ours(each[0])]
-            lines = tuple((code, line or code.co_firstlineno) for code, _, line in own)
-            new = Site(lines, own[-1][1] if own else 0, self.outer_loops)
-            site = self._known.setdefault(_key_of(stack), new)
+            key = _key_of(stack)  # The thread may have moved on since the first reading.
+            site = self._known.get(key) or self._add(key, stack)
+        return site
+
+    def _add(self, key: int, stack: RawStack) -> Site:
+        if len(self._known) >= MAX_SITES:
+            self._known.clear()
+        own = [each for each in reversed(stack) if not is_ours(each[0])]
+        lines = tuple((inert_copy(code), line or code.co_firstlineno) for code, _, line in own)
+        site = self._known[key] = Site(lines, own[-1][1] if own else 0, self.outer_loops)
+        site.watchers = forget_with((each[0] for each in stack), self._known, key)
         return site
 
 
-def _key_of(stack: tuple[tuple[Any, ...], ...]) -> int:
-    return hash(tuple([(id(each[0]), each[1]) for each in stack]))
-
-
-def _copy_stack(frame: FrameType | None) -> tuple[tuple[Line, ...], int]:
-    lines: list[Line] = []
-    offset = 0
+def read_own_stack(frame: FrameType | None) -> RawStack:
+    stack = []
     while frame is not None:
-        code = frame.f_code
-        if not is_ours(code):
-            offset = offset if lines else frame.f_lasti
-            lines.append((code, frame.f_lineno or code.co_firstlineno))
+        stack.append(_CODE_OFFSET_AND_LINE(frame))
         frame = frame.f_back
-    return tuple(reversed(lines)), offset
+    return stack
+
+
+def _key_of(stack: Sequence[tuple[Any, ...]]) -> int:
+    return hash(tuple([(id(each[0]), each[1]) for each in stack]))

@@ -25,7 +25,7 @@ def skipped_checks(folder):
     return dict(report.skipped_checks)
 
 
-@pytest.mark.parametrize("scenario", ["finished_trials", "deepest_model"])
+@pytest.mark.parametrize("scenario", ["finished_trials", "dropped_graphs", "deepest_model"])
 def test_a_model_is_freed_and_fits_the_recursion_limit_as_without_stepprof(scenario):
     pytest.importorskip("torch")
     result = call([sys.executable, PROGRAMS / "own_objects.py", scenario])

@@ -57,6 +57,40 @@ def finished_trials():
             assert [each() for each in references] == [None] * 6
 
 
+def dropped_graphs():
+    """Dynamo frees a graph with its code, which was on the stack when an inner call was seen."""
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(weakref.ref(graph))
+        return graph.forward
+
+    def trial():
+        model = nn.Linear(8, 4)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+        @torch.compile(backend=backend)
+        def step():
+            model(torch.ones(2, 8)).sum().backward()
+            optimizer.step()
+
+        for _ in range(10):
+            step()
+        torch._dynamo.reset()
+
+    def count_survivors():
+        graphs.clear()
+        trial()
+        gc.collect()
+        gc.collect()
+        return sum(each() is not None for each in graphs)
+
+    plain = count_survivors()
+    assert plain < len(graphs)
+    with recording():
+        assert count_survivors() <= plain
+
+
 class TreeCell(nn.Linear):
     def forward(self, state, depth):
         return self(torch.tanh(super().forward(state)) + 1, depth - 1) if depth else state
