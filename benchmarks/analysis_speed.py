@@ -23,12 +23,14 @@ from stepprof.capture.sampler import FLUSH_INTERVAL_S, INTERVAL_S
 from stepprof.recording.format import SUFFIX
 from stepprof.recording.model import PHASES, Floats
 from stepprof.recording.writer import Writer
+from stepprof.steps import calls
 
 MAX_MILLION_S, MAX_GROWTH = 3.0, 12
 STEP_S, STALL_S, PERIOD = 0.01, 0.05, 10
 PHASE_SHARES = (0.05, 0.3, 0.5, 0.1)  # of a normal step; the rest is "other"
 STACKS, LIBRARY_DEPTH = 200, 12
 STALL_STACK, STALL_LINE = STACKS + 1, 999
+FIRST_CALL, CODE, LOOP = 1000, 1, 1  # These are ids, in notes.
 
 
 def plan_steps(count: int, pattern: str) -> tuple[Floats, Floats]:
@@ -51,12 +53,21 @@ def write_stacks(writer: Writer) -> None:
     writer.note("stack", STALL_STACK, [STALL_STACK])
 
 
+def write_calls(writer: Writer) -> None:
+    """A fetch, a forward pass, a backward pass and an update, on four lines of one loop."""
+    for kind in range(len(PHASE_SHARES)):
+        stack = kind + 1
+        writer.note("place", stack, [CODE, stack % 20 + 1], [LOOP], [0], [LOOP])
+        writer.note("call", FIRST_CALL + kind, kind, stack, kind, 0, 0, [])
+
+
 def write_recording(path: Path, normal: Floats, stalls: Floats) -> None:
-    """Steps, counters, samples and flushes, each as often as capture writes them."""
+    """Spans, counters, samples and flushes, each as often as capture writes them."""
     writer, random = Writer(), np.random.default_rng(1)
     writer.open(str(path), {"started": time.time(), "rank": 0, "world_size": 1, "restart": 0})
-    writer.note("info", {"framework": "pytorch", "step_source": "optimizer updates"})
+    writer.note("info", {"framework": "pytorch"})
     write_stacks(writer)
+    write_calls(writer)
     stacks = random.integers(1, STACKS + 1, len(normal)).tolist()
     sampled = (random.random(len(normal)) < STEP_S / INTERVAL_S).tolist()
     now = cpu_s = next_flush = 0.0
@@ -64,10 +75,13 @@ def write_recording(path: Path, normal: Floats, stalls: Floats) -> None:
         normal.tolist(), stalls.tolist(), stacks, sampled, strict=True
     ):
         writer.row("host", now, cpu_s, cpu_s, cpu_s / 50, int(now), now / 1e3, 2e9, now * 1e4, 0, 0)
-        phases = [work_s * share for share in PHASE_SHARES]
-        writer.step(now, work_s + stall_s, *phases, 0, 0, 0, 0, 4096, 0, 0, 0)
+        at = now
+        for kind, share in enumerate(PHASE_SHARES):
+            size = 4096 * (kind == calls.FORWARD)
+            writer.row("spans", at, at + work_s * share, FIRST_CALL + kind, 0, size)
+            at += work_s * share
         if is_sampled:
-            writer.row("samples", now + work_s / 2, stack, INTERVAL_S, stack % len(phases), 0)
+            writer.row("samples", now + work_s / 2, stack, INTERVAL_S, stack % calls.OTHER, 0)
         if stall_s:
             other = PHASES.index("other")
             writer.row("samples", now + work_s + stall_s / 2, STALL_STACK, stall_s, other, 0)

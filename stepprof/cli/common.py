@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import gzip
+import io
 import os
 import sys
 import time
@@ -46,13 +47,20 @@ def check_output(path: str, inputs: Sequence[str]) -> None:
         raise StepprofError(f"{path} is the input: choose another name with -o")
 
 
-def write_output(path: str, pieces: Iterable[str], advice: str = "") -> int:
-    """Returns how many characters it wrote."""
-    opener = gzip.open if path.lower().endswith(".gz") else open
+def write_output(
+    path: str, pieces: Iterable[str], quoted: Iterable["Recording"], advice: str = ""
+) -> int:
+    """`quoted` are the recordings that the text is about. Returns how many characters it wrote."""
+    from stepprof.render.saving import open_output
+
     try:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        with opener(path, "wt", encoding="utf-8", errors="backslashreplace") as file:
-            written = sum(map(file.write, pieces))
+        with open_output(path, quoted) as plain:
+            packed = (
+                gzip.GzipFile(path, "wb", fileobj=plain) if path.lower().endswith(".gz") else None
+            )
+            with io.TextIOWrapper(packed or plain, "utf-8", "backslashreplace") as file:
+                written = sum(map(file.write, pieces))
     except OSError as error:
         raise StepprofError(f"cannot write {path}: {error.strerror}") from error
     print(f"Wrote {path}{advice}", file=sys.stderr)

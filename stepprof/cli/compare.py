@@ -48,12 +48,13 @@ def run(args: argparse.Namespace) -> int:
         for side in sides
     )
     comparison = compare_reports(before, after)
+    quoted = [report.recording for report in before + after]
     if ending == ".html":
         from stepprof.render.html import comparison_to_html
 
-        write_output(args.output, [comparison_to_html(comparison, before, after)])
+        write_output(args.output, [comparison_to_html(comparison, before, after)], quoted)
     elif ending:
-        write_output(args.output, [_format(comparison, ending)])
+        write_output(args.output, [_format(comparison, ending)], quoted)
     if args.json:
         sys.stdout.write(_format(comparison, ".json"))
     elif not ending:

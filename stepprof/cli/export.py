@@ -25,13 +25,12 @@ def run(args: argparse.Namespace) -> int:
     if args.output != "-" and not args.output.lower().endswith((".json", ".json.gz")):
         raise StepprofError(f"the trace is JSON, so end {args.output} in .json or .json.gz")
     check_output(args.output, [args.source])
-    pieces = write_trace(
-        load_source(args.source, args, with_intervals=True), args.steps, args.ranks
-    )
+    recording = load_source(args.source, args, with_intervals=True)
+    pieces = write_trace(recording, args.steps, args.ranks)
     if args.output == "-":
         sys.stdout.writelines(pieces)
         return 0
-    written = write_output(args.output, pieces, ": open it at https://ui.perfetto.dev")
+    written = write_output(args.output, pieces, [recording], ": open it at https://ui.perfetto.dev")
     if written > LARGE_CHARACTERS:
         print("It may be too large for a browser: narrow it with --steps.", file=sys.stderr)
     return 0

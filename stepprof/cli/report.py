@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     report = analyze_recording(load_source(args.source, args))
     report.top = args.top
     if render is not None:
-        write_output(args.output, [render(report)])
+        write_output(args.output, [render(report)], [report.recording])
     if args.json:
         sys.stdout.write(to_json(report))
     elif render is None:

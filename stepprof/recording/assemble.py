@@ -1,12 +1,14 @@
 """Builds a `Timeline` from a file's time-stamped tables and notes."""
 
 from collections import defaultdict
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from stepprof.errors import StepprofError
 from stepprof.recording.counters import RUNNING_TOTAL_TABLES, add_counters
+from stepprof.recording.credentials import mask_credentials
 from stepprof.recording.cut_steps import read_cut_steps
 from stepprof.recording.format import NUMBERS_FOR_EACH_PROCESS
 from stepprof.recording.frames import Frame, Stack
@@ -25,18 +27,21 @@ from stepprof.recording.model import (
     Timeline,
     TracedOp,
 )
+from stepprof.recording.recompile_reasons import without_values
 from stepprof.recording.records import Contents
 from stepprof.recording.sketches import add_sketches
 from stepprof.recording.span_steps import SpanSteps
 
 _INFO = ("framework", "device", "step_source", "rank", "world_size")
+# Older recordings were written unmasked. A live view reads the same lines again at each look.
+_masked = lru_cache(maxsize=1 << 14)(mask_credentials)
 
 
 def assemble_timeline(
     contents: Contents, step_on: str | None = None, with_intervals: bool = False
 ) -> Timeline:
     stacks, samples = _read_stacks(contents), contents.tables["samples"]
-    if not len(contents.tables["steps"]):
+    if not contents.has_cut_steps:
         spans = SpanSteps(contents, stacks, step_on)
         timeline, samples = spans.timeline(), spans.relabel_samples(samples)
         timeline.intervals = spans.intervals(timeline) if with_intervals else None
@@ -64,7 +69,7 @@ def assemble_timeline(
 def assemble_outline(contents: Contents, step_on: str | None = None) -> Timeline:
     """Only the steps and their waits for other ranks, which is quick where those are timed."""
     tables = contents.tables
-    if len(tables["steps"]) or not (
+    if contents.has_cut_steps or not (
         len(tables["collectives"]) or len(tables["device_collectives"])
     ):
         return assemble_timeline(contents, step_on)
@@ -88,11 +93,14 @@ def _add_facts(timeline: Timeline, contents: Contents) -> None:
                 timeline.settings[key] = value
     timeline.restart = contents.header["restart"]
     timeline.skipped = list(dict.fromkeys(SkippedCheck(*n) for n in contents.notes["skipped"]))
+    frames = (Frame(*fields) for _, *fields in contents.notes["frame"])
+    timeline.quoted_files = sorted({frame.file for frame in frames if frame.source})
     timeline.finished = bool(contents.notes["end"])
 
 
 def _read_stacks(contents: Contents) -> dict[int, Stack]:
     frames = {number: Frame(*fields) for number, *fields in contents.notes["frame"]}
+    frames |= {n: f._replace(source=_masked(f.source)) for n, f in frames.items() if f.source}
     return {
         number: tuple(frames[each] for each in members if each in frames)
         for number, members in contents.notes["stack"]
@@ -127,7 +135,7 @@ def _add_stack_data(
 
     rows = timeline.rows_at(np.array([at + seconds / 2 for at, _, seconds, *_ in notes["event"]]))
     timeline.events += [
-        Event(int(row), kind, at, seconds, stacks.get(stack, ()), detail)
+        Event(int(row), kind, at, seconds, stacks.get(stack, ()), _detail(kind, detail))
         for row, (at, kind, seconds, stack, detail) in zip(rows, notes["event"], strict=True)
     ]
     ops = defaultdict(list)
@@ -139,6 +147,10 @@ def _add_stack_data(
         for row, (at, reason, truncated) in zip(rows, notes["trace"], strict=True)
         if row != OUTSIDE
     ]
+
+
+def _detail(kind: str, text: str) -> str:
+    return without_values(text) if kind == "recompile" else text
 
 
 def _add_open_step(timeline: Timeline, contents: Contents, stacks: dict[int, Stack]) -> None:

@@ -42,12 +42,6 @@ def add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
         sums = timeline.sum_by_row(rows, waits["device_collective_s"])
         counters["device_collective_s"] = np.where(is_timed, sums, np.nan)
 
-    device = tables["device"]
-    if len(device):
-        rows = timeline.rows_at(device["time"])
-        measured = timeline.sum_by_row(rows, np.ones(len(rows))) > 0
-        for name in (device.dtype.names or ())[1:]:
-            counters[name] = np.where(measured, timeline.sum_by_row(rows, device[name]), np.nan)
     if len(tables["device_work"]):
         counters |= device_counters(tables["device_work"], timeline.start_s, ends)
 

@@ -11,6 +11,7 @@ def read_cut_steps(contents: Contents) -> Timeline:
     timeline = _apply_corrections(contents)
     if len(timeline):
         _add_named_phases(timeline, contents)
+        _add_device_times(timeline, contents)
     return timeline
 
 
@@ -36,6 +37,16 @@ def _apply_corrections(contents: Contents) -> Timeline:
         phases={name: columns.pop(name) for name in PHASES[:-1]},
         counters=columns,
     )
+
+
+def _add_device_times(timeline: Timeline, contents: Contents) -> None:
+    device = contents.tables["device"]
+    if len(device):
+        rows = timeline.rows_at(device["time"])
+        measured = timeline.sum_by_row(rows, np.ones(len(rows))) > 0
+        for name in (device.dtype.names or ())[1:]:
+            sums = timeline.sum_by_row(rows, device[name])
+            timeline.counters[name] = np.where(measured, sums, np.nan)
 
 
 def _add_named_phases(timeline: Timeline, contents: Contents) -> None:

@@ -98,6 +98,7 @@ class Process:
             tables[name] = table[table["time"] >= (lead_in if name in _CUT_FROM else since)]
         for kind in _TIMED_NOTES:
             notes[kind] = [note for note in notes[kind] if note[0] >= since]
+        self._contents.gaps = [time for time in self._contents.gaps if time >= lead_in]
         notes["number"].insert(0, [since, number])
         self._dropped += first
         self.timeline = assemble_timeline(self._contents)

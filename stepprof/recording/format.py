@@ -54,12 +54,6 @@ TABLES = {
     "samples": "time:d stack:I seconds:f phase:B thread:B",
     "calls": "time:d site:I count:I seconds:f bytes:f waited_s:f idle_s:f",
     "device_work": "time:d lag_s:f span_s:f busy_s:f sure_s:f phase:B",
-    # Steps that were cut before they were written. Format 1 has these in place of spans.
-    "steps": "time:d duration_s:d data:f forward:f backward:f optimizer:f gc_s:f evaluation_s:f "
-    "evaluation_calls:f loader_start_s:f input_size:f new_shapes:f collective_s:f own_s:f",
-    "phases": "time:d phase:H seconds:f",
-    "device": "time:d device_span_s:f device_s:f device_sure_s:f device_forward_s:f "
-    "device_backward_s:f device_optimizer_s:f device_lag_s:f",
 }
 
 

@@ -296,6 +296,8 @@ class Timeline:
     open_step: OpenStep | None = None
     later_loops: list[int] = field(default_factory=list)  # The first row of each further loop.
     notes: list[str] = field(default_factory=list)  # What its steps leave out.
+    losses: list[str] = field(default_factory=list)  # What damage to its file has cost.
+    quoted_files: list[str] = field(default_factory=list)  # Those whose lines its frames hold.
     # When each phase ran. It is None where the source has only totals, or nobody has asked.
     intervals: Table | None = None
     timed_steps: list[TimedStep] = field(default_factory=list)

@@ -1,9 +1,12 @@
 """Keeps a file that quotes others from being more readable than they are."""
 
+import contextlib
+import errno
 import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
+from typing import BinaryIO
 
 _GROUP, _OTHERS = stat.S_IRWXG, stat.S_IRWXO
 
@@ -29,6 +32,43 @@ def narrow_to_readers_of(sources: Iterable[str], fd: int, path: str) -> bool:
         return not os.fstat(fd).st_mode & barred  # Some file systems accept a mode and ignore it.
     except (OSError, ValueError):
         return False
+
+
+def open_narrowed(path: str, sources: Iterable[str]) -> BinaryIO:
+    """As `open(path, "wb")`. A file that cannot be narrowed is refused, and keeps what it held."""
+
+    def open_whole(name: str, flags: int) -> int:
+        return os.open(name, flags & ~os.O_TRUNC, 0o666)
+
+    file = open(path, "wb", opener=open_whole)  # noqa: SIM115
+    try:
+        status = os.fstat(file.fileno())
+        if not (_is_standard_stream(status) or narrow_to_readers_of(sources, file.fileno(), path)):
+            reason = "it cannot be made as private as the script that it quotes"
+            raise PermissionError(errno.EPERM, reason, path)
+        if stat.S_ISREG(status.st_mode):
+            file.truncate()
+    except BaseException:
+        file.close()
+        raise
+    return file
+
+
+def copy_narrowed(file: str, folder: str) -> str:
+    """Returns the copy's path. `shutil.copy` sets the mode too late, and ignores the group."""
+    path = os.path.join(folder, os.path.basename(file))
+    with open(file, "rb") as original, open_narrowed(path, [file]) as copy:
+        copy.writelines(iter(lambda: original.read(1 << 20), b""))
+    return path
+
+
+def _is_standard_stream(status: os.stat_result) -> bool:
+    """A file that the shell has opened for all of a command's output is not ours to change."""
+    for fd in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(status, os.fstat(fd)):
+                return True
+    return False
 
 
 def _barred_classes(source: str, output: str, output_group: int) -> int:

@@ -58,9 +58,11 @@ def read_recording(
     recording = Recording([], source=str(run))
     failures: list[StepprofError] = []
     read: list[Process] = []
+    losses: list[str] = []
     for file in process_files(run) if files is None else files:
         try:
             read.append(_read_process(file, step_on, with_intervals, recording.notes))
+            losses += recording.notes[-1:] if read[-1][1].losses else []
         except StepprofError as error:
             failures.append(error)
     if failures and not read:
@@ -69,6 +71,8 @@ def read_recording(
     recording.notes += [f"Left out: {error}." for error in failures]
     read.sort(key=lambda pair: (pair[1].rank, pair[1].restart, pair[0]["started"]))
     recording.timelines = [timeline for _, timeline in read if len(timeline)]
+    if not recording.timelines and losses:
+        raise NoStepsError(f"no steps could be read in {run}. {losses[0]}")
     if not recording.timelines and step_on is not None:
         raise NoStepsError(f"--step-on {step_on} fits no call in {run}: {STEP_ON_ADVICE}")
     if not recording.timelines:
@@ -92,11 +96,16 @@ def _read_process(
         timeline = assemble_timeline(contents, step_on, with_intervals)
         timeline.file = file.name
         header = {**contents.header, "started": float(contents.header["started"])}
+    if contents.repaired_bytes:
+        count = contents.repaired_bytes
+        what = "1 damaged byte" if count == 1 else f"{count:,} damaged bytes"
+        notes.append(f"The checksums in {file.name} repaired {what}.")
     if contents.damaged_bytes:
-        notes.append(
-            f"{contents.damaged_bytes:,} bytes of {file.name} are damaged or cut off; "
-            "the rest was read."
+        damage = (
+            f"{contents.damaged_bytes:,} bytes of {file.name} are damaged or cut off, "
+            "and were skipped."
         )
+        notes.append(" ".join([damage, *timeline.losses]))
     return header, timeline
 
 

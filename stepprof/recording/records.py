@@ -15,9 +15,11 @@ import numpy as np
 
 from stepprof.errors import StepprofError
 from stepprof.recording import format
+from stepprof.recording.framing import Record, differ_in_one_byte, find_records, unpack_payload
 from stepprof.recording.model import Table
+from stepprof.recording.repeats import LASTING_NOTES
+from stepprof.version import __version__
 
-MAX_RECORD_BYTES = 256 << 20  # packed or unpacked
 HEADER_BYTES = 1 << 16
 ROWS_AT_ONCE = 4096  # few enough to stay in the cache
 
@@ -31,30 +33,72 @@ class Contents:
         }
         self.notes: dict[str, list[list[Any]]] = defaultdict(list)
         self.intact_bytes = format.PREAMBLE.size
-        self.damaged_bytes = 0
+        self.damaged_bytes = self.repaired_bytes = 0
+        self.gaps: list[float] = []  # For each loss, the latest end of the spans before it.
         self.since = -np.inf  # Spans before this time are kept only so that the finder can settle.
+        self._counts_at_gap: dict[str, int] | None = None  # Of each kind of note, at the last one.
+        # After a gap, these tell the repeats of lost notes from those of the others.
+        self._known: dict[str, set[str]] = defaultdict(set)
+        self._counts_known: dict[str, int] = defaultdict(int)
+
+    @property
+    def has_cut_steps(self) -> bool:
+        """Format 1 holds steps in place of spans."""
+        return len(self.tables.get("steps", ())) > 0
 
     def add(self, data: bytes) -> int:
-        """Take in the whole records of `data`. Returns where the last of them ends."""
+        """Take in the whole records of `data`, which starts with one. Returns where they end."""
         chunks: dict[str, list[bytes]] = defaultdict(list)
-        end = 0
-        for kind, payload, end in _intact_records(data):  # noqa: B007
-            self.intact_bytes += format.RECORD.size + len(payload)
-            if kind == format.STEP:
-                chunks["steps"].append(payload)
-            elif kind == format.BATCH:
-                _unpack_batch(payload, chunks, self.notes)
+        end, chunks_at_gaps = 0, []
+        for record in find_records(data):
+            if record.start > end and not _is_one_repeat(data[end : record.start]):
+                chunks_at_gaps.append(len(chunks["spans"]))
+                self._counts_at_gap = {
+                    kind: len(self.notes.get(kind, ())) for kind in LASTING_NOTES
+                }
+            end = record.end
+            self.intact_bytes += end - record.start
+            self.repaired_bytes += record.is_repaired
+            if record.kind == format.STEP:
+                chunks["steps"].append(record.payload)
+            elif record.kind == format.BATCH:
+                _unpack_batch(record.payload, chunks, self.notes)
+            elif record.kind == format.REPEAT and self._counts_at_gap is not None:
+                self._restore(_repeated_notes(record), self._counts_at_gap)
+        rows_before = len(self.tables["spans"])
         for name in chunks.keys() & self.tables.keys():
             self._add_rows(name, b"".join(chunks[name]))
+        if chunks_at_gaps:
+            spans = self.tables["spans"]
+            rows = rows_before + np.cumsum([0, *map(len, chunks["spans"])]) // spans.itemsize
+            latest = np.fmax.accumulate(np.append(-np.inf, spans["end"]))
+            self.gaps += latest[rows[chunks_at_gaps]].tolist()
         return end
 
     def add_whole_file(self, data: bytes) -> None:
-        """As `add`, but much faster over many steps."""
-        rows, rest = _take_steps(data, self.tables["steps"].itemsize)
-        self._add_rows("steps", rows)
-        self.intact_bytes += len(data) - len(rest)
+        preamble, rest = data[: format.PREAMBLE.size], data[format.PREAMBLE.size :]
+        magic, version = format.PREAMBLE.unpack(preamble)
+        is_version_wrong = not 0 < version <= format.VERSION
+        if (magic != format.MAGIC) + is_version_wrong == 1 and _is_preamble(data):
+            self.repaired_bytes += 1
+        if "spans" not in self.header["tables"]:
+            rows, others = _take_steps(rest, self.tables["steps"].itemsize)
+            self._add_rows("steps", rows)
+            self.intact_bytes += len(rest) - len(others)
+            rest = others
         self.add(rest)
         self.damaged_bytes = len(data) - self.intact_bytes
+
+    def _restore(self, repeated: list[list[Any]], counts_at_gap: dict[str, int]) -> None:
+        """What is missing goes where the gap was, since a later `info` overrides an earlier one."""
+        for kind, *values in repeated:
+            notes, known = self.notes[kind], self._known[kind]
+            known.update(map(repr, notes[self._counts_known[kind] :]))
+            if kind in counts_at_gap and repr(values) not in known:
+                known.add(repr(values))
+                notes.insert(counts_at_gap[kind], values)
+                counts_at_gap[kind] += 1
+            self._counts_known[kind] = len(notes)
 
     def _add_rows(self, name: str, data: bytes) -> None:
         earlier = self.tables[name]
@@ -76,7 +120,7 @@ def is_recording_file(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return path.suffix == format.SUFFIX or file.read(len(format.MAGIC)) == format.MAGIC
+        return path.suffix == format.SUFFIX or _is_preamble(file.read(HEADER_BYTES))
 
 
 def read_header(path: Path) -> dict[str, Any]:
@@ -110,41 +154,73 @@ def _take_steps(data: bytes, size: int) -> tuple[bytes, bytes]:
     return records["row"].tobytes(), b"".join(parts[::2])
 
 
+def _is_preamble(data: bytes) -> bool:
+    """Whether `data` starts with the magic word, or with all but a byte of it and then a record."""
+    found, magic = (int.from_bytes(each[:8], "little") for each in (data, format.MAGIC))
+    is_followed = data.startswith(format.SYNC, format.PREAMBLE.size)
+    return found == magic or (is_followed and differ_in_one_byte(found, magic))
+
+
 def _header(path: Path, data: bytes) -> dict[str, Any]:
+    header = _find_header(data[:HEADER_BYTES])
     if data.startswith(format.MAGIC) and len(data) >= format.PREAMBLE.size:
         version = format.PREAMBLE.unpack_from(data)[1]
-        if version > format.VERSION:
+        if version > format.VERSION and not _is_wrong_version(version, header):
             raise StepprofError(
                 f"{path} is in recording format {version}, newer than this stepprof reads "
                 f"({format.VERSION}): upgrade stepprof"
             )
-    for kind, payload, _ in _intact_records(data[:HEADER_BYTES]):
-        if kind == format.HEADER:
-            header: dict[str, Any] = json.loads(payload)
-            return header
-    raise StepprofError(f"{path} is damaged: it has no readable header. Record the run again")
+    if header is None:
+        raise StepprofError(f"{path} is damaged: it has no readable header. Record the run again")
+    return header
 
 
-def _intact_records(data: bytes) -> Iterator[tuple[int, bytes, int]]:
-    """The kind, the payload and the end of each."""
-    unpack, size = format.RECORD.unpack_from, format.RECORD.size
-    at, last = 0, len(data) - size
-    while 0 <= at <= last:
-        sync, kind, length, checksum = unpack(data, at)
-        end = at + size + length
-        if sync == format.SYNC and length <= MAX_RECORD_BYTES and end <= len(data):
-            payload = data[at + size : end]
-            if zlib.crc32(payload, kind) == checksum:
-                yield kind, payload, end
-                at = end
-                continue
-        at = data.find(format.SYNC, at + 1)
+def _find_header(data: bytes) -> dict[str, Any] | None:
+    """A copy that is intact is preferred to one that was repaired."""
+    header: dict[str, Any] | None = None
+    for record in find_records(data, format.PREAMBLE.size):
+        if record.kind == format.HEADER:
+            header = json.loads(record.payload)
+            if not record.is_repaired:
+                break
+        elif header is not None:
+            break
+        elif record.kind == format.REPEAT:
+            header = next((n[1] for n in _repeated_notes(record) if n[0] == "header"), None)
+    return header
+
+
+def _is_wrong_version(version: int, header: dict[str, Any] | None) -> bool:
+    """The version has no checksum, but the header does, and it names the release that wrote it.
+
+    The very next version is always believed, since it is first written under this release's name.
+    """
+    if header is None or version == format.VERSION + 1:
+        return False
+    writer, reader = (
+        [int(number) for number in re.findall(r"\d{1,9}", str(release))]
+        for release in (header.get("stepprof"), __version__)
+    )
+    return writer <= reader
+
+
+def _is_one_repeat(damaged: bytes) -> bool:
+    """Its loss costs nothing, so it leaves no gap."""
+    opening = format.RECORD.pack(
+        format.SYNC, format.REPEAT, max(len(damaged) - format.RECORD.size, 0), 0
+    )
+    return damaged.startswith(opening[:-4])
+
+
+def _repeated_notes(record: Record) -> list[list[Any]]:
+    notes: list[list[Any]] = json.loads(unpack_payload(record.payload))
+    return notes
 
 
 def _unpack_batch(
     payload: bytes, chunks: dict[str, list[bytes]], notes: dict[str, list[list[Any]]]
 ) -> None:
-    line, _, rows = zlib.decompressobj().decompress(payload, MAX_RECORD_BYTES).partition(b"\n")
+    line, _, rows = unpack_payload(payload).partition(b"\n")
     index = _plain_index(line) if line.startswith(b'{"notes":[],') else json.loads(line)
     for kind, *values in index["notes"]:
         notes[kind].append(values)

@@ -4,6 +4,7 @@ import numpy as np
 
 from stepprof.recording.format import MAX_PHASE_NAMES, MORE_PHASES
 from stepprof.recording.frames import Stack, user_frame
+from stepprof.recording.gaps import without_gaps
 from stepprof.recording.intervals import list_intervals
 from stepprof.recording.model import EVALUATING, PHASES, Bools, Event, Floats, Ints, Table, Timeline
 from stepprof.recording.records import Contents
@@ -30,7 +31,10 @@ class SpanSteps:
         self._spans, self._shapes = _read_spans(contents, places)
         recorded = next((i["step_on"] for (i,) in contents.notes["info"] if "step_on" in i), None)
         steps = cut(self._spans, step_on or recorded, step_on in (None, recorded))
-        self._steps = steps = _asked_for(steps, self._spans, contents).since(contents.since)
+        steps = _asked_for(steps, self._spans, contents)
+        steps, gaps = without_gaps(steps, self._spans, contents.tables["spans"], contents.gaps)
+        self._losses = list(filter(None, [gaps, _describe_unknown_spans(contents, places)]))
+        self._steps = steps = steps.since(contents.since)
         self._rows = steps.rows(self._spans.start)
         self._passes = classify_passes(self._spans, steps, self._rows)
         self._batch_sizes = {owner: size for owner, size, *_ in contents.notes["loader"]}
@@ -43,6 +47,7 @@ class SpanSteps:
         steps, timeline = self._steps, self.bare_timeline()
         timeline.step_source, timeline.later_loops = steps.description, steps.later_loops
         timeline.notes = [self._describe(each) for each in steps.other_loops]
+        timeline.losses = self._losses
         self._add_phases(timeline)
         if len(steps):
             self._count_passes(timeline)
@@ -176,6 +181,19 @@ def _asked_for(steps: Steps, spans: Spans, contents: Contents) -> Steps:
     if contents.notes["after"] and not (spans.kind == calls.NUMBERED).any():
         steps.numbers = np.arange(len(steps), dtype=np.int64)
     return steps
+
+
+def _describe_unknown_spans(contents: Contents, places: dict[int, Place]) -> str:
+    if not contents.gaps:
+        return ""
+    known = [number for number, _, place, *_ in contents.notes["call"] if place in places]
+    is_unknown = ~np.isin(contents.tables["spans"]["call"], known)
+    if not is_unknown.any():
+        return ""
+    return (
+        f"The notes that explain {is_unknown.sum():,} of the {len(is_unknown):,} calls in the "
+        "rest were lost too, so steps all over the run may be missing or wrongly cut."
+    )
 
 
 def _first_of_each(flags: Bools, groups: Ints) -> Ints:

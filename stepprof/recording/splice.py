@@ -45,6 +45,7 @@ def splice(pieces: list[Piece]) -> Timeline:
         counters={
             name: column([each.counters.get(name) for each in sources], np.nan) for name in counters
         },
+        quoted_files=sorted({file for each in sources for file in each.quoted_files}),
         events=[],
         traces=[],
         intervals=None,

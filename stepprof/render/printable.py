@@ -1,5 +1,6 @@
 """Chooses an output, and gives a report the methods that print it."""
 
+import io
 import json
 import os
 import sys
@@ -9,6 +10,7 @@ from typing import IO
 from stepprof.analysis.report import Report
 from stepprof.errors import StepprofError
 from stepprof.render.markdown import to_markdown
+from stepprof.render.saving import open_output
 from stepprof.render.terminal import print_report, to_text
 
 
@@ -44,7 +46,7 @@ class PrintableReport(Report):
     def save(self, path: str | os.PathLike[str]) -> None:
         """The file's ending picks the format."""
         text = RENDERERS[format_of(path)](self)
-        with open(path, "w", encoding="utf-8") as file:
+        with io.TextIOWrapper(open_output(os.fspath(path), [self.recording]), "utf-8") as file:
             file.write(text)
 
     def __repr__(self) -> str:

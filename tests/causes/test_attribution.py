@@ -152,10 +152,8 @@ def test_each_of_two_evaluations_keeps_its_line(run):
     first, second = run.line(20), run.line(30)
     for step in range(1, 201):
         due = [stack for stack, period in ((first, 40), (second, 25)) if not step % period]
-        if due:
-            run.writer.note("event", run.now + 0.03, "evaluation", 0.0, due[0], "")
         passes = [(stack, 0.5) for stack in due]
-        run.step((run.work, 0.03), *passes, evaluation=0.5 * len(due), calls=10 * len(due))
+        run.step((run.work, 0.03), *passes, evaluations=due)
     assert summary(run) == [("evaluation", "periodic", 25, 30), ("evaluation", "periodic", 40, 20)]
 
 
@@ -188,8 +186,7 @@ def test_a_larger_input_on_a_device_blames_no_line_that_only_waited(run):
     for step in range(100):
         slow, start = step % 10 == 9, run.now
         run.step((run.work, 0.03), *[(waiting, 0.27)] * slow, size=1000 if slow else 100)
-        seconds = run.now - start
-        run.writer.row("device", start + 0.001, seconds, seconds, seconds, seconds, 0, 0, 0)
+        run.device_work(start, run.now - start)
     assert summary(run) == [("larger_input", "periodic", 10, None)]
 
 
@@ -239,7 +236,7 @@ def test_a_new_shape_in_nearly_every_step(run, repeat_s, repeat_size, causes):
         if step % 13 == 7:
             run.step((run.work, repeat_s), size=repeat_size)
         else:
-            run.step((run.work, 0.2), size=16_000 + step, shapes=1)
+            run.step((run.work, 0.2), size=16_000 + step, is_new_shape=True)
     findings = stepprof.analyze(run.finish()).findings
     assert [each.cause for each in findings] == causes
     assert sum(each.lost_s for each in findings) == pytest.approx(

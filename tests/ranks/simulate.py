@@ -11,12 +11,14 @@ import numpy as np
 from stepprof.recording import format
 from stepprof.recording.model import PHASES
 from stepprof.recording.writer import Writer
+from stepprof.steps import calls
+from tests.recording.writing import SpanWriter
 
 PARTS = {"data": 0.04, "forward": 0.3, "backward": 0.5, "optimizer": 0.1, "tail": 0.06}
 LINES = {"data": 10, "forward": 11, "backward": 12, "optimizer": 13, "tail": 14}
 SYNC_LINE, STALL_LINE = 15, 20
 REDUCE_S, LAUNCH_SHARE = 0.001, 0.1
-FLUSH_S, SAMPLE_S = 0.5, 0.025
+SAMPLE_S = 0.025
 LIBRARY = "/env/site-packages/torch/"
 INSIDE = {
     "backward": (LIBRARY + "autograd/graph.py", "_engine_run_backward"),
@@ -74,8 +76,8 @@ def _on_host(work, extra):
 
 def _on_device(work, extra, sync_every):
     steps, ranks = work["data"].shape
-    names = [*PARTS, "start", "duration", "sync", "lag", "span", "sure", "collective"]
-    names += [f"device_{part}" for part in PARTS]
+    names = [*PARTS, "start", "duration", "sync", "lag", "span", "collective"]
+    names += [f"{name}_{part}" for name in ("lag", "span", "device", "sure") for part in PARTS]
     out = {name: np.zeros((steps, ranks)) for name in names}
     host, device = np.zeros(ranks), np.zeros(ranks)
     for step in range(steps):
@@ -84,6 +86,8 @@ def _on_device(work, extra, sync_every):
         began = device
         for part in PARTS:
             in_model = part not in ("data", "tail")
+            reached = np.maximum(device, host)
+            out[f"lag_{part}"][step] = reached - host
             if part == "tail" and step % sync_every == 0:
                 out["sync"][step], host = device - host, device
             out[part][step] = work[part][step] * (LAUNCH_SHARE if in_model else 1)
@@ -96,7 +100,8 @@ def _on_device(work, extra, sync_every):
                 out[f"device_{part}"][step] = device - start
             host = host + out[part][step]
             # Events show for certain only the work that was still queued when a phase ended.
-            out["sure"][step] += np.clip(device - host, 0, out[f"device_{part}"][step])
+            out[f"sure_{part}"][step] = np.clip(device - host, 0, out[f"device_{part}"][step])
+            out[f"span_{part}"][step] = np.maximum(device, host) - reached
         out["duration"][step] = host - out["start"][step]
         out["span"][step] = np.maximum(device, host) - began
     return out
@@ -108,7 +113,7 @@ def _write(folder, rank, world_size, column, stalls, steps, options):
     header = {"started": restart, "rank": rank, "world_size": world_size, "restart": restart}
     header |= options.get("headers", {}).get(rank, {})
     writer.open(str(folder / f"rank{rank}-{restart}{format.SUFFIX}"), header)
-    writer.note("info", {"framework": "torch", "step_source": "cycles of optimizer updates"})
+    writer.note("info", {"framework": "torch"})
     stacks = {part: _stack(writer, line, part) for part, line in LINES.items()}
     stalled = {}
     for stall in stalls:
@@ -119,20 +124,22 @@ def _write(folder, rank, world_size, column, stalls, steps, options):
         writer.note("info", {"device": "a fake device"})
         stack = _stack(writer, SYNC_LINE, "")
         writer.note("call_site", 1, "aten::item", "host_sync", "cuda", stack, "to_host", "", "", 0)
-    if length:
-        writer.note("number", column["start"][0], options.get("first", 0))
+    spans = SpanWriter(writer)
+    spans.number = options.get("first", 0)
     timed = options.get("timed", True)
     host_columns = len(format.TABLES["host"].split()) - 1
     picks = np.random.default_rng(rank).choice(len(PARTS), 4 * length, p=list(PARTS.values()))
-    picks, parts, flushed = picks.tolist(), list(PARTS), 0.0
+    picks, parts = picks.tolist(), list(PARTS)
+    # One number stands for a step's end and the next one's start, as one reading of a clock does.
+    column["end"] = np.append(column["start"][1:], column["start"][-1:] + column["duration"][-1:])
     rows = zip(*(each.tolist() for each in column.values()), strict=True)
     for step, values in enumerate(rows):
         row = dict(zip(column, values, strict=True))
-        start, left, gc_s = row["start"], row["duration"], 0.0
+        start, left = row["start"], row["duration"]
         for stall, stack in stalled.get(step, ()):
             left -= stall.seconds
             if stall.cause == "gc":
-                gc_s += stall.seconds
+                writer.row("collections", start, stall.seconds)
                 writer.note("event", start, "gc", stall.seconds, stack, "generation 2")
             if stall.cause != "unseen":
                 writer.row("samples", start, stack, stall.seconds, _phase(stall.part), 0)
@@ -147,21 +154,43 @@ def _write(folder, rank, world_size, column, stalls, steps, options):
         for pick in picks[4 * step : 4 * step + count]:
             writer.row("samples", start, stacks[parts[pick]], left / count, _phase(parts[pick]), 0)
         if "span" in row:
-            busy = [row[f"device_{part}"] for part in PHASES[1:-1]]
-            writer.row("device", start, row["span"], sum(busy), row["sure"], *busy, row["lag"])
+            _write_device_work(writer, row)
         writer.row("host", start, start, start, *[0.0] * (host_columns - 2))
-        phases = [row[part] for part in PHASES[:-1]]
-        writer.step(
-            start, row["duration"], *phases, gc_s, 0, 0, 0, 64, 0, row["collective"] * timed, 0
+        writer.row("machine", start, 0, 0)
+        spans.begin_step(start)
+        at = start
+        for kind, part in enumerate(PHASES[:-1]):
+            spans.span(kind, at, at + row[part], stacks[part], value=64 * (kind == calls.FORWARD))
+            at += row[part]
+        if timed and row["collective"]:
+            middle = at - row["optimizer"] - row["collective"] / 2
+            writer.row(
+                "collectives", middle, row["collective"], stacks["backward"], format.GRADIENTS
+            )
+        spans.end_step(row["end"])
+    if length and "span" in column:
+        writer.row(
+            "device_work",
+            row["end"],
+            max(row["lag"] + row["span"] - row["duration"], 0),
+            0,
+            0,
+            0,
+            calls.OTHER,
         )
-        if start > flushed + FLUSH_S:
-            flushed = start
-            writer.row("machine", start, 0, 0)
-            writer.flush()
     if length == steps:
-        writer.note("end")
+        writer.note("end", row["end"])
     writer.flush()
     writer.close()
+
+
+def _write_device_work(writer, row):
+    """A row for each part, from the event at its start."""
+    at = row["start"]
+    for part in PARTS:
+        fields = (row[f"{name}_{part}"] for name in ("lag", "span", "device", "sure"))
+        writer.row("device_work", at, *fields, _phase(part))
+        at += row[part] + row["sync"] * (part == "tail")
 
 
 def _phase(part):

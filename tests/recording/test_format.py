@@ -15,10 +15,9 @@ STEPS = 12
 def write(folder, steps=STEPS, **options):
     run = FakeRun(folder, **options)
     stack = run.stack(("train.py", 3, "main"))
-    for step in range(steps):
+    for _ in range(steps):
         run.step((stack, 0.01))
-        if step % 5 == 4:
-            run.writer.flush()
+        run.writer.flush()  # So does capture, after each of a run's first steps.
     return run.finish()
 
 
@@ -41,15 +40,15 @@ def test_a_file_cut_at_any_byte_gives_the_steps_before_the_cut(tmp_path):
     assert counts == sorted(counts) and set(counts) == set(range(STEPS + 1))
 
 
-def test_a_flipped_byte_costs_at_most_one_step_and_changes_none(tmp_path):
+def test_a_flipped_byte_costs_no_step_and_changes_none(tmp_path):
     path = write(tmp_path)
     data, whole = path.read_bytes(), steps_in(path)
-    for at in range(format.PREAMBLE.size, len(data)):
+    for at in range(len(data)):
         path.write_bytes(data[:at] + bytes([data[at] ^ 0xFF]) + data[at + 1 :])
         recording = read_recording(path)
         steps = recording.timelines[0].duration_s.tolist()
-        assert set(steps) <= set(whole) and len(steps) >= STEPS - 1
-        assert "damaged" in recording.notes[0]
+        assert steps == whole
+        assert recording.notes == [f"The checksums in {path.name} repaired 1 damaged byte."]
         if at % 40 == 0:
             assert stepprof.analyze(path).steps.count == len(steps)
 

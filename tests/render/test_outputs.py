@@ -100,8 +100,9 @@ def on_a_device(folder, busy_s, traced_s=0.0):
     run.writer.note("info", {"device": "GPU"})
     for step in range(40):
         seconds = 5.0 if step == 0 else 0.03 + traced_s * (step == 6)
-        run.writer.row("device", run.now, seconds, busy_s, busy_s, busy_s, 0, 0, 0)
+        start = run.now
         run.step((work, seconds), forward=0.01, own=0.6 * traced_s * (step == 6))
+        run.device_work(start, busy_s)
     return " ".join(to_text(analyze(run.finish())).split())
 
 

@@ -6,6 +6,7 @@ import lzma
 import shutil
 from pathlib import Path
 
+from stepprof.recording.credentials import mask_credentials
 from stepprof.recording.format import PREAMBLE
 from stepprof.recording.reader import newest_run, process_files
 from tests.replay.notes import read_notes, rewrite_notes
@@ -73,6 +74,7 @@ def moved_line(notes, root):
     for kind, *values in notes:
         if kind == "frame" and values[1].startswith(PROGRAM_FOLDERS):
             file, line, _, _, source = values[1:6]
-            if not linecache.getline(str(root / file), line or 0).strip().startswith(source):
+            text = linecache.getline(str(root / file), line or 0).strip()
+            if not mask_credentials(text).startswith(source):
                 return f"{file}:{line} is no longer `{source}`"
     return None

@@ -18,14 +18,13 @@ def test_evaluation_and_saves_keep_their_periods_in_a_noisy_run(tmp_path):
         stalls = [(evaluate, evaluating)] * (step % 9 == 0) + [(save, 4 * seconds)] * (
             step % 12 == 0
         )
-        run.step((work, seconds), *stalls, evaluation=evaluating, calls=3 * (step % 9 == 0))
+        run.step((work, seconds), *stalls, evaluations=[evaluate])
     found = {f.cause: (f.pattern, f.period) for f in stepprof.analyze(run.finish()).findings}
     assert (found["evaluation"], found["checkpoint"]) == (("periodic", 9), ("periodic", 12))
 
 
 def test_page_faults_after_workers_are_forked_are_not_an_allocation(tmp_path):
     run = FakeRun(tmp_path)
-    run.writer.note("info", {"loader_workers": 2})
     work, fetch = (run.stack(("train.py", line, "main")) for line in (10, 9))
     cpu = kernel = faults = 0.0
     for step in range(201):
@@ -36,7 +35,7 @@ def test_page_faults_after_workers_are_forked_are_not_an_allocation(tmp_path):
             *[(fetch, 0.15)] * forks,
             (work, 0.03 + 0.1 * forks),
             data=0.15 * forks,
-            start=0.15 * forks,
+            starts_loader=forks,
         )
     causes = [finding.cause for finding in stepprof.analyze(run.finish()).findings]
     assert causes[0] == "worker_start" and "allocator" not in causes

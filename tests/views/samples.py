@@ -11,6 +11,7 @@ from stepprof.recording.frames import Frame
 from stepprof.recording.model import CALL, SAMPLE, CallSite, Event, Recording, Timeline
 from stepprof.recording.writer import Writer
 from stepprof.render.html import comparison_to_html
+from tests.recording.writing import SpanWriter
 
 SHARES = {"data": 0.1, "forward": 0.3, "backward": 0.5, "optimizer": 0.1}
 HOSTILE = "</script><img src=x onerror=console.error(1)><!--\"'&amp;{{7*7}}\x1b[31m"
@@ -89,12 +90,13 @@ class GrowingFile:
         self.writer, self.now = Writer(), 0.0
         header = {"started": time.time(), "rank": rank, "world_size": world_size}
         self.writer.open(str(self.path), {**header, "restart": restart})
+        self.spans = SpanWriter(self.writer)
 
     def add_steps(self, durations):
-        columns = len(format.TABLES["steps"].split())
         for seconds in durations:
-            self.writer.step(self.now, seconds, *[0.0] * (columns - 2))
+            self.spans.begin_step(self.now)
             self.now += seconds
+            self.spans.end_step(self.now)
         self.writer.flush()
         return self
 
@@ -105,6 +107,6 @@ class GrowingFile:
         self.writer.flush()
 
     def finish(self):
-        self.writer.note("end")
+        self.writer.note("end", self.now)
         self.writer.flush()
         self.writer.close()

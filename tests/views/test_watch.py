@@ -126,8 +126,7 @@ def test_it_shows_the_newest_run_and_its_findings(tmp_path, capsys):
 
 def test_a_long_run_keeps_a_window_and_the_right_numbers(tmp_path):
     file = GrowingFile(tmp_path).add_steps([0.1] * 3)
-    file.writer.note("number", 0.15, 5001)
-    file.writer.note("join", 0.3, 0.55)
+    file.spans.number = 5001
     process = Process(file.add_steps([0.1] * 10).path, window=100)
     for _ in range(20):
         file.add_steps([0.1] * 90)
@@ -151,7 +150,7 @@ def test_records_may_arrive_in_pieces_or_damaged(tmp_path):
         for at in range(0, len(rest), 37):
             growing.write(rest[at : at + 37])
             process.update()
-    assert (process.count, process.state) == (19, "finished")
+    assert (process.count, process.state) == (20, "finished")
 
 
 def test_a_job_ends_with_its_last_rank_and_not_at_a_restart(tmp_path):

@@ -7,8 +7,7 @@ from typing import Any
 
 from stepprof.capture.journal import Journal
 from stepprof.capture.ownership import ignoring
-
-MAX_REASON_CHARACTERS = 200
+from stepprof.recording.recompile_reasons import describe_recompile
 
 
 class CompileWatch:
@@ -34,6 +33,5 @@ class CompileWatch:
         for code, reasons in list(failures.items()):
             if len(reasons) > self._reasons_seen.get(id(code), 0):
                 self._reasons_seen[id(code)] = len(reasons)
-                reason = str(reasons[-1]).split("\n")[0].split("  #")[0].split(": ", 1)[-1].strip()
-                detail = f"{code.co_name}: {reason}"[:MAX_REASON_CHARACTERS]
+                detail = describe_recompile(code, str(reasons[-1]))
                 self._journal.event("recompile", perf_counter(), 0.0, None, detail)

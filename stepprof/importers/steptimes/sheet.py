@@ -10,6 +10,7 @@ from stepprof.errors import StepprofError
 from stepprof.importers.source import MB
 from stepprof.importers.steptimes.formats import GENERAL, Format, Mean
 from stepprof.importers.steptimes.names import Meaning, meaning, split_words
+from stepprof.recording.credentials import mask_credentials
 from stepprof.recording.model import Bools, Floats, Ints
 
 MAX_LINE = 256 * MB
@@ -113,6 +114,7 @@ def read_lines(text: TextIO) -> Iterator[str]:
 
 def shorten(text: str, length: int = DETAIL_LENGTH) -> str:
     text = "".join(filter(str.isprintable, " ".join(text[: 4 * length].split())))
+    text = mask_credentials(text)  # A log may echo the command that started its run.
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
