@@ -49,7 +49,7 @@ _SECRET_ENDING = re.compile(
 )
 _KINDS_OF_SECRET_KEY = re.compile(
     r"api|access|secret|private|auth|account|app|client|license|signing|encryption|subscription"
-    r"|master|service|session|storage|aws|wandb|openai|anthropic|comet|neptune|kaggle|hf"
+    r"|master|service|session|aws|wandb|openai|anthropic|comet|neptune|kaggle|hf"
 )
 # In training code a token is more often a piece of text.
 _KINDS_OF_TEXT_TOKEN = re.compile(
@@ -69,13 +69,13 @@ _BEFORE_A_LITERAL = re.compile(
     r"(?:\\?[\"']\]?\)?|\))?\s{0,40}(?::\s?[\w.\[\] |]{1,40}?\s?=|[:=!+]?=|:|or\b)" + _OPENING
     # A pair in a call or a list, as in `setdefault("NAME", "x")` and `["--name", "x"]`.
     + r"|(?P<pair>[\"'],\s{0,4}(?:[^()]{0,80}?\bdefault\s?=\s?)?)(?=[rRbBuUfF]{0,2}[\"'])"
-    + r"|(?P<call>\()(?=[rRbBuUfF]{0,2}[\"'])"
 )  # fmt: skip
+_AFTER_AN_OPTION = re.compile(r" +(?=\\?[\"'])")
 _BARE_VALUE = re.compile(
     r"(?P<link>\s?[=:]\s?| +)(?P<text>[^\s\"'&;,(){}\[\]\\$<]+)(?![^\s\"'&;,)\\])"
 )
 _TAKES_A_PAIR = re.compile(
-    r"(?:setdefault|getenv|putenv|setenv|get|set|\w*header)\([\"']$|\(\([\"']$"
+    r"(?:setdefault|getenv|putenv|setenv|get|set|\w*header)\([\"']$|[(\[]\([\"']$"
 )
 _LOGIN = re.compile(
     r"(?i)(?:login|authenticate|(?:basic|digest)_?auth|(?:save|set)_token)\(|\bauth\s?=\s?\("
@@ -87,8 +87,14 @@ _NOT_A_CREDENTIAL = re.compile(
 _FIELD = re.compile(r"(\{[^{}]*\})")
 _LONG_RUN = re.compile(r"(?<![A-Za-z0-9+/_-])[A-Za-z0-9+/_-]{20,}={0,2}")
 _HEX = re.compile(r"(?<![A-Za-z0-9/])[0-9a-f]{32,}(?![A-Za-z0-9/])")
-_NAMES_A_DIGEST = re.compile(r"(?i)sha|md5|hash|rev|commit|digest|checksum|etag|uuid|_id\b")
+_NAMES_A_DIGEST = re.compile(r"(?i)sha\d*\b|md5|hash|\brev|commit|digest|checksum|etag|uuid|run_id")
+_REPOSITORY = re.compile(r"[A-Za-z][\w-]*/[A-Za-z\d]+[_-][\w-]*")
 _PIECES = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_SPEAKABLE = re.compile(r"(?=.{3})[A-Z]?(?:[^\Waeiouy\d]{0,2}[aeiouy]{1,2})+[b-z]{0,3}")
+_CONTINUATION = re.compile(r"\s*\+?\s*(?=[rRbBuUfF]{0,2}[\"'])")
+_NEXT_ITEM = re.compile(r"\s*[+,]?\s*(?=[rRbBuUfF]{0,2}[\"'])")
+_AUTHENTICATION_SCHEME = re.compile(r"\W*(?i:bearer|basic|token)?\W*")
+SHORTEST_TOKEN = 6  # Anything shorter that is called a token is a piece of text.
 
 Span = tuple[int, int]
 
@@ -141,40 +147,66 @@ def _named_values(line: str, is_text: bytearray) -> list[Span]:
     for name in _NAME.finditer(line):
         if (spans and name.start() < spans[-1][1]) or not _is_secret_name(name[0]):
             continue
-        is_option = name[0].startswith("--")
-        if link := _BEFORE_A_LITERAL.match(line, name.end()):
-            before = line[max(name.start() - 20, 0) : name.start()]
-            is_pair = is_option or _TAKES_A_PAIR.search(before)
-            # In `"password: " + x` the quote ends the literal that holds the name.
-            closes = is_text[name.start()] and line[name.end()] not in "\"'\\"
-            closes = closes and not is_text[link.end()] and line[link.end()] in "\"'"
-            if not (link["call"] or closes or (link["pair"] and not is_pair)):
-                spans += _literal_at(line, link.end())
-                continue
-        if is_text[name.start()] and (value := _BARE_VALUE.match(line, name.end())):
-            is_spaced = value["link"].isspace()
-            is_plain = value["link"] == "=" or (is_spaced and is_option)
-            is_word = value["text"].rstrip(".:!?").replace("_", "").isalpha() and (
-                value["text"][1:].islower()
-            )
-            is_given = is_plain or not (is_spaced or is_word)
-            if is_given and not _NOT_A_CREDENTIAL.fullmatch(value["text"]):
-                spans.append(value.span("text"))
+        found = _literals_given_to(name, is_text) or _bare_value_of(name, is_text)
+        size = sum(end - start for start, end in found)
+        if size >= SHORTEST_TOKEN or name[0] != "token":
+            spans += found
     return spans
 
 
-def _literal_at(line: str, at: int) -> list[Span]:
-    """Its text, but for the fields of an f-string, which are code."""
-    literal = _LITERAL.match(line, at + (line[at] == "\\"))
-    if literal is None or _NOT_A_CREDENTIAL.fullmatch(literal["text"]):
+def _literals_given_to(name: re.Match[str], is_text: bytearray) -> list[Span]:
+    line = name.string
+    link = _BEFORE_A_LITERAL.match(line, name.end())
+    if link is None and name[0].startswith("--"):
+        link = _AFTER_AN_OPTION.match(line, name.end())
+    if link is None:
         return []
-    start, end = literal.span("text")
-    if "f" not in (literal["prefix"] or "").lower():
-        return [(start, end)]
-    edges = [start, *(e for field in _FIELD.finditer(line, start, end) for e in field.span()), end]
+    before = line[max(name.start() - 20, 0) : name.start()]
+    if link.lastgroup == "pair" and not ("-" in name[0] or _TAKES_A_PAIR.search(before)):
+        return []
+    # In `"password: " + x` the quote ends the literal that holds the name.
+    is_inside = is_text[name.start()] and line[name.end()] not in "\"'\\"
+    if is_inside and not is_text[link.end()]:
+        return []
+    joint = _NEXT_ITEM if link[0].rstrip().endswith(("[", "(")) else _CONTINUATION
+    spans: list[Span] = []
+    literal = _LITERAL.match(line, link.end() + (line[link.end()] == "\\"))
+    while literal is not None:
+        spans += _secret_parts(literal)
+        more = None if is_inside else joint.match(line, literal.end())
+        literal = more and _LITERAL.match(line, more.end())
+    return spans
+
+
+def _bare_value_of(name: re.Match[str], is_text: bytearray) -> list[Span]:
+    """As in a command, a URL or a comment. The line may lie in the middle of a long literal."""
+    line = name.string
+    value = _BARE_VALUE.match(line, name.end())
+    if value is None or _NOT_A_CREDENTIAL.fullmatch(value["text"]):
+        return []
+    link, text, is_option = value["link"], value["text"], name[0].startswith("--")
+    if link.isspace():
+        is_given = is_option
+    elif is_text[name.start()]:
+        is_word = text.rstrip(".:!?").replace("_", "").isalpha() and text[1:].islower()
+        is_given = link == "=" or not is_word
+    else:
+        is_setting = link == ": " and value.span() == (len(name[0]), len(line))
+        is_exported = line.endswith("export ", 0, name.start())
+        is_given = is_option or is_exported or (is_setting and any(map(str.isdigit, text)))
+    return [value.span("text")] if is_given else []
+
+
+def _secret_parts(literal: re.Match[str]) -> list[Span]:
+    """Its text, but for the fields of an f-string, which are code."""
+    line, (start, end) = literal.string, literal.span("text")
+    if _NOT_A_CREDENTIAL.fullmatch(literal["text"]):
+        return []
+    edges = [start, end]
+    if "f" in (literal["prefix"] or "").lower():
+        edges[1:1] = [edge for field in _FIELD.finditer(line, start, end) for edge in field.span()]
     pieces = list(pairwise(edges))[::2]
-    is_scheme = re.compile(r"\W*(?i:bearer|basic|token)?\W*").fullmatch
-    return [(first, last) for first, last in pieces if not is_scheme(line[first:last])]
+    return [piece for piece in pieces if not _AUTHENTICATION_SCHEME.fullmatch(line, *piece)]
 
 
 def _login_arguments(line: str) -> list[Span]:
@@ -190,23 +222,33 @@ def _login_arguments(line: str) -> list[Span]:
             break
         code = code.replace(" ", "")
         if depth == 0 and (not code.endswith("=") or code.endswith("key=")):
-            spans += _literal_at(line, literal.start())
+            spans += _secret_parts(literal)
     return spans
 
 
 def _random_runs(line: str, is_text: bytearray) -> list[Span]:
     """A line without code may be the middle of a literal, so its runs count too."""
     spans = [run.span() for run in _LONG_RUN.finditer(line) if _is_random(run[0])]
-    if not _NAMES_A_DIGEST.search(line):
-        spans += [run.span() for run in _HEX.finditer(line) if not run[0].isdigit()]
+    spans += [
+        run.span()
+        for run in _HEX.finditer(line)
+        if not (
+            run[0].isdigit() or _NAMES_A_DIGEST.search(line, max(run.start() - 30, 0), run.start())
+        )
+    ]
     return [(start, end) for start, end in spans if is_text[start] or end - start >= 32]
 
 
 def _is_random(run: str) -> bool:
     """Names are made of words, and random text changes between cases and digits all the time."""
+    if _REPOSITORY.fullmatch(run) or _HEX.fullmatch(run):
+        return False
     pieces = _PIECES.findall(run)
-    letters = sum(map(len, pieces))
-    separators = len(run.rstrip("=")) - letters
-    in_words = sum(len(piece) for piece in pieces if len(piece) >= 5 and piece[1:].islower())
-    is_mixed = run.lower() != run != run.upper()
-    return is_mixed and letters < 2.8 * len(pieces) and separators * 9 < letters > 3 * in_words
+    size = sum(map(len, pieces))
+    if run.lower() == run or run.upper() == run:
+        return run.isalnum() and len(run) >= 24 and size < 5 * len(pieces)
+    in_words = sum(
+        len(piece) for piece in pieces if len(piece) < 16 and _SPEAKABLE.fullmatch(piece)
+    )
+    separators = len(run.rstrip("=")) - size
+    return size < 3 * len(pieces) and 8 * separators < size and in_words < 0.36 * size

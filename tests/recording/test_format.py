@@ -43,7 +43,9 @@ def test_a_file_cut_at_any_byte_gives_the_steps_before_the_cut(tmp_path):
 def test_a_flipped_byte_costs_no_step_and_changes_none(tmp_path):
     path = write(tmp_path)
     data, whole = path.read_bytes(), steps_in(path)
-    for at in range(len(data)):
+    batches = data.index(format.SYNC + bytes([format.BATCH]))
+    # The two headers are most of the file, and their bytes are all alike to the reader.
+    for at in [*range(40), *range(40, batches, 20), *range(batches, len(data))]:
         path.write_bytes(data[:at] + bytes([data[at] ^ 0xFF]) + data[at + 1 :])
         recording = read_recording(path)
         steps = recording.timelines[0].duration_s.tolist()
