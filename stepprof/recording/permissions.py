@@ -30,7 +30,8 @@ def narrow_to_readers_of(sources: Iterable[str], fd: int, path: str) -> bool:
         # The mode is read again, since a loader's worker may have narrowed it in the meantime.
         os.fchmod(fd, stat.S_IMODE(os.fstat(fd).st_mode) & ~barred)
         return not os.fstat(fd).st_mode & barred  # Some file systems accept a mode and ignore it.
-    except (OSError, ValueError):
+    except OSError as error:
+        _raise_if_interruption(error)
         return False
 
 
@@ -96,8 +97,8 @@ def _way_to(source: str) -> Iterator[tuple[str, os.stat_result]]:
     while (folder := os.path.dirname(path)) != path:
         try:
             status = os.stat(path)
-        except OSError:
-            pass
+        except OSError as error:
+            _raise_if_interruption(error)
         else:
             yield path, status
         path = folder
@@ -106,6 +107,16 @@ def _way_to(source: str) -> Iterator[tuple[str, os.stat_result]]:
 def _has_access_list(path: str) -> bool:
     """With one, the group's bits stand for whoever the list names."""
     try:
-        return bool(os.getxattr(path, "system.posix_acl_access"))
-    except (OSError, AttributeError):  # Only Linux has the function.
+        return hasattr(os, "getxattr") and bool(os.getxattr(path, "system.posix_acl_access"))
+    except OSError as error:
+        _raise_if_interruption(error)
         return False
+
+
+def _raise_if_interruption(error: OSError) -> None:
+    """The last flush runs on the training thread, where a signal's handler may raise TimeoutError.
+
+    An error of the system's own always has a number.
+    """
+    if error.errno is None:
+        raise error

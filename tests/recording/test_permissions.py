@@ -1,5 +1,6 @@
 """Nothing that quotes a script is more readable than the script."""
 
+import errno
 import gzip
 import os
 import sys
@@ -135,7 +136,7 @@ def test_a_line_that_was_noted_before_the_file_was_opened_counts(tmp_path, scrip
 
 def test_without_chmod_no_line_is_quoted_and_no_report_replaced(tmp_path, script, monkeypatch):
     def refuse(*_):
-        raise PermissionError
+        raise PermissionError(errno.EPERM, "Operation not permitted")
 
     script.chmod(0o600)
     quoting = record(script, tmp_path / "first")
