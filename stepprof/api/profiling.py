@@ -109,8 +109,7 @@ class Profile:
             return
         try:
             folder = new_run_folder(self._options.out, session.rank, session.world_size)
-            with StandardImports():
-                session.copy_to(folder)
+            session.copy_to(folder)
             self._folder = folder
         except OSError as error:
             say(f"stepprof: cannot write to {self._options.out}: {error}")

@@ -27,6 +27,7 @@ from stepprof.capture.sampler import Sampler
 from stepprof.capture.trainers import watch_trainers
 from stepprof.capture.workers import watch_workers
 from stepprof.recording import folders
+from stepprof.recording.permissions import copy_narrowed
 from stepprof.recording.writer import Writer
 from stepprof.stderr import say
 from stepprof.steps.calls import FETCH
@@ -129,12 +130,10 @@ class Session:
 
     def copy_to(self, folder: str) -> None:
         """Save the recording so far as a finished one, with the running step if that is whole."""
-        import shutil
-
         assert self.file is not None
         self.flush()
         copy = Writer()
-        copy.reopen(shutil.copy(self.file, folder))
+        copy.reopen(copy_narrowed(self.file, folder))
         copy.note("end", time.perf_counter())
         copy.flush()
         copy.close()
