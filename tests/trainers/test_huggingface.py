@@ -53,3 +53,12 @@ def test_the_callback_records_each_run_and_changes_nothing(results):
 
 def test_numbers_go_on_after_resuming(results):
     assert runs.numbers(results["resumed"]) == list(range(21, 33))
+
+
+@pytest.mark.cuda
+def test_three_epochs_with_workers_on_a_device(tmp_path):
+    report = support.diagnose(tmp_path, runs.PROGRAMS / "huggingface_on_device.py")
+    assert runs.numbers(report["source"]["path"]) == list(range(1, 61))
+    for cause, period in (("checkpoint", 11), ("evaluation", 13)):
+        finding = support.finding_for(report, cause, "periodic")
+        runs.assert_on_beat(finding, range(period, 60, period))

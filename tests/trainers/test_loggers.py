@@ -57,3 +57,14 @@ def test_the_hugging_face_trainer_logs_beside_its_own_figures(tmp_path):
     check_scalars(scalars, results["path"], [10, 20, 30, 40, 45], {5, 16, 27, 38})
     assert list(scalars["loss"]) == [10, 20, 30, 40]
     assert "stepprof:" not in errors
+
+
+@pytest.mark.parametrize("trainer", ["huggingface", pytest.param("lightning", marks=pytest.mark.slow)])
+@pytest.mark.skipif(not importlib.util.find_spec("dvclive"), reason="needs DVCLive")
+def test_dvclive_files_the_program_s_own_figures_under_the_same_steps(tmp_path, trainer):
+    command = [sys.executable, runs.PROGRAMS / "log_to_dvclive.py", trainer]
+    result = support.call(command, cwd=tmp_path, env={**LOCAL_ONLY, "DVC_NO_ANALYTICS": "1"})
+    assert result.returncode == 0 and "stepprof:" not in result.stderr, result.stderr
+    plain, logged = json.loads(result.stdout.splitlines()[-1])
+    assert plain and {name: logged[name] for name in plain} == plain
+    assert len(logged["plots/metrics/stepprof/step_s.tsv"]) == 8
