@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -86,8 +87,8 @@ class Job:
 
 @pytest.fixture
 def start_job(tmp_path):
-    if sys.platform != "linux" or not shutil.which("gdb"):
-        pytest.skip("needs Linux and gdb")
+    if (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("gdb"):
+        pytest.skip("needs Linux on x86-64, and gdb")
     scope = Path("/proc/sys/kernel/yama/ptrace_scope")
     if scope.exists() and int(scope.read_text()) > (2 if os.geteuid() == 0 else 0):
         pytest.skip("this system does not allow ptrace")

@@ -2,7 +2,10 @@
 
 import ctypes
 import os
+import platform
 import signal
+import struct
+import subprocess
 import sys
 import sysconfig
 
@@ -10,6 +13,7 @@ import pytest
 
 from stepprof.cli import processes
 from stepprof.cli.attaching.entering import ARRIVAL
+from stepprof.cli.attaching.targets import Refusal, Target
 from tests.attach.conftest import PROGRAM
 from tests.support import ROOT, call, stepprof
 
@@ -52,6 +56,34 @@ def test_a_process_that_is_stuck_in_c_goes_on_when_it_wakes(
     (tmp_path / "gate").write_text("")
     assert job.process.communicate(timeout=60)[0] == "True\n"
     assert (job.process.returncode, job.errors) == (0, "")
+
+
+def test_a_program_for_another_processor(start_job, tmp_path):
+    """It is a 32-bit program with Python's name, which only calls `pause`."""
+    code, base, headers_size = bytes.fromhex("b81d000000 cd80 ebf7"), 0x8048000, 52 + 32
+    size = headers_size + len(code)
+    header = b"\x7fELF\1\1\1".ljust(16, b"\0")
+    header += struct.pack("<HHIIIIIHHH6x", 2, 3, 1, base + headers_size, 52, 0, 0, 52, 32, 1)
+    segment = struct.pack("<8I", 1, 0, base, base, size, size, 5, 4096)
+    python = tmp_path / "python3.11"
+    python.write_bytes(header + segment + code)
+    python.chmod(0o700)
+    try:
+        subprocess.run([python], timeout=0.1)
+    except OSError:
+        pytest.skip("this kernel runs no 32-bit programs")
+    except subprocess.TimeoutExpired:
+        pass
+    job = start_job("sh", "-c", 'echo ready; exec "$0"', python)
+    job.wait_until(lambda: processes.read(job.pid, "comm") == "python3.11\n")
+    assert_refused(job, "not an x86-64 program")
+
+
+def test_a_machine_with_another_processor(start_job, monkeypatch):
+    job = start_job(sys.executable, "-c", READY + BUSY)
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    with pytest.raises(Refusal, match="tested on no other"):
+        Target.read(job.pid).check()
 
 
 def test_a_denial(start_job):

@@ -4,21 +4,24 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import subprocess
+import sys
 import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from stepprof.capture import bootstrap
 from stepprof.cli import processes
-from stepprof.cli.attaching.targets import Refusal, Target, denial
+from stepprof.cli.attaching import keeper, scripts
+from stepprof.cli.attaching.placement import place_detour
+from stepprof.cli.attaching.targets import RUN_INSTEAD, Refusal, Target, denial
 
 ARRIVAL = Path(bootstrap.__file__).resolve().with_name("arrival.py")
-GDB_SCRIPT = Path(__file__).with_name("enter.gdb")
-GDB_EXIT_S = 5.0
+CLEANING_UP_S = 10.0
 _REMOTE_EXEC = "import sys; sys.remote_exec(int(sys.argv[1]), sys.argv[2])"
 # A pending call that fails would raise in the program. The thread keeps the call itself short.
 _STARTER = "try: __import__('_thread').start_new_thread(exec, ({!a}, {{}}))\nexcept Exception: pass"
-_RUN_INSTEAD = "start the job with `stepprof run`"
 
 
 def has_remote_exec(target: Target) -> bool:
@@ -44,60 +47,93 @@ def remote_exec(target: Target) -> None:
         raise denial(target.pid)
     if result.returncode:
         reason = _last_line(result.stderr)
-        raise Refusal(target.pid, f"sys.remote_exec failed ({reason}): {_RUN_INSTEAD}")
+        raise Refusal(target.pid, f"sys.remote_exec failed ({reason}): {RUN_INSTEAD}")
 
 
 class Debugger:
-    """One run of gdb. No signal of ours reaches it, so it always leaves the job whole."""
+    """One run of gdb, with a keeper that ends it when that is due and cleans up after it."""
 
     def __init__(self, target: Target) -> None:
         self._pid = target.pid
         _check_for_gdb(target)
+        placement = place_detour(target)
         code = _STARTER.format(ARRIVAL.read_text(encoding="utf-8"))
-        script = GDB_SCRIPT.read_text(encoding="utf-8")
-        quoted = "".join(f"\\{ord(each):03o}" for each in code)
-        for name, value in {"PID": target.pid, "SIZE": len(code) + 1, "CODE": quoted}.items():
-            script = script.replace(f"@{name}@", str(value))
-        # A pipe would break with our death. Neither of these files has a name.
+        blocked = signal.valid_signals() - {signal.SIGCHLD}
+        # A pipe would break with our death. None of these files has a name.
         self._output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
-        with tempfile.TemporaryFile("w+", encoding="utf-8") as commands:
-            commands.write(script)
-            commands.flush()
-            options = ["--batch", "--nx", "--readnever", "-iex", "set auto-load off"]
-            self._process = subprocess.Popen(
-                ["gdb", *options, "-x", f"/dev/fd/{commands.fileno()}"],
-                env={"PATH": os.environ.get("PATH", os.defpath), "SHELL": "/bin/sh"},
-                stdin=subprocess.PIPE,
-                stdout=self._output,
-                stderr=subprocess.STDOUT,
-                bufsize=0,
-                pass_fds=[commands.fileno()],
-                start_new_session=True,
+        with (
+            _script_file(scripts.entering(target.pid, placement, code)) as entering,
+            _script_file(scripts.cleaning_up(target.pid, placement)) as cleaning_up,
+            _signals_blocked(blocked),
+        ):
+            # gdb would pass SIGINT on to the job, and die of most others. On SIGTERM it detaches.
+            with _signals_blocked(blocked - {signal.SIGTERM}):
+                self._process = self._start(
+                    keeper.gdb_command(entering), entering, keeper.gdb_environment()
+                )
+            arguments = map(str, (self._process.pid, target.pid, cleaning_up))
+            self._keeper = self._start(
+                [sys.executable, "-I", "-S", keeper.__file__, *arguments], cleaning_up, os.environ
             )
 
     def has_finished(self) -> bool:
         """Raises if it has failed."""
-        if self._process.poll() is None:
+        if self._process.poll() is None or self._keeper.poll() is None:
             return False
         self._output.seek(0)
         output = self._output.read()
         self.close()
+        if keeper.FINISHED in output:
+            return True
         if "ptrace: Operation not permitted" in output:
             raise denial(self._pid)
-        if "stepprof: finished" not in output:
-            said = _last_line(re.sub(r"\[Inferior.*", "", output))
-            raise Refusal(self._pid, f"gdb failed ({said}): {_RUN_INSTEAD}")
-        return True
+        if self._process.returncode < 0 or "Error in sourced command file" not in output:
+            raise Refusal(self._pid, "gdb was ended before it had entered: try again")
+        said = _last_line(output.partition("[Inferior")[0])
+        raise Refusal(self._pid, f"gdb failed ({said}): {RUN_INSTEAD}")
 
     def close(self) -> None:
-        """If gdb is still waiting for the job to run Python, the end of its input ends that."""
-        assert self._process.stdin is not None
-        with contextlib.suppress(OSError, ValueError), self._process.stdin as watcher:
-            if self._process.poll() is not None:
-                watcher.write(b"\n")
+        """The end of its input, which our death brings too, tells the keeper to end gdb."""
+        for process in (self._keeper, self._process):
+            assert process.stdin is not None
+            process.stdin.close()
+        self._process.terminate()  # The keeper may have been killed.
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(GDB_EXIT_S)
+            self._keeper.wait(CLEANING_UP_S)
+            self._process.wait(keeper.GDB_EXIT_S)
         self._output.close()
+
+    def _start(
+        self, command: list[str], script: int, environment: Mapping[str, str]
+    ) -> subprocess.Popen[bytes]:
+        """Its own session keeps it from the signals that go to our group or our terminal."""
+        return subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            pass_fds=[script],
+            start_new_session=True,
+        )
+
+
+@contextlib.contextmanager
+def _script_file(script: str) -> Iterator[int]:
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as file:
+        file.write(script)
+        file.flush()
+        yield file.fileno()
+
+
+@contextlib.contextmanager
+def _signals_blocked(numbers: Iterable[int]) -> Iterator[None]:
+    """A process that is started meanwhile has them blocked from its first instruction."""
+    before = signal.pthread_sigmask(signal.SIG_SETMASK, numbers)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _check_for_gdb(target: Target) -> None:
@@ -107,9 +143,9 @@ def _check_for_gdb(target: Target) -> None:
     elif status.get("TracerPid", "0") != "0":
         reason = f"process {status['TracerPid']} is debugging it: try again when that has let go"
     elif re.search(r"/(lib)?python[^/\n]* \(deleted\)$", target.maps, re.MULTILINE):
-        reason = f"its Python has been replaced on disk since it started: {_RUN_INSTEAD}"
+        reason = f"its Python has been replaced on disk since it started: {RUN_INSTEAD}"
     elif "shstk" in status.get("x86_Thread_features", ""):
-        reason = f"its shadow stack forbids a call from outside: {_RUN_INSTEAD}"
+        reason = f"it has a shadow stack, with which attaching was never tested: {RUN_INSTEAD}"
     else:
         return
     raise Refusal(target.pid, reason)

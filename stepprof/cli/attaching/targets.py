@@ -1,12 +1,15 @@
 """Which processes to record, and whether each may be entered. Nothing here touches a process."""
 
 import os
+import platform
 import re
 from dataclasses import dataclass
 
 from stepprof.cli import processes
+from stepprof.cli.attaching import elf
 from stepprof.errors import StepprofError
 
+RUN_INSTEAD = "start the job with `stepprof run`"
 _INTERPRETER = re.compile(
     r"/(lib)?python[\d.]*[a-z]{0,2}(\.so[\d.]*)?( \(deleted\))?$", re.MULTILINE
 )
@@ -81,7 +84,7 @@ def denial(pid: int) -> Refusal:
         with open(_YAMA) as file:
             scope = file.read().strip()
     rule = f" (kernel.yama.ptrace_scope is {scope})" if scope != "0" else ""
-    advice = "ask your administrator, or start the job with `stepprof run`"
+    advice = f"ask your administrator, or {RUN_INSTEAD}"
     return Refusal(pid, f"the system does not allow ptrace{rule}: {advice}")
 
 
@@ -100,6 +103,8 @@ def find_candidates(pid: int) -> list[list[Target]]:
 
 def _why_not(target: Target, status: dict[str, str]) -> str | None:
     pid = target.pid
+    if _has_other_processor(pid):
+        return f"it is not an x86-64 program, and attaching was tested on no other: {RUN_INSTEAD}"
     if (target.version or (3, 10)) < (3, 10):
         return "it runs a Python older than 3.10: start the job on a newer one"
     if status["State"][0] == "T":
@@ -107,8 +112,18 @@ def _why_not(target: Target, status: dict[str, str]) -> str | None:
     if not all(_shares_namespace(pid, name) for name in ("pid", "net", "mnt")):
         return "it runs in another container: run stepprof inside that one"
     if "PYTHON_DISABLE_REMOTE_DEBUG" in target.environment:
-        return "PYTHON_DISABLE_REMOTE_DEBUG forbids it: start the job with `stepprof run`"
+        return f"PYTHON_DISABLE_REMOTE_DEBUG forbids it: {RUN_INSTEAD}"
     return None
+
+
+def _has_other_processor(pid: int) -> bool:
+    """An emulator may show an x86-64 executable on another machine, so both are checked."""
+    try:
+        with open(f"/proc/{pid}/exe", "rb") as executable:
+            is_x86_64 = elf.is_x86_64(executable.read(elf.HEADER_SIZE))
+    except OSError:
+        is_x86_64 = True  # It has ended or may not be read, and entering will say which.
+    return not is_x86_64 or platform.machine() != "x86_64"
 
 
 def _shares_namespace(pid: int, name: str) -> bool:
