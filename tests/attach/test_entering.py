@@ -203,6 +203,9 @@ def test_gdb_may_get_any_signal_while_it_holds_a_busy_job(plain_job, shape, time
         gdb.wait(60)
         debugger.close()
         job.assert_let_go()
+        # Its parent, such as a shell, would take even a short stop for a Ctrl-Z.
+        was_stopped = os.waitid(os.P_PID, job.pid, os.WCONTINUED | os.WNOHANG) is not None
+        assert gdb.returncode == -signal.SIGKILL or not was_stopped
     job.enter()
     job.finish_unharmed()
 

@@ -100,6 +100,9 @@ LISTING = """
     .                   5f                  pop rdi
     .                   415b                pop r11
     .                   41ffe3              jmp r11
+
+    # gdb writes whole words.
+    .                   9090909090          .fill 5, 1, 0x90
 """
 
 

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from stepprof.capture import bootstrap
@@ -58,23 +58,20 @@ class Debugger:
         _check_for_gdb(target)
         placement = place_detour(target)
         code = _STARTER.format(ARRIVAL.read_text(encoding="utf-8"))
-        blocked = signal.valid_signals() - {signal.SIGCHLD}
+        wake_signal = keeper.choose_wake_signal(target.pid)
         # A pipe would break with our death. None of these files has a name.
         self._output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         with (
-            _script_file(scripts.entering(target.pid, placement, code)) as entering,
+            _script_file(scripts.entering(target.pid, placement, code, wake_signal)) as entering,
             _script_file(scripts.cleaning_up(target.pid, placement)) as cleaning_up,
-            _signals_blocked(blocked),
+            _signals_blocked(),
         ):
-            # gdb would pass SIGINT on to the job, and die of most others. On SIGTERM it detaches.
-            with _signals_blocked(blocked - {signal.SIGTERM}):
-                self._process = self._start(
-                    keeper.gdb_command(entering), entering, keeper.gdb_environment()
-                )
-            arguments = map(str, (self._process.pid, target.pid, cleaning_up))
-            self._keeper = self._start(
-                [sys.executable, "-I", "-S", keeper.__file__, *arguments], cleaning_up, os.environ
+            self._process = self._start(
+                keeper.gdb_command(entering), entering, keeper.gdb_environment()
             )
+            arguments = map(str, (self._process.pid, target.pid, wake_signal, cleaning_up))
+            command = [sys.executable, "-I", "-S", keeper.__file__, *arguments]
+            self._keeper = self._start(command, cleaning_up, os.environ)
 
     def has_finished(self) -> bool:
         """Raises if it has failed."""
@@ -83,11 +80,11 @@ class Debugger:
         self._output.seek(0)
         output = self._output.read()
         self.close()
-        if keeper.FINISHED in output:
+        if keeper.ANSWERED in output:
             return True
         if "ptrace: Operation not permitted" in output:
             raise denial(self._pid)
-        if self._process.returncode < 0 or "Error in sourced command file" not in output:
+        if self._process.returncode <= 0:
             raise Refusal(self._pid, "gdb was ended before it had entered: try again")
         said = _last_line(output.partition("[Inferior")[0])
         raise Refusal(self._pid, f"gdb failed ({said}): {RUN_INSTEAD}")
@@ -97,9 +94,9 @@ class Debugger:
         for process in (self._keeper, self._process):
             assert process.stdin is not None
             process.stdin.close()
-        self._process.terminate()  # The keeper may have been killed.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._keeper.wait(CLEANING_UP_S)
+            self._process.kill()  # It outlives only a keeper that was killed.
             self._process.wait(keeper.GDB_EXIT_S)
         self._output.close()
 
@@ -127,9 +124,9 @@ def _script_file(script: str) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def _signals_blocked(numbers: Iterable[int]) -> Iterator[None]:
+def _signals_blocked() -> Iterator[None]:
     """A process that is started meanwhile has them blocked from its first instruction."""
-    before = signal.pthread_sigmask(signal.SIG_SETMASK, numbers)
+    before = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGCHLD})
     try:
         yield
     finally:

@@ -1,5 +1,8 @@
 """The commands that gdb runs. It may die between any two, so each leaves the job able to go on."""
 
+import signal
+import struct
+
 from stepprof.cli.attaching import detour, keeper
 from stepprof.cli.attaching.placement import Placement
 
@@ -25,12 +28,14 @@ if *(long *) {malloc_slot} == {malloc}
   set *(long *) {main_thread} = $fs_base
   {redirect}
   set *(char *) {is_armed} = 1
+  {stop_on_wake_signal}
   catch syscall {getppid}
   condition $bpnum (long) $pc == {asked}
   continue
   if (long) $pc == {asked}
     {write_answer}
     set *(char *) $rsp = 1
+    echo {answered}\\n
   end
   {restore}
 end
@@ -39,10 +44,11 @@ echo {finished}\\n
 """
 
 
-def entering(pid: int, placement: Placement, code: str) -> str:
-    """Has one thread of the job run the Python `code`."""
-    answer = code.encode("ascii") + b"\0"
+def entering(pid: int, placement: Placement, code: str, wake_signal: int) -> str:
+    """Has one thread of the job run the Python `code`, unless `wake_signal` comes first."""
+    answer = code.encode("ascii") + bytes(8 - len(code) % 8)
     assert len(answer) <= detour.ANSWER_SIZE
+    wake = f"handle {signal.Signals(wake_signal).name} stop nopass" if wake_signal else ""
     address, table = placement.address, placement.table
     redirect = [_replace(each.slot, each.original, each.entry) for each in placement.redirections]
     return _ATTACH.format(pid=pid) + _ENTER.format(
@@ -53,9 +59,11 @@ def entering(pid: int, placement: Placement, code: str) -> str:
         main_thread=address + 8 * detour.TABLE.index("main_thread"),
         redirect="\n".join(redirect),
         is_armed=table["is_armed"],
+        stop_on_wake_signal=wake,
         getppid=detour.SYS_GETPPID,
         asked=address + detour.OFFSET_OF_LABEL["asked"],
         write_answer=_write("((long) $rsp + 8)", answer),
+        answered=keeper.ANSWERED,
         restore=_restore(placement),
         finished=keeper.FINISHED,
     )
@@ -77,6 +85,6 @@ def _replace(slot: int, old: int, new: int) -> str:
 
 
 def _write(address: str, data: bytes) -> str:
-    """A string would bring a closing zero with it, so this is an array."""
-    values = ", ".join(f"(char) {each}" for each in data)
-    return f"set {{char[{len(data)}]}} {address} = {{{values}}}"
+    """gdb reads an array of words much faster than one of bytes, and the job stands meanwhile."""
+    words = ", ".join(f"{each:#x}UL" for (each,) in struct.iter_unpack("<Q", data))
+    return f"set {{unsigned long[{len(data) // 8}]}} {address} = {{{words}}}"

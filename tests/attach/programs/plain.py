@@ -1,7 +1,7 @@
 """`plain.py SHAPE`: has no framework, and waits or works until a file named `stop` exists.
 
 It then does all that a debugger has breakpoints for, and prints what `job.py` prints. A signal
-that reaches it, other than a child's end, is listed as a change.
+that reaches one of its handlers is listed as a change.
 """
 
 import ctypes
