@@ -222,6 +222,18 @@ def test_a_job_is_continued_if_gdb_dies_while_stopping_it(plain_job, tmp_path, m
     job.finish_unharmed()
 
 
+def test_the_job_s_own_signal_reaches_it_while_gdb_waits(plain_job):
+    job = plain_job("blocked")
+    debugger = job.start_debugger()
+    job.wait_until(job.is_awaited)
+    job.job.process.terminate()
+    assert job.job.process.wait(60) == -signal.SIGTERM
+    for process in (debugger._process, debugger._keeper):
+        process.wait(60)
+    with pytest.raises(Refusal, match="it has ended"):
+        debugger.has_finished()
+
+
 @slow
 def test_a_gdb_that_does_not_end_is_killed(plain_job):
     job = plain_job("blocked")

@@ -84,6 +84,8 @@ class Debugger:
             return True
         if "ptrace: Operation not permitted" in output:
             raise denial(self._pid)
+        if not processes.is_running(processes.fields(self._pid)):
+            raise Refusal(self._pid, "it has ended")
         if self._process.returncode <= 0:
             raise Refusal(self._pid, "gdb was ended before it had entered: try again")
         said = _last_line(output.partition("[Inferior")[0])
