@@ -211,14 +211,16 @@ def test_gdb_may_get_any_signal_while_it_holds_a_busy_job(plain_job, shape, time
 
 
 def test_a_job_is_continued_if_gdb_dies_while_stopping_it(plain_job, tmp_path, monkeypatch):
-    """The real moment lasts microseconds, so a stand-in for gdb dies in it."""
+    """The real moment lasts microseconds, so a stand-in for gdb dies in it, and leaves a child."""
     job, gdb = plain_job("busy"), tmp_path / "gdb"
-    gdb.write_text(f"#!/bin/sh\nkill -STOP {job.pid}\nkill -KILL $$\n")
+    child = tmp_path / "child"
+    gdb.write_text(f"#!/bin/sh\nsleep 200 & echo $! >'{child}'\nkill -STOP {job.pid}\nkill -9 $$\n")
     gdb.chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     with pytest.raises(Refusal, match="gdb was ended"):
         job.wait_until(job.start_debugger().has_finished)
     job.assert_let_go()
+    job.wait_until(lambda: not processes.is_running(processes.fields(int(child.read_text()))))
     job.finish_unharmed()
 
 

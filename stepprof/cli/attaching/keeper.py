@@ -47,6 +47,7 @@ def keep(gdb: int, job: int, wake_signal: int, cleaning_script: int) -> None:
             break
     _end_gdb(gdb, job, wake_signal)
     if not _has_gdb_said(FINISHED):
+        _kill_group(gdb)
         _continue_if_stopped(job)
         if _has_gdb_said(REDIRECTING):
             _clean_up(job, cleaning_script)
@@ -73,12 +74,19 @@ def _clean_up(job: int, script: int) -> None:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         pass_fds=[script],
+        start_new_session=True,
     )
     with contextlib.suppress(subprocess.TimeoutExpired):
         cleaner.wait(GDB_EXIT_S)
-    cleaner.kill()
+    _kill_group(cleaner.pid)
     if cleaner.wait() < 0:
         _continue_if_stopped(job)
+
+
+def _kill_group(gdb: int) -> None:
+    """gdb tries ptrace on a child of its own, which stays stopped for ever if gdb dies then."""
+    with contextlib.suppress(OSError):
+        os.killpg(gdb, signal.SIGKILL)
 
 
 def _has_gdb_said(words: str) -> bool:
