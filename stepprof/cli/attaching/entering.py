@@ -20,8 +20,8 @@ from stepprof.cli.attaching.targets import RUN_INSTEAD, Refusal, Target, denial
 ARRIVAL = Path(bootstrap.__file__).resolve().with_name("arrival.py")
 CLEANING_UP_S = 10.0
 _REMOTE_EXEC = "import sys; sys.remote_exec(int(sys.argv[1]), sys.argv[2])"
-# A pending call that fails would raise in the program. The thread keeps the call itself short.
-_STARTER = "try: __import__('_thread').start_new_thread(exec, ({!a}, {{}}))\nexcept Exception: pass"
+# A pending call that fails would raise in the program.
+_STARTER = "try: exec({!a}, {{}})\nexcept Exception: pass"
 
 
 def has_remote_exec(target: Target) -> bool:
