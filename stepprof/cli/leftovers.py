@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection
 
 from stepprof.capture.control.stopping import board, process_tree
 from stepprof.capture.control.stopping.board import Board
-from stepprof.capture.control.stopping.save_files import Patience, SaveFiles
+from stepprof.capture.control.stopping.save_files import LONGEST_QUIET_S, Patience, SaveFiles
+from stepprof.capture.control.stopping.save_watch import UNCLEAR_WORK, UNCLEAR_WORK_S
 from stepprof.recording.folders import ranks_with_enough
 from stepprof.stderr import say
 
@@ -77,18 +78,22 @@ class Leftovers:
         since, busy_until, patience, has_said = began, began, Patience(), False
         while (running := self._running()) and self.interrupted_by is None:
             now = time.monotonic()
+            is_stopping, is_orphaned = self._is_still_stopping(running), self._is_orphaned()
+            if self._has_written_much(running) or is_stopping:
+                since = now
+            grace = ORPHAN_GRACE_S if is_orphaned else GRACE_S
             reason, state = self._reason_to_wait(running)
-            if reason and patience.lasts(state):
-                busy_until = now + (ORPHAN_GRACE_S if self._is_orphaned() else AFTER_SAVE_S)
-                if not has_said and now - began > SAY_AFTER_S:
+            # A process that hangs with the GIL cannot take its note down.
+            limit = UNCLEAR_WORK_S if reason.startswith(UNCLEAR_WORK) else LONGEST_QUIET_S
+            if reason and patience.lasts((reason, state), limit):
+                busy_until = now + min(grace, AFTER_SAVE_S)
+                is_held_up = is_stopping or now > since + grace
+                if is_held_up and not has_said and now - began > SAY_AFTER_S:
                     has_said = True
                     say(f"stepprof: waiting for {reason}; Ctrl-C ends the program at once")
-            if self._has_written_much(running) or self._is_still_stopping(running):
-                since = now
             self._keep_sequencers_from_going_on(running)
-            grace = ORPHAN_GRACE_S if self._is_orphaned() else GRACE_S
             if now > max(since + grace, busy_until):
-                if not self._is_orphaned():
+                if not is_orphaned:
                     say("stepprof: the program is still running after its stop, and is ended")
                 return False
             time.sleep(POLL_S)
@@ -125,10 +130,9 @@ class Leftovers:
 
     def _keep_sequencers_from_going_on(self, running: set[int]) -> None:
         """A frozen shell is killed after the training, since a supervisor may react to that."""
-        lines = self._notes.all_details(board.STOPPED)
         is_training = running & (self._notes.pids(board.TRAINS) | self._notes.pids(board.STOPPED))
         for pid in running & self._notes.pids(board.FROZEN):
-            children = {line[line.index(pid) - 1] for line in lines if pid in line[1:]}
+            children = self._notes.children_towards_stop(pid)
             if is_training or not children or children & running:
                 process_tree.send(pid, signal.SIGSTOP)  # `fg` would have continued it.
             else:

@@ -60,19 +60,27 @@ def _places_of_results(command: list[str]) -> list[str]:
 
 
 def _failure_of_program(notes: Board, program: int) -> int:
-    """The first failure from a stopped process upwards that is not our doing, or 0."""
-    excused, guarded = notes.pids(board.EXCUSED), notes.pids(board.GUARDED)
-    for line in notes.all_details(board.STOPPED) or [[program]]:
-        follows_our_kill = False
-        for pid in line if program in line else [*line, program]:
-            follows_our_kill |= pid in excused
-            # A Python parent is not told of a child that we ended, so its failure is its own.
-            is_own = pid not in excused and (pid in guarded or not follows_our_kill)
-            status = notes.details(board.STATUS, pid) if is_own else None
-            if status is None and (is_own or pid in guarded):
-                status = notes.details(board.INTENT, pid)
-            if status:
-                return int(status)
+    lines = notes.all_details(board.STOPPED) or [[program]]
+    failures = (
+        _first_failure(notes, line if program in line else [*line, program]) for line in lines
+    )
+    # When one rank fails, their launcher ends the others with a signal.
+    return max(filter(None, failures), default=0)
+
+
+def _first_failure(notes: Board, line: list[int]) -> int:
+    """From a stopped process upwards, the first status that is neither 0 nor our doing."""
+    follows_our_kill = False
+    for pid in line:
+        is_excused, is_python = notes.has(board.EXCUSED, pid), notes.has(board.GUARDED, pid)
+        follows_our_kill |= is_excused
+        # A Python parent is not told of a child that we ended, so its failure is its own.
+        is_own = not is_excused and (is_python or not follows_our_kill)
+        status = notes.details(board.STATUS, pid) if is_own else None
+        if status is None:
+            status = notes.details(board.INTENT, pid)
+        if status:
+            return int(status)
     return 0
 
 

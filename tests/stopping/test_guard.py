@@ -23,7 +23,7 @@ HARMS = {
     "rotate": "os.rename(name, 'backup'); put(name); os.remove('backup')",
     "move": "shutil.move(name, 'moved')",
     "copy": "shutil.copy('job.py', name)",
-    "link": "os.symlink(name, 'link'); put('link'); os.unlink('link')",
+    "link": "os.symlink(name, 'alias'); put('alias'); os.unlink('alias')",
     "relink": "os.remove(name); os.symlink('job.py', name)",
     "exclusive": "os.remove(name); open(name, 'x').close()",
     "dir_fd": "fd = os.open('.', 0); os.chdir('/'); os.unlink(name, dir_fd=fd); os.fchdir(fd)",

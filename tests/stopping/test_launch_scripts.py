@@ -49,7 +49,7 @@ LAUNCHES = {
     "result": "import job; q = multiprocessing.SimpleQueue();"
     " multiprocessing.Process(target=job.main).start(); q.get()",
 }
-LEARNING_JOB = """
+JOB = """
 def main():
     try:
         train(lambda step: print(step, flush=True))
@@ -61,7 +61,7 @@ if __name__ == "__main__":
 
 
 def write_launch(folder, launch, clean_up="pass"):
-    write_job(folder, LEARNING_JOB.format(clean_up))
+    write_job(folder, JOB.format(clean_up))
     script = f"""
         if __name__ == "__main__":
             try:
@@ -117,7 +117,8 @@ def test_the_stop_does_not_need_the_recording_s_folder(tmp_path):
             put("model")
     """
     write_job(tmp_path, job)
-    errors = stop(tmp_path, "sh", "-c", f"{TRAIN}; touch published").stderr
+    script = f"{TRAIN}; touch published"
+    errors = stop(tmp_path, "sh", "-c", script, env={"STEPPROF_DEBUG": ""}).stderr
     assert contents(tmp_path) == {"model": OLD} and "writing model" in errors
 
 
@@ -140,11 +141,12 @@ def test_a_session_can_end_the_program_before_the_limit(tmp_path):
 
 RANK = """
 import torch, torch.distributed as dist
+MEETING = os.path.abspath("runs/meet")
 def main(rank=None):
     if rank is None:
         dist.init_process_group("gloo")
     else:
-        dist.init_process_group("gloo", f"file://{{os.getcwd()}}/runs/meet", rank=rank, world_size=2)
+        dist.init_process_group("gloo", "file://" + MEETING, rank=rank, world_size=2)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     os.write(1, b"started ")

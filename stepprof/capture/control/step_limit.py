@@ -37,8 +37,8 @@ class StepLimit:
         if not self._has_begun:
             self._has_begun = True
             self._member.job.note_first_step()
-            if self._ranks()[1] > 1:
-                self._member.note_training(is_rank=True)
+            if (is_rank := self._ranks()[1] > 1) or self._marks_its_steps():
+                self._member.note_training(is_rank)
         if not self._has_said_it_learns and recorder.finder.rule.learns:
             self._has_said_it_learns = True
             self._member.note_learning(is_rank=self._ranks()[1] > 1)
@@ -60,9 +60,13 @@ class StepLimit:
     def _may_end_job(self) -> bool:
         return has_real_steps(self._recorder) and (self._ranks()[1] > 1 or not self._is_helper())
 
+    def _marks_its_steps(self) -> bool:
+        """`--step-on` does not count, since it marks the calls of a helper too."""
+        return not (self._recorder.finder.is_guessing or self._recorder.options.step_on)
+
     def _is_helper(self) -> bool:
         """An actor or an evaluator beside the process that trains must not end the job."""
-        if self._recorder.finder.rule.learns:
+        if self._recorder.finder.rule.learns or self._marks_its_steps():
             return False
         processes = sys.modules.get("multiprocessing")
         is_child = processes is not None and processes.parent_process() is not None
@@ -70,6 +74,7 @@ class StepLimit:
 
     def _end_program(self, at: float) -> None:
         rank, world_size = self._ranks()
+        self._recorder.steps.start = None  # Or a long wait would be reported as a step that hangs.
         with ignoring(Exception):  # The stop does not depend on the recording.
             journal = self._recorder.journal
             journal.writer.note("until", at)

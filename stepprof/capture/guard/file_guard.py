@@ -55,7 +55,7 @@ class FileGuard:
                 return
             self._is_prepared = True
             handlers = self._writes.handlers() | self._removals.other_handlers()
-            replace_everywhere(self._patches, handlers | self._commands.handlers())
+            replace_everywhere(handlers | self._commands.handlers())
             watcher = ImportWatcher(Observer(_ignore_unknown_layout))
             NativeWriters(self._writes, self._patches).install(watcher)
             watcher.watch("subprocess", partial(self._commands.cover_subprocess, self._patches))

@@ -39,7 +39,7 @@ class NativeWriters:
                     self._patches.set(owner, name, as_method(getattr(owner, name), self._save))
 
     def _cover_safetensors(self, safetensors: ModuleType) -> None:
-        replace_everywhere(self._patches, {safetensors.serialize_file: self._save})
+        replace_everywhere({safetensors.serialize_file: self._save})
 
     def _cover_h5py(self, h5py: ModuleType) -> None:
         files = h5py._hl.files

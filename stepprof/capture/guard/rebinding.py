@@ -6,7 +6,6 @@ from types import ModuleType
 from typing import Any
 
 from stepprof.capture.ownership import hide_frames
-from stepprof.capture.patches import Patches
 from stepprof.capture.stand_ins import StandIn
 
 Handler = Callable[..., Any]  # It is given the original, and then the call's own arguments.
@@ -31,26 +30,23 @@ def as_method(original: Any, handler: Handler) -> Callable[..., Any]:
     return guarded
 
 
-def replace_everywhere(patches: Patches, handlers: Mapping[Any, Handler]) -> None:
-    """It also reaches the names that `from os import remove` has bound."""
+def replace_everywhere(handlers: Mapping[Any, Handler]) -> None:
+    """It also reaches the names that `from os import remove` has bound.
+
+    It cannot be undone. That would need a reference to each module, which changes the order in
+    which Python frees their objects at exit.
+    """
     wrappers = {id(original): stand_in(original, each) for original, each in handlers.items()}
-    owners: list[Any] = [
-        module
-        for name, module in list(sys.modules.items())
-        if issubclass(type(module), ModuleType) and name not in _HOMES
-    ]
+    for module_name, module in list(sys.modules.items()):
+        if issubclass(type(module), ModuleType) and module_name not in _HOMES:
+            # Any ordinary lookup would make a lazy module load.
+            names = object.__getattribute__(module, "__dict__")
+            names.update(_replacements(names, wrappers))
     # The `pathlib` of Python 3.10 keeps its functions in a class.
-    accessor = getattr(sys.modules.get("pathlib"), "_NormalAccessor", None)
-    for owner in owners:
-        # Any ordinary lookup would make a lazy module load.
-        names = object.__getattribute__(owner, "__dict__")
-        if not wrappers.keys().isdisjoint(map(id, list(names.values()))):
-            _rebind(patches, owner, wrappers)
-    if accessor is not None:
-        _rebind(patches, accessor, wrappers)
+    if accessor := getattr(sys.modules.get("pathlib"), "_NormalAccessor", None):
+        for name, wrapper in _replacements(vars(accessor), wrappers).items():
+            setattr(accessor, name, wrapper)
 
 
-def _rebind(patches: Patches, owner: Any, wrappers: Mapping[int, StandIn]) -> None:
-    for name, value in list(vars(owner).items()):
-        if id(value) in wrappers:
-            patches.set(owner, name, wrappers[id(value)])
+def _replacements(names: Mapping[str, Any], wrappers: Mapping[int, StandIn]) -> dict[str, StandIn]:
+    return {name: wrappers[id(each)] for name, each in list(names.items()) if id(each) in wrappers}

@@ -59,6 +59,11 @@ class Board:
         found = (self.details(kind, *note) for note in sorted(self._notes(kind)))
         return [each for each in found if each is not None]
 
+    def children_towards_stop(self, pid: int) -> set[int]:
+        """Those that have stopped, or are above a process that has."""
+        lines = self.all_details(STOPPED)
+        return {line[line.index(pid) - 1] for line in lines if pid in line[1:]}
+
     def _notes(self, kind: str) -> list[tuple[int, int]]:
         try:
             names = [name.split(".") for name in os.listdir(self.folder)]

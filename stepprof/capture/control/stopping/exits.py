@@ -42,7 +42,7 @@ class Exits:
         self._patches.set(sys, "excepthook", as_method(sys.excepthook, self._crash))
         hook = as_method(threading.excepthook, self._thread_crash)
         self._patches.set(threading, "excepthook", hook)
-        replace_everywhere(self._patches, {sys.exit: self._exit, os._exit: hard_exit})
+        replace_everywhere({sys.exit: self._exit, os._exit: hard_exit})
         # A child of `multiprocessing` has its error printed with this, and not by the hook.
         if "multiprocessing.process" in sys.modules:
             self._watch_child_crash()
@@ -69,7 +69,7 @@ class Exits:
             handler = as_method(popen._handle_exitstatus, self._subprocess_ended)
             self._patches.set(popen, "_handle_exitstatus", handler)
         if "multiprocessing.popen_fork" in sys.modules:
-            replace_everywhere(self._patches, {os.waitstatus_to_exitcode: self._process_ended})
+            replace_everywhere({os.waitstatus_to_exitcode: self._process_ended})
 
     def _crash(
         self, original: Any, kind: type, error: BaseException, traceback: TracebackType | None

@@ -13,6 +13,7 @@ from stepprof.capture.control.stopping.save_watch import UNCLEAR_WORK_S
 WAIT_FOR_RANKS_S = 5.0
 WAIT_FOR_ANSWER_S = 1.0  # A process inside a native call takes the notice when that returns.
 POLL_S = 0.01
+NEWS_S = 0.25  # Within this time a process tells of a save that it has begun.
 
 
 class Job:
@@ -69,8 +70,8 @@ class Job:
             helpers = {each for each in below if each not in ranks}
             self._notify(helpers)
             waited = time.monotonic() - began
-            if helpers & self._notes.pids(board.SAVING):
-                return True
+            if saving := helpers & self._notes.pids(board.SAVING):
+                return patience.lasts(self._files.held_by(saving))
             # Another process reads what we write, and ends only after us.
             commands = [p for p in helpers - self._notified if not process_tree.is_reading_pipe(p)]
             silent = (helpers & self._notified) - self._notes.pids(board.LISTENS)
@@ -83,6 +84,17 @@ class Job:
             )
 
         return are_busy
+
+    def wait_for_saves_of_ranks(self) -> None:
+        """Their launcher will kill them when it sees that this rank has failed."""
+        patience = Patience()
+        while ranks := self._running(board.TRAINS) - {os.getpid()}:
+            time.sleep(NEWS_S)
+            files = self._files.held_by(ranks)
+            is_saving = files or ranks & self._notes.pids(board.SAVING)
+            # A save may need this rank, and then ends only with it.
+            if not (is_saving and patience.lasts(files, UNCLEAR_WORK_S)):
+                return
 
     def wait_for_guards(self) -> None:
         """The clean-up may hand its work to any process that is running already."""
@@ -116,8 +128,7 @@ class Job:
     def _training_below(self) -> set[int]:
         """Our children that lead to a stopped process, and the ranks that have yet to stop."""
         pid = os.getpid()
-        lines = self._notes.all_details(board.STOPPED)
-        children = {line[line.index(pid) - 1] for line in lines if pid in line[1:]}
+        children = self._notes.children_towards_stop(pid)
         ranks = self._running(board.TRAINS)
         return children | {r for r in ranks if pid in process_tree.ancestors(r, self._launcher)}
 

@@ -31,10 +31,10 @@ class MainThreadExit:
         self._training_thread = threading.get_ident()
         self._exit_here = exit_here
         self._is_taken = threading.Event()
-        self._error: BaseException = EnoughSteps(0)
+        self._failures: list[BaseException] = []
 
     def fail_with(self, error: BaseException) -> None:
-        self._error = error
+        self._failures.append(error)
 
     def request(self, by_signal: bool) -> None:
         """A signal also breaks into a wait, but the program may have taken it for its own use."""
@@ -56,7 +56,7 @@ class MainThreadExit:
         self._is_taken.set()
         if not is_exiting(frame):
             self.wait_for_clean_up()
-            raise self._error
+            raise self._failures.pop() if self._failures else EnoughSteps(0)
 
     def wait_for_clean_up(self) -> None:
         """Until the training thread has ended, has gone back to its pool, or is stuck."""

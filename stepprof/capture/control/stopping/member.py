@@ -145,6 +145,8 @@ class Member:
                 if self._main_exit is not None:
                     self._main_exit.wait_for_clean_up()
                 self._wait_for_saves(self.job.wait_for_descendants())
+                if self.notes.details(board.INTENT, os.getpid()):
+                    self.job.wait_for_saves_of_ranks()
         self._open_files.flush()
 
     @contextmanager
@@ -166,12 +168,10 @@ class Member:
             time.sleep(POLL_S)
 
     def _look(self, watch: SaveWatch) -> str:
-        if self._is_parent:
-            awaiting_training = [thread.ident or 0 for thread in threading.enumerate()]
-        else:
-            is_asked = self.is_stopping and not self.is_guarded
-            awaiting_training = [threading.main_thread().ident or 0] if is_asked else []
-        return watch.look(set(self._waiting_threads), awaiting_training)
+        is_before_clean_up = not (self.is_stopping and self.is_guarded)
+        awaits_training = is_before_clean_up and (self._is_parent or self.is_stopping)
+        main = threading.main_thread().ident if awaits_training else None
+        return watch.look(set(self._waiting_threads), main)
 
     def _on_notice(self, _: int, frame: FrameType | None) -> None:
         try:

@@ -33,6 +33,9 @@ def leave_after_wait(has_waited: Callable[[], bool], leave: Callable[[], None]) 
     """
 
     def watch(frame: FrameType, event: str, _: object) -> None:
+        if event == "return" and frame.f_back is None:  # Only the exit handlers are left.
+            sys.setprofile(None)
+            return
         if event == "c_exception" or sys.exc_info()[1] is not None:
             return
         if event == "return" and frame.f_code.co_code[frame.f_lasti] not in _RETURNS:

@@ -30,6 +30,7 @@ _SAVING_NAME = re.compile(r"sav(e|ing)|checkpoint|ckpt|snapshot|dump|persist|exp
 class Stack(NamedTuple):
     position: tuple[tuple[int, int], ...]  # It is the same for as long as the thread stands still.
     is_blocked: bool  # It waits for a lock, a thread or a process.
+    awaits_process: bool
     is_outside_program: bool  # It has only the frames of `threading` or of a pool.
     is_between_jobs: bool  # If it stands still, it waits for work or for its next turn.
     is_in_job: bool  # A pool has given it work.
@@ -71,6 +72,7 @@ def read_stack(innermost: FrameType) -> Stack | None:
     return Stack(
         position=tuple((id(frame.f_code), frame.f_lasti) for frame in frames),
         is_blocked=depth > 0,
+        awaits_process=any(file == "subprocess.py" for file, _ in calls[:depth]),
         is_outside_program=depth == len(frames),
         is_between_jobs=is_between_jobs,
         is_in_job=not _RUNNING_JOB.isdisjoint(calls),
