@@ -42,6 +42,35 @@ def test_a_save_of_several_files_is_completed(tmp_path, saver, pause):
     assert contents(tmp_path) == BOTH_NEW and "held back" not in errors
 
 
+@pytest.mark.parametrize(
+    "save",
+    [
+        """
+            with open("a.bin", "w") as first:
+                threading.Event().wait(0.7)
+                first.write("new")
+            put("b.bin")
+        """,
+        """
+            while names:
+                put(names.pop())
+                time.sleep(0.7)
+        """,
+    ],
+    ids=["on_a_lock", "at_the_end_of_a_loop"],
+)
+def test_a_save_that_waits_as_an_idle_thread_would_is_completed(tmp_path, save):
+    write_old(tmp_path, *BOTH_NEW)
+    job = f"""
+        def work(names):{save}
+        thread = threading.Thread(target=work, args=[["a.bin", "b.bin"]], daemon=True)
+        train(lambda step: step == 5 and thread.start())
+    """
+    write_job(tmp_path, job)
+    stop(tmp_path)
+    assert contents(tmp_path) == BOTH_NEW
+
+
 def test_the_jobs_in_a_saver_s_queue_are_completed(tmp_path):
     write_old(tmp_path, *BOTH_NEW)
     job = """

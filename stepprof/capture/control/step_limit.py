@@ -7,6 +7,8 @@ from stepprof.capture.ownership import ignoring
 from stepprof.capture.recorder import Recorder
 from stepprof.recording import folders
 
+DISK_WAIT_S = 2.0
+
 
 def has_real_steps(recorder: Recorder) -> bool:
     """Until its first update, a program with an optimizer only prepares, validates or accumulates.
@@ -76,9 +78,8 @@ class StepLimit:
         rank, world_size = self._ranks()
         self._recorder.steps.start = None  # Or a long wait would be reported as a step that hangs.
         with ignoring(Exception):  # The stop does not depend on the recording.
-            journal = self._recorder.journal
-            journal.writer.note("until", at)
-            journal.flush()
+            self._recorder.journal.writer.note("until", at)
+            self._recorder.file.write_all(DISK_WAIT_S)
         # The ranks on other machines see only this mark.
         folders.set_mark(self._folder, f"{folders.ENOUGH_MARK}{rank}")
 

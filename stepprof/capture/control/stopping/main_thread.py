@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
+from stepprof.capture import collector_pause
 from stepprof.capture.control.stopping import process_tree
 from stepprof.capture.control.stopping.exits import EnoughSteps
 from stepprof.capture.control.stopping.thread_stacks import frames_from, read_stack, standard_name
@@ -71,13 +72,15 @@ class MainThreadExit:
                 moved_at = time.monotonic()
             elif time.monotonic() - moved_at > BLOCKED_S:
                 return
-            time.sleep(POLL_S)
+            collector_pause.rest(time.sleep, POLL_S)
 
     def _exit_if_main_is_stuck(self) -> None:
         self.wait_for_clean_up()
         main = threading.main_thread().ident or 0
         before = read_stack(sys._current_frames()[main])
-        if self._is_taken.wait(BLOCKED_S):
+        if not self._is_taken.is_set():
+            collector_pause.rest(time.sleep, BLOCKED_S)
+        if self._is_taken.is_set():
             return
         after = read_stack(sys._current_frames()[main])
         if before is not None and after is not None and before.position == after.position:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import NoReturn
 
+from stepprof.capture import collector_pause
 from stepprof.capture.control.stopping import board, parents, process_tree
 from stepprof.capture.control.stopping.board import Board
 from stepprof.capture.control.stopping.exits import EnoughSteps, Exits, is_handling_stop
@@ -251,7 +252,7 @@ class Member:
                 self._is_overdue = True
                 process_tree.send(pid, process_tree.NOTICE)
             is_urgent = not self.is_guarded and (self.is_stopping or self._may_arm())
-            time.sleep(POLL_S if is_urgent else GUARDED_POLL_S)
+            collector_pause.rest(time.sleep, POLL_S if is_urgent else GUARDED_POLL_S)
 
     def _is_our_doing(self, error: BaseException | None) -> bool:
         if self._guard.explains(error):

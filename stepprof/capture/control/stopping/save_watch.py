@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from stepprof.capture.control.stopping import process_tree
 from stepprof.capture.control.stopping.save_files import LONGEST_QUIET_S, Patience, SaveFiles
-from stepprof.capture.control.stopping.thread_stacks import Stack, read_stack
+from stepprof.capture.control.stopping.thread_stacks import Stack, holds_file, read_stack
 
 UNCLEAR_WORK_S = 30.0  # For work that may be a save, and may as well never end.
 SETTLING_S = 0.5  # For work that shows no sign of being one.
@@ -24,29 +24,40 @@ class SaveWatch:
         self._files, self._written_at_start = files, written_at_start
         self._positions: dict[int, object] = {}
         self._patience: defaultdict[int, Patience] = defaultdict(Patience)
+        self._patience_at_rest: defaultdict[int, Patience] = defaultdict(Patience)
 
     def look(self, skipped: Collection[int], awaiting_training: int | None) -> str:
         """What shows a save, or nothing. One thread may be known to wait for the training."""
-        stacks = {
-            ident: stack
-            for ident, frame in sys._current_frames().items()
-            if ident not in skipped and (stack := read_stack(frame)) is not None
-        }
+        files = self._files.held_by([os.getpid()])
+        stacks, holders = {}, set()
+        for ident, frame in sys._current_frames().items():
+            if ident not in skipped and (stack := read_stack(frame)) is not None:
+                stacks[ident] = stack
+                if files and not stack.awaits_work and holds_file(frame, files):
+                    holders.add(ident)
+        del frame  # It may be this one, which would then keep every other alive.
         native_ids = {thread.ident: thread.native_id or 0 for thread in threading.enumerate()}
         signs = []
         for ident, stack in stacks.items():
-            native_id = native_ids.get(ident, 0)
-            awaits_training = ident == awaiting_training
-            if self._rests(ident, native_id, stack, awaits_training):
-                self._patience.pop(ident, None)
+            native_id, awaits_training = native_ids.get(ident, 0), ident == awaiting_training
+            patience, written = self._patience[ident], self._written_by(native_id)
+            if stack.is_blocked and awaits_training:
+                continue
+            if not self._rests(ident, native_id, stack):
+                sign, seconds = _sign_of_save(stack, files, written, awaits_training)
+                if patience.lasts((written // GROWTH_BYTES, files), seconds):
+                    signs.append(sign)
+            elif ident in holders:
+                # An endless loop may add a little to its file for ever.
+                seconds = UNCLEAR_WORK_S if stack.is_between_jobs else LONGEST_QUIET_S
+                if self._patience_at_rest[ident].lasts(written // GROWTH_BYTES, seconds):
+                    signs.append(f"a save of {min(files)}")
             else:
-                signs.append(self._sign_of_save(ident, native_id, stack, awaits_training))
+                del self._patience[ident]
         self._positions = {ident: stack.position for ident, stack in stacks.items()}
-        return min(filter(None, signs), default="")
+        return min(signs, default="")
 
-    def _rests(self, ident: int, native_id: int, stack: Stack, awaits_training: bool) -> bool:
-        if stack.is_blocked and awaits_training:
-            return True
+    def _rests(self, ident: int, native_id: int, stack: Stack) -> bool:
         if self._positions.get(ident) != stack.position:
             return False
         # In a launch script, the job of a pool may be to wait for the training.
@@ -54,20 +65,20 @@ class SaveWatch:
         waits = stack.is_between_jobs or (stack.is_blocked and not is_in_save)
         return waits and not process_tree.is_thread_runnable(native_id)
 
-    def _sign_of_save(self, ident: int, native_id: int, stack: Stack, awaits_training: bool) -> str:
-        patience, pid = self._patience[ident], os.getpid()
-        files = self._files.held_by([pid])
-        written = process_tree.bytes_written(pid, f"task/{native_id}/io")
-        if native_id == pid:
-            written -= self._written_at_start
-        growth = written // GROWTH_BYTES, files
-        if files:
-            return f"a save of {min(files)}" if patience.lasts(growth) else ""
-        if stack.saving_function:
-            # What it is blocked on may be the training, which will not go on.
-            seconds = UNCLEAR_WORK_S if stack.is_blocked else LONGEST_QUIET_S
-            return f"{stack.saving_function}()" if patience.lasts(growth, seconds) else ""
-        if awaits_training:  # It polls.
-            return ""
-        seconds = UNCLEAR_WORK_S if stack.is_in_job or written > 0 else SETTLING_S
-        return UNCLEAR_WORK if patience.lasts(growth, seconds) else ""
+    def _written_by(self, native_id: int) -> int:
+        written = process_tree.bytes_written(os.getpid(), f"task/{native_id}/io")
+        return written - self._written_at_start if native_id == os.getpid() else written
+
+
+def _sign_of_save(
+    stack: Stack, files: Collection[str], written: int, awaits_training: bool
+) -> tuple[str, float]:
+    """Of a thread that works, and how long it may then go on without writing."""
+    if files:
+        return f"a save of {min(files)}", LONGEST_QUIET_S
+    if stack.saving_function:
+        # What it is blocked on may be the training, which will not go on.
+        return f"{stack.saving_function}()", UNCLEAR_WORK_S if stack.is_blocked else LONGEST_QUIET_S
+    if awaits_training:  # It polls.
+        return UNCLEAR_WORK, 0.0
+    return UNCLEAR_WORK, UNCLEAR_WORK_S if stack.is_in_job or written > 0 else SETTLING_S

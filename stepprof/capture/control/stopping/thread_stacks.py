@@ -2,13 +2,15 @@
 
 import ast
 import functools
+import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from stepprof.capture.ownership import is_ours
+from stepprof.capture.guard.old_files import locate
+from stepprof.capture.ownership import ignoring, is_ours
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
@@ -31,6 +33,7 @@ class Stack(NamedTuple):
     position: tuple[tuple[int, int], ...]  # It is the same for as long as the thread stands still.
     is_blocked: bool  # It waits for a lock, a thread or a process.
     awaits_process: bool
+    awaits_work: bool  # From a queue.
     is_outside_program: bool  # It has only the frames of `threading` or of a pool.
     is_between_jobs: bool  # If it stands still, it waits for work or for its next turn.
     is_in_job: bool  # A pool has given it work.
@@ -63,9 +66,10 @@ def read_stack(innermost: FrameType) -> Stack | None:
     depth = next(
         (n for n, (file, _) in enumerate(calls) if not _WAITING_MODULES.fullmatch(file)), len(calls)
     )
+    awaits_work = not _TAKING_WORK.isdisjoint(calls[:depth])
     is_between_jobs = (
-        depth == len(frames)
-        or not _TAKING_WORK.isdisjoint(calls[:depth])
+        awaits_work
+        or depth == len(frames)
         or frames[depth].f_lineno in _pauses_of_loops(frames[depth].f_code.co_filename)
     )
     names = (name for _, name in reversed(calls) if "train" not in name)
@@ -73,11 +77,24 @@ def read_stack(innermost: FrameType) -> Stack | None:
         position=tuple((id(frame.f_code), frame.f_lasti) for frame in frames),
         is_blocked=depth > 0,
         awaits_process=any(file == "subprocess.py" for file, _ in calls[:depth]),
+        awaits_work=awaits_work,
         is_outside_program=depth == len(frames),
         is_between_jobs=is_between_jobs,
         is_in_job=not _RUNNING_JOB.isdisjoint(calls),
         saving_function=next((name for name in names if _SAVING_NAME.search(name.lower())), ""),
     )
+
+
+def holds_file(innermost: FrameType, paths: Collection[str]) -> bool:
+    """Whether a variable of the thread's own functions is one of these files, opened."""
+    for frame in frames_from(innermost):
+        if frame.f_code.co_name != "<module>" and not is_ours(frame.f_code):
+            for value in list(frame.f_locals.values()):
+                with ignoring(OSError, ValueError):
+                    is_file = issubclass(type(value), io.IOBase)
+                    if is_file and locate(value.fileno()) in paths:
+                        return True
+    return False
 
 
 @functools.lru_cache(maxsize=64)
@@ -92,14 +109,23 @@ def _pauses_of_loops(file: str) -> frozenset[int]:
     for node in ast.walk(tree):
         if isinstance(node, ast.While | ast.For):
             lines.add(node.lineno)
-            if isinstance(node, ast.While) or _is_endless(node.iter):
+            if _is_endless(node):
                 for statement in (*_at_edge(node.body, 0), *_at_edge(node.body, -1)):
                     lines.update(_lines_of_wait(statement))
     return frozenset(lines)
 
 
-def _is_endless(iterable: ast.expr) -> bool:
-    return isinstance(iterable, ast.Call) and _name(iterable) in ("count", "cycle", "repeat")
+def _is_endless(loop: ast.While | ast.For) -> bool:
+    """A loop that counts, or that empties what it tests, ends by itself."""
+    if isinstance(loop, ast.For):
+        return isinstance(loop.iter, ast.Call) and _name(loop.iter) in ("count", "cycle", "repeat")
+    tested = {node.id for node in ast.walk(loop.test) if isinstance(node, ast.Name)}
+    for node in ast.walk(loop):
+        is_taking = isinstance(node, ast.Attribute) and node.attr.startswith("pop")
+        changed = getattr(node, "value" if is_taking else "target", None)
+        if isinstance(changed, ast.Name) and changed.id in tested:
+            return False
+    return True
 
 
 def _at_edge(block: list[ast.stmt], edge: int) -> Iterator[ast.AST]:
