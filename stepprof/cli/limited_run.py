@@ -95,4 +95,6 @@ def _say_what_was_held_back(notes: Board) -> None:
         lines.append(f"  {action} {text[:LONGEST_SUBJECT]}")
     if (more := sum(counts.values()) - HOLDS_SHOWN) > 0:
         lines.append(f"  and {more} more")
+    for error in notes.all_details(board.CUT_SHORT)[:1]:
+        lines.append(f"The clean-up then ended early, with {error[:LONGEST_SUBJECT]}")
     say("\n".join(lines))

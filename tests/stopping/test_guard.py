@@ -169,7 +169,8 @@ def test_without_birth_times_only_what_is_known_to_be_new_may_go(tmp_path, monke
 def test_a_crash_that_follows_from_the_guard_is_no_failure(tmp_path, clean_up):
     write_old(tmp_path, "model")
     write_job(tmp_path, f"try:\n    train()\nfinally:\n    {clean_up}")
-    assert "model" in stop(tmp_path).stderr
+    errors = stop(tmp_path).stderr
+    assert "model" in errors and "ended early" in errors
     assert contents(tmp_path) == {"model": OLD}
 
 

@@ -2,16 +2,17 @@
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from functools import partial
+from threading import RLock
+from typing import Any
 
 from stepprof.capture.guard import backstop
 from stepprof.capture.guard.commands import Commands
 from stepprof.capture.guard.holds import Holds
 from stepprof.capture.guard.native_writers import NativeWriters
 from stepprof.capture.guard.old_files import OldFiles
-from stepprof.capture.guard.rebinding import replace_everywhere, stand_in
+from stepprof.capture.guard.rebinding import Handler, replace_everywhere, stand_in
 from stepprof.capture.guard.removals import Removals
 from stepprof.capture.guard.writes import Writes
 from stepprof.capture.importlib_bootstrap_style import Observer
@@ -40,8 +41,12 @@ class FileGuard:
         self._writes, self._removals = Writes(old, self._holds), Removals(old, self._holds)
         self._commands = Commands(self._holds)
         self._is_prepared = False
-        self._preparing = threading.RLock()
+        self._preparing = RLock()
+        if hasattr(os, "register_at_fork"):  # The thread that holds the lock is not in the child.
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_preparing", RLock()))
+        self._displacing: dict[Any, Handler] = {}
         for name, handler in self._removals.displacing_handlers().items():
+            self._displacing[getattr(os, name)] = handler
             self._patches.set(os, name, stand_in(getattr(os, name), handler))
 
     @property
@@ -55,7 +60,7 @@ class FileGuard:
                 return
             self._is_prepared = True
             handlers = self._writes.handlers() | self._removals.other_handlers()
-            replace_everywhere(handlers | self._commands.handlers())
+            replace_everywhere(handlers | self._commands.handlers() | self._displacing)
             watcher = ImportWatcher(Observer(_ignore_unknown_layout))
             NativeWriters(self._writes, self._patches).install(watcher)
             watcher.watch("subprocess", partial(self._commands.cover_subprocess, self._patches))

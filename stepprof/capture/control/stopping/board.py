@@ -22,6 +22,7 @@ FLUSH = "flush"  # It is about to be ended, and takes the note down when it has 
 EXCUSED = "excused"  # However it ends, we are the cause.
 STATUS = "status"  # Details: its exit status, as its parent saw it.
 INTENT = "intent"  # Details: the exit status that it was heading for.
+CUT_SHORT = "cut-short"  # Details: the error, of our making, that ended its clean-up.
 HELD = "held"  # Details: an action that the guard held back, and its subject.
 
 

@@ -75,6 +75,7 @@ class Exits:
         self, original: Any, kind: type, error: BaseException, traceback: TracebackType | None
     ) -> None:
         if self._is_our_doing(error):
+            self._notes.post(board.CUT_SHORT, os.getpid(), f"{kind.__name__}: {error}")
             raise SystemExit(0)
         self._notes.post(board.INTENT, os.getpid(), 1)
         original(kind, error, traceback)

@@ -58,6 +58,7 @@ class Member:
         self._begin()
         if process_tree.NOTICE is not None:
             signal.signal(process_tree.NOTICE, self._on_notice)
+        atexit.register(self._retire)  # It runs after all of the program's exit handlers.
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
         if self.job.has_begun_clean_up() and not self.job.is_below_unguarded_training():
@@ -65,7 +66,8 @@ class Member:
 
     def _begin(self) -> None:
         self.is_stopping = False
-        self._is_rank = self._is_parent = self._has_lookout = self._is_overdue = False
+        self._is_rank = self._is_parent = self._is_overdue = self._is_retired = False
+        self._lookout: HiddenThread | None = None
         self._holds_posted = 0
         self._waiting_threads: set[int] = set()
         self._main_exit: MainThreadExit | None = None
@@ -93,7 +95,8 @@ class Member:
         """Call it on the training thread."""
         self.is_stopping = True
         try:
-            with self._waiting():
+            # After a fault of ours, training must not go on below a frozen shell.
+            with self._waiting(), ignoring(Exception):
                 self.job.announce_stop()
                 self._prepare()
                 self._start_lookout()
@@ -196,7 +199,7 @@ class Member:
             if not parents.is_torchrun(frame):
                 parents.leave_after_wait(self.job.have_children_been_reaped, self._leave)
         # A native call, such as `os.system`, may have kept the notice waiting.
-        is_late = self.job.has_begun_clean_up() and not self._has_lookout
+        is_late = self.job.has_begun_clean_up() and self._lookout is None
         if is_late and self._may_arm() and not self._files.held_by([pid]):
             self._arm()
         self._start_lookout()
@@ -222,17 +225,25 @@ class Member:
         return not (self.is_stopping or trains or self.job.is_below_unguarded_training())
 
     def _start_lookout(self) -> None:
-        if not self._has_lookout:
-            self._has_lookout = True
+        if self._lookout is None and not self._is_retired:
+            self._lookout = HiddenThread(self._look_out)
             with ignoring(RuntimeError):  # The interpreter may be shutting down.
-                HiddenThread(self._look_out).start()
+                self._lookout.start()
+
+    def _retire(self) -> None:
+        """Python would freeze the lookout, and the frames that it was reading would never go."""
+        self._is_retired = True
+        if self._lookout is not None:
+            self._lookout.join(PARENT_WAIT_S)
+            self._finish()
+            self.notes.take_down(board.SAVING, os.getpid())
 
     def _look_out(self) -> None:
         """It tells the others of our saves, and does what a blocked main thread cannot."""
         pid, watch = os.getpid(), SaveWatch(self._files, self._written_at_start)
         posted, children_ran_at = "", time.monotonic()
         self._prepare()
-        while True:
+        while not self._is_retired:
             sign = self._look(watch)
             if sign and sign != posted:
                 self.notes.post(board.SAVING, pid, sign)
