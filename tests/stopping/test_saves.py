@@ -143,6 +143,20 @@ def test_a_log_that_is_never_closed_has_each_line_once(tmp_path, ending):
     assert contents(tmp_path)["losses.log"].split() == [*"12345", "end"]
 
 
+def test_the_search_for_open_files_does_not_break_a_thread_that_builds_tuples(tmp_path):
+    job = """
+        ballast = [[] for _ in range(300_000)]
+        sys.setswitchinterval(1e-5)
+        def build():
+            while True:
+                tuple(each for each in range(50))
+        threading.Thread(target=build, daemon=True).start()
+        train()
+    """
+    write_job(tmp_path, job)
+    assert stop(tmp_path).stderr == ""
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=slow)])
 def test_a_signal_ends_the_wait_for_a_save(tmp_path, number):
     start = SAVERS["daemon_thread"].replace("PAUSE", "500")

@@ -5,10 +5,27 @@ import io
 import os
 import stat
 import sys
+from itertools import chain, compress, repeat, starmap
+from typing import Any
 
 from stepprof.capture.ownership import ignoring
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+
+
+def _buffered_files() -> list[Any]:
+    """The search runs wholly in C, so that no other thread gets the GIL meanwhile.
+
+    One that was building a tuple would raise `SystemError` on finding that our list holds it too.
+    """
+    gc.unfreeze()  # The collector does not list frozen objects.
+    objects: list[Any] = []
+    files: list[Any] = []
+    are_files = map(issubclass, map(type, objects), repeat(_BUFFERED))
+    listing = map(objects.extend, starmap(gc.get_objects, [()]))
+    choosing = map(files.extend, [compress(objects, are_files)])
+    list(chain(listing, choosing, starmap(objects.clear, [()])))
+    return files
 
 
 class OpenFiles:
@@ -23,8 +40,7 @@ class OpenFiles:
                     self._inherited.add((descriptor, os.fstat(descriptor).st_ino))
 
     def flush(self) -> None:
-        gc.unfreeze()  # The collector does not list frozen objects.
-        for file in [each for each in gc.get_objects() if issubclass(type(each), _BUFFERED)]:
+        for file in _buffered_files():
             with ignoring(Exception):
                 status = os.fstat(descriptor := file.fileno())
                 # A pipe may be full, and its flush would then never return.
