@@ -15,7 +15,9 @@ def test_a_hugging_face_trainer_keeps_its_final_model(tmp_path):
     job = f"""
         sys.path.insert(0, {str(ROOT / "tests/trainers/programs")!r})
         from train_huggingface import make_trainer
-        trainer = make_trainer([], max_steps=99, save_steps=5, dataloader_num_workers=2)
+        # After any `sys.exit`, the progress bar's finalizer may print an error of its own.
+        options = dict(save_steps=5, dataloader_num_workers=2, disable_tqdm=True)
+        trainer = make_trainer([], max_steps=99, **options)
         try:
             trainer.train()
             print("went on")

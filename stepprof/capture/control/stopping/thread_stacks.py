@@ -103,7 +103,7 @@ def _pauses_of_loops(file: str) -> frozenset[int]:
     try:
         with open(file, "rb") as source:
             tree = ast.parse(source.read())
-    except (OSError, RecursionError, SyntaxError, ValueError):
+    except (OSError, RecursionError, SyntaxError, SystemError, ValueError):
         return frozenset()
     lines: set[int] = set()
     for node in ast.walk(tree):
