@@ -5,6 +5,7 @@ import random
 import signal
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -340,3 +341,61 @@ def test_an_installed_wheel_attaches_and_stops_after_some_steps(start_job, tmp_p
     job = start_job(sys.executable, PROGRAM, "train")
     assert "12 steps in" in run(command, "attach", job.pid, "--steps", 12, **options).stdout
     job.finish_unharmed()
+
+
+@pytest.mark.cuda
+def test_steps_are_counted_on_a_job_whose_whole_step_is_an_earlier_graph(start_job, tmp_path):
+    script = """
+        import time, torch
+        model, inputs = torch.nn.Linear(8, 4).cuda(), torch.ones(2, 8, device="cuda")
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        def step():
+            optimizer.zero_grad()
+            model(inputs).sum().backward()
+            optimizer.step()
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        with torch.cuda.stream(stream):
+            step()
+        with torch.cuda.graph(graph, stream=stream):
+            step()
+        print("ready", flush=True)
+        while True:
+            graph.replay()
+            time.sleep(0.01)
+    """
+    job = start_job(sys.executable, write_script(tmp_path, script))
+    job.record(30, "--quiet")
+    report = analyze(job.folder / "out")
+    assert report.steps.count == 30 and report.phases["graph"] > 0 == report.phases["forward"]
+    assert job.process.poll() is None and not job.errors
+
+
+def test_a_job_that_reuses_every_descriptor_meanwhile_keeps_its_files(start_job, tmp_path):
+    script = """
+        import os, time, torch
+        model = torch.nn.Linear(4, 1)
+        def train_until(name):
+            while not os.path.exists(name):
+                model(torch.ones(4)).sum().backward()
+                time.sleep(0.005)
+        print("ready", flush=True)
+        train_until("close")
+        os.closerange(3, 4096)
+        files = [open(f"{number}.shard", "w") for number in range(600)]
+        train_until("stop")
+        for file in files:
+            file.write("mine")
+            file.close()
+    """
+    job = start_job(sys.executable, write_script(tmp_path, script))
+    attacher = job.start_attacher(until="Recording")
+    (tmp_path / "close").touch()
+    attacher.communicate(timeout=100)
+    job.wait_until(lambda: ".stepprof" not in open_files(job.pid))
+    (tmp_path / "stop").touch()
+    assert job.process.wait(100) == 0 and not job.errors
+    assert [path.read_text() for path in tmp_path.glob("*.shard")] == ["mine"] * 600
+
+
+def open_files(pid):
+    return " ".join(os.path.realpath(each) for each in Path(f"/proc/{pid}/fd").iterdir())

@@ -29,7 +29,7 @@ def kinds_of(monkeypatch):
             clock.stop()
         thread = next(iter(clock._stamps))[3]
         clock.note_sample(Sites().at(frame), thread, began, time.perf_counter())
-        journal.before_flush[0]()
+        journal.before_flush[0](time.perf_counter())
         seconds = sum(each.args[2] for each in journal.writer.row.call_args_list)
         assert 0 < seconds < time.perf_counter() - began
         return [each.args[4] for each in journal.event.call_args_list]

@@ -114,7 +114,9 @@ def test_under_a_tracer_such_as_a_debugger_or_coverage(tmp_path):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_limit_on_steps_holds_after_a_fault_and_the_warning_says_when(tmp_path, fault):
-    counting = LOOP.replace("small.train(model, optimizer)", "small.train(model, optimizer); print()")
+    counting = LOOP.replace(
+        "small.train(model, optimizer)", "small.train(model, optimizer); print()"
+    )
     script = write_script(tmp_path, counting.format(fault=FAULTS[fault]))
     result = stepprof("run", "-q", "--steps", 30, script, cwd=tmp_path, env={"STEPPROF_DEBUG": ""})
     steps, words = (7, "ends the program now") if fault == "hook" else (30, "until its 30 steps")

@@ -9,11 +9,12 @@ torch = pytest.importorskip("torch")
 
 def test_no_event_is_made_and_the_check_is_skipped(monkeypatch):
     from stepprof.capture.pytorch.devices import TorchDevice
+    from stepprof.capture.pytorch.driver_access import DriverAccess
 
     monkeypatch.setattr(torch, "Event", Mock())
     monkeypatch.setattr(torch, "accelerator", Mock(), raising=False)
     journal = Mock()
-    device = TorchDevice("mps", 0, journal)
-    assert device.record(None) is None and not device.can_query()
+    device = TorchDevice("mps", 0, journal, DriverAccess(journal))
+    assert device.record(None) is None
     assert not torch.Event.called
     assert journal.skip.call_args.args[0] == "device time"

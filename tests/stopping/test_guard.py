@@ -223,3 +223,30 @@ def test_libraries_that_write_natively_are_held_back(tmp_path):
     assert result.stdout == "weight bias\n"
     assert contents(tmp_path) == dict.fromkeys(names, OLD)
     assert all(f"writing {name}\n" in result.stderr for name in names)
+
+
+def test_images_and_tables_that_are_written_natively_are_held_back(tmp_path):
+    for library in ("cv2", "pyarrow"):
+        pytest.importorskip(library)
+    names = ["sample.png", "a.parquet", "a.feather"]
+    write_old(tmp_path, *names)
+    job = """
+        import numpy, pyarrow, pyarrow.parquet
+        from cv2 import imwrite
+        table = pyarrow.table({"loss": [1.0]})
+        try:
+            train()
+        finally:
+            import pyarrow.feather
+            print(imwrite("sample.png", numpy.zeros((2, 2), "uint8")))
+            pyarrow.feather.write_feather(table, dest="a.feather")
+            for name in ("a.parquet", "new.parquet"):
+                pyarrow.parquet.write_table(table, name)
+            print(pyarrow.parquet.read_table("new.parquet") == table)
+    """
+    write_job(tmp_path, job)
+    result = stop(tmp_path, PYTHON, "job.py")
+    os.remove(tmp_path / "new.parquet")
+    assert result.stdout == "True\nTrue\n"
+    assert contents(tmp_path) == dict.fromkeys(names, OLD)
+    assert all(f"writing {name}\n" in result.stderr for name in names)

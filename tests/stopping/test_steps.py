@@ -74,7 +74,7 @@ def test_marked_steps_count(tmp_path, loop):
     script = f"""
         import stepprof, time
         def work():
-            time.sleep(0.02)
+            time.sleep(0.1)
             print("update")
         with stepprof.profile() as prof:
             {loop}

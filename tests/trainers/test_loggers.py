@@ -59,7 +59,9 @@ def test_the_hugging_face_trainer_logs_beside_its_own_figures(tmp_path):
     assert "stepprof:" not in errors
 
 
-@pytest.mark.parametrize("trainer", ["huggingface", pytest.param("lightning", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "trainer", ["huggingface", pytest.param("lightning", marks=pytest.mark.slow)]
+)
 @pytest.mark.skipif(not importlib.util.find_spec("dvclive"), reason="needs DVCLive")
 def test_dvclive_files_the_program_s_own_figures_under_the_same_steps(tmp_path, trainer):
     command = [sys.executable, runs.PROGRAMS / "log_to_dvclive.py", trainer]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +23,9 @@ class NativeWriters:
             "torch": self._cover_torch,
             "safetensors": self._cover_safetensors,
             "h5py": self._cover_h5py,
+            "cv2": self._cover_opencv,
+            "pyarrow.parquet": self._cover_parquet,
+            "pyarrow.feather": self._cover_feather,
         }
         for name, cover in covers.items():
             try:
@@ -44,6 +48,30 @@ class NativeWriters:
     def _cover_h5py(self, h5py: ModuleType) -> None:
         files = h5py._hl.files
         self._patches.set(files, "make_fid", as_method(files.make_fid, self._open_hdf5))
+
+    def _cover_opencv(self, cv2: ModuleType) -> None:
+        replace_everywhere({cv2.imwrite: self._write_image})
+
+    def _cover_parquet(self, parquet: ModuleType) -> None:
+        writer, handler = parquet.ParquetWriter, partial(self._write_elsewhere, "where")
+        self._patches.set(writer, "__init__", as_method(writer.__init__, handler))
+
+    def _cover_feather(self, feather: ModuleType) -> None:
+        replace_everywhere({feather.write_feather: partial(self._write_elsewhere, "dest")})
+
+    def _write_image(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        file = args[0] if args else kwargs.get("filename")
+        return True if self._writes.hold(file, OVERWRITING) else original(*args, **kwargs)
+
+    def _write_elsewhere(self, keyword: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+        """The file is the second argument, or else the one with this name."""
+        path = self._writes.hold(args[1] if len(args) > 1 else kwargs.get(keyword), OVERWRITING)
+        if not path:
+            return original(*args, **kwargs)
+        with self._writes.substitute(path, OVERWRITING) as name:
+            if len(args) > 1:
+                return original(args[0], name, *args[2:], **kwargs)
+            return original(*args, **{**kwargs, keyword: name})
 
     def _start_archive(
         self, original: Any, writer: Any, file: Any, *args: Any, **kwargs: Any

@@ -13,6 +13,8 @@ import functools
 import gc
 import sys
 from collections.abc import Callable
+from itertools import chain
+from operator import itemgetter
 from threading import get_ident
 from time import perf_counter
 from types import FrameType, FunctionType
@@ -252,6 +254,15 @@ def _is_being_recorded() -> bool:
 
 
 def _newest_tensor() -> Any:
-    """`from_numpy` consults no mode, but its result is the collector's youngest tensor."""
-    young = gc.get_objects(0) if gc.get_count()[0] < MAX_YOUNG_OBJECTS else []
-    return next((each for each in reversed(young[-16:]) if type(each) is torch.Tensor), None)
+    """`from_numpy` consults no mode, but its result is the collector's youngest tensor.
+
+    A thread that is building a tuple raises if anyone else holds it. So iterators that are written
+    in C get the young objects and drop them again, with no switch of threads in between.
+    """
+    if gc.get_count()[0] >= MAX_YOUNG_OBJECTS:
+        return None
+    young: list[Any] = []
+    fill = map(young.extend, map(itemgetter(slice(-16, None)), map(gc.get_objects, [0])))
+    last_of_each_class = map(dict, map(zip, map(map, [type], [young]), [young]))
+    find = map(dict.get, last_of_each_class, [torch.Tensor])
+    return list(chain(fill, find, map(list.clear, [young])))[1]
