@@ -4,7 +4,8 @@ from types import FrameType
 
 from stepprof.capture.code_copies import forget_with
 from stepprof.capture.journal import Journal
-from stepprof.capture.sites import MAX_SITES, Site, Sites, read_own_stack
+from stepprof.capture.sites import MAX_SITES, Site, Sites
+from stepprof.capture.thread_stacks import read_own_stack
 from stepprof.steps.calls import Call
 
 NEVER = -2

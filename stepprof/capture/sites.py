@@ -12,15 +12,13 @@ from typing import Any
 from stepprof.capture.code_copies import forget_with, inert_copy
 from stepprof.capture.loops import loop_lines
 from stepprof.capture.ownership import is_ours
-from stepprof.capture.thread_stacks import read_stack
+from stepprof.capture.thread_stacks import RawStack, read_own_stack, read_stack
 from stepprof.steps.calls import Loop, Place
 
 MAX_SITES = 8192
 
 Line = tuple[CodeType, int]  # The code is an inert copy.
-RawStack = Sequence[tuple[CodeType, int, int | None]]  # Code, offset and line, innermost first.
 _CODE_AND_OFFSET = attrgetter("f_code", "f_lasti")
-_CODE_OFFSET_AND_LINE = attrgetter("f_code", "f_lasti", "f_lineno")
 ID_MASK = (1 << 40) - 1  # It keeps the file small, and collisions out of reach.
 
 
@@ -84,7 +82,7 @@ class Sites:
         """The stack of another thread. Use one object either for these, or for `at`."""
         site = self._known.get(_key_of(read_stack(thread, _CODE_AND_OFFSET)))
         if site is None:
-            stack = read_stack(thread, _CODE_OFFSET_AND_LINE)
+            stack = read_stack(thread)
             key = _key_of(stack)  # The thread may have moved on since the first reading.
             site = self._known.get(key) or self._add(key, stack)
         return site
@@ -97,14 +95,6 @@ class Sites:
         site = self._known[key] = Site(lines, own[-1][1] if own else 0, self.outer_loops)
         site.watchers = forget_with((each[0] for each in stack), self._known, key)
         return site
-
-
-def read_own_stack(frame: FrameType | None) -> RawStack:
-    stack = []
-    while frame is not None:
-        stack.append(_CODE_OFFSET_AND_LINE(frame))
-        frame = frame.f_back
-    return stack
 
 
 def _key_of(stack: Sequence[tuple[Any, ...]]) -> int:

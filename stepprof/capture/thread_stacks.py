@@ -8,26 +8,40 @@ of iterators that are written in C, from getting the frames to dropping them.
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate, chain, repeat, starmap, takewhile
+from operator import attrgetter
+from types import CodeType, FrameType
 from typing import Any
 
 with contextlib.suppress(ImportError):  # Python can be built without it.
     import ctypes
 
 SKIPPED_CHECK = "lines"
+RawStack = Sequence[tuple[CodeType, int, int | None]]  # Code, offset and line, innermost first.
+_CODE_OFFSET_AND_LINE = attrgetter("f_code", "f_lasti", "f_lineno")
 
 
 def running_threads() -> list[int]:
     return list(chain.from_iterable(starmap(sys._current_frames, [()])))
 
 
-def read_stack(thread: int, read_frame: Callable[[Any], Any]) -> tuple[Any, ...]:
+def read_stack(
+    thread: int, read_frame: Callable[[Any], Any] = _CODE_OFFSET_AND_LINE
+) -> tuple[Any, ...]:
     """`read_frame` must be written in C too. The innermost frame comes first."""
     innermost = map(dict.get, starmap(sys._current_frames, [()]), [thread])
     links = map(chain, map(repeat, innermost, [1]), [repeat("f_back")])
     frames = map(takewhile, [bool], map(accumulate, links, [getattr]))
     return next(map(tuple, map(map, [read_frame], frames)))
+
+
+def read_own_stack(frame: FrameType | None) -> RawStack:
+    stack = []
+    while frame is not None:
+        stack.append(_CODE_OFFSET_AND_LINE(frame))
+        frame = frame.f_back
+    return stack
 
 
 def why_unsafe() -> str | None:

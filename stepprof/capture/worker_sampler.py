@@ -124,6 +124,7 @@ class WorkerSampler:
             self._running = Batch(self._read_clocks(), defaultdict(float))
 
     def _end_batch(self, *_: object) -> bool:
+        collector_pause.end_if_overdue()
         batch, self._running = self._running, None
         if batch is not None:
             clocks = zip(self._read_clocks(), batch.clocks, strict=True)

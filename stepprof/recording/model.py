@@ -223,7 +223,7 @@ class Event(NamedTuple):
     """Something that happened once, in one step."""
 
     row: int
-    kind: str  # gc, recompile, loader, evaluation, checkpoint, logging, debug_mode or update
+    kind: str  # gc, recompile, loader, evaluation, checkpoint, device_error, update and the like
     start_s: float = 0.0
     seconds: float = 0.0  # 0 where the source says that it happened but not for how long
     stack: Stack = ()

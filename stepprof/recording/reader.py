@@ -76,11 +76,14 @@ def read_recording(
     if not recording.timelines and step_on is not None:
         raise NoStepsError(f"--step-on {step_on} fits no call in {run}: {STEP_ON_ADVICE}")
     if not recording.timelines:
-        raise NoStepsError(f"no steps were recorded in {run}: {_why_no_steps(run)}")
+        raise NoStepsError(f"no steps were recorded in {run}: {_why_no_steps(run, read)}")
     return recording
 
 
-def _why_no_steps(run: Path) -> str:
+def _why_no_steps(run: Path, read: list[Process]) -> str:
+    for event in (each for _, timeline in read for each in timeline.events):
+        if event.kind == "device_error":
+            return f"the device failed in the first one ({event.detail})"
     if (run / CRASHED_MARK).exists():
         return CRASHED_ADVICE
     if (run / NOT_LOADED_MARK).exists() and not process_files(run):

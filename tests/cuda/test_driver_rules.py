@@ -191,17 +191,26 @@ def test_each_replay_of_a_graph_is_a_step(tmp_path, holds_update, is_made_earlie
     )
 
 
-def test_after_a_failed_kernel_the_traceback_stands_alone_and_the_report_names_it(tmp_path):
-    failing = """
-        train(20)
+FAILING = """
+        train({steps})
         labels = torch.full((4,), 1000, device="cuda")
         torch.nn.functional.cross_entropy(model(batch), labels)
         if os.environ.get("CUDASIM"):
             ctypes.CDLL(None).cudasim_fail()  # Simulated kernels check nothing.
         time.sleep(0.1)
-        train(5)
-    """
-    script = write_script(tmp_path, TRAINING + failing)
+        model(batch).sum().item()
+"""
+
+
+def test_a_kernel_that_fails_in_the_first_step_is_named_too(tmp_path):
+    script = write_script(tmp_path, TRAINING + FAILING.format(steps=0))
+    result = stepprof("run", script, cwd=tmp_path)
+    assert result.returncode == 1
+    assert "device failed" in result.stderr and "(CUDA error: device-side" in result.stderr
+
+
+def test_after_a_failed_kernel_the_traceback_stands_alone_and_the_report_names_it(tmp_path):
+    script = write_script(tmp_path, TRAINING + FAILING.format(steps=20))
     plain, profiled = call([sys.executable, script]), stepprof("run", script, cwd=tmp_path)
     assert profiled.returncode == plain.returncode == 1
     before, _, report = profiled.stderr.partition("\nThe device failed (CUDA error: device-side")

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests import support
 from tests.stopping.jobs import PYTHON, contents, stop, write_job, write_old
 from tests.support import STEPPROF, environment, free_port
 
@@ -220,3 +221,22 @@ def test_an_asynchronous_distributed_checkpoint_is_completed(tmp_path):
     )
     checkpoints.load(state, checkpoint_id=tmp_path / "ckpt", no_dist=True)
     assert state["weights"].min() == 1
+
+
+def test_a_save_on_a_thread_is_completed_where_no_stack_can_be_read(tmp_path):
+    job = """
+        import threading, time, stepprof
+        def work():
+            with open("model", "wb") as file:
+                time.sleep(1.5)
+                file.write(b"whole")
+        with stepprof.profile(quiet=True) as prof:
+            for step in prof.steps(range(99)):
+                time.sleep(0.05)
+                if step == 3:
+                    threading.Thread(target=work, daemon=True).start()
+    """
+    script = support.write_script(tmp_path, job)
+    command = ["--", support.other_python("3.13t"), script]
+    result = support.stepprof("run", "-q", "--steps", 6, *command, cwd=tmp_path)
+    assert result.returncode == 0 and (tmp_path / "model").read_bytes() == b"whole", result.stderr

@@ -2,7 +2,6 @@
 
 import ctypes
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -11,8 +10,9 @@ from types import FrameType
 from stepprof.capture import collector_pause
 from stepprof.capture.control.stopping import process_tree
 from stepprof.capture.control.stopping.exits import EnoughSteps
-from stepprof.capture.control.stopping.thread_stacks import frames_from, read_stack, standard_name
+from stepprof.capture.control.stopping.thread_activity import UNKNOWN, activity_of, standard_name
 from stepprof.capture.hidden_thread import HiddenThread
+from stepprof.capture.thread_stacks import RawStack, read_own_stack, read_stack, why_unsafe
 
 POLL_S = 0.01
 ANSWER_S = 0.2
@@ -21,8 +21,15 @@ BLOCKED_S = 2.0  # A thread that waits for so long may be waiting for the other 
 
 def is_exiting(frame: FrameType | None) -> bool:
     """Whether the main thread, which is at `frame`, is past the program's last line."""
-    calls = ((standard_name(each), each.f_code.co_name) for each in frames_from(frame))
-    return ("threading.py", "_shutdown") in calls or not threading.main_thread().is_alive()
+    return _is_in_shutdown(read_own_stack(frame)) or not threading.main_thread().is_alive()
+
+
+def _is_in_shutdown(stack: RawStack) -> bool:
+    return ("threading.py", "_shutdown") in ((standard_name(c), c.co_name) for c, _, _ in stack)
+
+
+def _stack_if_safe(thread: int) -> RawStack:
+    return () if why_unsafe() else read_stack(thread)
 
 
 class MainThreadExit:
@@ -40,7 +47,7 @@ class MainThreadExit:
     def request(self, by_signal: bool) -> None:
         """A signal also breaks into a wait, but the program may have taken it for its own use."""
         main = threading.main_thread().ident or 0
-        if is_exiting(sys._current_frames().get(main)):
+        if not threading.main_thread().is_alive() or _is_in_shutdown(_stack_if_safe(main)):
             return
         if by_signal and process_tree.NOTICE is not None:
             signal.pthread_kill(main, process_tree.NOTICE)
@@ -63,12 +70,10 @@ class MainThreadExit:
         """Until the training thread has ended, has gone back to its pool, or is stuck."""
         moved_at = time.monotonic()
         while threading.get_ident() != self._training_thread:
-            frame = sys._current_frames().get(self._training_thread)
-            stack = None if frame is None else read_stack(frame)
-            del frame
-            if stack is None or stack.is_outside_program:
+            activity = activity_of(self._training_thread)
+            if activity is None or activity.is_outside_program:
                 return
-            if not stack.is_blocked:
+            if not activity.is_blocked:
                 moved_at = time.monotonic()
             elif time.monotonic() - moved_at > BLOCKED_S:
                 return
@@ -77,11 +82,11 @@ class MainThreadExit:
     def _exit_if_main_is_stuck(self) -> None:
         self.wait_for_clean_up()
         main = threading.main_thread().ident or 0
-        before = read_stack(sys._current_frames()[main])
+        before = activity_of(main)
         if not self._is_taken.is_set():
             collector_pause.rest(time.sleep, BLOCKED_S)
         if self._is_taken.is_set():
             return
-        after = read_stack(sys._current_frames()[main])
-        if before is not None and after is not None and before.position == after.position:
+        after = activity_of(main)
+        if before and after and before is not UNKNOWN and before.position == after.position:
             self._exit_here()

@@ -20,11 +20,12 @@ from stepprof.capture.control.stopping.job import Job
 from stepprof.capture.control.stopping.main_thread import MainThreadExit, is_exiting
 from stepprof.capture.control.stopping.save_files import SaveFiles
 from stepprof.capture.control.stopping.save_watch import SaveWatch
-from stepprof.capture.control.stopping.thread_stacks import read_stack
+from stepprof.capture.control.stopping.thread_activity import describe
 from stepprof.capture.guard.file_guard import FileGuard
 from stepprof.capture.hidden_thread import HiddenThread
 from stepprof.capture.options import Options
 from stepprof.capture.ownership import hide_frames, ignoring
+from stepprof.capture.thread_stacks import read_own_stack
 from stepprof.stderr import say
 
 POLL_S = 0.01
@@ -121,8 +122,8 @@ class Member:
         is_main = threading.current_thread() is threading.main_thread()
         if is_handling_stop() or (is_main and is_exiting(frame)) or not self.is_guarded:
             return
-        stack = read_stack(frame)
-        if stack is not None and stack.is_in_job:
+        activity = describe(read_own_stack(frame))
+        if activity is not None and activity.is_in_job:
             raise EnoughSteps(0)  # A pool has gone on to its next job.
         self._exit_here()
 

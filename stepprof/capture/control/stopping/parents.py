@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 
-from stepprof.capture.control.stopping.thread_stacks import frames_from, standard_name
+from stepprof.capture.control.stopping.thread_activity import frames_from, standard_name
 from stepprof.capture.ownership import is_ours
 
 _LAUNCHING_PACKAGES = ("torch.multiprocessing", "torch.distributed")
@@ -14,7 +14,7 @@ _RETURNS = {code for name, code in opcode.opmap.items() if name.startswith("RETU
 
 def is_program(frame: FrameType | None) -> bool:
     """False for the code that only waits for children. It is left to finish that."""
-    if frame is None or is_ours(frame.f_code) or standard_name(frame):
+    if frame is None or is_ours(frame.f_code) or standard_name(frame.f_code):
         return False
     module = getattr(frame.f_globals.get("__spec__"), "name", "")
     return not module.startswith(_LAUNCHING_PACKAGES)

@@ -1,14 +1,18 @@
 """Tells whether a thread of this process is in the middle of a save."""
 
 import os
-import sys
 import threading
 from collections import defaultdict
 from collections.abc import Collection
 
 from stepprof.capture.control.stopping import process_tree
 from stepprof.capture.control.stopping.save_files import LONGEST_QUIET_S, Patience, SaveFiles
-from stepprof.capture.control.stopping.thread_stacks import Stack, holds_file, read_stack
+from stepprof.capture.control.stopping.thread_activity import (
+    Activity,
+    activity_of,
+    holds_file,
+    running_threads,
+)
 
 UNCLEAR_WORK_S = 30.0  # For work that may be a save, and may as well never end.
 SETTLING_S = 0.5  # For work that shows no sign of being one.
@@ -29,40 +33,37 @@ class SaveWatch:
     def look(self, skipped: Collection[int], awaiting_training: int | None) -> str:
         """What shows a save, or nothing. One thread may be known to wait for the training."""
         files = self._files.held_by([os.getpid()])
-        stacks, holders = {}, set()
-        for ident, frame in sys._current_frames().items():
-            if ident not in skipped and (stack := read_stack(frame)) is not None:
-                stacks[ident] = stack
-                if files and not stack.awaits_work and holds_file(frame, files):
-                    holders.add(ident)
-        del frame  # It may be this one, which would then keep every other alive.
+        threads = (ident for ident in running_threads() if ident not in skipped)
+        activities = {ident: each for ident in threads if (each := activity_of(ident)) is not None}
         native_ids = {thread.ident: thread.native_id or 0 for thread in threading.enumerate()}
         signs = []
-        for ident, stack in stacks.items():
+        for ident, activity in activities.items():
             native_id, awaits_training = native_ids.get(ident, 0), ident == awaiting_training
             patience, written = self._patience[ident], self._written_by(native_id)
-            if stack.is_blocked and awaits_training:
+            if activity.is_blocked and awaits_training:
                 continue
-            if not self._rests(ident, native_id, stack):
-                sign, seconds = _sign_of_save(stack, files, written, awaits_training)
+            if not self._rests(ident, native_id, activity):
+                sign, seconds = _sign_of_save(activity, files, written, awaits_training)
                 if patience.lasts((written // GROWTH_BYTES, files), seconds):
                     signs.append(sign)
-            elif ident in holders:
+            elif files and not activity.awaits_work and holds_file(ident, files):
                 # An endless loop may add a little to its file for ever.
-                seconds = UNCLEAR_WORK_S if stack.is_between_jobs else LONGEST_QUIET_S
+                seconds = UNCLEAR_WORK_S if activity.is_between_jobs else LONGEST_QUIET_S
                 if self._patience_at_rest[ident].lasts(written // GROWTH_BYTES, seconds):
                     signs.append(f"a save of {min(files)}")
             else:
                 del self._patience[ident]
-        self._positions = {ident: stack.position for ident, stack in stacks.items()}
+        self._positions = {ident: activity.position for ident, activity in activities.items()}
         return min(signs, default="")
 
-    def _rests(self, ident: int, native_id: int, stack: Stack) -> bool:
-        if self._positions.get(ident) != stack.position:
+    def _rests(self, ident: int, native_id: int, activity: Activity) -> bool:
+        if self._positions.get(ident) != activity.position:
             return False
         # In a launch script, the job of a pool may be to wait for the training.
-        is_in_save = stack.saving_function or (stack.is_in_job and not stack.awaits_process)
-        waits = stack.is_between_jobs or (stack.is_blocked and not is_in_save)
+        is_in_save = activity.saving_function or (
+            activity.is_in_job and not activity.awaits_process
+        )
+        waits = activity.is_between_jobs or (activity.is_blocked and not is_in_save)
         return waits and not process_tree.is_thread_runnable(native_id)
 
     def _written_by(self, native_id: int) -> int:
@@ -71,14 +72,15 @@ class SaveWatch:
 
 
 def _sign_of_save(
-    stack: Stack, files: Collection[str], written: int, awaits_training: bool
+    activity: Activity, files: Collection[str], written: int, awaits_training: bool
 ) -> tuple[str, float]:
     """Of a thread that works, and how long it may then go on without writing."""
     if files:
         return f"a save of {min(files)}", LONGEST_QUIET_S
-    if stack.saving_function:
+    if activity.saving_function:
         # What it is blocked on may be the training, which will not go on.
-        return f"{stack.saving_function}()", UNCLEAR_WORK_S if stack.is_blocked else LONGEST_QUIET_S
+        seconds = UNCLEAR_WORK_S if activity.is_blocked else LONGEST_QUIET_S
+        return f"{activity.saving_function}()", seconds
     if awaits_training:  # It polls.
         return UNCLEAR_WORK, 0.0
-    return UNCLEAR_WORK, UNCLEAR_WORK_S if stack.is_in_job or written > 0 else SETTLING_S
+    return UNCLEAR_WORK, UNCLEAR_WORK_S if activity.is_in_job or written > 0 else SETTLING_S

@@ -5,10 +5,13 @@ import functools
 import io
 import os
 import re
+import sys
+import threading
 from collections.abc import Collection, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
+from stepprof.capture import thread_stacks
 from stepprof.capture.guard.old_files import locate
 from stepprof.capture.ownership import ignoring, is_ours
 
@@ -29,7 +32,7 @@ _RUNNING_JOB = {
 _SAVING_NAME = re.compile(r"sav(e|ing)|checkpoint|ckpt|snapshot|dump|persist|export|upload|write")
 
 
-class Stack(NamedTuple):
+class Activity(NamedTuple):
     position: tuple[tuple[int, int], ...]  # It is the same for as long as the thread stands still.
     is_blocked: bool  # It waits for a lock, a thread or a process.
     awaits_process: bool
@@ -40,15 +43,19 @@ class Stack(NamedTuple):
     saving_function: str  # One whose name speaks of saving.
 
 
+# Where stacks cannot be read safely, only the system tells whether a thread works.
+UNKNOWN = Activity((), True, False, False, False, False, False, "")
+
+
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
 
 
-def standard_name(frame: FrameType) -> str:
-    """The frame's file within the standard library, or nothing."""
-    file = frame.f_code.co_filename
+def standard_name(code: CodeType) -> str:
+    """Its file within the standard library, or nothing."""
+    file = code.co_filename
     if file.startswith("<frozen "):
         return file[len("<frozen ") : -1] + ".py"
     if not file.startswith(STANDARD_LIBRARY) or "-packages" in file:
@@ -56,13 +63,24 @@ def standard_name(frame: FrameType) -> str:
     return file[len(STANDARD_LIBRARY) :].replace(os.sep, "/")
 
 
-def read_stack(innermost: FrameType) -> Stack | None:
-    """None for a thread of our own."""
-    frames = list(frames_from(innermost))
-    if is_ours(frames[-1].f_code):
+def activity_of(thread: int) -> Activity | None:
+    """Of another thread. None for one that has ended, and for one of our own."""
+    if thread_stacks.why_unsafe() is None:
+        return describe(thread_stacks.read_stack(thread))
+    return UNKNOWN if any(each.ident == thread for each in threading.enumerate()) else None
+
+
+def running_threads() -> list[int]:
+    if thread_stacks.why_unsafe() is None:
+        return thread_stacks.running_threads()
+    return [each.ident or 0 for each in threading.enumerate()]
+
+
+def describe(stack: thread_stacks.RawStack) -> Activity | None:
+    if not stack or is_ours(stack[-1][0]):
         return None
-    frames = [frame for frame in frames if not is_ours(frame.f_code)]
-    calls = [(standard_name(frame), frame.f_code.co_name) for frame in frames]
+    frames = [each for each in stack if not is_ours(each[0])]
+    calls = [(standard_name(code), code.co_name) for code, _, _ in frames]
     depth = next(
         (n for n, (file, _) in enumerate(calls) if not _WAITING_MODULES.fullmatch(file)), len(calls)
     )
@@ -70,11 +88,11 @@ def read_stack(innermost: FrameType) -> Stack | None:
     is_between_jobs = (
         awaits_work
         or depth == len(frames)
-        or frames[depth].f_lineno in _pauses_of_loops(frames[depth].f_code.co_filename)
+        or frames[depth][2] in _pauses_of_loops(frames[depth][0].co_filename)
     )
     names = (name for _, name in reversed(calls) if "train" not in name)
-    return Stack(
-        position=tuple((id(frame.f_code), frame.f_lasti) for frame in frames),
+    return Activity(
+        position=tuple((id(code), offset) for code, offset, _ in frames),
         is_blocked=depth > 0,
         awaits_process=any(file == "subprocess.py" for file, _ in calls[:depth]),
         awaits_work=awaits_work,
@@ -85,9 +103,14 @@ def read_stack(innermost: FrameType) -> Stack | None:
     )
 
 
-def holds_file(innermost: FrameType, paths: Collection[str]) -> bool:
-    """Whether a variable of the thread's own functions is one of these files, opened."""
-    for frame in frames_from(innermost):
+def holds_file(thread: int, paths: Collection[str]) -> bool:
+    """Whether a variable of the thread's own functions may be one of these files, opened.
+
+    Ask only of one that rests. A frame that returned while we held it would be freed by us.
+    """
+    if thread_stacks.why_unsafe() is not None:
+        return True
+    for frame in frames_from(sys._current_frames().get(thread)):
         if frame.f_code.co_name != "<module>" and not is_ours(frame.f_code):
             for value in list(frame.f_locals.values()):
                 with ignoring(OSError, ValueError):
