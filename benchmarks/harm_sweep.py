@@ -143,7 +143,9 @@ def outcome(call: Call, setting: str, device: str) -> Any:
                 results += torch.autograd.grad(total, leaves, allow_unused=True)
             values = results + given
         except Exception as error:
-            values = error
+            # On PyTorch 2.4 the traceback would keep a failed checkpoint's hooks in force, and
+            # every later sample would raise the same error.
+            values = error.with_traceback(None)
     return values, [(each.category, each.filename, each.lineno) for each in caught]
 
 
