@@ -19,6 +19,7 @@ CYCLES = {
     "left_to_python": 8,
     "whole_step": 24,
     "whole_step_accumulating": 8,
+    "break_in_a_module": 24,
     "two_optimizers": 24,
     "beside_another_thread": 8,
     "first_call_inside_a_hook": 8,

@@ -250,3 +250,19 @@ def test_images_and_tables_that_are_written_natively_are_held_back(tmp_path):
     assert result.stdout == "True\nTrue\n"
     assert contents(tmp_path) == dict.fromkeys(names, OLD)
     assert all(f"writing {name}\n" in result.stderr for name in names)
+
+
+def test_a_library_that_keeps_open_in_a_table_goes_on_cleaning_up(tmp_path):
+    write_old(tmp_path, "losses.txt")
+    job = """
+        import numpy
+        numpy.savetxt(os.devnull, [1])
+        try:
+            train()
+        finally:
+            numpy.savetxt("losses.txt", [1, 2])
+            put("after")
+    """
+    write_job(tmp_path, job)
+    assert "writing losses.txt" in stop(tmp_path).stderr
+    assert contents(tmp_path) == {"losses.txt": OLD, "after": "new"}

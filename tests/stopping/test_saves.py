@@ -240,3 +240,43 @@ def test_a_save_on_a_thread_is_completed_where_no_stack_can_be_read(tmp_path):
     command = ["--", support.other_python("3.13t"), script]
     result = support.stepprof("run", "-q", "--steps", 6, *command, cwd=tmp_path)
     assert result.returncode == 0 and (tmp_path / "model").read_bytes() == b"whole", result.stderr
+
+
+@pytest.mark.parametrize(
+    "thread",
+    [
+        """
+        def autosave(minutes=30):
+            while True:
+                seconds = minutes * 60
+                time.sleep(seconds)
+                put("auto.pt")
+        """,
+        """
+        def autosave():
+            while True:
+                began = time.time()
+                time.sleep(0.05)
+                print(time.time() - began, flush=True)
+        """,
+        """
+        def monitor():
+            while True:
+                began = time.time()
+                for _ in range(10):
+                    sum(range(10_000))
+                    time.sleep(0.01)
+                time.sleep(time.time() - began)
+        autosave = monitor
+        """,
+    ],
+    ids=["between saves", "printing", "working"],
+)
+def test_a_thread_that_saves_nothing_is_not_waited_for_although_a_log_is_open(tmp_path, thread):
+    job = """
+        threading.Thread(target=autosave, daemon=True).start()
+        logs = []
+        train(lambda step: step == 3 and logs.append(open("losses.json", "w")))
+    """
+    write_job(tmp_path, thread + job)
+    assert "stepprof:" not in stop(tmp_path).stderr

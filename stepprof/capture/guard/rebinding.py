@@ -1,5 +1,6 @@
 """Puts a wrapper in a function's place, under every name that a module has given to it."""
 
+import gc
 import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -42,10 +43,18 @@ def replace_everywhere(handlers: Mapping[Any, Handler]) -> None:
             # Any ordinary lookup would make a lazy module load.
             names = object.__getattribute__(module, "__dict__")
             names.update(_replacements(names, wrappers))
+    # A library may keep one in a table, as NumPy does with `open`.
+    for table in filter(_is_plain_table, gc.get_referrers(*handlers)):
+        table.update(_replacements(table, wrappers))
     # The `pathlib` of Python 3.10 keeps its functions in a class.
     if accessor := getattr(sys.modules.get("pathlib"), "_NormalAccessor", None):
         for name, wrapper in _replacements(vars(accessor), wrappers).items():
             setattr(accessor, name, wrapper)
+
+
+def _is_plain_table(referrer: object) -> bool:
+    """Not the dictionary of a module, and not that of a class, whose cache would go stale."""
+    return type(referrer) is dict and "__name__" not in referrer and "__module__" not in referrer
 
 
 def _replacements(names: Mapping[str, Any], wrappers: Mapping[int, StandIn]) -> dict[str, StandIn]:

@@ -48,20 +48,22 @@ def _skip(code: CodeType) -> None:
 
 
 def _code_objects(module: ModuleType) -> Iterator[CodeType]:
+    """They include the methods that `NamedTuple` and `dataclass` generate, which have no file."""
     values = list(vars(module).values())
-    for value in list(values):
-        if isinstance(value, type) and value.__module__ == module.__name__:
-            values += vars(value).values()
-    values = [
-        getattr(value, "fget", value) for value in values if not isinstance(value, ModuleType)
-    ]
-    values = [getattr(value, "__wrapped__", value) for value in values]
-    codes = [value.__code__ for value in values if isinstance(value, FunctionType)]
-    codes = [code for code in codes if code.co_filename == module.__file__]
+    classes = [v for v in values if isinstance(v, type) and v.__module__ == module.__name__]
+    members = [member for each in classes for member in vars(each).values()]
+    codes = [code for code in _codes_of(values) if code.co_filename == module.__file__]
+    codes += [c for c in _codes_of(members) if c.co_filename in (module.__file__, "<string>")]
     while codes:
         code = codes.pop()
         codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
         yield code
+
+
+def _codes_of(values: list[Any]) -> list[CodeType]:
+    values = [getattr(each, "fget", each) for each in values if not isinstance(each, ModuleType)]
+    values = [getattr(each, "__wrapped__", each) for each in values]
+    return [each.__code__ for each in values if isinstance(each, FunctionType)]
 
 
 def watch_compiled_calls(

@@ -108,6 +108,15 @@ def whole_step_accumulating(model):
     whole_step(model, every=3)
 
 
+def break_in_a_module(model):
+    """The traced step sees an op between two graphs, where Dynamo looks at every new frame."""
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    forward = compiled(lambda inputs: (hidden := model(inputs)) * (hidden.sum().item() != 0))
+    for _ in range(CALLS):
+        forward(BATCH).sum().backward()
+        optimizer.step()
+
+
 def two_optimizers(model):
     optimizers = [torch.optim.SGD([each], 0.01) for each in model.parameters()]
     first, second = (compiled(each.step) for each in optimizers)
@@ -159,6 +168,7 @@ def observe(loop):
     return {
         "graphs": list(graphs),
         "recompiles": sum(map(len, guard_failures.values())),
+        "frames": dict(counters["frames"]),
         "breaks": sum(counters["graph_break"].values()),
         "weights": model.weight.tolist(),
     }

@@ -73,6 +73,7 @@ class Member:
         self._waiting_threads: set[int] = set()
         self._main_exit: MainThreadExit | None = None
         self._written_at_start = process_tree.bytes_written(os.getpid())
+        self._watch = SaveWatch(self._files, self._written_at_start)
 
     def _after_fork(self) -> None:
         if self._is_parent:
@@ -164,7 +165,7 @@ class Member:
             self._waiting_threads.discard(threading.get_ident())
 
     def _wait_for_saves(self, others_are_busy: Callable[[], bool]) -> None:
-        watch = SaveWatch(self._files, self._written_at_start)
+        watch = self._watch  # A thread that has used up its time at the stop gets no more at exit.
         while True:
             # Our own threads come last, so that none can begin a save before the guard is armed.
             is_busy = others_are_busy()

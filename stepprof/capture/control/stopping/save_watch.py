@@ -43,7 +43,10 @@ class SaveWatch:
             if activity.is_blocked and awaits_training:
                 continue
             if not self._rests(ident, native_id, activity):
-                sign, seconds = _sign_of_save(activity, files, written, awaits_training)
+                # Another thread's log may be open too, and is no reason to wait for this one.
+                is_saver = activity.saving_function or activity.is_in_job
+                own_files = files if files and (is_saver or holds_file(ident, files)) else ()
+                sign, seconds = _sign_of_save(activity, own_files, written, awaits_training)
                 if patience.lasts((written // GROWTH_BYTES, files), seconds):
                     signs.append(sign)
             elif files and not activity.awaits_work and holds_file(ident, files):

@@ -29,6 +29,7 @@ _RUNNING_JOB = {
     ("multiprocessing/pool.py", "worker"),
     ("multiprocessing/spawn.py", "prepare"),  # A new process is loading the code of its job.
 }
+_WAITING_CALLS = ("sleep", "wait", "select", "poll", "recv", "accept", "acquire")
 _SAVING_NAME = re.compile(r"sav(e|ing)|checkpoint|ckpt|snapshot|dump|persist|export|upload|write")
 
 
@@ -106,7 +107,7 @@ def describe(stack: thread_stacks.RawStack) -> Activity | None:
 def holds_file(thread: int, paths: Collection[str]) -> bool:
     """Whether a variable of the thread's own functions may be one of these files, opened.
 
-    Ask only of one that rests. A frame that returned while we held it would be freed by us.
+    Ask only where nothing else tells. A frame that returned while we held it would be freed by us.
     """
     if thread_stacks.why_unsafe() is not None:
         return True
@@ -122,7 +123,10 @@ def holds_file(thread: int, paths: Collection[str]) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _pauses_of_loops(file: str) -> frozenset[int]:
-    """The lines on which an endless loop waits between its turns: at its top, or at its end."""
+    """The lines on which an endless loop waits between its turns.
+
+    That is at its top, at its end, or wherever it makes its only wait.
+    """
     try:
         with open(file, "rb") as source:
             tree = ast.parse(source.read())
@@ -135,6 +139,9 @@ def _pauses_of_loops(file: str) -> frozenset[int]:
             if _is_endless(node):
                 for statement in (*_at_edge(node.body, 0), *_at_edge(node.body, -1)):
                     lines.update(_lines_of_wait(statement))
+                calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
+                waits = [each for each in calls if _is_wait(each)]
+                lines.update(_lines_of_wait(waits[0]) if len(waits) == 1 else ())
     return frozenset(lines)
 
 
@@ -168,6 +175,12 @@ def _lines_of_wait(statement: ast.AST) -> Iterator[int]:
     for node in ast.walk(statement):
         if isinstance(node, ast.Call) and not _SAVING_NAME.search(_name(node)):
             yield from range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def _is_wait(call: ast.Call) -> bool:
+    """A queue's `get` has no key among its arguments, as a dictionary's has."""
+    name = _name(call)
+    return name in _WAITING_CALLS or (name == "get" and not call.args)
 
 
 def _name(call: ast.Call) -> str:
