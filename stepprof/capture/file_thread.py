@@ -27,7 +27,7 @@ class FileThread:
     def __init__(self, journal: Journal, on_error: Callable[[Exception], None]) -> None:
         self._journal, self._on_error = journal, on_error
         self._thread = HiddenThread(self._run)
-        self._open: Callable[[], None] | None = None
+        self._file: tuple[str, dict[str, Any]] | None = None  # Its path and its header.
         self._for_steps: deque[_Request] = deque()  # These need only what is ready.
         self._for_all: deque[_Request] = deque()  # These need the stacks named too.
         self._bell = allocate_lock()  # Releasing it wakes the thread.
@@ -36,11 +36,13 @@ class FileThread:
         self._slow_writes, self._last_slow_write = 0, 0.0
         self.has_opened = self._is_running = self._is_closing = False
 
-    def start(self, path: str, header: dict[str, Any]) -> None:
-        if self._open is None:
-            self._open = lambda: self._journal.writer.open(path, header)
+    def start(self, path: str, header: dict[str, Any]) -> str:
+        """Returns the file's path, which is the first one if an interruption made us try again."""
+        self._file = self._file or (path, header)
+        if not self._thread.has_started:
             self._is_running = True
             self._thread.start()
+        return self._file[0]
 
     def write_soon(self) -> None:
         """For the sampler, which does not wait."""
@@ -95,10 +97,10 @@ class FileThread:
         return since is not None and perf_counter() - since > LONGEST_WRITE_S
 
     def _run(self) -> None:
-        assert self._open is not None
+        assert self._file is not None
         try:
             self._working_since = perf_counter()
-            self._open()
+            self._journal.writer.open(*self._file)
             self.has_opened = True
             while not self._is_closing or self._for_all:
                 if not self._for_all and not self._for_steps:

@@ -23,6 +23,7 @@ class HiddenThread:
         self._running = allocate_lock()
         self._ident: int | None = None
         self._process = os.getpid()
+        self.has_started = False
         self._starters_mask: Iterable[int] = ()
 
     def start(self) -> None:
@@ -32,6 +33,7 @@ class HiddenThread:
         try:
             # A thread inherits its mask. If it set its own, a signal could reach it before that.
             with _signal_mask(signal.valid_signals()) as self._starters_mask:
+                self.has_started = True
                 start_new_thread(self._main, (started.release,))
             started.acquire()
         finally:

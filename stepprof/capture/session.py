@@ -228,8 +228,7 @@ class Session:
             "restart": launch.restart_count(),
             "worker": launch.elastic_worker(),
         }
-        self._file_thread.start(file, header)
-        self.file = file
+        self.file = self._file_thread.start(file, header)
 
     def _release(self) -> None:
         global _active

@@ -1,25 +1,9 @@
 """Three epochs of 20 steps on a device, with loader workers, evaluation and saves."""
 
-import time
-
-import torch
+from train_huggingface import Tokens
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
-
-class Tokens(torch.utils.data.Dataset):
-    def __init__(self, length, delay_s=0.0):
-        self.length, self.delay_s = length, delay_s
-
-    def __len__(self):
-        return self.length
-
-    def __getitem__(self, index):
-        time.sleep(self.delay_s)
-        tokens = (torch.arange(16) + index) % 64
-        return {"input_ids": tokens, "labels": tokens}
-
-
-sizes = {"vocab_size": 64, "n_positions": 16, "n_embd": 32, "n_layer": 2, "n_head": 2}
+sizes = {"vocab_size": 32, "n_positions": 8, "n_embd": 32, "n_layer": 2, "n_head": 2}
 model = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
 arguments = TrainingArguments(
     "saved",
