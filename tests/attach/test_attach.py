@@ -244,7 +244,7 @@ def test_a_job_that_ends_meanwhile_is_reported(start_job):
     output, _ = attacher.communicate(timeout=200)
     assert attacher.returncode == 0 and " steps in " in output and recorded(job)[0].finished
     assert job.process.wait(100) == 0
-    assert "Module.__call__" in job.process.stdout.read()  # The job's own check sees a patch.
+    assert "Module._call_impl" in job.process.stdout.read()  # The job's own check sees a patch.
 
 
 @slow

@@ -121,8 +121,7 @@ def attach(recorder: Recorder, patches: Patches, watcher: ImportWatcher) -> None
     adapter.graphs.install(patches)
     training.TrainingHooks(hooks, adapter.tracer, adapter.graphs).install(patches)
     patches.on_undo(adapter.tracer.stop)
-    updates = CompiledUpdates(recorder, adapter, patches, adapter.observer)
-    adapter.compilations.on_result.append(updates.note_compilation)
+    updates = CompiledUpdates(recorder, adapter, patches, adapter.observer, adapter.compilations)
 
     in_place = modules.CompiledInPlace(hooks)
 

@@ -1,13 +1,14 @@
 """Sees the updates of an optimizer that runs inside `torch.compile`, and compiles nothing again.
 
-Dynamo keeps each graph as a global of the compiled function's module, and has no guard on it. So
-the graphs that hold an update get a wrapper there, whether they were compiled earlier or later.
+Dynamo leaves two marks that it has no guard on, in code compiled earlier or later. Where the graph
+breaks inside the optimizer, it enters a `nullcontext` in place of the profiler's range. Where the
+whole update is in one graph, it keeps that graph as a global of the compiled function's module.
 
 The parameters' version counters would not do: fused kernels, updates through `.data` and older
 versions of Inductor leave them as they are.
 """
 
-import inspect
+import contextlib
 import sys
 import weakref
 from threading import get_ident
@@ -18,6 +19,7 @@ from stepprof.capture.adapter import Adapter
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.ownership import ignoring
 from stepprof.capture.patches import Patches
+from stepprof.capture.pytorch.methods import Compilations, MethodSet
 from stepprof.capture.pytorch.training import optimizer_identity
 from stepprof.capture.pytorch.update_ranges import optimizer_classes_in_use
 from stepprof.capture.recorder import NOT_ENTERED, Recorder
@@ -26,7 +28,7 @@ from stepprof.steps.calls import UPDATE
 _OPTIMIZERS = "torch.optim.optimizer"
 _INLINED_OPTIMIZERS = "__import_torch_dot_optim_dot_optimizer"  # Dynamo adds this global.
 _READ_BY_EVERY_UPDATE = "_global_optimizer_pre_hooks"
-_GENERATED = ("__compiled_fn", "__resume_at")
+_GRAPH_PREFIX = "__compiled_fn"
 _UNKNOWN_OPTIMIZER = 1
 
 
@@ -34,7 +36,12 @@ class CompiledUpdates:
     """It is told when each compiled call starts and returns, and tells the recorder."""
 
     def __init__(
-        self, recorder: Recorder, adapter: Adapter, patches: Patches, observer: Observer
+        self,
+        recorder: Recorder,
+        adapter: Adapter,
+        patches: Patches,
+        observer: Observer,
+        compilations: Compilations,
     ) -> None:
         self._recorder, self._adapter = recorder, adapter
         self._wrap = observer.around(self._note_update)
@@ -43,7 +50,11 @@ class CompiledUpdates:
         self._has_searched = False
         # The owner and the class of the last update in each thread's running compiled call.
         self._updates: dict[int, tuple[int, type | None]] = {}
+        self._contexts = MethodSet()
+        self._contexts.add(contextlib.nullcontext, "__enter__", observer.around(self._note_context))
         patches.on_undo(self._unwrap)
+        compilations.on_start.append(self._contexts.step_aside)
+        compilations.on_result.append(self._note_compilation)
 
     def on_call(self) -> None:
         if not self._has_searched:  # A program that compiles nothing pays nothing.
@@ -58,7 +69,7 @@ class CompiledUpdates:
             if token is not NOT_ENTERED:
                 self._recorder.leave(token)
 
-    def note_compilation(self, code: CodeType, result: Any) -> None:
+    def _note_compilation(self, code: CodeType, result: Any) -> None:
         self._wrap_if_update(code, getattr(result, "guarded_code", result))
 
     def _search_earlier_code(self) -> None:
@@ -74,41 +85,47 @@ class CompiledUpdates:
         """`compiled` has what Dynamo made of `code`, and its guards."""
         guards = getattr(compiled, "guard_manager", None) or getattr(compiled, "check_fn", None)
         scope = (getattr(guards, "global_scope", None) or {}).get("G")
-        if scope is None or self._recorder.off or not _holds_update(code, guards, scope):
+        if scope is None or self._recorder.off:
+            return
+        if _is_wrapper_of_step(code, scope):
+            self._contexts.apply()
+        # Every update reads the hooks. Listing a large model's guards takes long, so it comes last.
+        may_hold_update = _is_wrapper_of_step(code, scope) or _INLINED_OPTIMIZERS in scope
+        if not (may_hold_update and _READ_BY_EVERY_UPDATE in str(guards)):
             return
         for name in compiled.code.co_names:
-            original = scope.get(name) if name.startswith(_GENERATED) else None
+            original = scope.get(name) if name.startswith(_GRAPH_PREFIX) else None
             if callable(original) and original not in self._wrappers:
                 wrapper = scope[name] = self._wrap(original)
                 wrapper.replaces = scope, name, original
                 self._wrappers.add(wrapper)
 
     def _unwrap(self) -> None:
+        self._contexts.discard()
         for wrapper in list(self._wrappers):
             scope, name, original = wrapper.replaces
             if scope.get(name) is wrapper:
                 scope[name] = original
+
+    def _note_context(self, *_: object) -> None:
+        caller = sys._getframe(2)
+        if _is_wrapper_of_step(caller.f_code, caller.f_globals):
+            self._note_update()
 
     def _note_update(self, *_: object) -> None:
         if not (self._recorder.updating or self._recorder.off):  # Else it has been seen already.
             self._updates[get_ident()] = _running_optimizer()
 
 
-def _holds_update(code: CodeType, guards: Any, scope: dict[str, Any]) -> bool:
-    """It is an optimizer's own `step`, or has read the hooks that every update calls."""
-    steps = (inspect.unwrap(each.step) for each in optimizer_classes_in_use())
-    if any(getattr(each, "__code__", None) is code for each in steps):
-        return True
-    # Listing a large model's guards takes long, so that is the last resort.
-    may_have_read = scope.get("__name__") == _OPTIMIZERS or _INLINED_OPTIMIZERS in scope
-    return may_have_read and _READ_BY_EVERY_UPDATE in str(guards)
+def _is_wrapper_of_step(code: CodeType, scope: dict[str, Any]) -> bool:
+    return code.co_name == "wrapper" and scope.get("__name__") == _OPTIMIZERS
 
 
 def _running_optimizer() -> tuple[int, type | None]:
     """An update that is all in one graph has no frame that would tell whose it is."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if frame.f_code.co_name == "wrapper" and frame.f_globals.get("__name__") == _OPTIMIZERS:
+        if _is_wrapper_of_step(frame.f_code, frame.f_globals):
             variables = frame.f_locals
             optimizer = variables.get("self") or next(iter(variables.get("args", ())), None)
             if optimizer is not None:

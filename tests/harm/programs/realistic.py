@@ -168,9 +168,10 @@ def main(rank):
     return log
 
 
-if JOB == "ranks":
-    torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
-else:
-    log = main(0)
-if LAST_STEP is None:
-    print("finished")
+if __name__ == "__main__":
+    if JOB == "ranks":
+        torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
+    else:
+        log = main(0)
+    if LAST_STEP is None:
+        print("finished")
