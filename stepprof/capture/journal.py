@@ -6,6 +6,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ class Journal:
         self.before_flush: list[Callable[[float], None]] = []
         self._numbers = itertools.count(first_number)
         self._unwritten: deque[Site] = deque()
-        self._later: deque[Iterator[list[Any]]] = deque()
+        self._later: deque[Callable[[], Iterator[list[Any]]]] = deque()
         self._flushing = threading.RLock()
         self._frames: dict[tuple[str, int, str], int] = {}
         self._facts: dict[str, Any] = {}
@@ -97,8 +98,9 @@ class Journal:
             self._skipped.add(check)
             self.writer.note("skipped", check, reason)
 
-    def note_later(self, notes: Iterator[list[Any]]) -> None:
-        self._later.append(notes)
+    def note_later(self, make_notes: Callable[..., Iterator[list[Any]]], *given: Any) -> None:
+        """The generator is made later too, since Python drops an error raised while one closes."""
+        self._later.append(partial(make_notes, *given))
 
     def write_ready(self, until: float) -> None:
         """Write the rows and notes that are ready, and leave stacks for `flush` to name."""
@@ -132,7 +134,7 @@ class Journal:
 
     def _waiting_notes(self) -> Iterator[list[Any]]:
         while self._later:
-            yield from self._later.popleft()
+            yield from self._later.popleft()()
         while self._unwritten:
             site = self._unwritten.popleft()
             frames = [self._frame_number(c.co_filename, line, c.co_name) for c, line in site.lines]

@@ -85,7 +85,7 @@ class Sketches:
 
     def write(self, sketch: Sketch, end: float, end_lag_s: float) -> None:
         if sketch.is_whole:
-            self._journal.note_later(sketch.notes(end, end_lag_s))
+            self._journal.note_later(sketch.notes, end, end_lag_s)
 
 
 def _microseconds(seconds: float) -> int:

@@ -66,7 +66,7 @@ class TimedSteps:
             self._max_depth = clock.deepest - 1
             clock.watch.finish(lambda: None)
         else:
-            clock.watch.finish(lambda: self._journal.note_later(self._notes(step_start, clock)))
+            clock.watch.finish(lambda: self._journal.note_later(self._notes, step_start, clock))
         added_s = clock.watch.added_s if clock.watch.switches > 1 else 0.0
         self._plan(index, added_s)
         return added_s

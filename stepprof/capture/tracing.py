@@ -154,7 +154,7 @@ class Tracing:
             self._spent_s += collector.own_s
             if not slow:
                 self._traced_gaps.clear()
-        self._journal.note_later(self._notes(start, collector))
+        self._journal.note_later(self._notes, start, collector)
 
     def _notes(self, start: float, collector: OpCollector) -> Iterator[list[Any]]:
         for key, (call, sums) in collector.ops.items():

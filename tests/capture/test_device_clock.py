@@ -24,7 +24,7 @@ class Stream:
         )
         writer = SimpleNamespace(row=lambda _, *row: self.rows.append(row))
         calls = SimpleNamespace(write=lambda before: None)
-        journal = SimpleNamespace(writer=writer, note_later=lambda notes: None)
+        journal = SimpleNamespace(writer=writer, note_later=lambda *_: None)
         self.clock = device_clock.DeviceClock(self, journal, calls)
         self.calls = {phase: SimpleNamespace(precedes_gap=True) for phase in range(OTHER)}
 

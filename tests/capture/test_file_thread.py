@@ -52,7 +52,7 @@ def test_naming_stacks_holds_no_step_back(disk, monkeypatch):
             has_begun.set()
             yield ["end"]
 
-    disk.journal.note_later(endless_notes())
+    disk.journal.note_later(endless_notes)
     disk.thread.write_soon()
     assert has_begun.wait(30)
     disk.journal.writer.row("frozen", 1.0, 1.0)

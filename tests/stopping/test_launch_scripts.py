@@ -43,6 +43,8 @@ LAUNCHES = {
     "shell": f"subprocess.run('{TRAIN}; touch published', shell=True, check=True)",
     "system": f"os.system('exec {TRAIN}')",
     "process": "import job; p = multiprocessing.Process(target=job.main); p.start(); p.join()",
+    "fork server": "import job; context = multiprocessing.get_context('forkserver');"
+    " p = context.Process(target=job.main); p.start(); p.join()",
     "threads": "list(concurrent.futures.ThreadPoolExecutor(1)"
     f".map(subprocess.run, [{TRAIN.split()}] * 2))",
     "processes": "import job; concurrent.futures.ProcessPoolExecutor(1).submit(job.main).result()",
@@ -83,7 +85,7 @@ def test_a_python_parent_only_cleans_up(tmp_path, launch):
     assert contents(tmp_path) == {"model": OLD, "cleaned up": "new"}
 
 
-@pytest.mark.parametrize("launch", ["run", "system", "process"])
+@pytest.mark.parametrize("launch", ["run", "system", "process", "fork server"])
 def test_a_failure_passes_through_a_python_parent(tmp_path, launch):
     write_launch(tmp_path, launch, "sys.exit(3)")
     stop(tmp_path, PYTHON, "launch.py", status=3)

@@ -117,7 +117,8 @@ def test_a_slow_save_in_the_clean_up_is_waited_for(tmp_path):
     write_job(tmp_path, TWO_FILES + "try:\n    train()\nfinally:\n    work(7)")
     errors = stop(tmp_path).stderr
     assert contents(tmp_path) == BOTH_NEW
-    assert errors.count("waiting for a save of") == 1 and "is ended" not in errors
+    # The clean-up's 10 s run out between its two files.
+    assert errors.count("waiting for work that may be a save") == 1 and "is ended" not in errors
 
 
 @pytest.mark.parametrize(
@@ -214,12 +215,12 @@ def test_an_asynchronous_distributed_checkpoint_is_completed(tmp_path):
     import torch.distributed.checkpoint as checkpoints
 
     state = {"weights": torch.zeros(1 << 24)}
-    checkpoints.save(state, checkpoint_id=tmp_path / "ckpt", no_dist=True)
+    checkpoints.save(state, checkpoint_id=tmp_path / "ckpt")
     new = "{'weights': torch.ones(1 << 24)}"
     on_two_ranks(
         tmp_path, f"checkpoints.async_save({new}, checkpoint_id='ckpt', process_group=group)"
     )
-    checkpoints.load(state, checkpoint_id=tmp_path / "ckpt", no_dist=True)
+    checkpoints.load(state, checkpoint_id=tmp_path / "ckpt")
     assert state["weights"].min() == 1
 
 

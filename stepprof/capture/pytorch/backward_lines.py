@@ -36,7 +36,7 @@ class BackwardLines:
             yield ["backward_lines", step_start, times]
 
         if self.watch.switches:
-            self.watch.finish(lambda: journal.note_later(notes()))
+            self.watch.finish(lambda: journal.note_later(notes))
 
     def _users_line(self, site: Site) -> Line | None:
         for line in reversed(site.lines):

@@ -129,6 +129,8 @@ class Job:
         """Our children that lead to a stopped process, and the ranks that have yet to stop."""
         pid = os.getpid()
         children = self._notes.children_towards_stop(pid)
+        for server in list(filter(process_tree.is_fork_server, children)):
+            children = (children - {server}) | self._notes.children_towards_stop(server)
         ranks = self._running(board.TRAINS)
         return children | {r for r in ranks if pid in process_tree.ancestors(r, self._launcher)}
 

@@ -198,14 +198,14 @@ class Member:
             self._guard.hold_python_commands()
             self._exits.watch_children()
             self._start_lookout()
-            if not parents.is_torchrun(frame):
+            if not parents.ends_by_itself(frame):
                 parents.leave_after_wait(self.job.have_children_been_reaped, self._leave)
         # A native call, such as `os.system`, may have kept the notice waiting.
         is_late = self.job.has_begun_clean_up() and self._lookout is None
         if is_late and self._may_arm() and not self._files.held_by([pid]):
             self._arm()
         self._start_lookout()
-        if self._is_parent and not is_exiting(frame) and not parents.is_torchrun(frame):
+        if self._is_parent and not is_exiting(frame) and not parents.ends_by_itself(frame):
             has_waited = parents.is_program(frame) and self.job.have_children_been_reaped()
             if self._is_overdue or has_waited:
                 self._leave()

@@ -1,10 +1,12 @@
 """Makes a Python parent leave once its stopped children have ended, as a launch script must."""
 
 import opcode
+import os
 import sys
 from collections.abc import Callable
 from types import FrameType
 
+from stepprof.capture.control.stopping import process_tree
 from stepprof.capture.control.stopping.thread_activity import frames_from, standard_name
 from stepprof.capture.ownership import is_ours
 
@@ -20,8 +22,10 @@ def is_program(frame: FrameType | None) -> bool:
     return not module.startswith(_LAUNCHING_PACKAGES)
 
 
-def is_torchrun(frame: FrameType | None) -> bool:
-    """It ends by itself, and may have to wait for the other machines first."""
+def ends_by_itself(frame: FrameType | None) -> bool:
+    """torchrun may have to wait for other machines, and a fork server ends with its parent."""
+    if process_tree.is_fork_server(os.getpid()):
+        return True
     names = (each.f_globals.get("__name__", "") for each in frames_from(frame))
     return any(name.startswith("torch.distributed.elastic.agent") for name in names)
 

@@ -87,6 +87,13 @@ def is_loader_worker(pid: int) -> bool:
     return read(pid, "comm").startswith("pt_data_worker")
 
 
+def is_fork_server(pid: int) -> bool:
+    """It starts processes for its parent, and outlives them. They have its command line too."""
+    command = read(pid, "cmdline")
+    is_child_of_one = read(_state_and_parent(pid)[1], "cmdline") == command
+    return "multiprocessing.forkserver" in command and not is_child_of_one
+
+
 def is_reading_pipe(pid: int) -> bool:
     return "pipe_read" in read(pid, "wchan") or "pipe_wait" in read(pid, "wchan")
 
