@@ -78,7 +78,7 @@ class Leftovers:
         since, busy_until, patience, has_said = began, began, Patience(), False
         while (running := self._running()) and self.interrupted_by is None:
             now = time.monotonic()
-            is_stopping, is_orphaned = self._is_still_stopping(running), self._is_orphaned()
+            is_stopping, is_orphaned = self._is_still_stopping(running), self._is_orphaned(running)
             if self._has_written_much(running) or is_stopping:
                 since = now
             grace = ORPHAN_GRACE_S if is_orphaned else GRACE_S
@@ -99,9 +99,9 @@ class Leftovers:
             time.sleep(POLL_S)
         return not running
 
-    def _is_orphaned(self) -> bool:
+    def _is_orphaned(self, running: set[int]) -> bool:
         """Only processes that the program has left behind are running."""
-        stopped = self._notes.pids(board.STOPPED) & self._running()
+        stopped = self._notes.pids(board.STOPPED) & running
         return self._program_ended.is_set() and not stopped
 
     def _is_still_stopping(self, running: set[int]) -> bool:
@@ -136,7 +136,8 @@ class Leftovers:
             if is_training or not children or children & running:
                 process_tree.send(pid, signal.SIGSTOP)  # `fg` would have continued it.
             else:
-                self._end(pid, signal.SIGKILL)
+                self._notes.post(board.EXCUSED, pid)
+                process_tree.send(pid, signal.SIGKILL)
         self._reap()
 
     def _reap(self) -> None:
@@ -154,10 +155,11 @@ class Leftovers:
         self._ask_to_flush()
         frozen = self._notes.pids(board.FROZEN)
         for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
+            # All are excused first, since the end of one can make another fail.
             for pid in (running := self._running()):
                 self._notes.post(board.EXCUSED, pid)
             for pid in running:
-                self._end(pid, signal.SIGKILL if pid in frozen else number)
+                process_tree.send(pid, signal.SIGKILL if pid in frozen else number)
             _wait_while(self._running, KILL_AFTER_S)
 
     def _ask_to_flush(self) -> None:
@@ -166,10 +168,6 @@ class Leftovers:
             self._notes.post(board.FLUSH, pid)
             process_tree.send(pid, process_tree.NOTICE)
         _wait_while(lambda: self._notes.pids(board.FLUSH) & self._running(), FLUSH_S)
-
-    def _end(self, pid: int, number: int) -> None:
-        self._notes.post(board.EXCUSED, pid)
-        process_tree.send(pid, number)
 
     def _running(self) -> set[int]:
         below = set(process_tree.descendants(os.getpid()))

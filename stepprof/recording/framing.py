@@ -130,8 +130,7 @@ class _Repairer:
             allowed = max(min(self.spare_bytes, MAX_RECORD_BYTES), 1)
             self.spare_bytes -= len(stream.decompress(payload, allowed))
         except (ValueError, RecursionError, zlib.error):
-            self.spare_bytes -= 1032 * len(
-                payload
-            )  # That is the most which zlib can have unpacked.
+            # This is the most that zlib can have unpacked.
+            self.spare_bytes -= 1032 * len(payload)
             return False
         return stream.eof and not stream.unused_data  # zlib has then verified its own checksum.

@@ -40,6 +40,15 @@ HARMS = {
 }
 
 
+def assert_held_back(tmp_path, job, names, new_file, stdout):
+    write_job(tmp_path, job)
+    result = stop(tmp_path, PYTHON, "job.py")
+    os.remove(tmp_path / new_file)
+    assert result.stdout == stdout
+    assert contents(tmp_path) == dict.fromkeys(names, OLD)
+    assert all(f"writing {name}\n" in result.stderr for name in names)
+
+
 def test_every_way_to_harm_an_old_file_is_held_back_and_the_clean_up_goes_on(tmp_path):
     write_old(tmp_path, *HARMS)
     clean_up = "\n".join(f"    name = {name!r}; {code}" for name, code in HARMS.items())
@@ -217,12 +226,7 @@ def test_libraries_that_write_natively_are_held_back(tmp_path):
                 file["weights"] = numpy.ones(3)
             print(*torch.load("new.pt"))
     """
-    write_job(tmp_path, job)
-    result = stop(tmp_path, PYTHON, "job.py")
-    os.remove(tmp_path / "new.pt")
-    assert result.stdout == "weight bias\n"
-    assert contents(tmp_path) == dict.fromkeys(names, OLD)
-    assert all(f"writing {name}\n" in result.stderr for name in names)
+    assert_held_back(tmp_path, job, names, new_file="new.pt", stdout="weight bias\n")
 
 
 def test_images_and_tables_that_are_written_natively_are_held_back(tmp_path):
@@ -244,12 +248,7 @@ def test_images_and_tables_that_are_written_natively_are_held_back(tmp_path):
                 pyarrow.parquet.write_table(table, name)
             print(pyarrow.parquet.read_table("new.parquet") == table)
     """
-    write_job(tmp_path, job)
-    result = stop(tmp_path, PYTHON, "job.py")
-    os.remove(tmp_path / "new.parquet")
-    assert result.stdout == "True\nTrue\n"
-    assert contents(tmp_path) == dict.fromkeys(names, OLD)
-    assert all(f"writing {name}\n" in result.stderr for name in names)
+    assert_held_back(tmp_path, job, names, new_file="new.parquet", stdout="True\nTrue\n")
 
 
 def test_a_library_that_keeps_open_in_a_table_goes_on_cleaning_up(tmp_path):

@@ -87,10 +87,11 @@ class CompiledUpdates:
         scope = (getattr(guards, "global_scope", None) or {}).get("G")
         if scope is None or self._recorder.off:
             return
-        if _is_wrapper_of_step(code, scope):
+        is_step = _is_wrapper_of_step(code, scope)
+        if is_step:
             self._contexts.apply()
         # Every update reads the hooks. Listing a large model's guards takes long, so it comes last.
-        may_hold_update = _is_wrapper_of_step(code, scope) or _INLINED_OPTIMIZERS in scope
+        may_hold_update = is_step or _INLINED_OPTIMIZERS in scope
         if not (may_hold_update and _READ_BY_EVERY_UPDATE in str(guards)):
             return
         for name in compiled.code.co_names:

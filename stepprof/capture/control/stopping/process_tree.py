@@ -23,6 +23,11 @@ def read(pid: int, name: str) -> str:
         return ""
 
 
+def read_field(pid: int, name: str, field: str) -> str:
+    """The value on a line such as `wchar: 12`, or nothing."""
+    return read(pid, name).partition(f"{field}:")[2].partition("\n")[0]
+
+
 def _state_and_parent(pid: int, name: str = "stat") -> tuple[str, int]:
     fields = read(pid, name).rpartition(")")[2].split()
     return (fields[0], int(fields[1])) if fields else ("", 0)
@@ -76,7 +81,7 @@ def descendants(root: int) -> dict[int, int]:
 
 
 def bytes_written(pid: int, name: str = "io") -> int:
-    return int(read(pid, name).partition("wchar:")[2].partition("\n")[0] or 0)
+    return int(read_field(pid, name, "wchar") or 0)
 
 
 def is_sequencer(pid: int) -> bool:
@@ -95,12 +100,13 @@ def is_fork_server(pid: int) -> bool:
 
 
 def is_reading_pipe(pid: int) -> bool:
-    return "pipe_read" in read(pid, "wchan") or "pipe_wait" in read(pid, "wchan")
+    waits_in = read(pid, "wchan")
+    return "pipe_read" in waits_in or "pipe_wait" in waits_in
 
 
 def takes_notice(pid: int) -> bool:
     """Whether it is a Python process with capture's handler."""
-    caught = read(pid, "status").partition("SigCgt:")[2].partition("\n")[0]
+    caught = read_field(pid, "status", "SigCgt")
     if NOTICE is None or not caught or not int(caught, 16) >> (NOTICE - 1) & 1:
         return False
     return "python" in _program_name(pid) or "python" in read(pid, "maps")

@@ -35,8 +35,7 @@ def open_for_writing(pid: int) -> Iterator[tuple[str, os.stat_result]]:
         except OSError:
             continue
         if stat.S_ISREG(status.st_mode) and status.st_nlink and not _NO_SAVE.search(path):
-            info = process_tree.read(pid, f"fdinfo/{descriptor}")
-            flags = info.partition("flags:")[2].partition("\n")[0]
+            flags = process_tree.read_field(pid, f"fdinfo/{descriptor}", "flags")
             if flags and not int(flags, 8) & os.O_APPEND:
                 yield path, status
 
