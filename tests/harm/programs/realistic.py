@@ -79,10 +79,8 @@ class Trainer:
             for (batch,) in loader:
                 if self.step == LAST_STEP:
                     sys.exit()
-                if (JOB, DEVICE, self.step) == ("ranks", "cuda", 3):
-                    # DDP rebuilds its buckets, and when NCCL frees the first ones is up to a timer.
-                    time.sleep(0.5)
-                    torch.cuda.reset_peak_memory_stats()
+                if (JOB, DEVICE, self.step) == ("ranks", "cuda", 1):
+                    self.make_nccl_release_buckets()
                 self.inputs.copy_(batch)
                 output = self.replay() if JOB == "graph" else self.train_step()
                 outputs.append(weakref.ref(output))
@@ -98,6 +96,15 @@ class Trainer:
                 torch.compiler.set_stance("fail_on_recompile")
             if epoch in (0, 2):
                 wait_at_gate("attached" if epoch == 0 else "detached")
+
+    def make_nccl_release_buckets(self):
+        """Make the peak of memory the same in every run.
+
+        DDP replaces its buckets in the second step. NCCL keeps the old ones until its watchdog has
+        seen their work finish and another collective has begun, which is otherwise up to chance.
+        """
+        dist.group.WORLD._wait_for_pending_works()
+        dist.all_reduce(self.inputs)
 
     def train_step(self):
         self.optimizer.zero_grad()
