@@ -87,7 +87,8 @@ class Recorder:
         self._add_span = journal.writer.queue_of("spans").append
         self._starts, self._syncs_each_step = self.finder.starts, options.sync_each_step
         self._opener: tuple[float, ...] | None = None  # The step's first span, perhaps still open.
-        journal.before_flush.append(self._write_opener)
+        self._counted_start: float | None = None  # The step start that was last in `step_counts`.
+        journal.before_flush += [self._write_opener, self._write_step_count]
         if options.step_on:
             journal.facts(step_on=options.step_on)
 
@@ -284,6 +285,13 @@ class Recorder:
         opener, self._opener = self._opener, None
         if opener is not None:
             self._add_span(_pack_span(*opener))
+
+    def _write_step_count(self, _until: float) -> None:
+        """With it, a reader knows how many steps a damaged batch held."""
+        start, index = self.steps.start, self.steps.index
+        if start is not None and start != self._counted_start:
+            self._counted_start = start
+            self.journal.writer.row("step_counts", start, index)
 
     def _outranks_running_call(self, kind: int) -> bool:
         """The first update shows which thread trains, even while another is in a forward pass."""

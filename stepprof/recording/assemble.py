@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -101,8 +102,9 @@ def _add_facts(timeline: Timeline, contents: Contents) -> None:
 def _read_stacks(contents: Contents) -> dict[int, Stack]:
     frames = {number: Frame(*fields) for number, *fields in contents.notes["frame"]}
     frames |= {n: f._replace(source=_masked(f.source)) for n, f in frames.items() if f.source}
+    # Where damage has taken a frame, its callers go too, or one of them would be blamed for it.
     return {
-        number: tuple(frames[each] for each in members if each in frames)
+        number: tuple(frames[each] for each in takewhile(frames.__contains__, members[::-1]))[::-1]
         for number, members in contents.notes["stack"]
     }
 

@@ -12,7 +12,7 @@ from stepprof.recording.model import Timeline
 READ_BYTES = 8 << 20
 SILENT_S = 3.0  # a live process writes twice a second
 LEAD_IN_STEPS = 16  # The finder needs some steps before the window to learn the loop's shape.
-_CUT_FROM = ("spans", "sightings")
+_CUT_FROM = ("spans", "sightings", "step_counts")
 # The first value of each of these notes is a time.
 _TIMED_NOTES = (
     "sketch",

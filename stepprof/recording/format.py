@@ -29,6 +29,7 @@ COLLECTIVE, GRADIENTS, SEND, RECEIVE = range(4)
 TABLES = {
     "spans": "time:d end:d call:I shape:I value:d",
     "sightings": "time:d place:I is_stale:B",
+    "step_counts": "time:d step:q",
     # Running totals and levels.
     "host": "time:d thread_cpu_s:d process_cpu_s:d system_cpu_s:d faults:d runqueue_s:d "
     "rss_bytes:d written_bytes:d compiles:d queue_busy_s:d",

@@ -32,8 +32,9 @@ class SpanSteps:
         recorded = next((i["step_on"] for (i,) in contents.notes["info"] if "step_on" in i), None)
         steps = cut(self._spans, step_on or recorded, step_on in (None, recorded))
         steps = _asked_for(steps, self._spans, contents)
-        steps, gaps = without_gaps(steps, self._spans, contents.tables["spans"], contents.gaps)
-        self._losses = list(filter(None, [gaps, _describe_unknown_spans(contents, places)]))
+        unknown = _unknown_spans(contents, places)
+        steps, gaps = without_gaps(steps, self._spans, contents, unknown)
+        self._losses = list(filter(None, [gaps, _describe_unknown_spans(unknown)]))
         self._steps = steps = steps.since(contents.since)
         self._rows = steps.rows(self._spans.start)
         self._passes = classify_passes(self._spans, steps, self._rows)
@@ -183,16 +184,21 @@ def _asked_for(steps: Steps, spans: Spans, contents: Contents) -> Steps:
     return steps
 
 
-def _describe_unknown_spans(contents: Contents, places: dict[int, Place]) -> str:
+def _unknown_spans(contents: Contents, places: dict[int, Place]) -> Table:
+    """Those whose notes damage has taken."""
+    table = contents.tables["spans"]
     if not contents.gaps:
-        return ""
+        return table[:0]
     known = [number for number, _, place, *_ in contents.notes["call"] if place in places]
-    is_unknown = ~np.isin(contents.tables["spans"]["call"], known)
-    if not is_unknown.any():
+    return table[~np.isin(table["call"], known)]
+
+
+def _describe_unknown_spans(unknown: Table) -> str:
+    if not len(unknown):
         return ""
     return (
-        f"The notes that explain {is_unknown.sum():,} of the {len(is_unknown):,} calls in the "
-        "rest were lost too, so steps all over the run may be missing or wrongly cut."
+        f"The notes that explain {len(unknown):,} calls in the rest were lost too, "
+        "so each step with such a call is left out."
     )
 
 

@@ -1,7 +1,9 @@
 """Damage costs no more than the batches that it touches, and one wrong byte costs nothing."""
 
+import contextlib
 import json
 import random
+import sys
 import time
 import zlib
 from pathlib import Path
@@ -10,15 +12,17 @@ import numpy as np
 import pytest
 
 import stepprof
-from stepprof.errors import StepprofError
+from stepprof.errors import NoStepsError, StepprofError
 from stepprof.recording import format
 from stepprof.recording.following import Process
 from stepprof.recording.framing import find_records
-from stepprof.recording.reader import read_recording
+from stepprof.recording.reader import newest_run, process_files, read_recording
 from stepprof.recording.records import read_contents
 from stepprof.recording.writer import Writer
 from tests.recording.writing import FakeRun
 from tests.replay import store
+from tests.replay.launching import launch
+from tests.replay.scenarios import SCENARIOS
 
 STEPS, STEPS_IN_BATCH, STEP_S = 600, 20, 0.025
 
@@ -143,16 +147,92 @@ def test_a_follower_gets_the_same_steps_past_a_lost_batch(path):
     assert process.timeline.duration_s.max() < 1.1 * STEP_S
 
 
-def test_a_file_without_repeats_says_that_its_notes_were_lost(tmp_path):
-    (path,) = store.unpack("host/user_code", tmp_path).iterdir()
+def write_stalling_loop(folder, counted_steps_in_turn=1):
+    """Every tenth step takes ten times as long, so a gap's time says little about its steps."""
+    run = FakeRun(folder)
+    stacks = [run.stack(("train.py", line, "main", f"line({line})")) for line in range(4)]
+    for step in range(120):
+        run.writer.row("step_counts", run.now, step * counted_steps_in_turn)
+        for kind, stack in enumerate(stacks):
+            seconds = STEP_S / 4 + (9 * STEP_S if (step % 10, kind) == (9, 0) else 0)
+            run.spans.span(kind, run.now, run.now + seconds, stack)
+            run.writer.row("samples", run.now + seconds / 2, stack, seconds, kind, 0)
+            run.now += seconds
+        if step % 7 == 6:
+            run.writer.flush()
+    return run.finish()
+
+
+def numbers_by_start(timeline):
+    return dict(zip(timeline.start_s.tolist(), timeline.numbers.tolist(), strict=True))
+
+
+def test_a_period_is_kept_across_a_lost_batch(tmp_path):
+    path = write_stalling_loop(tmp_path)
+    data, (whole,) = path.read_bytes(), read_recording(path).timelines
+    for record in records_of(data):
+        path.write_bytes(spoiled(data, record))
+        report = stepprof.analyze(path)
+        assert numbers_by_start(report.timeline).items() < numbers_by_start(whole).items()
+        assert [(f.pattern, f.period) for f in report.findings if f.is_spike] == [("periodic", 10)]
+        assert "may be off" not in report.notes[0]
+
+
+def test_a_count_of_other_steps_is_not_believed(tmp_path):
+    path = write_stalling_loop(tmp_path, counted_steps_in_turn=4)
     data = path.read_bytes()
-    first = next(each for each in records_of(data) if b'["call",' in zlib.decompress(each.payload))
-    path.write_bytes(spoiled(data, first))
-    try:
-        said = stepprof.analyze(path).notes[0]
-    except StepprofError as error:
-        said = str(error)
-    assert "were lost too, so steps all over the run may be missing" in said
+    path.write_bytes(spoiled(data, records_of(data)[8]))
+    report = stepprof.analyze(path)
+    assert report.timeline.numbers[-1] < 130
+    assert "the numbers of later steps, and any period, may be off" in report.notes[0]
+
+
+def test_a_real_run_keeps_its_step_numbers_whichever_batch_is_lost(tmp_path):
+    pytest.importorskip("torch")
+    launch(SCENARIOS["loops/accumulation"], [sys.executable], tmp_path)
+    (path,) = process_files(newest_run(tmp_path / "runs"))
+    data, (whole,) = path.read_bytes(), read_recording(path).timelines
+    for record in records_of(data):
+        path.write_bytes(spoiled(data, record))
+        (timeline,) = read_recording(path).timelines
+        rows = whole.rows_at(timeline.start_s + timeline.duration_s / 2)
+        assert timeline.numbers.tolist() == whole.numbers[rows].tolist()
+
+
+def spoil_each_batch_with(note, name, folder):
+    """The repeats are taken out first, since the first releases wrote none."""
+    (path,) = store.unpack(name, folder).iterdir()
+    data = path.read_bytes()
+    for record in reversed(records_of(data, format.REPEAT)):
+        data = data[: record.start] + data[record.end :]
+    for record in records_of(data):
+        if f'["{note}",'.encode() in zlib.decompress(record.payload):
+            path.write_bytes(spoiled(data, record))
+            yield path
+
+
+def test_steps_with_calls_whose_notes_were_lost_are_left_out(tmp_path):
+    (whole,) = read_recording(store.unpack("modules/reentrant", tmp_path)).timelines
+    said = []
+    for path in spoil_each_batch_with("call", "modules/reentrant", tmp_path):
+        try:
+            report = stepprof.analyze(path)
+        except StepprofError as error:
+            said.append(str(error))
+            continue
+        said.append(report.notes[0])
+        assert [each for each in report.findings if each.is_spike] == []
+        assert report.timeline.duration_s.max() <= whole.duration_s.max()
+    assert any("were lost too, so each step with such a call is left out" in each for each in said)
+
+
+def test_a_lost_frame_does_not_move_the_blame_to_its_caller(tmp_path):
+    (stall,) = stepprof.analyze(store.unpack("host/logging", tmp_path)).findings[:1]
+    blamed = set()
+    for path in spoil_each_batch_with("frame", "host/logging", tmp_path):
+        with contextlib.suppress(NoStepsError):  # The batch may have held the calls' notes too.
+            blamed |= {each.site for each in stepprof.analyze(path).findings if each.is_spike}
+    assert blamed == {stall.site, None}
 
 
 def test_a_repair_that_zlib_does_not_confirm_is_not_made(path):
