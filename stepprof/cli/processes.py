@@ -1,9 +1,6 @@
 """What Linux says of other processes. Elsewhere, and for one that has ended, it says nothing."""
 
-import contextlib
-import os
-from collections import defaultdict
-
+from stepprof.capture.control.stopping.process_tree import descendants
 from stepprof.capture.control.stopping.process_tree import read as read
 
 
@@ -18,12 +15,7 @@ def is_running(status: dict[str, str]) -> bool:
 
 def generations(pid: int) -> list[list[int]]:
     """The running children of a process, then their children, and so on."""
-    children = defaultdict(list)
-    with contextlib.suppress(OSError):
-        for each in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-            if is_running(status := fields(each)):
-                children[int(status["PPid"])].append(each)
-    found = [[pid]]
-    while below := [child for parent in found[-1] for child in children.pop(parent, ())]:
+    parents, found = descendants(pid), [[pid]]
+    while below := [child for child, parent in parents.items() if parent in found[-1]]:
         found.append(below)
     return found[1:]

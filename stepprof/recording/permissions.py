@@ -114,7 +114,7 @@ def _has_access_list(path: str) -> bool:
 
 
 def _raise_if_interruption(error: OSError) -> None:
-    """The last flush runs on the training thread, where a signal's handler may raise TimeoutError.
+    """A program may save a report on its main thread, where a signal can raise TimeoutError.
 
     An error of the system's own always has a number.
     """
