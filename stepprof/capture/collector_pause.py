@@ -9,7 +9,7 @@ import gc
 import os
 from _thread import get_ident
 from collections.abc import Callable, Iterator
-from itertools import chain, compress, repeat, starmap
+from itertools import chain, compress, starmap
 from operator import and_, eq, not_
 from time import perf_counter
 from typing import Any, TypeVar
@@ -103,20 +103,6 @@ def program_thresholds() -> tuple[int, ...]:
             pairs = zip(wanted, reading, strict=True)
             wanted = tuple(old if new == _OUT_OF_REACH else new for old, new in pairs)
     return wanted
-
-
-def make_room(allocations: int) -> Callable[[], None]:
-    """See to it that our hooks on a thread of the framework's start no collection there.
-
-    Objects that are made here and freed again take the count that far from its threshold, and a
-    collection that was nearly due runs now. Call what this returns once the hooks have run.
-    """
-    if not allocations or allocations < program_thresholds()[0]:
-        ballast: list[set[None]] = list(map(set, repeat((), allocations)))
-        ballast.clear()
-        return lambda: None
-    begin(id(make_room))
-    return lambda: end(id(make_room))
 
 
 def hide_from_program(patches: Patches) -> None:

@@ -239,3 +239,57 @@ def test_our_hooks_in_backward_start_no_collection_on_pytorch_s_thread(tmp_path,
         assert threads == {{threading.get_ident()}} and prof.report().normal_step.modules
         """,
     )
+
+
+def test_what_our_threads_keep_during_backward_starts_no_collection_in_our_hooks(tmp_path):
+    run(
+        tmp_path,
+        """
+        import gc
+        from stepprof.capture import collector_pause
+        from stepprof.capture.pytorch import backward_split
+        threads, kept, is_due = set(), [], []
+        gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
+        def keep_objects_as_the_sampler_does(*_):
+            if is_due:
+                is_due.clear()
+                collector_pause.begin(0)
+                kept.append([set() for _ in range(140)])
+                collector_pause.end(0)
+        backward_split._leave_gradients_alone = keep_objects_as_the_sampler_does
+        def nearly_collect(*_):
+            is_due.append(True)
+            gc.collect(0)
+            kept.append([set() for _ in range(gc.get_threshold()[0] - 140)])
+        model.register_forward_hook(nearly_collect)
+        with stepprof.profile(quiet=True) as prof:
+            train(20)
+        assert threads == {threading.get_ident()} and prof.report().normal_step.modules
+        """,
+    )
+
+
+def test_garbage_that_a_program_makes_in_backward_is_collected_there(tmp_path):
+    run(
+        tmp_path,
+        """
+        import gc, weakref
+        class Cycle:
+            def __init__(self):
+                self.itself = self
+        survived = []
+        def litter(_):
+            gc.collect(0)
+            first = weakref.ref(Cycle())
+            deadline = time.monotonic() + 5  # Our own threads pause the collector for a moment.
+            while first() is not None and time.monotonic() < deadline:
+                Cycle()
+            survived.append(first() is not None)
+        def hook_output(module, inputs, output):
+            output.register_hook(litter)
+        model.register_forward_hook(hook_output)
+        with stepprof.profile(quiet=True) as prof:
+            train(20)
+        assert survived == [False] * 20 and prof.report().normal_step.modules
+        """,
+    )

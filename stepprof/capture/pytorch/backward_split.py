@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from stepprof.capture.collector_pause import make_room
+from stepprof.capture.collector_room import make_room
 from stepprof.capture.device_clock import Tally
 from stepprof.capture.importlib_bootstrap_style import Observer
 from stepprof.capture.module_clock import Edges

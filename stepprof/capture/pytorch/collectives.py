@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from stepprof.capture.collector_pause import make_room
+from stepprof.capture.collector_room import make_room
 from stepprof.capture.device_clock import Point
 from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords, MakeWrapper, Observer
 from stepprof.capture.patches import Patches
