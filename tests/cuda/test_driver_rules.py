@@ -257,11 +257,12 @@ def test_what_our_threads_keep_during_backward_starts_no_collection_in_our_hooks
                 kept.append([set() for _ in range(140)])
                 collector_pause.end(0)
         backward_split._leave_gradients_alone = keep_objects_as_the_sampler_does
-        def nearly_collect(*_):
+        def with_just_enough_for_the_hooks(allocations, make_room=backward_split.make_room):
             is_due.append(True)
             gc.collect(0)
-            kept.append([set() for _ in range(gc.get_threshold()[0] - 140)])
-        model.register_forward_hook(nearly_collect)
+            kept.append([set() for _ in range(gc.get_threshold()[0] - allocations - 20)])
+            return make_room(allocations)
+        backward_split.make_room = with_just_enough_for_the_hooks
         with stepprof.profile(quiet=True) as prof:
             train(20)
         assert threads == {threading.get_ident()} and prof.report().normal_step.modules
