@@ -7,7 +7,6 @@ this still lets a program collect that makes much garbage on that thread itself.
 
 import gc
 from collections.abc import Callable
-from functools import partial
 from itertools import repeat
 
 from stepprof.capture import collector_pause
@@ -30,13 +29,9 @@ def make_room(allocations: int) -> Callable[[], None]:
         return _refill
     owner = object()  # Its id tells this pause from that of a pass around it.
     collector_pause.begin(id(owner))
-    return partial(_end_pause, owner)
+    return lambda: collector_pause.end(id(owner))
 
 
 def _refill() -> None:
     """A collection that was put off runs in here, on the program's own thread."""
     _spare.extend(map(set, repeat((), SPARE_OBJECTS - len(_spare))))
-
-
-def _end_pause(owner: object) -> None:
-    collector_pause.end(id(owner))

@@ -15,17 +15,17 @@ WHOLE_STEP_RATIO = 1.5  # A step that hides a lost one takes about twice the usu
 
 
 def without_gaps(
-    steps: Steps, spans: Spans, contents: Contents, unknown: Table
+    steps: Steps, spans: Spans, contents: Contents, unknown: Floats
 ) -> tuple[Steps, str]:
     """The steps that are whole, and a sentence on the others.
 
-    `unknown` holds the spans whose notes were lost. They may have started a step or been a phase.
+    `unknown` holds the starts of spans whose notes were lost. Any of them may have begun a step.
     """
     if not (contents.gaps and len(steps)):
         return steps, ""
     kept, guessed = _find_whole_steps(steps, spans, contents)
     rows = np.arange(len(steps))
-    kept &= ~np.isin(rows, steps.rows(unknown["time"]))
+    kept &= ~np.isin(rows, steps.rows(unknown))
     numbers, are_numbers_known = steps.numbers, True
     if not (spans.kind == calls.NUMBERED).any():
         has_gap = np.isin(rows, steps.rows(np.array(contents.gaps)))

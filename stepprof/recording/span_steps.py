@@ -28,13 +28,12 @@ class SpanSteps:
         for number, place in places.items():
             stack = self._stacks[place.key] = stacks.get(number) or self._stacks.get(place.key, ())
             place.functions = tuple((frame.file, frame.function) for frame in stack)
-        self._spans, self._shapes = _read_spans(contents, places)
+        self._spans, self._shapes, unknown = _read_spans(contents, places)
         recorded = next((i["step_on"] for (i,) in contents.notes["info"] if "step_on" in i), None)
         steps = cut(self._spans, step_on or recorded, step_on in (None, recorded))
         steps = _asked_for(steps, self._spans, contents)
-        unknown = _unknown_spans(contents, places)
         steps, gaps = without_gaps(steps, self._spans, contents, unknown)
-        self._losses = list(filter(None, [gaps, _describe_unknown_spans(unknown)]))
+        self._losses = list(filter(None, [gaps, _describe_unknown_spans(contents, unknown)]))
         self._steps = steps = steps.since(contents.since)
         self._rows = steps.rows(self._spans.start)
         self._passes = classify_passes(self._spans, steps, self._rows)
@@ -184,17 +183,8 @@ def _asked_for(steps: Steps, spans: Spans, contents: Contents) -> Steps:
     return steps
 
 
-def _unknown_spans(contents: Contents, places: dict[int, Place]) -> Table:
-    """Those whose notes damage has taken."""
-    table = contents.tables["spans"]
-    if not contents.gaps:
-        return table[:0]
-    known = [number for number, _, place, *_ in contents.notes["call"] if place in places]
-    return table[~np.isin(table["call"], known)]
-
-
-def _describe_unknown_spans(unknown: Table) -> str:
-    if not len(unknown):
+def _describe_unknown_spans(contents: Contents, unknown: Floats) -> str:
+    if not (contents.gaps and len(unknown)):
         return ""
     return (
         f"The notes that explain {len(unknown):,} calls in the rest were lost too, "
@@ -207,8 +197,8 @@ def _first_of_each(flags: Bools, groups: Ints) -> Ints:
     return np.asarray(indices[np.unique(groups[indices], return_index=True)[1]])
 
 
-def _read_spans(contents: Contents, places: dict[int, Place]) -> tuple[Spans, Ints]:
-    """The spans, and each one's shape. Those whose notes damage has taken are left out."""
+def _read_spans(contents: Contents, places: dict[int, Place]) -> tuple[Spans, Ints, Floats]:
+    """The spans, their shapes, and the starts of those left out because their notes are lost."""
     # One call may have been noted twice, where it came through different wrappers of ours.
     known: dict[tuple[object, ...], tuple[int, Call]] = {}
     notes, table = contents.notes["call"], contents.tables["spans"]
@@ -237,4 +227,4 @@ def _read_spans(contents: Contents, places: dict[int, Place]) -> tuple[Spans, In
     values = table["value"][order].astype(float)
     distinct = [each for _, each in known.values()]
     spans = Spans(distinct, call[order], start[order], end[order], values, sightings, until)
-    return spans, table["shape"][order].astype(np.int64)
+    return spans, table["shape"][order].astype(np.int64), start[call < 0]
