@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from stepprof.analysis import ranks, summary, suspects
-from stepprof.analysis.leaks import leak_findings
+from stepprof.analysis import ranks
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.findings.leaks import leak_findings
+from stepprof.analysis.findings.savings import Promises
+from stepprof.analysis.findings.significance import SAVED_OF_BOUND
+from stepprof.analysis.findings.spikes import spike_findings
+from stepprof.analysis.findings.steady import steady_findings
+from stepprof.analysis.findings.trends import trend_findings, warmup_findings
 from stepprof.analysis.ledger import Ledger, book
-from stepprof.analysis.normal_step import describe_normal_step, split_other
-from stepprof.analysis.report import Finding, Report, StepSummary
+from stepprof.analysis.report import Report
 from stepprof.analysis.run import Run
-from stepprof.analysis.savings import Promises
-from stepprof.analysis.significance import SAVED_OF_BOUND
-from stepprof.analysis.spikes import spike_findings
-from stepprof.analysis.steady import steady_findings
-from stepprof.analysis.trends import trend_findings, warmup_findings
+from stepprof.analysis.sections import summary, suspects
+from stepprof.analysis.sections.normal_step import describe_normal_step, split_other
+from stepprof.analysis.sections.summary import StepSummary
 from stepprof.analysis.units import duration, place
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import PHASES, Recording, Timeline

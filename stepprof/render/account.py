@@ -4,10 +4,10 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from stepprof.analysis.lines import Line
-from stepprof.analysis.modules import ModuleRow, children_of, fold_repeats, name_module
-from stepprof.analysis.normal_step import WAITS
-from stepprof.analysis.report import ForwardLine, Report
+from stepprof.analysis.ledger.lines import Line
+from stepprof.analysis.report import Report
+from stepprof.analysis.sections.modules import ModuleRow, children_of, fold_repeats, name_module
+from stepprof.analysis.sections.normal_step import WAITS, ForwardLine
 from stepprof.analysis.units import duration, place, sampled_duration
 from stepprof.recording.frames import Frame
 from stepprof.render.phrases import CAUSE_NAMES

@@ -9,7 +9,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from stepprof.analysis.comparison import Change, Comparison, FindingChange, Pair, Side
-from stepprof.analysis.comparison.model import EXACT
+from stepprof.analysis.comparison.result import EXACT
 from stepprof.analysis.units import counted, duration, place, sampled_duration, whole
 from stepprof.render.phrases import CALL_NAMES, CAUSE_NAMES, plain, when
 from stepprof.render.tables import align, column_widths, escape, markdown_table

@@ -1,6 +1,7 @@
 """The report as Markdown, for an issue or a pull request."""
 
-from stepprof.analysis.report import Finding, Report
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.report import Report
 from stepprof.render import phrases
 from stepprof.render.account import DEFAULT_TOP, account_tables
 from stepprof.render.phrases import OpTable

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.report import Finding, Report, Suspect
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.report import Report
+from stepprof.analysis.sections.suspects import Suspect
 from stepprof.analysis.units import counted, duration, number, place, size, whole
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import Floats, Timeline

@@ -11,7 +11,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepprof.analysis.report import Finding, Report
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.report import Report
 from stepprof.analysis.units import counted
 from stepprof.render import phrases
 from stepprof.render.account import DEFAULT_TOP, AccountTable, account_tables

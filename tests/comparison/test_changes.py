@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from stepprof.analysis.comparison import compare_reports
-from stepprof.analysis.report import Finding
+from stepprof.analysis.findings.finding import Finding
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import (
     CALL,

@@ -5,7 +5,7 @@ import pytest
 from scipy import signal
 
 from stepprof.analysis.comparison import compare_reports
-from stepprof.analysis.report import Finding
+from stepprof.analysis.findings.finding import Finding
 from stepprof.recording.model import PROFILER_MARKS, OpTrace
 from tests.comparison.reports import compare, report
 from tests.detection.runs import NORMAL_S, stalled, steady

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepprof.analysis.labels import is_framework
+from stepprof.analysis.run.labels import is_framework
 from stepprof.recording.frames import Frame
 from tests.support import environment, finding_for, report_of, stepprof, write_script
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from stepprof import analyze
-from stepprof.analysis.report import Finding, Suspect
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.sections.suspects import Suspect
 from stepprof.recording.frames import Frame
 from stepprof.render.phrases import sparkline
 from stepprof.render.terminal import to_text

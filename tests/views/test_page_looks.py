@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from stepprof import analyze
 from stepprof.analysis.comparison import compare_reports
-from stepprof.analysis.report import Finding
+from stepprof.analysis.findings.finding import Finding
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import PROFILER_MARKS, CallSite, Timeline, Total
 from stepprof.render.comparison import render_text

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.comparison.model import Change, Pair
+from stepprof.analysis.comparison.result import Change, Pair
 from stepprof.analysis.ledger import Ledger
-from stepprof.analysis.lines import Lines
+from stepprof.analysis.ledger.lines import Lines
 from stepprof.analysis.units import place
 from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import OUTSIDE, Bools, Table, Timeline

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from stepprof.analysis.comparison.breakdown import line_key
 from stepprof.analysis.comparison.cost import stop_was_slow
-from stepprof.analysis.comparison.model import FindingChange, Pair
-from stepprof.analysis.report import Finding, Report
+from stepprof.analysis.comparison.result import FindingChange, Pair
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.report import Report
 
 
 class _Sighting(NamedTuple):

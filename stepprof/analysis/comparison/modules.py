@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from stepprof.analysis.comparison.model import Change, Pair
-from stepprof.analysis.modules import ModuleRow, fold_repeats, is_inside, name_module
+from stepprof.analysis.comparison.result import Change, Pair
 from stepprof.analysis.report import Report
+from stepprof.analysis.sections.modules import ModuleRow, fold_repeats, is_inside, name_module
 
 RELATIVE_ERROR = 0.05  # It is what a few timed steps misplace.
 EXPLAINED_SHARE = 0.7

@@ -13,8 +13,8 @@ from stepprof.analysis.comparison.cost import (
 )
 from stepprof.analysis.comparison.findings import match_findings
 from stepprof.analysis.comparison.interval import ASSUMED_SPREAD, estimate_ratio
-from stepprof.analysis.comparison.model import Comparison, Side
 from stepprof.analysis.comparison.modules import find_module_changes
+from stepprof.analysis.comparison.result import Comparison, Side
 from stepprof.analysis.report import Report
 from stepprof.errors import StepprofError
 

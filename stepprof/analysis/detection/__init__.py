@@ -1,7 +1,7 @@
 """Find warm-up, slow steps, periods, level shifts and drift in a series of step times."""
 
-from stepprof.analysis.detection.model import Change, Detection, Rhythm, Series
 from stepprof.analysis.detection.pipeline import detect
 from stepprof.analysis.detection.rhythms import find_rhythms
+from stepprof.analysis.detection.series import Change, Detection, Rhythm, Series
 
 __all__ = ["Change", "Detection", "Rhythm", "Series", "detect", "find_rhythms"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from stepprof.analysis.detection.fits import fit_line
 from stepprof.analysis.detection.levels import thin
-from stepprof.analysis.detection.model import Series
+from stepprof.analysis.detection.series import Series
 from stepprof.recording.model import Bools, Floats, Ints
 
 MOST_CELLS_PER_ROW = 50

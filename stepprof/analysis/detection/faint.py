@@ -7,8 +7,8 @@ import numpy as np
 from scipy import fft, special
 
 from stepprof.analysis.detection.axes import step_axis
-from stepprof.analysis.detection.model import Rhythm, Series
 from stepprof.analysis.detection.rhythms import find_rhythms
+from stepprof.analysis.detection.series import Rhythm, Series
 from stepprof.recording.model import Bools, Floats, Ints
 
 SIGNIFICANCE = 0.001

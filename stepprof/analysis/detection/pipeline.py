@@ -8,9 +8,9 @@ from stepprof.analysis.detection import spikes
 from stepprof.analysis.detection.changes import Piece, find_changes
 from stepprof.analysis.detection.faint import find_faint, find_wandering
 from stepprof.analysis.detection.levels import MIN_SLOWDOWN, estimate_levels
-from stepprof.analysis.detection.model import Change, Detection, Rhythm, Series
 from stepprof.analysis.detection.rhythms import FEW_STALLS, find_rhythms, merge_equal, same_period
 from stepprof.analysis.detection.scale import Scale, choose_scale
+from stepprof.analysis.detection.series import Change, Detection, Rhythm, Series
 from stepprof.recording.model import Bools, Floats, Ints
 
 CALM_SHARE = 0.03  # with more slow steps than this, the faintest search is not worth its time

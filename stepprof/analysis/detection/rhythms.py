@@ -9,8 +9,8 @@ import numpy as np
 from stepprof.analysis.detection.axes import Axis, clock_axis, find_clock_period, step_axis
 from stepprof.analysis.detection.fits import MIN_HITS, Fit, Track, fit_line, nearest
 from stepprof.analysis.detection.levels import running_rank, thin
-from stepprof.analysis.detection.model import Rhythm, Series
 from stepprof.analysis.detection.search import find_best_fit
+from stepprof.analysis.detection.series import Rhythm, Series
 from stepprof.recording.model import Bools, Floats, Ints
 
 SIGNIFICANCE = 0.01

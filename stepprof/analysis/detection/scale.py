@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepprof.analysis.detection.model import Series
+from stepprof.analysis.detection.series import Series
 from stepprof.recording.model import Floats
 
 # With this many ticks added before the logarithm, one tick is never enough to make a step slow.

@@ -6,9 +6,8 @@ from functools import cache
 import numpy as np
 from scipy.sparse import csr_array
 
-from stepprof.analysis.labels import library_frame
 from stepprof.analysis.ledger import contention
-from stepprof.analysis.ledger.model import (
+from stepprof.analysis.ledger.accounts import (
     DATA,
     IDLE,
     OTHER,
@@ -22,6 +21,7 @@ from stepprof.analysis.ledger.sheet import Samples, Sheet
 from stepprof.analysis.ledger.timed import timed_entries, worker_starts
 from stepprof.analysis.ledger.traced import label_traced_stacks
 from stepprof.analysis.run import Run
+from stepprof.analysis.run.labels import library_frame
 from stepprof.recording.frames import Frame, Stack, user_frame
 from stepprof.recording.model import EVALUATING, PHASES, Floats
 

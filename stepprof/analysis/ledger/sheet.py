@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from stepprof.analysis.ledger.model import DATA, OTHER, UNSAMPLED, Account, Ledger, sum_by
+from stepprof.analysis.ledger.accounts import DATA, OTHER, UNSAMPLED, Account, Ledger, sum_by
 from stepprof.recording.frames import Stack, user_frame
 from stepprof.recording.model import PHASES, Bools, Floats, Ints
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepprof.analysis.ledger.model import OTHER_STAGES, QUEUED_WORK, Account
+from stepprof.analysis.ledger.accounts import OTHER_STAGES, QUEUED_WORK, Account
 from stepprof.analysis.ledger.sheet import ANY_PHASE, Timed
-from stepprof.analysis.logged_work import timed_seconds
-from stepprof.analysis.queueing import full_queue_stalls, waited_in_calls
 from stepprof.analysis.run import Run
+from stepprof.analysis.run.logged_work import timed_seconds
+from stepprof.analysis.run.queueing import full_queue_stalls, waited_in_calls
 from stepprof.recording.format import GRADIENTS, RECEIVE, SEND
 from stepprof.recording.frames import Stack
 from stepprof.recording.model import PHASES, CallSite, Floats

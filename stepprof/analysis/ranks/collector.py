@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.ranks.stalls import Stall
 from stepprof.analysis.ranks.waits import Waits
 from stepprof.analysis.ranks.words import name_ranks, upper_first
-from stepprof.analysis.report import Finding
 from stepprof.analysis.units import counted, duration
 
 MIN_COLLECTION_S, MIN_STEP_SHARE = 0.005, 0.1

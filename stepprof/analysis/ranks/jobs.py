@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.ranks.words import name_ranks, upper_first
-from stepprof.analysis.report import Finding
 from stepprof.analysis.units import counted, duration, place
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Recording, Timeline, UnreadRanks

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stepprof.analysis.causes.communication import exchange_s
+from stepprof.analysis.findings.causes.communication import exchange_s
+from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.ranks.collector import join_staggered_collections
 from stepprof.analysis.ranks.jobs import Job, missing_ranks
 from stepprof.analysis.ranks.lineup import Lineup, line_up
@@ -14,7 +15,6 @@ from stepprof.analysis.ranks.stragglers import merge_lasting, straggler_findings
 from stepprof.analysis.ranks.views import make_views
 from stepprof.analysis.ranks.waits import Waits
 from stepprof.analysis.ranks.words import name_ranks, upper_first
-from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import duration
 from stepprof.recording.model import Timeline

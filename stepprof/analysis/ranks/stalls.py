@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.findings.significance import OF_THE_MACHINE
 from stepprof.analysis.ranks.waits import Waits
 from stepprof.analysis.ranks.words import name_ranks, upper_first
-from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
-from stepprof.analysis.significance import OF_THE_MACHINE
 from stepprof.analysis.units import duration
 from stepprof.recording.frames import line_key, user_frame
 from stepprof.recording.model import Floats, Ints

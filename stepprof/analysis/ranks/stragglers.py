@@ -5,17 +5,17 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.findings.significance import LEAST, OF_THE_MACHINE
 from stepprof.analysis.ledger.booking import book, line_folder
-from stepprof.analysis.lines import Line, Lines
+from stepprof.analysis.ledger.lines import Line, Lines
 from stepprof.analysis.ranks.exchanges import stage_of
 from stepprof.analysis.ranks.lineup import levels
 from stepprof.analysis.ranks.stalls import HIDDEN_SHARE, SHARED, same_line, say_who
 from stepprof.analysis.ranks.views import RANKS_ALONE
 from stepprof.analysis.ranks.waits import Waits, is_waiting
 from stepprof.analysis.ranks.words import name_ranks, upper_first
-from stepprof.analysis.report import Finding
 from stepprof.analysis.run import Run
-from stepprof.analysis.significance import LEAST, OF_THE_MACHINE
 from stepprof.analysis.units import duration
 from stepprof.recording.frames import Stack, line_key
 from stepprof.recording.model import Floats, Ints, Timeline

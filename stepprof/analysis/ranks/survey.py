@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.queueing import waited_in_calls
 from stepprof.analysis.ranks.collector import MIN_COLLECTION_S, MIN_STEP_SHARE
 from stepprof.analysis.ranks.waits import device_waits
+from stepprof.analysis.run.queueing import waited_in_calls
 from stepprof.recording.frames import line_key, user_frame
 from stepprof.recording.model import Floats, Timeline, UnreadRanks
 

@@ -9,7 +9,6 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from stepprof.analysis.queueing import waited_in_calls
 from stepprof.analysis.ranks.exchanges import shared_seconds, without_transfers
 from stepprof.analysis.ranks.lineup import (
     Lineup,
@@ -19,6 +18,7 @@ from stepprof.analysis.ranks.lineup import (
     levels,
     most_of_others,
 )
+from stepprof.analysis.run.queueing import waited_in_calls
 from stepprof.recording.frames import Stack
 from stepprof.recording.model import Bools, Floats, Timeline
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.replay.model import QUEUE_DEPTH, SHORTEST_KERNEL_S, Step
 from stepprof.analysis.replay.pieces import Piece, join_sketches
+from stepprof.analysis.replay.simulation import QUEUE_DEPTH, SHORTEST_KERNEL_S, Step
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import PHASES, Bools, CallSite, Floats, Timeline
 

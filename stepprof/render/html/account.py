@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from stepprof.analysis.modules import ModuleRow, children_of, fold_repeats
 from stepprof.analysis.report import Report
+from stepprof.analysis.sections.modules import ModuleRow, children_of, fold_repeats
 from stepprof.render.account import line_table, module_cells, module_columns, worker_table
 
 TOP = 15

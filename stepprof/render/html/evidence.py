@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stepprof.analysis.lines import Line, Lines
+from stepprof.analysis.ledger.lines import Line, Lines
 from stepprof.analysis.units import counted, duration, place, sampled_duration, size, whole
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Floats, Ints, Table

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.labels import library_frame
 from stepprof.analysis.ledger import Ledger, book
+from stepprof.analysis.run.labels import library_frame
 from stepprof.analysis.units import counted, place, sampled_duration
 from stepprof.recording.frames import Frame, Stack
 from stepprof.recording.model import Bools, Ints

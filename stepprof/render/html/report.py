@@ -4,7 +4,8 @@ import html
 import os
 from typing import Any
 
-from stepprof.analysis.report import Report, Suspect
+from stepprof.analysis.report import Report
+from stepprof.analysis.sections.suspects import Suspect
 from stepprof.recording.model import Timeline
 from stepprof.render import phrases
 from stepprof.render.html import series

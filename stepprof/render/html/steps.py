@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.ledger import Ledger, book
-from stepprof.analysis.report import Finding, Report
+from stepprof.analysis.report import Report
 from stepprof.analysis.run import Run, untraced_seconds
 from stepprof.recording.model import Bools, Floats, Ints, Timeline
 

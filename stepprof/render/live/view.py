@@ -9,10 +9,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepprof.analysis.labels import library_frame
 from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.report import Report
 from stepprof.analysis.run import untraced_seconds
+from stepprof.analysis.run.labels import library_frame
 from stepprof.analysis.units import counted, duration
 from stepprof.recording.following import Process
 from stepprof.recording.frames import Stack

@@ -1,0 +1,1 @@
+"""From a ledger to findings: take a difference, give it to causes, judge it and word it."""

@@ -1,0 +1,129 @@
+"""`allocator`: the device's pool grows, retries or is emptied; the host faults in new pages."""
+
+import numpy as np
+
+from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.run import Run
+from stepprof.analysis.units import counted, duration, size, whole
+from stepprof.recording.model import Bools, Floats
+
+MAX_ALLOCATION_S = 0.3
+MIN_FORK_S = 0.005
+MIN_KERNEL_SHARE = 0.35
+MIN_FAULTS_PER_S = 1000  # huge pages fault 512 times less often
+EMPTY_CACHE_FIX = "remove the empty_cache() call: PyTorch reuses the memory it has cached."
+GROWTH_FIX = (
+    "find what is kept from step to step (a list of tensors or of losses with their graphs), "
+    "or allocate the largest buffer once."
+)
+PRESSURE_FIX = (
+    "lower the peak (a smaller batch, fewer distinct shapes), or set "
+    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True against fragmentation."
+)
+
+
+def take_emptied_cache(pile: Pile) -> None:
+    """The call is quick. Its cost is in the allocations that follow, in that step and the next."""
+    diff, run = pile.diff, pile.diff.run
+    sites = [n for n, site in enumerate(run.timeline.call_sites) if site.op == "empty_cache"]
+    calls = run.calls[np.isin(run.calls["site"], sites)]
+    if not len(calls):
+        return
+    allocs = diff.extra("device_allocs")
+    if diff.is_pooled:
+        refill = allocs * _allocation_seconds(run) * np.isin(calls["row"], diff.rows).any()
+    else:
+        follows = np.isin(diff.rows, [calls["row"], calls["row"] + 1])
+        refill = allocs * MAX_ALLOCATION_S * (follows & (allocs >= 0.5))
+
+    def explain(case: Case) -> Explanation:
+        count = counted(round(case.extra("device_allocs")), "allocation")
+        near = calls[np.isin(calls["row"], [case.rows, case.rows - 1])]
+        site = np.bincount((near if len(near) else calls)["site"]).argmax()
+        return Explanation(
+            f"Emptying the cache, and the {count} from the driver that followed, took {case.took}.",
+            EMPTY_CACHE_FIX,
+            run.timeline.call_sites[site].stack,
+        )
+
+    emptying = np.array([each.detail == "empty_cache" for each in diff.accounts], bool)
+    pile.take(emptying + pile.up_to(refill, diff.is_plain), "allocator", explain)
+
+
+def take_device(pile: Pile) -> None:
+    diff, run = pile.diff, pile.diff.run
+    if not run.has("device_allocs"):
+        return
+    least = 0.02 if diff.is_pooled else 0.5
+    retried = diff.extra("device_retries") >= least
+    pile.take(retried[:, None] & diff.is_plain, "allocator", _explain_pressure)
+    allocs, left = diff.extra("device_allocs"), pile.left(diff.is_plain)
+    busy = diff.extra("thread_cpu_s") if run.has("thread_cpu_s") else left
+    # Allocations that normal steps make just as often are not what made these ones slow.
+    grew = allocs >= max(least, run.counter("device_allocs")[diff.reference].mean())
+    grew &= (busy >= 0.3 * left) & (
+        left <= (allocs + diff.extra("device_frees")) * MAX_ALLOCATION_S
+    )
+    pile.take(grew[:, None] & diff.is_plain, "allocator", _explain_growth)
+
+
+def take_host(pile: Pile) -> None:
+    diff = pile.diff
+    faults, kernel, cpu = map(diff.extra, ("faults", "system_cpu_s", "process_cpu_s"))
+    left = pile.left(diff.is_plain)
+    faulted: Bools = kernel >= MIN_KERNEL_SHARE * np.maximum(cpu, left / 2)
+    faulted &= (faults >= MIN_FAULTS_PER_S * kernel) & (faults >= 10)
+    # Reading a file into fresh memory faults too, and that is the file's cost.
+    faulted &= diff.extra("written_bytes") < 1e6
+    # Kernel time is counted in ticks and can read low, so also accept a similar fault count.
+    if faulted.sum() > 1:
+        faulted |= faults >= 0.7 * np.median(faults[faulted])
+    if diff.run.timeline.settings.get("loader_workers"):
+        # After workers are forked, every page faults when it is next written to.
+        faulted &= diff.extra("loader_start_s") < MIN_FORK_S
+    computed = pile.cells <= 2 * cpu[:, None]
+    pile.take(faulted[:, None] & computed & diff.is_plain, "allocator", _explain_faults)
+
+
+def _allocation_seconds(run: Run) -> float:
+    """One allocation from the driver, as the traced steps timed it."""
+    ops = [op for trace in run.timeline.traces for op in trace.ops if op.site.kind == "allocator"]
+    each = [op.seconds / op.calls for op in ops if not op.explicit]
+    return float(np.median(each)) if each else 0.0
+
+
+def _rise(case: Case, counter: str) -> Floats:
+    level = case.run.counter(counter)
+    return case.diff.now(np.diff(level, prepend=level[0]))[case.units]
+
+
+def _explain_pressure(case: Case) -> Explanation:
+    retries = counted(max(round(case.extra("device_retries")), 1), "time")
+    reserved = case.run.counter("device_reserved_bytes")[case.rows].max()
+    return Explanation(
+        f"Device memory ran out, so the allocator freed its cache and tried again {retries}, "
+        f"at {size(reserved)} reserved.",
+        PRESSURE_FIX,
+    )
+
+
+def _explain_growth(case: Case) -> Explanation:
+    grew = _rise(case, "device_reserved_bytes").mean()
+    peak = size(case.run.counter("device_reserved_bytes").max())
+    return Explanation(
+        f"Allocations from the driver: {case.against('device_allocs', whole)}."
+        + (f" The pool grew by {size(grew)} each time, to {peak}." if grew > 0 else ""),
+        GROWTH_FIX,
+    )
+
+
+def _explain_faults(case: Case) -> Explanation:
+    grew = float(np.median(_rise(case, "rss_bytes")))
+    is_kept = grew > 1e6
+    return Explanation(
+        f"Page faults on fresh host memory: {case.against('faults', whole)}, "
+        f"with {duration(case.extra('system_cpu_s'))} in the kernel."
+        + f" Resident memory grew by {size(grew)} each time."
+        * is_kept,
+        GROWTH_FIX if is_kept else "allocate the buffer once and reuse it (out=, copy_).",
+    )

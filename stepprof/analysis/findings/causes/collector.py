@@ -1,0 +1,27 @@
+"""`gc`: Python's garbage collector."""
+
+from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.units import duration
+
+
+def take(pile: Pile) -> None:
+    pile.take(pile.diff.columns("gc"), "gc", _explain)
+
+
+def _explain(case: Case) -> Explanation:
+    took, events = case.against("gc_s", duration), case.events("gc")
+    if sum(each.seconds * (1 if each.detail == "called" else -1) for each in events) > 0:
+        who = "This line" if case.lines else "The program"
+        return Explanation(
+            f"{who} calls the garbage collector, which took {took}.",
+            "remove the call or make it rarer; gc.freeze() after set-up makes each one cheap.",
+        )
+    # Any allocation can set it off, so a line matters only if it nearly always does.
+    has_line = bool(max(case.lines.values(), default=0) > case.seconds / 2)
+    return Explanation(
+        f"Python's collector ran by itself and took {took}."
+        + " Objects made on this line set it off." * has_line,
+        "call gc.freeze() once set-up is done, keep fewer Python objects alive "
+        "(arrays in place of lists), or raise gc.set_threshold().",
+        None if has_line else (),
+    )

@@ -1,0 +1,95 @@
+"""`communication`: collectives that no work hides.
+
+The waits for later ranks have been taken out by now, so what is left is the exchange itself.
+"""
+
+import numpy as np
+
+from stepprof.analysis.findings.deltas import Case, Delta, Explanation, Pile
+from stepprof.analysis.run import Run
+from stepprof.analysis.units import counted, duration
+from stepprof.recording.format import GRADIENTS, SEND
+from stepprof.recording.model import Ints, Table
+
+REAL_WAIT_SHARE = 0.1  # Of the usual longest wait in a step.
+MOSTLY = 0.5
+
+
+def take(pile: Pile) -> None:
+    diff, run = pile.diff, pile.diff.run
+    repeats = count_exchanges(run, diff.rows) if diff.is_steady else 0
+    is_partial = diff.is_steady and repeats < 2
+    share = 1 - 1 / repeats if repeats > 1 else 1
+    pile.take(
+        diff.columns("communication") * share, "communication", _explain, is_partial=is_partial
+    )
+    if diff.is_steady and (seconds := exchange_s(run, diff.rows)) and run.on_device:
+        # The host's ledger has this time as a wait for the device, wherever the host met it.
+        nothing = np.zeros(0, np.int64), np.zeros((1, 0))
+        delta = Delta("communication", *nothing, _explain, is_work=True, is_partial=is_partial)
+        delta.exchange_s = seconds * share
+        pile.deltas.append(delta)
+
+
+def exchange_s(run: Run, rows: Ints) -> float | None:
+    """The mean in these steps, on the clock that waits. None if that was not measured."""
+    waits, timed = _waits_in(run, rows)
+    return float(waits["seconds"].sum()) / timed if timed and run.live else None
+
+
+def count_exchanges(run: Run, rows: Ints) -> int:
+    """Of gradients, in a step. It is 0 unless they take most of the time in collectives."""
+    waits, timed = _waits_in(run, rows)
+    gradients = waits[waits["kind"] == GRADIENTS]
+    if gradients["seconds"].sum() <= MOSTLY * waits["seconds"].sum():
+        return 0
+    return _count_real(gradients, timed)
+
+
+def _count_real(waits: Table, steps: int) -> int:
+    """In a step. A pass under no_sync waits for next to nothing, as does a hidden collective."""
+    rows, which = np.unique(waits["row"], return_inverse=True)
+    longest = np.zeros(len(rows))
+    np.maximum.at(longest, which, waits["seconds"])
+    return round(float((waits["seconds"] > REAL_WAIT_SHARE * np.median(longest)).sum()) / steps)
+
+
+def _waits_in(run: Run, rows: Ints) -> tuple[Table, int]:
+    """Those of collectives, and the number of steps that timed them."""
+    waits = run.timeline.collectives
+    waits = waits[(waits["on_device"] == run.on_device) & np.isin(waits["row"], rows)]
+    timed = len(np.unique(waits["row"])) if run.on_device or not len(waits) else len(rows)
+    return waits[waits["kind"] < SEND], timed
+
+
+def _explain(case: Case) -> Explanation:
+    run = case.run
+    waits, timed = _waits_in(run, case.rows)
+    stacks = [*run.timeline.stacks, ()]
+    by_stack = np.bincount(waits["stack"] % len(stacks), waits["seconds"], len(stacks))
+    by_stack *= [bool(each) for each in stacks]
+    stack = stacks[int(by_stack.argmax())] if by_stack.any() else case.stack
+    if not case.diff.is_steady:
+        return Explanation(
+            f"Collectives took {case.took} more than usual, even for the last rank to arrive.",
+            "exchange less data or less often in these steps, or check the network.",
+        )
+    took = duration(exchange_s(run, case.rows) or case.seconds)
+    if (repeats := count_exchanges(run, case.rows)) > 1:
+        return Explanation(
+            f"Gradients are exchanged {repeats} times for each update, which takes {took} a step. "
+            "Only the last exchange is needed.",
+            "run all micro-batches but the last under model.no_sync(), or with FSDP2 after "
+            "set_requires_gradient_sync(False).",
+            stack,
+            sites=(),
+        )
+    what = "Exchanging gradients takes" if repeats else "Collectives take"
+    evidence = f"{what} {took} a step that no work hides, even for the last rank to arrive."
+    fix = "check the link between the ranks, "
+    if repeats:
+        fix += "accumulate gradients under no_sync(), or compress them with a communication hook."
+    else:
+        evidence += f" A step waits for them {counted(_count_real(waits, timed), 'time')}."
+        fix += "join small collectives into one, or give each step more work to hide them behind."
+    return Explanation(evidence, fix, stack, sites=())

@@ -1,0 +1,75 @@
+"""`gil_contention` and `cpu_contention`."""
+
+import re
+
+import numpy as np
+
+from stepprof.analysis.findings.deltas import Case, Explainer, Explanation, Pile
+from stepprof.analysis.ledger.contention import gil_holders, other_threads_cpu
+from stepprof.analysis.units import counted, duration
+from stepprof.recording.frames import Stack, user_frame
+
+_WAITS = re.compile(r"\.(acquire|wait|get|join)\((timeout.*)?\)|\bsleep\(")
+# Only a part of contention can be measured. While a pool's other threads wait for a core the
+# training thread spins, and a thread that holds the GIL may itself be waiting for one.
+SEEN_SHARE, SEEN_SHARE_WITHOUT_POOL = 0.3, 0.6
+
+
+def take_gil(pile: Pile) -> None:
+    _take(pile, "gil_contention", _explain_gil, SEEN_SHARE)
+
+
+def take_cpu(pile: Pile) -> None:
+    has_pool = pile.diff.run.timeline.settings.get("threads", 2) > 1
+    _take(pile, "cpu_contention", _explain_cpu, SEEN_SHARE if has_pool else SEEN_SHARE_WITHOUT_POOL)
+
+
+def _take(pile: Pile, cause: str, explain: Explainer, seen_share: float) -> None:
+    """Where enough of a step's growth was measured as contention, its plain lines' goes too."""
+    diff = pile.diff
+    measured = diff.columns(cause)
+    alike = diff.is_plain | diff.columns(cause, "cpu_contention")
+    is_rife = (pile.left(measured) >= seen_share * pile.left(alike)) & (not diff.is_steady)
+    pile.take(measured | (is_rife[:, None] & alike), cause, explain)
+
+
+def _explain_gil(case: Case) -> Explanation:
+    held = gil_holders(case.run)
+    near = held[np.isin(held["row"], case.rows[:, None] + (-1, 0, 1))]
+    near = near if len(near) else held
+    weights = np.bincount(near["stack"], near["seconds"])
+    stacks = [
+        case.run.timeline.stacks[n] for n in np.argsort(-weights)[: np.count_nonzero(weights)]
+    ]
+    # By the time that the sampler has the GIL, the thread may have gone back to waiting.
+    stack = next((each for each in stacks if not _is_waiting(each)), ())
+    frame = user_frame(stacks[0]) if stacks else None
+    where = "ran this line and " if stack else f"in {frame.function}() " if frame else ""
+    return Explanation(
+        f"Another Python thread {where}held the GIL, using "
+        f"{case.against(other_threads_cpu(case.run), duration)} of CPU.",
+        "move that work to another process, or into code that releases the GIL.",
+        stack,
+    )
+
+
+def _is_waiting(stack: Stack) -> bool:
+    return not stack or bool(_WAITS.search(stack[-1].source or f".{stack[-1].function}()"))
+
+
+def _explain_cpu(case: Case) -> Explanation:
+    settings = case.run.timeline.settings
+    queued, throttled, stolen = map(case.extra, ("runqueue_s", "throttled_s", "steal_s"))
+    kept_off = max(queued, throttled) + stolen
+    evidence = f"The training thread waited for a core for {case.against('runqueue_s', duration)}."
+    fix = "stop or move the other work on this machine, or pin the job to cores of its own."
+    if throttled > kept_off / 2:
+        evidence += f" The cgroup's quota held it back for {duration(throttled)}."
+        fix = "raise the container's CPU limit, or run fewer threads and workers."
+    elif stolen > kept_off / 2:
+        evidence += f" The hypervisor took {duration(stolen)} from each core."
+        fix = "move the job to a machine that is not shared."
+    elif settings.get("threads", 0) > settings.get("cores", np.inf):
+        evidence += f" {settings['threads']} threads share {counted(settings['cores'], 'core')}."
+        fix = "lower OMP_NUM_THREADS or torch.set_num_threads to the number of cores."
+    return Explanation(evidence, fix, ())

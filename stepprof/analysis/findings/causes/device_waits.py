@@ -1,0 +1,126 @@
+"""`host_sync`, `device_copy` and the like, from the calls that are timed in every step."""
+
+from functools import partial
+
+import numpy as np
+
+from stepprof.analysis.findings.causes import allocator
+from stepprof.analysis.findings.causes.sync_advice import (
+    NOTHING_TO_FIX,
+    advise_on_partners,
+    advise_on_sync,
+)
+from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.ledger import Account
+from stepprof.analysis.ledger.timed import call_account
+from stepprof.analysis.run import Run
+from stepprof.analysis.units import counted, duration, place, size
+from stepprof.recording.frames import is_nearby
+from stepprof.recording.model import Bools, Floats, Table
+
+BULK_BYTES = 1e6
+LONG_STEP_OPS = 4000  # CUDA queues about 1,000 launches, and many ops launch none.
+COPYING_SHARE = 0.3  # Of the loss, for the advice to be about the copy and not about its wait.
+REGULAR_SHARE = 0.1  # A line that calls in fewer of the steps is not counted as one of them.
+MANY_READS = 50
+MAX_S_BETWEEN_READS = 0.0002
+FIXES = {
+    "cpu_op": "make and compute these tensors on the device: pass device= where they are created.",
+    "allocator": allocator.GROWTH_FIX,
+}
+
+
+def take(pile: Pile) -> None:
+    diff = pile.diff
+    for kind in dict.fromkeys((each.cause, each.detail) for each in diff.accounts if is_call(each)):
+        alike = np.array([is_call(a) and (a.cause, a.detail) == kind for a in diff.accounts], bool)
+        for group in pile.stalling_together(alike) if kind[1] != "empty_cache" else ():
+            calls = calls_of(diff.run, [diff.accounts[n] for n in np.flatnonzero(group)])
+            which = group | _work_on_the_values(pile, group, calls)
+            pile.take(which, kind[0], partial(_explain, calls))
+
+
+def is_call(account: Account) -> bool:
+    return account.is_timed and account.cause in ("host_sync", "device_copy", "cpu_op", "allocator")
+
+
+def calls_of(run: Run, accounts: list[Account]) -> Table:
+    keys = {(each.cause, each.detail, each.line) for each in accounts}
+    sites = map(call_account, run.timeline.call_sites)
+    is_theirs = np.array([(each.cause, each.detail, each.line) in keys for each in sites], bool)
+    return run.calls.compress(is_theirs[run.calls["site"]])
+
+
+def per_step(run: Run, calls: Table, name: str) -> Floats:
+    return run.timeline.sum_by_row(calls["row"], np.nan_to_num(calls[name]))
+
+
+def _work_on_the_values(pile: Pile, group: Bools, calls: Table) -> Bools:
+    """Reading values one by one also costs the tiny ops that pick them out. And what the lines just
+    after a bulk download compute goes with that download."""
+    diff, sites = pile.diff, pile.diff.run.timeline.call_sites
+    here = diff.accounts[int((pile.cells.sum(axis=0) * group).argmax())].line
+    reads = all(sites[number].direction == "to_host" for number in np.unique(calls["site"]))
+    if diff.is_pooled or here is None or not reads:
+        return np.zeros_like(group)
+    count, moved = (diff.extra(per_step(diff.run, calls, n))[:, None] for n in ("count", "bytes"))
+    lines = [each.line if each.is_plain else None for each in diff.accounts]
+    on_line = np.array([line == here for line in lines], bool)
+    picking = on_line & (count >= MANY_READS) & (pile.cells < count * MAX_S_BETWEEN_READS)
+    follows = [
+        line is not None and is_nearby(line, here) and line.line >= here.line for line in lines
+    ]
+    computing = pile.cells <= 2 * diff.extra("process_cpu_s")[:, None]
+    using = np.array(follows, bool) & diff.is_rare & ~diff.in_model & (moved >= BULK_BYTES)
+    return np.asarray(picking | (using & computing))
+
+
+def _explain(calls: Table, case: Case) -> Explanation:
+    run, diff, delta = case.run, case.diff, case.delta
+    calls = calls[np.isin(calls["row"], case.rows)]
+    cost = np.nan_to_num(calls["seconds"] - calls["waited_s"] + calls["idle_s"])
+    costs = np.bincount(calls["site"], cost + 1e-9 * calls["count"])
+    site = run.timeline.call_sites[int(costs.argmax())]
+    in_calls = sum(seconds for account, seconds in case.accounts if account.is_timed)
+    waited, lost = case.mean(delta.waited), case.mean(delta.lost)
+    idle = waited - case.mean(delta.part_of(diff.overlapped))
+    count = max(round(float(np.median(per_step(run, calls, "count")[case.rows]))), 1)
+    is_regular = np.bincount(calls["site"]) > REGULAR_SHARE * np.bincount(calls["site"]).max()
+    lines = {call_account(run.timeline.call_sites[n]).line for n in np.flatnonzero(is_regular)}
+    others = len(lines - {call_account(site).line})
+    name, each = site.op.removeprefix("aten::"), " a step" * diff.is_steady
+    if others:
+        evidence = f"This {name}() and the like on {counted(others, 'other line')} were called "
+        evidence += f"{counted(count, 'time')}{each}, which took {duration(in_calls)}"
+    else:
+        evidence = f"{counted(count, 'call')} of {name}() took {duration(in_calls)}{each}"
+    moved = case.now(per_step(run, calls, "bytes"))
+    if site.kind == "device_copy" and moved and site.direction and site.device != "cpu":
+        evidence += f" and copied {size(moved)} to the {site.direction.removeprefix('to_')}"
+    evidence += "."
+    if waited > 0.1 * in_calls:
+        worker = "OneFlow" if site.device == "cpu" else "the device"
+        evidence += f" For {duration(waited)} of that {worker} was finishing earlier work"
+        # A replay has the better figure for what the idling after it costs.
+        evidence += "." if delta.lost_range else f"; it then idled for {duration(max(idle, 0))}."
+        if not delta.lost_range and _fills_launch_queue(run) and idle > 0.1 * waited:
+            evidence += " The launch queue limits how far the host could run ahead, so a fix"
+            evidence += " may save much less."
+        if site.kind == "device_copy" and in_calls - waited > idle:
+            evidence += f" The other {duration(in_calls - waited)} went to copying."
+    if (later := case.seconds - in_calls) > 0.1 * in_calls:
+        line = next(account.line for account, _ in case.accounts if not account.is_timed)
+        evidence += f" Then {duration(later)} went to work on the CPU"
+        evidence += f" at {place(line)}." if line is not None else "."
+    if lost < 0.1 * waited:
+        return Explanation(evidence, NOTHING_TO_FIX, site.stack)
+    if site.kind in FIXES:
+        return Explanation(evidence, FIXES[site.kind], site.stack)
+    fix = advise_on_sync(site, is_copying=case.seconds - waited > COPYING_SHARE * lost)
+    partners, fix = advise_on_partners(site, delta.partners, fix)
+    return Explanation(evidence + partners, fix, site.stack)
+
+
+def _fills_launch_queue(run: Run) -> bool:
+    ops = run.normal_trace.ops if run.live and run.normal_trace is not None else []
+    return sum(op.calls for op in ops if op.site.device == "cuda") > LONG_STEP_OPS

@@ -1,0 +1,34 @@
+"""`device_slow`: the device worked longer on the same input."""
+
+import numpy as np
+
+from stepprof.analysis.findings.deltas import Case, Explanation
+from stepprof.analysis.units import duration
+
+# NVML's reasons that mean that the device was held back, by bit.
+THROTTLE_REASONS = {
+    0x04: "its power cap",
+    0x08: "a hardware slowdown",
+    0x20: "its temperature",
+    0x40: "its temperature",
+    0x80: "the power supply",
+}
+SLOWER_CLOCK = 0.95
+
+
+def explain(case: Case) -> Explanation:
+    run = case.run
+    evidence = f"The device worked for {case.against('device_s', duration)}"
+    evidence += " on an input of the usual size." if run.counter("input_size").any() else "."
+    fix = (
+        "look for extra kernels in these steps (trace one with --trace-steps), and for other "
+        "jobs on the device (nvidia-smi)."
+    )
+    now, usual = case.now("device_clock_mhz"), case.usual("device_clock_mhz")
+    if now < SLOWER_CLOCK * usual:
+        bits = np.bitwise_or.reduce(run.counter("device_throttle")[case.rows].astype(int))
+        reasons = sorted({reason for bit, reason in THROTTLE_REASONS.items() if bits & bit})
+        evidence += f" Its clock fell from {usual:.0f} to {now:.0f} MHz"
+        evidence += f", held back by {' and '.join(reasons)}." if reasons else "."
+        fix = "check the device's cooling and power limit (nvidia-smi -q -d PERFORMANCE)."
+    return Explanation(evidence, fix)

@@ -1,0 +1,23 @@
+"""`evaluation`: validation inside the loop."""
+
+from collections import Counter
+
+from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.units import counted
+
+FIX = "evaluate less often or on fewer batches, or from checkpoints in another process."
+
+
+def take(pile: Pile) -> None:
+    diff = pile.diff
+    # A line keeps its label if only its first pass looked like evaluation.
+    if not (diff.is_pooled and diff.run.live) or diff.extra("evaluation_calls")[0] >= 0.5:
+        pile.take(diff.columns("evaluation"), "evaluation", explain, is_work=True)
+
+
+def explain(case: Case) -> Explanation:
+    passes = round(case.extra("evaluation_calls"))
+    evidence = f"Evaluation took {case.took}"
+    evidence += f", in {counted(passes, 'call')} without training." if passes else "."
+    stacks = Counter(event.stack for event in case.events("evaluation") if event.stack)
+    return Explanation(evidence, FIX, max(stacks, key=stacks.__getitem__, default=None))

@@ -1,0 +1,125 @@
+"""`new_shape` and `larger_input`."""
+
+import numpy as np
+
+from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.diff import Diff
+from stepprof.analysis.units import duration, number, whole
+from stepprof.recording.frames import Stack
+from stepprof.recording.model import Bools, Floats
+
+LARGER = 1.3
+MAX_NEW_SHARE = 0.2  # If more of the normal steps have a new shape, that explains nothing.
+MIN_SLOW_SHARE = 0.5
+MIN_REPEATS = 3
+NEW_RATIO = 2.0  # This is beyond what an input of LARGER times the size can take.
+UNSEEN_TICKS = 3  # A line with no sample in the normal steps may still have had so many.
+
+
+def take(pile: Pile, eligible: Bools, is_queued: bool = False) -> None:
+    """An input changes how long the usual work takes. It does not explain a line of its own."""
+    diff, run = pile.diff, pile.diff.run
+    sizes, is_new = run.counter("input_size"), run.counter("new_shapes") > 0
+    if not sizes.any():
+        return
+    ratio = diff.now(sizes) / np.maximum(diff.usual(sizes), 1)
+    is_larger = (ratio >= LARGER) & ~_size_is_usually_normal(diff, sizes)
+    # Attention grows with the square of the input, and little grows faster.
+    most = 2 * (ratio**2 - 1)
+    step_s = np.maximum(diff.usual(run.duration), diff.usual("device_span_s"))
+    is_first = diff.now(is_new.astype(float)) > 0.5
+    is_first &= ~is_larger | (
+        (pile.left(eligible) > 2 * most * step_s) & ~_size_recurs(diff, sizes)
+    )
+    # One new shape that meets one stall may be chance.
+    if is_new[diff.reference].mean() <= MAX_NEW_SHARE and is_first.sum() >= 2 - diff.is_pooled:
+        is_usual = is_queued | diff.in_model | ~diff.is_rare
+        pile.take(is_first[:, None] & eligible & is_usual, "new_shape", _explain_new, is_work=True)
+    usual = diff.before + UNSEEN_TICKS * diff.ledger.tick_s / len(diff.reference)
+    is_usual = is_queued | ~diff.has_line | (diff.in_model & ~diff.is_rare)
+    fits = pile.cells <= most[:, None] * np.where(is_usual, step_s[:, None], usual)
+    pile.take(is_larger[:, None] & eligible & fits, "larger_input", _explain_size, is_work=True)
+
+
+def take_new_shapes_of_most_steps(pile: Pile) -> None:
+    """Where most steps have a new shape, the few that repeat one show what that costs."""
+    run, rows = pile.diff.run, pile.diff.rows
+    sizes, is_new = run.counter("input_size"), run.counter("new_shapes") > 0
+    new, seen = rows[is_new[rows]], rows[~is_new[rows]]
+    if len(seen) < MIN_REPEATS or len(new) <= MAX_NEW_SHARE * len(rows):
+        return
+    # Each repeat stands against the last new shape, so that a change of pace touches both.
+    took = run.took_s
+    seen = seen[(seen > new[0]) & (seen < new[-1])]
+    before = new[np.searchsorted(new, seen) - 1]
+    as_large = LARGER * sizes[seen] >= sizes[before]
+    seen, before = seen[as_large], before[as_large]
+    if len(seen) < MIN_REPEATS or np.mean(took[before] > NEW_RATIO * took[seen]) < 0.9:
+        return
+    each_s = float(np.median(took[before] - took[seen]))
+
+    def explain(case: Case) -> Explanation:
+        evidence = (
+            f"{len(new) / len(rows):.0%} of the steps were the first with their input shapes, and "
+            f"took {duration(each_s)} more than those that repeated one."
+        )
+        return _with_fix_for_shapes(case, evidence, ())
+
+    shares = pile.up_to(np.array([each_s * len(new) / len(rows)]), pile.diff.is_plain)
+    pile.take(shares, "new_shape", explain, is_work=True)
+
+
+def _explain_new(case: Case) -> Explanation:
+    usual = (case.run.counter("new_shapes")[case.diff.reference] > 0).mean()
+    evidence = (
+        f"Each was the first step with its input shapes, and took {case.took} more; "
+        f"{usual:.0%} of normal steps had a new shape."
+    )
+    return _with_fix_for_shapes(case, evidence, _stack(case))
+
+
+def _with_fix_for_shapes(case: Case, evidence: str, stack: Stack) -> Explanation:
+    fix = "pad or bucket inputs to a few shapes"
+    if not case.run.timeline.settings.get("cudnn_benchmark"):
+        return Explanation(evidence, f"{fix}.", stack)
+    evidence += " cudnn.benchmark is on, and tunes again for each."
+    return Explanation(evidence, f"{fix}, or turn torch.backends.cudnn.benchmark off.", stack)
+
+
+def _explain_size(case: Case) -> Explanation:
+    ratio = case.now("input_size") / max(case.usual("input_size"), 1)
+    return Explanation(
+        f"Their inputs are {number(ratio)} times as large, and their elements number "
+        f"{case.against('input_size', whole)}. That is more work, not a fault.",
+        "cap the length, or batch by total size so that steps are even.",
+        () if case.run.on_device else _stack(case),  # The host waits wherever it happens to be.
+    )
+
+
+def _stack(case: Case) -> Stack:
+    """A sync only waited for the work, and on a device so did any line outside the model."""
+    accounts = [
+        a for a, _ in case.accounts if a.is_plain and (a.in_model or not case.run.on_device)
+    ]
+    return next((each.stack for each in accounts if each.stack), ())
+
+
+def _size_is_usually_normal(diff: Diff, sizes: Floats) -> Bools:
+    """Whether most steps with an input at least as large took no longer than usual."""
+    if diff.is_pooled:
+        return np.zeros(1, bool)
+    run = diff.run
+    took = run.took_s
+    longer = took > LARGER * np.median(took[diff.reference])
+    everyone, slow = np.sort(sizes[run.settled]), np.sort(sizes[run.settled & longer])
+    at = sizes[diff.rows]
+    as_large = len(everyone) - np.searchsorted(everyone, at)
+    also_slow = len(slow) - np.searchsorted(slow, at)
+    return np.asarray((as_large > 0) & (also_slow <= MIN_SLOW_SHARE * as_large))
+
+
+def _size_recurs(diff: Diff, sizes: Floats) -> Bools:
+    if diff.is_pooled:
+        return np.zeros(1, bool)
+    _, inverse, counts = np.unique(sizes[diff.rows], return_inverse=True, return_counts=True)
+    return counts[inverse] > 1

@@ -1,0 +1,116 @@
+"""What an imported file says of its slow steps: by its timers, and by lines that coincide."""
+
+from functools import partial
+
+import numpy as np
+
+from stepprof.analysis.findings.causes import evaluation
+from stepprof.analysis.findings.causes.user_code import explain_unknown
+from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.diff import Diff
+from stepprof.analysis.run.logged_work import KINDS, is_logged, marked_rows, timed_seconds
+from stepprof.analysis.units import duration
+from stepprof.recording.model import Bools, Ints
+
+FIXES = {
+    "data_wait": "give the DataLoader more workers, or make each sample cheaper to load.",
+    "evaluation": evaluation.FIX,
+    "checkpoint": "save less often, or write the checkpoint in the background.",
+    "logging": "log less often or less data.",
+}
+TIMED = {"data_wait": "waiting for data", "evaluation": "evaluation", "checkpoint": "saving"}
+MAX_CHANCE = 0.01
+MIN_BEATS = 3
+MAJOR_SHARE = 0.25
+
+
+def take_timed(pile: Pile) -> None:
+    """A timer's finding claims what it measured and no more."""
+    if pile.diff.run.live or not is_logged(pile.diff.run.timeline):
+        return
+    for cause in TIMED:
+        which = pile.diff.columns(cause)
+        period = _period(pile, which) if cause in KINDS else None
+        pile.take(which, cause, _explain_timed, period=period)
+
+
+def take(pile: Pile) -> None:
+    diff, timeline = pile.diff, pile.diff.run.timeline
+    if diff.run.live:
+        return
+    timed_s = sum(each.seconds for each in pile.deltas)
+    found = {}
+    for kind in KINDS:
+        marked, timed = marked_rows(timeline, kind), timed_seconds(timeline, kind) > 0
+        is_untimed = diff.now(timed.astype(float)) < 0.5
+        if (near := _coincident(diff, marked & ~timed) & is_untimed).any():
+            found[kind] = near
+    for kind, near in found.items():
+        others = [other for other in found if other != kind and (found[other] & near).any()]
+        which = near[:, None] & diff.is_plain
+        pile.take(which, kind, partial(_explain, kind, others), period=_period(pile, which))
+    if np.any(timed_s) and is_logged(timeline) and not diff.is_pooled:
+        # What no timer measured is a finding of its own where it is the larger part of a stall.
+        is_larger = pile.left(diff.is_plain) > timed_s
+        pile.take(is_larger[:, None] & diff.is_plain, "unknown", explain_unknown)
+
+
+def _coincident(diff: Diff, marked: Bools) -> Bools:
+    """The units within a row of a mark, or failing that on one, if too often to be chance."""
+    rows, count = np.flatnonzero(marked), len(marked)
+    for reach in (1, 0) if len(rows) else ():
+        near_mark, near_slow = _widen(rows, count, reach), _widen(diff.rows, count, reach)
+        hits = int(near_slow[rows].sum())
+        chance = min(near_mark.mean(), near_slow.mean()) ** hits
+        chance *= len(diff.rows) if hits == 1 else 1
+        if hits >= len(rows) / 2 and chance <= MAX_CHANCE and near_mark.mean() < 0.75:
+            return diff.now(near_mark.astype(float)) > 0.5
+    return np.zeros(len(diff.excess), bool)
+
+
+def _widen(rows: Ints, count: int, reach: int = 1) -> Bools:
+    mask = np.zeros(count, bool)
+    mask[np.clip(rows[:, None] + np.arange(-reach, reach + 1), 0, count - 1)] = True
+    return mask
+
+
+def _period(pile: Pile, which: Bools) -> float | None:
+    """The roundest period that puts one beat into each of these rows of many steps, if any does."""
+    diff, timeline = pile.diff, pile.diff.run.timeline
+    if diff.is_pooled or timeline.spans is None:
+        return None
+    rows = diff.rows[pile.left(which) > MAJOR_SHARE * diff.excess]
+    if len(rows) < MIN_BEATS:
+        return None
+    ends, spans, beats = timeline.numbers[rows], timeline.spans[rows], np.arange(len(rows))
+    gaps = np.diff(ends)
+    if gaps.min() < 2 * np.median(timeline.spans):
+        return None
+    estimate = float(np.polyfit(beats, ends, 1)[0])
+    for period in [round(estimate, -digits) for digits in range(6, -1, -1) if np.ptp(gaps)]:
+        if (ends - spans - period * beats).max() < (ends - period * beats).min():
+            return period
+    return None if np.ptp(gaps) else float(gaps[0])
+
+
+def _explain_timed(case: Case) -> Explanation:
+    run, cause = case.run, case.delta.cause
+    steps = 1.0 if case.diff.is_steady else float(run.weights[case.rows].mean())
+    evidence = f"By the file's own timer, {TIMED[cause]} took {duration(case.seconds * steps)}"
+    if case.diff.is_steady:
+        evidence += f" of a step of {duration(case.now(run.duration))}"
+    elif cause == "data_wait":
+        evidence += " more than usual"
+    evidence += f" in a row of {steps:,.0f} steps." if steps > 1 else "."
+    return Explanation(evidence, FIXES[cause], ())
+
+
+def _explain(kind: str, others: list[str], case: Case) -> Explanation:
+    timeline = case.run.timeline
+    near = _widen(case.rows, len(timeline))
+    events = [e for e in timeline.events if e.kind == kind and e.row >= 0 and near[e.row]]
+    evidence = f"The file shows {kind} at each of these steps"
+    evidence += f', such as "{events[0].detail}".' if events and events[0].detail else "."
+    if others:
+        evidence += f" It shows {' and '.join(others)} there too, which may share the time."
+    return Explanation(evidence, FIXES[kind], events[0].stack if events else ())

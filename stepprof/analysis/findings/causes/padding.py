@@ -1,0 +1,34 @@
+"""`padding`: most of each batch is padding."""
+
+import numpy as np
+
+from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.line_ops import TracedLines
+
+MAX_FILLED_SHARE = 0.5
+
+
+def take(pile: Pile, lines: TracedLines) -> None:
+    run = pile.diff.run
+    if not run.has("filled_share"):
+        return
+    filled = float(np.nanmean(run.timeline.counters["filled_share"]))
+    # Integers that are no tokens may end alike too, so the model must look them up.
+    lookups = [op for op in lines.ops if op.site.op.endswith(("embedding", "attention"))]
+    if filled > MAX_FILLED_SHARE or not lookups:
+        return
+
+    def explain(case: Case) -> Explanation:
+        stack = lookups[0].site.stack
+        users = [depth for depth, frame in enumerate(stack) if frame.user]
+        calls = [depth for depth, frame in enumerate(stack) if frame.function == "_call_impl"]
+        outside = [depth for depth in users if depth < min(calls, default=len(stack))]
+        return Explanation(
+            f"Only {filled:.0%} of each batch's tokens are filled. The model works on the padding "
+            "as it does on the rest.",
+            "pad to each batch's longest sequence, and group similar lengths or pack them.",
+            stack[: outside[-1] + 1] if outside else (),
+            sites=(),
+        )
+
+    pile.take_model_work(1 - filled, "padding", explain, spares_optimizer=True)

@@ -1,0 +1,137 @@
+"""`many_small_ops`: Python loops of tiny ops, and models that are too small for their device."""
+
+import math
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from stepprof.analysis.findings.deltas import PRESENT_SHARE, Case, Explanation, Pile
+from stepprof.analysis.findings.line_ops import LineOps, TracedLines, passes_through
+from stepprof.analysis.run import Run
+from stepprof.analysis.units import duration, place
+from stepprof.recording.frames import Stack, user_frame
+from stepprof.recording.model import Floats
+
+MANY_OPS = 100  # On one line in one step.
+SMALL_OP_S = 30e-6  # An op that takes less spends most of that on being called.
+TINY_ELEMENTS = 4096  # Going through so many takes less time than a call does.
+MAX_LAUNCH_S = 200e-6  # A line that takes more for each op does something besides launching.
+LAUNCH_BOUND_SHARE = 0.5
+_SHAPE = re.compile(r"\[.*?\]")
+_FUSABLE = re.compile(r"torch/optim/(adamw?|sgd|adagrad)\.py")
+
+
+class Loop(NamedTuple):
+    shares: Floats
+    seconds: float
+    calls: int
+    stack: Stack
+    fix: str
+
+
+def take_loops(pile: Pile, lines: TracedLines) -> None:
+    """They have one cause, so they make one finding however small each is."""
+    loops = [
+        Loop(shares, float(pile.left(shares)[0]), line.calls, lines.stack_of(line), fix)
+        for line in lines
+        if line.calls >= MANY_OPS and (fix := _choose_fix(pile, lines, line))
+        for shares in [lines.shares(line)]
+    ]
+    loops.sort(key=lambda each: -each.seconds)
+    loops = [each for each in loops if each.seconds > PRESENT_SHARE * loops[0].seconds]
+
+    def explain(case: Case) -> Explanation:
+        evidence = f"{sum(each.calls for each in loops):,} small ops take {case.took}"
+        if (case.by_account * lines.in_backward[case.delta.columns]).any():
+            evidence += " with their part of backward"
+        evidence += ", and the device idles meanwhile." if case.run.on_device else "."
+        sites = [user_frame(each.stack) for each in loops]
+        if len(set(sites)) > 1:
+            named = zip(sites, loops, strict=True)
+            parts = [f"{place(site)} ({duration(each.seconds)})" for site, each in named if site]
+            evidence += f" They are at {', '.join(parts[:4])}."
+        fix = "; ".join(dict.fromkeys(each.fix for each in loops)) + "."
+        return Explanation(evidence, fix, loops[0].stack, tuple(filter(None, sites)))
+
+    if loops:
+        shares = np.minimum(sum(each.shares for each in loops), 1)
+        pile.take(shares, "many_small_ops", explain, is_partial=True)
+
+
+def _choose_fix(pile: Pile, lines: TracedLines, line: LineOps) -> str | None:
+    """None unless the line runs a loop that one call could replace."""
+    on_device = pile.diff.run.on_device
+    frames = [frame for op in line.ops for frame in op.site.stack[-2:] if not frame.user]
+    if any(passes_through(op.site.stack[-1:], "torch/optim/") for op in line.ops):
+        # A fused update also reads each tensor only once, so it helps whatever their size.
+        if sum(op.calls for op in line.ops if op.site.op.endswith("_")) < MANY_OPS:
+            return None
+        if any(_FUSABLE.search(frame.file) for frame in frames):
+            return "pass fused=True to the optimizer, which now goes parameter by parameter"
+        return "pass foreach=True to the optimizer" if on_device else None
+    each_s = float(pile.left(line.columns)[0]) / line.calls
+    if (
+        line.is_model
+        or _runs_once_for_each_layer(pile.diff.run, line)
+        or not _has_small_ops(line, on_device)
+        or each_s > MAX_LAUNCH_S
+    ):
+        return None
+    if line.backward_share is not None:
+        return "replace the loop with one op on the whole batch, by broadcasting or torch.vmap"
+    if any(op.site.op.endswith("_") for op in line.ops):
+        return "update all the tensors in one call, with torch._foreach_lerp_ or its kin"
+    return "stack the tensors and use one op, or torch._foreach_norm and its kin"
+
+
+def _has_small_ops(line: LineOps, on_device: bool) -> bool:
+    """On a slow host every call takes long, but the size of its tensors still tells."""
+    tiny_s = sum(op.seconds for op in line.ops if _is_on_tiny_tensors(op.site.shapes))
+    return line.op_s / line.calls <= SMALL_OP_S * (1 + on_device) or 2 * tiny_s > line.op_s
+
+
+def _is_on_tiny_tensors(shapes: str) -> bool:
+    sizes = [math.prod(map(int, re.findall(r"\d+", each))) for each in _SHAPE.findall(shapes)]
+    return bool(sizes) and "..." not in shapes and sum(sizes) <= TINY_ELEMENTS
+
+
+def _runs_once_for_each_layer(run: Run, line: LineOps) -> bool:
+    """A line of a layer's own `forward` repeats because the model has many such layers."""
+    calls: Counter[str] = Counter()
+    for op in line.ops:
+        calls[op.site.op] += op.calls
+    modules = run.timeline.timed_steps[-1].modules if run.timeline.timed_steps else {}
+    path = f".{line.ops[0].site.module}"
+    fitting = [each for each in modules if each.name and path.endswith(f".{each.name}")]
+    kind = max(fitting, key=lambda each: len(each.name)).type if fitting else None
+    layers = sum(time.calls for module, time in modules.items() if module.type == kind)
+    return min(calls.values()) <= 2 * layers and line.calls < MANY_OPS * layers
+
+
+def take_launch_bound_model(pile: Pile, lines: TracedLines) -> None:
+    diff, run = pile.diff, pile.diff.run
+    in_model = diff.is_plain & diff.in_model & ~lines.in_optimizer
+    passes = [line for line in lines if line.backward_share is not None]
+    seconds, calls = float(pile.left(in_model)[0]), sum(line.calls for line in passes)
+    # Backward launches about two kernels for each op of the forward pass.
+    launches = 3 * calls
+    is_launching = launches >= MANY_OPS and seconds < launches * MAX_LAUNCH_S
+    if not (run.on_device and lines.saw_all and is_launching):
+        return
+    idle_s = float(diff.now(run.device_idle_s)[0]) - pile.taken_s
+    step_s = float(diff.excess[0] - diff.grown[0] @ diff.columns("cpu_contention"))
+    if min(seconds, idle_s) < LAUNCH_BOUND_SHARE * step_s:
+        return
+
+    def explain(case: Case) -> Explanation:
+        return Explanation(
+            f"Launching the model's {calls:,} ops and their gradients takes {case.took}, and the "
+            "device runs them faster than they come.",
+            'use larger batches, or torch.compile(mode="reduce-overhead") or a CUDA graph.',
+            lines.stack_of(max(passes, key=lambda line: line.calls)),
+            sites=(),
+        )
+
+    pile.take(in_model, "many_small_ops", explain, is_partial=True)

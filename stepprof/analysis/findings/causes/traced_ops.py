@@ -1,0 +1,110 @@
+"""`cpu_op`, and the syncs and copies hidden in ops, from the traced steps."""
+
+from functools import partial
+
+import numpy as np
+
+from stepprof.analysis.findings.causes.device_waits import FIXES
+from stepprof.analysis.findings.causes.sync_advice import (
+    NOTHING_TO_FIX,
+    advise_on_partners,
+    advise_on_sync,
+)
+from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.ledger.traced import KINDS, suspect_ops
+from stepprof.analysis.units import counted, place
+from stepprof.recording.frames import user_frame
+from stepprof.recording.model import TracedOp
+
+
+def take(pile: Pile) -> None:
+    diff = pile.diff
+    is_sampled = np.array([not each.is_timed for each in diff.accounts], bool)
+    for kind in KINDS if diff.run.on_device or not diff.is_steady else ():
+        for group in pile.stalling_together(diff.columns(kind) & is_sampled):
+            pile.take(group, kind, _explain)
+
+
+def take_cpu_tensors(pile: Pile) -> None:
+    """Tensors that every step makes on the CPU, with the blocking uploads that they force.
+
+    Each line may cost little, but one fix removes them all.
+    """
+    diff, trace = pile.diff, pile.diff.run.normal_trace
+    if not (diff.is_steady and diff.run.on_device) or trace is None:
+        return
+    made = [op for op in suspect_ops(trace) if op.site.kind == "cpu_op"]
+    origins = {user_frame(stack) for op in made for stack in (op.site.stack, op.site.origin)}
+    uploads = [op for op in trace.ops if op.site.direction == "to_device" and op.site.origin]
+    lines = {user_frame(op.site.stack) for op in uploads if user_frame(op.site.origin) in origins}
+    is_upload = np.array([each.line in lines for each in diff.accounts], bool)
+    is_sampled = np.array([not each.is_timed for each in diff.accounts], bool)
+    columns = (diff.columns("cpu_op") & is_sampled) | (diff.columns("device_copy") & is_upload)
+    if made:
+        pile.take(columns, "cpu_op", partial(_explain_cpu_tensors, made))
+
+
+def _explain_cpu_tensors(made: list[TracedOp], case: Case) -> Explanation:
+    made = sorted(made, key=lambda op: -op.seconds)
+    top = made[0].site
+    evidence = f"{top.op.removeprefix('aten::')} runs on the CPU here, on {top.shapes}."
+    if (origin := user_frame(top.origin)) not in (None, user_frame(top.stack)) and origin:
+        evidence += f" Its tensor was made at {place(origin)}."
+    evidence += _name_upload(case, made[:1])
+    lines = list(dict.fromkeys(filter(None, (user_frame(op.site.stack) for op in made))))
+    where = f" on {len(lines)} lines" * (len(lines) > 1)
+    evidence += f" Such ops{where} and their uploads took {case.took}."
+    return Explanation(evidence, FIXES["cpu_op"], top.stack, tuple(lines))
+
+
+def take_drained_queue(pile: Pile) -> None:
+    """A line that returns just as the device runs out of work was waiting for it."""
+    diff, run = pile.diff, pile.diff.run
+    if diff.is_pooled or not run.has("device_lag_s"):
+        return
+    lag, left = run.counter("device_lag_s"), pile.left(diff.is_plain)
+    before, after = diff.now(lag), diff.now(np.append(lag[1:], 0))
+    drained = (before > 0.5 * left) & (after < 0.4 * before)
+    drained &= diff.extra(run.device_idle_s) < 0.2 * left
+    for group in pile.stalling_together(diff.is_plain & diff.has_line) if drained.any() else ():
+        pile.take(drained[:, None] & group, "host_sync", _explain_drain)
+
+
+def _explain(case: Case) -> Explanation:
+    kind, lines = case.delta.cause, [*case.lines, None]
+    traced = [op for trace in case.run.timeline.traces for op in suspect_ops(trace)]
+    ops = [op for op in traced if op.site.kind == kind and user_frame(op.site.stack) in lines]
+    top = min(ops, key=lambda op: (lines.index(user_frame(op.site.stack)), -op.seconds))
+    name = top.site.op.removeprefix("aten::")
+    if kind == "cpu_op":
+        evidence = f"{name} runs on the CPU here, on {top.site.shapes}. Such ops took {case.took}."
+        origin = user_frame(top.site.origin)
+        if origin is not None and origin != user_frame(top.site.stack):
+            evidence += f" Its tensor was made at {place(origin)}."
+        return Explanation(evidence + _name_upload(case, ops), FIXES[kind], top.site.stack)
+    evidence = f"{name} makes the host wait for the device. Such calls took {case.took}"
+    normal = case.run.normal_trace
+    if case.diff.is_steady and normal is not None:
+        evidence += f" ({counted(sum(op.syncs for op in normal.ops if op in ops), 'sync')})"
+    if case.mean(case.delta.lost) < 0.1 * case.seconds:
+        return Explanation(f"{evidence}.", NOTHING_TO_FIX, top.site.stack)
+    partners, fix = advise_on_partners(top.site, case.delta.partners, advise_on_sync(top.site))
+    return Explanation(f"{evidence}.{partners}", fix, top.site.stack)
+
+
+def _name_upload(case: Case, ops: list[TracedOp]) -> str:
+    made = {user_frame(op.site.origin or op.site.stack) for op in ops}
+    for trace in case.run.timeline.traces:
+        for op in trace.ops:
+            frame = user_frame(op.site.stack)
+            if op.site.direction == "to_device" and frame and user_frame(op.site.origin) in made:
+                return f" The result is uploaded at {place(frame)}."
+    return ""
+
+
+def _explain_drain(case: Case) -> Explanation:
+    return Explanation(
+        f"The host stood on this line for {case.took}, and went on just as the device had "
+        "finished its queue.",
+        NOTHING_TO_FIX,
+    )

@@ -1,0 +1,84 @@
+"""Turns a delta into a finding."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stepprof.analysis.findings.causes.user_code import explain_unknown
+from stepprof.analysis.findings.deltas import PRESENT_SHARE, Case, Delta
+from stepprof.analysis.findings.diff import Diff
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.findings.savings import Promises, estimate_losses
+from stepprof.analysis.findings.significance import is_sure
+from stepprof.analysis.run.labels import library_frame
+from stepprof.analysis.units import duration
+from stepprof.recording.frames import user_frame
+from stepprof.recording.model import Floats
+
+LINE_IS_ENOUGH = ("gc", "larger_input", "new_shape", "precision")
+WIDE_RANGE_SHARE = 0.7
+POOLED = np.array([0])  # The units of a diff of means.
+
+
+def unexplained(diff: Diff, explained: list[Delta]) -> Delta:
+    """All of the extra time but that of these deltas."""
+    cells, seconds = diff.grown.copy(), diff.excess.copy()
+    for delta in explained:
+        cells[:, delta.columns] -= delta.cells
+        seconds -= delta.seconds
+    cells = np.maximum(cells, 0)
+    # A step's excess is over a smoothed baseline, so its accounts may add up to a little less.
+    cells *= (np.maximum(seconds, 0) / (cells.sum(axis=1) + 1e-30))[:, None]
+    delta = Delta("unknown", np.arange(cells.shape[1]), cells, explain_unknown)
+    estimate_losses(diff, [delta])
+    return delta
+
+
+def unknown_unless_sure(case: Case) -> Case:
+    """A line that only a sample or two point to may have got them by chance."""
+    if is_sure(case):
+        return case
+    return replace(case, delta=replace(case.delta, cause="unknown", explain=explain_unknown))
+
+
+def explain(case: Case, pattern: str, weights: Floats | float, promises: Promises) -> Finding:
+    """`weights` are the steps that each of the case's units stands for."""
+    delta, run = case.delta, case.run
+    evidence, fix, stack, sites = case.explanation
+    if delta.explain is explain_unknown and pattern in ("periodic", "sporadic"):
+        evidence = f"Such a step took {case.against(run.duration, duration)}. {evidence}".strip()
+    waited = float((delta.waited[case.units] * weights).sum())
+    if not waited and case.mean(delta.lost) < 0.5 * case.seconds:
+        evidence += " Queued work ran meanwhile, which hid most of it."
+    lost = promises.offer(case, weights)
+    promises.make(case, lost)
+    limits = None
+    if delta.lost_range is not None and delta.lost[0]:
+        least, most = delta.lost_range
+        limits = lost * float(least / delta.lost[0]), lost * float(most / delta.lost[0])
+        if least < WIDE_RANGE_SHARE * delta.lost[0] and not delta.is_partial:
+            evidence += " The device's work is hidden while it keeps up with the host, so a fix"
+            evidence += f" may save as little as {duration(least)} a step."
+    is_timed = run.live or any(account.is_timed for account, _ in case.accounts if waited)
+    site = user_frame(stack or ())
+    if sites is None and delta.is_partial:
+        sites = tuple(line for line, s in case.lines.items() if s > PRESENT_SHARE * case.seconds)
+    inside = library_frame(stack or (), run.trainer_frames)
+    partners = filter(None, (user_frame(each.stack) for each in delta.partners))
+    together = dict.fromkeys([*(sites or ()), *partners])
+    return Finding(
+        pattern=pattern,
+        cause=delta.cause,
+        steps=run.timeline.numbers[case.rows].tolist(),
+        lost_s=lost,
+        waited_s=waited if is_timed or delta.cause in ("host_sync", "device_copy") else None,
+        evidence=evidence,
+        fix=fix,
+        site=site,
+        library_site=None if delta.cause in LINE_IS_ENOUGH else inside,
+        lines=tuple(case.lines),
+        lost_is_bound=delta.is_bound or delta.is_partial,
+        together_with=tuple(each for each in together if each != site),
+        lost_range_s=limits,
+        names_lines=bool(sites),
+    )

@@ -1,0 +1,242 @@
+"""Findings for slow steps: each delta's steps, split into its rhythms and the rest."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stepprof.analysis.detection import Detection, Rhythm, Series, find_rhythms
+from stepprof.analysis.findings.causes import find_deltas
+from stepprof.analysis.findings.deltas import Case, Delta
+from stepprof.analysis.findings.diff import Diff, diff_each, diff_means, share_out_unsampled
+from stepprof.analysis.findings.explain import POOLED, explain, unexplained, unknown_unless_sure
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.findings.savings import Promises
+from stepprof.analysis.findings.significance import (
+    HICCUP_S,
+    OF_THE_MACHINE,
+    beyond_hiccups,
+    is_large,
+)
+from stepprof.analysis.ledger import Ledger, book_device
+from stepprof.analysis.run import Run
+from stepprof.recording.frames import user_frame
+from stepprof.recording.model import Bools, Floats, Ints
+
+MAJOR_SHARE, MINOR_SHARE = 0.25, 0.05  # These are shares of a step's extra time.
+SLOW_SHARE = 0.2  # A step is slow if it takes this much longer than a normal one.
+MIN_STALL_S = 0.02
+ALSO_AT_THE_END = ("checkpoint", "evaluation", "logging")
+
+
+@dataclass(eq=False)
+class Stall:
+    case: Case
+    weights: Floats | float  # How many steps each of the case's units stands for.
+    rhythm: Rhythm | None = None
+    on_host: Case | None = None  # For a stall of the device, the same as the host saw it.
+
+    @property
+    def total_s(self) -> float:
+        return float((self.case.delta.seconds[self.case.units] * self.weights).sum())
+
+
+def spike_findings(run: Run, ledger: Ledger, promises: Promises) -> list[Finding]:
+    stalls = _list_stalls(run, ledger)
+    if run.on_device:
+        of_device = _list_stalls(run, book_device(run))
+        stalls = [each for each in stalls if not _joins_one_of(each, of_device)] + of_device
+    stalls.sort(key=lambda each: -each.total_s)
+    return _fold_strays([_explain(each, promises) for each in stalls])
+
+
+def _joins_one_of(stall: Stall, of_device: list[Stall]) -> bool:
+    """Extra work on the device shows on the host too, in the same step or the next."""
+    case, cause = stall.case, stall.case.delta.cause
+    for other in of_device:
+        same_steps = np.isin(case.rows, [other.case.rows, other.case.rows + 1]).mean() > 0.5
+        if same_steps and cause in (other.case.delta.cause, "unknown", "queue_backpressure"):
+            other.on_host = case if cause == other.case.delta.cause else other.on_host
+            return True
+    return False
+
+
+def _list_stalls(run: Run, ledger: Ledger) -> list[Stall]:
+    on_device = ledger.is_of_device
+    series = run.device_series if on_device else run.series
+    detection = run.device_detection if on_device else run.detection
+    stalls, told = [], np.zeros(len(series), bool)
+    if len(rows := detection.slow):
+        diff = diff_each(run, ledger, rows, (series.duration_s - detection.baseline_s)[rows])
+        share_out_unsampled(diff, detection.rhythms)
+        stalls = _find_stalls(diff, series, detection, told)
+    for rhythm in () if on_device else detection.rhythms:
+        if rhythm.faint or told[rhythm.rows].mean() < 0.5:
+            untold = replace(rhythm, rows=rhythm.rows[~told[rhythm.rows]])
+            stalls = _add_pooled(run, ledger, untold, stalls)
+    return [each for each in stalls if not (run.live and _is_aftermath(each, stalls))]
+
+
+def _find_stalls(diff: Diff, series: Series, detection: Detection, told: Bools) -> list[Stall]:
+    """Marks in `told` the rows whose rhythm is accounted for."""
+    deltas, baseline = find_deltas(diff), detection.baseline_s[diff.rows]
+    present = [_is_present(diff, each, detection) for each in deltas]
+    for delta, is_present in zip(deltas, present, strict=True):
+        delta.cells *= is_present[:, None]
+    deltas = [each for each in deltas if each.cells.any()]
+    is_open = np.ones(len(diff.rows), bool)
+    stalls = []
+    for delta in deltas:
+        is_open &= ~_is_major(delta.seconds, diff.excess, baseline)
+        units = np.flatnonzero(delta.seconds)
+        if delta.explain is None:
+            told[diff.rows[units]] = True
+        else:
+            rhythms = _find_rhythms(diff, delta, units, series, detection, len(deltas) == 1)
+            stalls += _split_by_rhythm(Case(diff, delta, units), rhythms, baseline, told)
+    if not diff.ledger.is_of_device:  # The host's ledger says why a device idled.
+        unknown = unexplained(diff, deltas)
+        if len(units := np.flatnonzero(is_open & (unknown.seconds > 0))):
+            rhythms = _find_rhythms(diff, unknown, units, series, detection, not deltas)
+            # The rest of another stall's beats, which the samples missed, is no rhythm of its own.
+            rhythms = [each for each in rhythms if not _repeats(each, stalls, detection)]
+            stalls += _split_by_rhythm(Case(diff, unknown, units), rhythms, baseline, told)
+    return stalls
+
+
+def _is_major(seconds: Floats, excess: Floats, baseline: Floats) -> Bools:
+    # The second clause keeps a stall that shares its step with a much longer one.
+    return (seconds > MAJOR_SHARE * excess) | (seconds > np.maximum(2 * baseline, MIN_STALL_S))
+
+
+def _is_present(diff: Diff, delta: Delta, detection: Detection) -> Bools:
+    """What normal steps do not do counts wherever it would have made a step slow by itself."""
+    baseline, noise = detection.baseline_s[diff.rows], detection.noise_s[diff.rows]
+    enough = np.maximum(np.maximum(SLOW_SHARE * baseline, 3 * noise), MINOR_SHARE * diff.excess)
+    is_own_stall = delta.part_of(diff.grown * diff.is_rare) > np.minimum(enough, HICCUP_S)
+    is_own_stall &= delta.cause not in OF_THE_MACHINE
+    return _is_major(delta.seconds, diff.excess, baseline) | is_own_stall
+
+
+def _find_rhythms(
+    diff: Diff, delta: Delta, units: Ints, series: Series, detection: Detection, is_alone: bool
+) -> list[Rhythm]:
+    rows, seconds = diff.rows[units], delta.seconds[units]
+    if delta.period is not None:
+        return [Rhythm(rows, delta.period, None, faint=False, p_value=0.0)]
+    if is_alone and len(rows) == len(detection.slow):
+        rhythms = [each for each in detection.rhythms if not each.faint]
+    else:
+        rhythms = find_rhythms(series, rows, seconds)
+    if delta.cause in ALSO_AT_THE_END and rows[-1] == len(series) - 1:
+        # A final save is due whatever the beat, and must not turn it into a fraction of itself.
+        before = find_rhythms(series, rows[:-1], seconds[:-1])
+        shortest = min((each.period for each in rhythms), default=0)
+        if before and min(each.period for each in before) > 1.2 * shortest:
+            return before
+    return rhythms
+
+
+def _repeats(rhythm: Rhythm, stalls: list[Stall], detection: Detection) -> bool:
+    whole = [
+        each.rows for each in detection.rhythms if np.isin(rhythm.rows, each.rows).mean() > 0.7
+    ]
+    return any(
+        stall.rhythm is not None
+        and abs(stall.rhythm.period - rhythm.period) < 0.5
+        and np.isin(stall.rhythm.rows, rows).mean() > 0.7
+        for stall in stalls
+        for rows in whole
+    )
+
+
+def _split_by_rhythm(
+    case: Case, rhythms: list[Rhythm], baseline: Floats, told: Bools
+) -> list[Stall]:
+    run, rows, units, seconds = case.run, case.diff.rows, case.units, case.delta.seconds
+    on_beat = [units[np.isin(rows[units], each.rows)] for each in rhythms]
+    sharers = np.bincount(np.concatenate([units[:0], *on_beat]), minlength=len(rows))
+    stalls = []
+    for rhythm, beats in zip(rhythms, on_beat, strict=True):
+        told[rhythm.rows] = True
+        if len(beats):
+            weights = run.weights[rows[beats]] / sharers[beats]
+            stalls.append(Stall(unknown_unless_sure(replace(case, units=beats)), weights, rhythm))
+    if len(strays := units[sharers[units] == 0]):
+        case = unknown_unless_sure(replace(case, units=strays))
+        strays = strays[beyond_hiccups(run, case.delta.cause, seconds[strays], baseline[strays])]
+    if len(strays):
+        stalls.append(Stall(replace(case, units=strays), run.weights[rows[strays]]))
+    return [each for each in stalls if _is_large(each)]
+
+
+def _is_large(stall: Stall) -> bool:
+    case, pattern = stall.case, "sporadic" if stall.rhythm is None else "periodic"
+    each_s = case.delta.seconds[case.units] * (stall.weights if stall.rhythm is None else 1)
+    return is_large(case.run, pattern, case.delta, each_s, stall.total_s)
+
+
+def _add_pooled(run: Run, ledger: Ledger, rhythm: Rhythm, stalls: list[Stall]) -> list[Stall]:
+    """A rhythm whose single steps hold too little evidence may show its cause in their mean."""
+    beats = rhythm.rows[(run.normal if rhythm.faint else run.settled)[rhythm.rows]]
+    others = np.setdiff1d(np.flatnonzero(run.normal), rhythm.rows)
+    if not len(beats) or not len(others):
+        return stalls
+    diff = diff_means(run, ledger, beats, others)
+    main = [each for each in find_deltas(diff) if each.seconds[0] > diff.excess[0] / 2]
+    case = unknown_unless_sure(Case(diff, main[0] if main else unexplained(diff, []), POOLED))
+    strays = [each for each in stalls if each.rhythm is None]
+    inside = [each for each in strays if np.isin(each.case.rows, beats).mean() > 0.7]
+    named = sum(len(s.case.rows) for s in inside if s.case.delta.cause not in OF_THE_MACHINE)
+    if case.delta.explain is None or (case.delta.cause == "unknown" and named > len(beats) / 2):
+        return stalls
+    stall = Stall(case, float(run.weights[beats].sum()), rhythm)
+    if not case.seconds or not _is_large(stall):
+        return stalls
+    return [*(each for each in stalls if each not in inside), stall]
+
+
+def _is_aftermath(stall: Stall, stalls: list[Stall]) -> bool:
+    """A long stall leaves cold caches, which slow ordinary lines in its step and the next."""
+    case = stall.case
+    if case.delta.cause not in ("user_code", *OF_THE_MACHINE) or case.seconds > HICCUP_S:
+        return False
+    longer = [each.case.rows for each in stalls if each.total_s * MINOR_SHARE > stall.total_s]
+    rows = np.concatenate([case.rows[:0], *longer])
+    return bool(np.isin(case.rows, [rows, rows + 1]).mean() > 0.7)
+
+
+def _explain(stall: Stall, promises: Promises) -> Finding:
+    rhythm = stall.rhythm
+    finding = explain(stall.case, "periodic" if rhythm else "sporadic", stall.weights, promises)
+    if finding.site is None and stall.on_host is not None:
+        finding.site = user_frame(stall.on_host.explanation.stack or ())
+    if rhythm is not None:
+        finding.period, finding.period_s = float(rhythm.period), rhythm.period_s
+        if rhythm.faint:
+            finding.evidence += " It is too faint to see in any one step."
+    return finding
+
+
+def _fold_strays(findings: list[Finding]) -> list[Finding]:
+    """What now and then happens on a periodic stall's own line, on its beat, is part of it."""
+    kept = [each for each in findings if each.pattern == "periodic"]
+    for stray in (each for each in findings if each.pattern != "periodic"):
+        for host in kept:
+            if (
+                stray.site is not None
+                and stray.site == host.site
+                and _is_on_beat(stray.steps, host)
+            ):
+                host.steps = sorted({*host.steps, *stray.steps})
+                host.lost_s = (host.lost_s or 0) + (stray.lost_s or 0)
+                break
+        else:
+            kept.append(stray)
+    return kept
+
+
+def _is_on_beat(steps: list[int], finding: Finding) -> bool:
+    if finding.period is None:
+        return False
+    beats = np.array(finding.steps)[:, None] + round(finding.period) * np.array([-1, 0, 1])
+    return bool(np.isin(steps, beats).all())

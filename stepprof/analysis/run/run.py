@@ -1,0 +1,186 @@
+"""One timeline with its detection. This is where a normal step is defined."""
+
+from functools import cached_property
+
+import numpy as np
+
+from stepprof.analysis.detection import Detection, Series, detect
+from stepprof.analysis.replay import TypicalStep, build_typical_step
+from stepprof.analysis.run import live_stalls, logged_work
+from stepprof.analysis.run.labels import TrainerFrames, find_trainer_frames, label_stacks
+from stepprof.recording.frames import Frame
+from stepprof.recording.model import EVALUATING, OUTSIDE, Bools, Floats, OpTrace, Table, Timeline
+
+
+def untraced_seconds(timeline: Timeline) -> Floats:
+    """A quick stand-in for `Run.duration`, for views of many ranks or of a job as it runs."""
+    times, tracing_s = timeline.duration_s, timeline.own_s
+    if not tracing_s.any():
+        return times
+    return np.asarray(np.clip(np.median(times), times - tracing_s, times))
+
+
+class Run:
+    def __init__(self, timeline: Timeline, live: bool) -> None:
+        self.timeline = timeline
+        self.live = live  # A recording sees every hiccup of the machine, and a log seldom does.
+        self._counters: dict[str, Floats] = {}
+        self.on_device = self.has("device_span_s")
+        tracing_s = self.counter("own_s")
+        self.traced: Bools = tracing_s > 0
+        # What each step would have taken if it had not been traced.
+        self.duration: Floats = np.maximum(timeline.duration_s - tracing_s, 0)
+        self.weights: Floats = np.ones(len(timeline)) * (
+            1 if timeline.spans is None else timeline.spans
+        )
+        self.total_s = float(timeline.duration_s @ self.weights)
+        self.stub = np.zeros(len(timeline), bool)  # A trace's last step, cut short by its profiler.
+        self.stub[-1] = not live and bool(timeline.phases) and timeline.ends_in_stub
+        self.left_out: Bools = self.traced | self.stub  # They enter no baseline and no median.
+        self.series = self.series_of(self.duration)
+        self.detection: Detection = detect(self.series)
+        if live:
+            found, series = self.detection, self.series
+            measured = self.counter("evaluation_s"), self._sampled("checkpoint")
+            live_stalls.add_measured_stalls(found, series, *measured)
+            live_stalls.add_drowned_rhythms(found, series, self.counter("runqueue_s"))
+            tries = [trace.row for trace in timeline.traces if trace.reason == "normal"]
+            live_stalls.drop_tracing_spikes(found, series, tracing_s, tries)
+            live_stalls.estimate_traced_steps(found, series, timeline.duration_s, self.traced)
+        else:
+            self.detection = logged_work.refine(self.detection, self.series, timeline)
+        self.settled: Bools = ~self.detection.warmup & ~self.left_out
+        self.normal: Bools = self.settled.copy()
+        self.normal[self.detection.slow] = False
+        if not self.normal.any():
+            self.normal[:] = True
+
+    def _sampled(self, label: str) -> Floats:
+        wanted = np.array([each == label for each in self.stack_labels], bool)
+        seconds = self.samples["seconds"] * wanted[self.samples["stack"]]
+        return self.timeline.sum_by_row(self.samples["row"], seconds)
+
+    def series_of(self, durations: Floats) -> Series:
+        timeline = self.timeline
+        return Series(timeline.numbers, timeline.start_s, durations, timeline.spans, self.left_out)
+
+    def has(self, counter: str) -> bool:
+        column = self.timeline.counters.get(counter)
+        return column is not None and bool(np.isfinite(column).any())
+
+    def counter(self, name: str) -> Floats:
+        """Zero where it was not measured."""
+        column = self.timeline.counters.get(name)
+        if column is None:
+            return np.zeros(len(self.timeline))
+        if name not in self._counters:
+            known = np.isfinite(column)
+            self._counters[name] = column if known.all() else np.where(known, column, 0.0)
+        return self._counters[name]
+
+    def phase(self, name: str) -> Floats:
+        return self.timeline.phases.get(name, np.zeros(len(self.timeline)))
+
+    @property
+    def settled_or_normal(self) -> Bools:
+        """A very short run has no settled step."""
+        return self.settled if self.settled.any() else self.normal
+
+    @cached_property
+    def took_s(self) -> Floats:
+        """Each step by the host's clock or the device's, whichever is longer."""
+        return np.maximum(self.duration, self.counter("device_span_s"))
+
+    @cached_property
+    def length_s(self) -> float:
+        """A host that only queues work is done long before the device."""
+        return max(self.total_s, float(self.counter("device_span_s").sum()))
+
+    @cached_property
+    def device_series(self) -> Series:
+        span = self.timeline.counters["device_span_s"]
+        return self.series_of(np.where(np.isfinite(span), span, np.nanmedian(span)))
+
+    @cached_property
+    def device_detection(self) -> Detection:
+        return detect(self.device_series)
+
+    @cached_property
+    def typical_step(self) -> TypicalStep | None:
+        if not self.on_device:
+            return None
+        span = self.timeline.counters["device_span_s"][self.normal]
+        step_s = float(np.where(np.isfinite(span), span, self.duration[self.normal]).mean())
+        return build_typical_step(self.timeline, self.normal, step_s)
+
+    @cached_property
+    def device_work_s(self) -> Floats:
+        """A sketched step shows work that the few events of the others miss. NaN if not timed."""
+        counters, work = self.timeline.counters, self.timeline.counters["device_s"]
+        known = work[self.normal & np.isfinite(work)]
+        if self.typical_step is None or not len(known):
+            return work
+        work = work + self.typical_step.work_s[1] - known.mean()
+        return np.asarray(np.clip(work, self.counter("device_sure_s"), counters["device_span_s"]))
+
+    @cached_property
+    def device_idle_s(self) -> Floats:
+        """The most that the device can have idled in each step.
+
+        A phase that ends with work still queued counts as busy. In a slow step that may hide a
+        stall, so no step is granted more of such unproven work than normal steps have.
+        """
+        span, sure = self.timeline.counters["device_span_s"], self.counter("device_sure_s")
+        unproven = np.maximum(np.nan_to_num(self.device_work_s) - sure, 0)
+        unproven = np.where(
+            self.normal, unproven, np.minimum(unproven, np.median(unproven[self.normal]))
+        )
+        return np.where(np.isfinite(span), np.maximum(span - sure - unproven, 0), self.duration)
+
+    @cached_property
+    def idle_fraction(self) -> float | None:
+        """No fix on the host can save a larger share of the run."""
+        rows = self.settled_or_normal & (self.counter("device_span_s") > 0)
+        if not rows.any():
+            return None
+        return float(self.device_idle_s[rows].sum() / self.counter("device_span_s")[rows].sum())
+
+    @cached_property
+    def samples(self) -> Table:
+        """Of the training thread."""
+        samples = self.timeline.samples
+        return samples.compress((samples["thread"] == 0) & (samples["row"] != OUTSIDE))
+
+    @cached_property
+    def calls(self) -> Table:
+        return self.timeline.calls.compress(self.timeline.calls["row"] != OUTSIDE)
+
+    @cached_property
+    def call_site_labels(self) -> list[str]:
+        return label_stacks([site.stack for site in self.timeline.call_sites], self.timeline.events)
+
+    @cached_property
+    def stack_labels(self) -> list[str]:
+        return label_stacks(self.timeline.stacks, self.timeline.events)
+
+    @cached_property
+    def trainer_frames(self) -> TrainerFrames:
+        samples = self.samples[self.samples["phase"] < EVALUATING]
+        pairs = np.unique(samples["stack"] * EVALUATING + samples["phase"]).tolist()
+        return find_trainer_frames(self.timeline.stacks, (divmod(n, EVALUATING) for n in pairs))
+
+    @cached_property
+    def trainer_lines(self) -> list[Frame]:
+        """The user's lines, such as `fit()`, under which a library runs several phases."""
+        return sorted({line for line, _, _ in self.trainer_frames if line is not None})
+
+    @cached_property
+    def normal_trace(self) -> OpTrace | None:
+        slow = set(self.detection.slow.tolist())
+        normal = [trace for trace in self.timeline.traces if trace.row not in slow]
+        return min(normal, key=lambda trace: (trace.reason == "slow", len(trace.ops)), default=None)
+
+    @cached_property
+    def slow_traces(self) -> list[OpTrace]:
+        slow = set(self.detection.slow.tolist())
+        return [trace for trace in self.timeline.traces if trace.row in slow]

@@ -1,0 +1,115 @@
+"""The figures at the top of a report."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepprof.analysis.run import Run
+from stepprof.analysis.run.queueing import ends_with_backlog, true_step_cost
+from stepprof.recording.model import PHASES, SkippedCheck
+
+DEVICE_BOUND_SHARE, SURELY_WORKING_SHARE = 0.8, 0.5
+INPUT_BOUND_SHARE = 0.3
+
+
+@dataclass
+class StepSummary:
+    count: int = 0
+    total_s: float | None = None
+    median_s: float | None = None
+    mean_s: float | None = None
+    p99_s: float | None = None
+    device_median_s: float | None = None
+    true_cost_s: float | None = None  # of a step, where most steps only queue their work
+    warmup: int = 0  # leading steps that were set apart
+    normal_s: float | None = None  # the median without warm-up and slow steps
+    slow_median_s: float | None = None
+    found_by: str = ""
+
+
+def summarise_steps(run: Run) -> StepSummary:
+    timeline, slow = run.timeline, run.detection.slow
+    untraced = run.duration[~run.left_out] if not run.left_out.all() else run.duration
+    device = run.device_work_s if run.on_device else np.zeros(0)
+    device = device[np.isfinite(device) & ~run.left_out] if len(device) else device
+    return StepSummary(
+        count=len(timeline),
+        total_s=run.total_s,
+        median_s=float(np.median(untraced)),
+        mean_s=run.total_s / float(run.weights.sum()),
+        p99_s=float(np.percentile(untraced, 99)),
+        device_median_s=float(np.median(device)) if len(device) else None,
+        true_cost_s=true_step_cost(run),
+        warmup=int(run.detection.warmup.sum()),
+        normal_s=float(np.median(run.duration[run.normal])),
+        slow_median_s=float(np.median(run.duration[slow])) if len(slow) else None,
+        found_by=timeline.step_source,
+    )
+
+
+def phase_totals(run: Run) -> dict[str, float | None]:
+    """Where the source has no phases, all the time is `other`."""
+    if not run.timeline.phases:
+        return {**dict.fromkeys(PHASES[:-1], 0.0), "other": run.total_s}
+    names = dict.fromkeys([*PHASES, *run.timeline.phases])
+    return {name: float(run.phase(name) @ run.weights) for name in names}
+
+
+def device_phase_totals(run: Run) -> dict[str, float]:
+    names = {name: f"device_{name}_s" for name in PHASES[1:-1]}
+    return {name: float(run.counter(key).sum()) for name, key in names.items() if run.has(key)}
+
+
+def bound_by(run: Run) -> str | None:
+    if not run.on_device and (run.timeline.device is not None or not run.timeline.phases):
+        return None
+    if run.timeline.settings.get("launch_blocking"):  # no event ever finds the device at work
+        return None
+    rows = run.settled_or_normal
+    if run.on_device and _is_bound_by_device(run):
+        return "device"
+    waiting = run.phase("data")[rows].sum()
+    share = INPUT_BOUND_SHARE if run.on_device else 0.5
+    if waiting > share * run.duration[rows].sum():
+        return "input"
+    return "host" if run.on_device or "forward" in run.timeline.phases else None
+
+
+def _is_bound_by_device(run: Run) -> bool:
+    """The likely work jumps where the device only just falls behind. Its two limits do not."""
+    rows = run.settled_or_normal
+    span = run.counter("device_span_s")[rows].sum()
+    least = most = run.counter("device_s")[rows].sum()
+    if run.typical_step is not None:
+        least, _, most = np.array(run.typical_step.work_s) * rows.sum()
+        least = max(least, run.counter("device_sure_s")[rows].sum())
+    return bool(least > SURELY_WORKING_SHARE * span and most > DEVICE_BOUND_SHARE * span)
+
+
+def overhead(run: Run) -> float | None:
+    if not run.has("overhead_s") or not run.total_s:
+        return None
+    return min(float(run.counter("overhead_s").sum() + run.timeline.own_s.sum()) / run.total_s, 1.0)
+
+
+def skipped_checks(run: Run) -> list[SkippedCheck]:
+    timeline = run.timeline
+    skipped = list(timeline.skipped)
+    named = {each.check for each in skipped}
+    if run.live and not timeline.traces and "op tracing" not in named:
+        skipped.append(
+            SkippedCheck(
+                "op tracing", "it was off, the run was too short, or another tool was tracing"
+            )
+        )
+    if run.live and timeline.settings.get("loader_workers") and timeline.workers is None:
+        reason = "they started before the recording did, or could not write to it"
+        skipped.append(SkippedCheck("lines in the loader's workers", reason))
+    if ends_with_backlog(run):
+        reason = "the steps only queued their work: add --sync-each-step"
+        skipped.append(SkippedCheck("what a step really costs", reason))
+    if any(trace.truncated for trace in timeline.traces if trace.reason != "slow"):
+        skipped.append(SkippedCheck("the later ops of a traced step", "it reached the cap on ops"))
+    if not run.live and not len(timeline.samples) and not timeline.call_sites and not skipped:
+        skipped.append(SkippedCheck("lines and most causes", "the source has only step times"))
+    return skipped
