@@ -5,7 +5,7 @@ import numpy as np
 from stepprof.analysis import ranks
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.findings.leaks import leak_findings
-from stepprof.analysis.findings.savings import Promises
+from stepprof.analysis.findings.savings import SavingsBudget
 from stepprof.analysis.findings.significance import SAVED_OF_BOUND
 from stepprof.analysis.findings.spikes import spike_findings
 from stepprof.analysis.findings.steady import steady_findings
@@ -93,14 +93,14 @@ def analyze_timeline(
 
 def find_findings(run: Run, ledger: Ledger | None = None) -> list[Finding]:
     ledger = book(run) if ledger is None else ledger
-    promises, calm = Promises(run, ledger), run.normal.copy()
-    findings = spike_findings(run, ledger, promises)
-    findings += trend_findings(run, ledger, promises, calm)
-    findings += steady_findings(run, ledger, np.flatnonzero(calm & run.normal), promises)
+    budget, calm = SavingsBudget(run, ledger), run.normal.copy()
+    findings = spike_findings(run, ledger, budget)
+    findings += trend_findings(run, ledger, budget, calm)
+    findings += steady_findings(run, ledger, np.flatnonzero(calm & run.normal), budget)
     if all(finding.cause != "allocator" for finding in findings):
         findings += leak_findings(run)
     if not any(finding.faster for finding in findings if run.live):
-        findings += warmup_findings(run, ledger, promises)
+        findings += warmup_findings(run, ledger, budget)
     return sorted(findings, key=importance)
 
 

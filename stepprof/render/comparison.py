@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from stepprof.analysis.comparison import Change, Comparison, FindingChange, Pair, Side
+from stepprof.analysis.comparison import Comparison, CostChange, FindingChange, Pair, Side
 from stepprof.analysis.comparison.result import EXACT
 from stepprof.analysis.units import counted, duration, place, sampled_duration, whole
 from stepprof.render.phrases import CALL_NAMES, CAUSE_NAMES, plain, when
@@ -115,7 +115,7 @@ def list_tables(comparison: Comparison) -> list[Table]:
     return tables
 
 
-def _list_rows(kind: str, changes: list[Change]) -> list[Row]:
+def _list_rows(kind: str, changes: list[CostChange]) -> list[Row]:
     if kind == "device":  # counts of different things, so none is small beside another
         return [Row(c.name, _cells(c.calls, False)) for c in changes if c.calls and c.calls.size]
     timed = _pick(
@@ -131,7 +131,7 @@ def _list_rows(kind: str, changes: list[Change]) -> list[Row]:
     ]
 
 
-def _pick(amounts: list[tuple[Change, Pair]]) -> list[tuple[Change, Pair]]:
+def _pick(amounts: list[tuple[CostChange, Pair]]) -> list[tuple[CostChange, Pair]]:
     total = max(sum(pair[side] for _, pair in amounts) for side in (0, 1))
     notable = [each for each in amounts if each[1].size > NOTABLE * total]
     return sorted(notable, key=lambda each: -each[1].size)[:MOST_ROWS]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.comparison.result import Change, Pair
+from stepprof.analysis.comparison.result import CostChange, Pair
 from stepprof.analysis.ledger import Ledger
 from stepprof.analysis.ledger.lines import Lines
 from stepprof.analysis.units import place
@@ -24,7 +24,7 @@ _DEVICE_COUNTS = {
 }
 
 
-class Source(NamedTuple):
+class ComparedRun(NamedTuple):
     timeline: Timeline
     kept: Bools | None  # the rows to average over; None for sums over the whole source
     ledger: Ledger | None = None
@@ -38,7 +38,7 @@ class _Amount(NamedTuple):
     error_s: float = 0.0  # Of a sampled time.
 
 
-def find_changes(before: list[Source], after: list[Source]) -> list[Change]:
+def find_changes(before: list[ComparedRun], after: list[ComparedRun]) -> list[CostChange]:
     """A table that some source lacks is left out: not measured is not zero."""
     sides = [[_tabulate(run) for run in side] for side in (before, after)]
     changes = []
@@ -58,7 +58,7 @@ def line_key(frame: Frame | None) -> Hashable:
     return PurePath(frame.file).name, frame.line
 
 
-def _tabulate(run: Source) -> dict[tuple[str, str], list[_Amount]]:
+def _tabulate(run: ComparedRun) -> dict[tuple[str, str], list[_Amount]]:
     """Amounts under their kind and how they were measured."""
     timeline = run.timeline
     steps = 1 if run.kept is None else len(timeline)
@@ -81,7 +81,7 @@ def _tabulate(run: Source) -> dict[tuple[str, str], list[_Amount]]:
     return tables
 
 
-def _phases(run: Source) -> list[_Amount]:
+def _phases(run: ComparedRun) -> list[_Amount]:
     rows = _untraced(run)
     return [
         _Amount(name, name, None, float(seconds.sum() if rows is None else seconds[rows].mean()))
@@ -89,7 +89,7 @@ def _phases(run: Source) -> list[_Amount]:
     ]
 
 
-def _untraced(run: Source) -> Bools | None:
+def _untraced(run: ComparedRun) -> Bools | None:
     """Tracing slows every phase and line of its step."""
     if run.kept is None:
         return None
@@ -98,7 +98,7 @@ def _untraced(run: Source) -> Bools | None:
     return rows if rows.any() else run.kept
 
 
-def _sum_by(run: Source, table: Table, key: str, column: str) -> dict[int, float]:
+def _sum_by(run: ComparedRun, table: Table, key: str, column: str) -> dict[int, float]:
     rows = _untraced(run)
     if rows is not None:
         table = table[(table["row"] != OUTSIDE) & rows[table["row"]]]
@@ -108,7 +108,7 @@ def _sum_by(run: Source, table: Table, key: str, column: str) -> dict[int, float
     return {int(at): float(sums[at]) for at in np.unique(table[key])}
 
 
-def _lines(run: Source) -> Iterator[_Amount]:
+def _lines(run: ComparedRun) -> Iterator[_Amount]:
     """A source without steps has no ledger. It is a trace, so its stacks were timed."""
     rows, samples = _untraced(run), run.timeline.samples
     if run.ledger is None or rows is None:
@@ -123,7 +123,7 @@ def _lines(run: Source) -> Iterator[_Amount]:
             yield _Amount(line_key(frame), name, None, seconds, error_s)
 
 
-def _calls(run: Source) -> Iterator[_Amount]:
+def _calls(run: ComparedRun) -> Iterator[_Amount]:
     seconds = _sum_by(run, run.timeline.calls, "site", "seconds")
     for index, count in _sum_by(run, run.timeline.calls, "site", "count").items():
         site = run.timeline.call_sites[index]
@@ -166,7 +166,7 @@ def _average(runs: list[list[_Amount]]) -> dict[Hashable, _Amount]:
 
 def _pair_up(
     kind: str, before: dict[Hashable, _Amount], after: dict[Hashable, _Amount]
-) -> Iterator[Change]:
+) -> Iterator[CostChange]:
     def pair(old: float | None, new: float | None) -> Pair | None:
         return None if old is None or new is None else Pair(old, new)
 
@@ -174,8 +174,8 @@ def _pair_up(
         absent = _Amount(key, amount.name, 0.0, 0.0)
         old, new = before.get(key, absent), after.get(key, absent)
         calls, seconds = pair(old.calls, new.calls), pair(old.seconds, new.seconds)
-        yield Change(kind, amount.name, calls, seconds, Pair(old.error_s, new.error_s))
+        yield CostChange(kind, amount.name, calls, seconds, Pair(old.error_s, new.error_s))
 
 
-def _size(change: Change) -> tuple[float, ...]:
+def _size(change: CostChange) -> tuple[float, ...]:
     return tuple(pair.size if pair else 0.0 for pair in (change.seconds, change.calls))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from stepprof.analysis.comparison.result import Change, Pair
+from stepprof.analysis.comparison.result import CostChange, Pair
 from stepprof.analysis.report import Report
 from stepprof.analysis.sections.modules import ModuleRow, fold_repeats, is_inside, name_module
 
@@ -10,7 +10,7 @@ RELATIVE_ERROR = 0.05  # It is what a few timed steps misplace.
 EXPLAINED_SHARE = 0.7
 
 
-def find_module_changes(before: list[Report], after: list[Report]) -> list[Change]:
+def find_module_changes(before: list[Report], after: list[Report]) -> list[CostChange]:
     """Forward and backward together, for each module and for each sum of repeats."""
     if not all(report.normal_step.modules for report in before + after):
         return []
@@ -32,5 +32,5 @@ def find_module_changes(before: list[Report], after: list[Report]) -> list[Chang
         name = name_module(module, models) + f" ({module.type})" * module.name.endswith("*")
         error_s = Pair(*(RELATIVE_ERROR * each for each in pair))
         is_in_parts = any(is_inside(other, module) for other in rivals)
-        changes.append(Change("module", name, None, pair, error_s, is_in_parts))
+        changes.append(CostChange("module", name, None, pair, error_s, is_in_parts))
     return changes

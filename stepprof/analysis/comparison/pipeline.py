@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepprof.analysis.comparison.breakdown import Source, find_changes
+from stepprof.analysis.comparison.breakdown import ComparedRun, find_changes
 from stepprof.analysis.comparison.cost import (
     CYCLES,
     DEVICE,
@@ -34,7 +34,7 @@ def compare_reports(before: list[Report], after: list[Report]) -> Comparison:
         ratio, interval = estimate_ratio(list(filter(None, old)), list(filter(None, new)))
     runs = [
         [
-            Source(report.timeline, cost.kept if cost and per_step else None, report.ledger)
+            ComparedRun(report.timeline, cost.kept if cost and per_step else None, report.ledger)
             for report, cost in zip(reports, costs, strict=True)
         ]
         for reports, costs in ((before, old), (after, new))

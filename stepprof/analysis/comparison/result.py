@@ -27,7 +27,7 @@ EXACT = Pair(0.0, 0.0)
 
 
 @dataclass
-class Change:
+class CostChange:
     kind: str  # phase, line, module, call, op, device, kernel, cuda_call or copy
     name: str
     calls: Pair | None
@@ -64,7 +64,7 @@ class Comparison:
     after: Side
     per_step: bool  # False: amounts are sums over each whole source
     findings: list[FindingChange]
-    changes: list[Change]
+    changes: list[CostChange]
     notes: list[str]
 
     def is_slower_by(self, percent: float) -> bool:

@@ -2,6 +2,6 @@
 
 from stepprof.analysis.detection.pipeline import detect
 from stepprof.analysis.detection.rhythms import find_rhythms
-from stepprof.analysis.detection.series import Change, Detection, Rhythm, Series
+from stepprof.analysis.detection.series import Detection, LevelChange, Rhythm, Series
 
-__all__ = ["Change", "Detection", "Rhythm", "Series", "detect", "find_rhythms"]
+__all__ = ["Detection", "LevelChange", "Rhythm", "Series", "detect", "find_rhythms"]

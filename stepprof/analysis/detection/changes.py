@@ -17,14 +17,14 @@ SLOPE_COST = 16.0
 BRIEF = 0.1  # a level that lasts less than this share of the run and then returns is no shift
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     first: int
     end: int
     start_level: float
     end_level: float
 
 
-def find_changes(logs: Floats, levels: Levels) -> tuple[list[Piece], list[Piece]]:
+def find_changes(logs: Floats, levels: Levels) -> tuple[list[Segment], list[Segment]]:
     """Shifts and drifts, each with its rows and its levels before and after."""
     if len(logs) < MIN_ROWS or np.ptp(levels.baseline) < MIN_SHIFT:
         return [], []
@@ -35,16 +35,16 @@ def find_changes(logs: Floats, levels: Levels) -> tuple[list[Piece], list[Piece]
         if _is_shift(logs, previous, piece):
             stretches.append([])
         stretches[-1].append(piece)
-    shifts: list[Piece] = []
+    shifts: list[Segment] = []
     for old, new in pairwise(stretches):
         row = _locate(calm, old[-1], new[0])
         if shifts:
             shifts[-1] = shifts[-1]._replace(end=row)
-        shifts.append(Piece(row, new[-1].end, old[-1].end_level, new[0].start_level))
+        shifts.append(Segment(row, new[-1].end, old[-1].end_level, new[0].start_level))
     return shifts, [drift for stretch in stretches if (drift := _find_drift(calm, stretch))]
 
 
-def _fit_pieces(calm: Floats, jumps: Ints) -> list[Piece]:
+def _fit_pieces(calm: Floats, jumps: Ints) -> list[Segment]:
     edges = np.linspace(0, len(calm), min(BLOCKS, len(calm) // 2) + 1).astype(np.int64)
     if len(jumps) <= BLOCKS:
         edges = np.union1d(edges, jumps)
@@ -96,7 +96,7 @@ def _fit_every_range(edges: Ints, means: Floats) -> _Fits:
     return _Fits(middle, level, slope, error, slope * covariance)
 
 
-def _choose_pieces(edges: Ints, fits: _Fits, variance: float) -> list[Piece]:
+def _choose_pieces(edges: Ints, fits: _Fits, variance: float) -> list[Segment]:
     gain = np.maximum(fits.slope_gain - SLOPE_COST * variance, 0)
     cost = (fits.flat_error - gain + PIECE_COST * variance).T.copy()
     best = np.zeros(len(edges))
@@ -111,13 +111,13 @@ def _choose_pieces(edges: Ints, fits: _Fits, variance: float) -> list[Piece]:
         at = origin[end], end
         slope = fits.slope[at] if gain[at] > 0 else 0.0
         rows = edges[list(at)]
-        pieces.append(Piece(*rows.tolist(), *(fits.level[at] + slope * (rows - fits.middle[at]))))
+        pieces.append(Segment(*rows.tolist(), *(fits.level[at] + slope * (rows - fits.middle[at]))))
         end = origin[end]
     return pieces[::-1]
 
 
-def _drop_excursions(pieces: list[Piece], rows: int) -> list[Piece]:
-    kept: list[Piece] = []
+def _drop_excursions(pieces: list[Segment], rows: int) -> list[Segment]:
+    kept: list[Segment] = []
     for piece in pieces:
         for back in range(len(kept) - 2, -1, -1):
             if piece.first - kept[back].end > BRIEF * rows:
@@ -131,7 +131,7 @@ def _drop_excursions(pieces: list[Piece], rows: int) -> list[Piece]:
     return kept
 
 
-def _is_shift(logs: Floats, old: Piece, new: Piece) -> bool:
+def _is_shift(logs: Floats, old: Segment, new: Segment) -> bool:
     """Straight pieces fitted to a curve leave jumps too, but small ones that the steps lack."""
     jump = new.start_level - old.end_level
     rise = sum(each.end_level - each.start_level for each in (old, new)) * np.sign(jump)
@@ -147,7 +147,7 @@ def _level_of(logs: Floats) -> float:
     return float(np.quantile(logs, LOW_QUANTILE))
 
 
-def _locate(calm: Floats, old: Piece, new: Piece) -> int:
+def _locate(calm: Floats, old: Segment, new: Segment) -> int:
     """The row of a shift, which the fit knows only to the nearest block."""
     reach = min(len(calm) // BLOCKS + 1, (old.end - old.first) // 2, (new.end - new.first) // 2)
     nearby = calm[new.first - reach : new.first + reach]
@@ -155,7 +155,7 @@ def _locate(calm: Floats, old: Piece, new: Piece) -> int:
     return new.first - reach + int(np.argmin(np.concatenate([[0], gain])))
 
 
-def _find_drift(calm: Floats, pieces: list[Piece]) -> Piece | None:
+def _find_drift(calm: Floats, pieces: list[Segment]) -> Segment | None:
     """A rise that lasts to the end of a stretch without shifts."""
     rows = [row for piece in pieces for row in (piece.first, piece.end)]
     levels = np.array([level for piece in pieces for level in piece[2:]])
@@ -169,4 +169,4 @@ def _find_drift(calm: Floats, pieces: list[Piece]) -> Piece | None:
     # The fit is straight in logarithms, so it overshoots the end of a steep rise.
     reach = max((rows[last] - rows[first]) // 40, 4)
     after = min(levels[last], calm[rows[last] - reach : rows[last]].mean() + 0.02 * rise)
-    return Piece(rows[first], rows[last], levels[first], after)
+    return Segment(rows[first], rows[last], levels[first], after)

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from stepprof.analysis.detection import spikes
-from stepprof.analysis.detection.changes import Piece, find_changes
+from stepprof.analysis.detection.changes import Segment, find_changes
 from stepprof.analysis.detection.faint import find_faint, find_wandering
 from stepprof.analysis.detection.levels import MIN_SLOWDOWN, estimate_levels
 from stepprof.analysis.detection.rhythms import FEW_STALLS, find_rhythms, merge_equal, same_period
 from stepprof.analysis.detection.scale import Scale, choose_scale
-from stepprof.analysis.detection.series import Change, Detection, Rhythm, Series
+from stepprof.analysis.detection.series import Detection, LevelChange, Rhythm, Series
 from stepprof.recording.model import Bools, Floats, Ints
 
 CALM_SHARE = 0.03  # with more slow steps than this, the faintest search is not worth its time
@@ -83,10 +83,12 @@ def _detect_run(run: Series, scale: Scale) -> Detection:
         if len(visible) > len(rows) / 2 or excess_s[rows].sum() >= trifle_s:
             slow[_add_faint(rhythms, rhythm, visible)] = True
 
-    def to_changes(pieces: list[Piece]) -> list[Change]:
+    def to_changes(pieces: list[Segment]) -> list[LevelChange]:
         ends = np.append(kept, len(run))
         return [
-            Change(int(ends[first]), int(ends[end]), *scale.to_seconds(np.array(pair)).tolist())
+            LevelChange(
+                int(ends[first]), int(ends[end]), *scale.to_seconds(np.array(pair)).tolist()
+            )
             for first, end, *pair in pieces
         ]
 

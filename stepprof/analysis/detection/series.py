@@ -51,7 +51,7 @@ class Rhythm:
 
 
 @dataclass
-class Change:
+class LevelChange:
     row: int  # the first row of the new level, or of the drift
     end: int  # exclusive
     before_s: float
@@ -65,5 +65,5 @@ class Detection:
     noise_s: Floats  # the standard deviation of normal steps about it
     slow: Ints  # without warm-up
     rhythms: list[Rhythm]
-    shifts: list[Change]  # up and down
-    drifts: list[Change]  # up only
+    shifts: list[LevelChange]  # up and down
+    drifts: list[LevelChange]  # up only

@@ -26,7 +26,7 @@ class Explanation(NamedTuple):
     sites: tuple[Frame, ...] | None = None  # The lines to fix, if they are not its accounts'.
 
 
-Explainer = Callable[["Case"], Explanation]
+Explainer = Callable[["Evidence"], Explanation]
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class Delta:
     explain: Explainer | None  # It is None for a wait whose reason the device's ledger tells.
     is_work: bool = False  # A fix removes queued work too, so it saves more than idle time.
     is_bound: bool = False  # Its seconds are all that its lines take, and a fix saves no more.
-    is_partial: bool = False  # It is bound, and the work must still be done in some other way.
+    fix_only_reduces_cost: bool = False  # The work must still be done, in some cheaper way.
     is_programs: bool = False  # It is the program's doing, though its cause is often the machine's.
     period: float | None = None  # It is set where the cause has a beat by nature, however loose.
     model_share: float = 0.0  # A fix removes this much of the model's work.
@@ -56,7 +56,7 @@ class Delta:
         return np.asarray(np.minimum(table[:, self.columns], self.cells).sum(axis=1))
 
 
-class Pile:
+class UnclaimedTime:
     """The cells that no delta has yet. Each can be taken only once."""
 
     def __init__(self, diff: Diff) -> None:
@@ -67,23 +67,23 @@ class Pile:
         """Each unit's sum over these cells. `which` holds flags or shares, and is broadcast."""
         return np.asarray((self.cells * which).sum(axis=1))
 
-    def take(self, which: Any, cause: str, explain: Explainer | None, **options: Any) -> None:
+    def claim(self, which: Any, cause: str, explain: Explainer | None, **options: Any) -> None:
         taken = self.cells * which
         if len(columns := np.flatnonzero(taken.any(axis=0))):
             self.cells -= taken
             self.deltas.append(Delta(cause, columns, taken[:, columns], explain, **options))
 
-    def take_model_work(
+    def claim_model_work(
         self, share: float, cause: str, explain: Explainer, spares_optimizer: bool = False
     ) -> None:
         """Take this share of what the model computes."""
         diff = self.diff
         is_spared = [spares_optimizer and PHASES[a.phase] == "optimizer" for a in diff.accounts]
         which = diff.is_plain & diff.in_model & ~np.array(is_spared, bool)
-        self.take(share * which, cause, explain, is_bound=True, is_work=True, model_share=share)
+        self.claim(share * which, cause, explain, is_bound=True, is_work=True, model_share=share)
 
     @property
-    def taken_s(self) -> float:
+    def claimed_s(self) -> float:
         return float(sum(each.cells.sum() for each in self.deltas))
 
     def up_to(self, seconds: Floats, which: Any) -> Floats:
@@ -113,7 +113,7 @@ class Pile:
 
 
 @dataclass
-class Case:
+class Evidence:
     """A delta in the units that one finding is about. Its figures are means over them."""
 
     diff: Diff

@@ -19,7 +19,7 @@ LIKE_HEIGHT_RATIO = 3.0
 
 
 @dataclass
-class Steps:
+class Contrast:
     """Some rows against some reference rows.
 
     The rows form *units*. If they are pooled they form one, which is their mean, and it stands
@@ -63,7 +63,7 @@ class Steps:
 
 
 @dataclass
-class Diff(Steps):
+class Diff(Contrast):
     """Its tables are units by accounts."""
 
     ledger: Ledger
@@ -135,8 +135,8 @@ def diff_means(run: Run, ledger: Ledger, rows: Ints, reference: Ints) -> Diff:
 
 def diff_each(run: Run, ledger: Ledger, rows: Ints, excess: Floats) -> Diff:
     """Each of the rows against the normal steps around it."""
-    steps = Steps(run, rows, np.flatnonzero(run.normal), is_pooled=False)
-    table, mean = ledger.seconds[rows], ledger.mean(steps.reference)
+    contrast = Contrast(run, rows, np.flatnonzero(run.normal), is_pooled=False)
+    table, mean = ledger.seconds[rows], ledger.mean(contrast.reference)
     above = np.bincount(table.indices, np.maximum(table.data - mean[table.indices], 0), len(mean))
     numbers = np.argsort(-above, kind="stable")[:MAX_SPIKE_ACCOUNTS]
     numbers = numbers[above[numbers] > 0]
@@ -146,12 +146,12 @@ def diff_each(run: Run, ledger: Ledger, rows: Ints, excess: Floats) -> Diff:
     before, pool_growth = np.zeros((len(rows), len(numbers))), {}
     for pool in np.unique(pools).tolist():
         column = ledger.pool_column(pool)
-        usual = steps.usual(column)
+        usual = contrast.usual(column)
         before[:, pools == pool] = usual[:, None] * shares[pools == pool]
         pool_growth[pool] = np.maximum(column[rows] - usual, 0)
     grown = np.maximum(table[:, numbers].toarray() - before, 0)
     _fit(grown, pools, pool_growth, excess)
-    return Diff(run, rows, steps.reference, False, ledger, excess, numbers, before, grown)
+    return Diff(run, rows, contrast.reference, False, ledger, excess, numbers, before, grown)
 
 
 def share_out_unsampled(diff: Diff, rhythms: Sequence[Rhythm]) -> None:

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from stepprof.analysis.findings.causes.user_code import explain_unknown
-from stepprof.analysis.findings.deltas import PRESENT_SHARE, Case, Delta
+from stepprof.analysis.findings.deltas import PRESENT_SHARE, Delta, Evidence
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.findings.finding import Finding
-from stepprof.analysis.findings.savings import Promises, estimate_losses
+from stepprof.analysis.findings.savings import SavingsBudget, estimate_losses
 from stepprof.analysis.findings.significance import is_sure
 from stepprof.analysis.run.labels import library_frame
 from stepprof.analysis.units import duration
@@ -34,14 +34,16 @@ def unexplained(diff: Diff, explained: list[Delta]) -> Delta:
     return delta
 
 
-def unknown_unless_sure(case: Case) -> Case:
+def unknown_unless_sure(case: Evidence) -> Evidence:
     """A line that only a sample or two point to may have got them by chance."""
     if is_sure(case):
         return case
     return replace(case, delta=replace(case.delta, cause="unknown", explain=explain_unknown))
 
 
-def explain(case: Case, pattern: str, weights: Floats | float, promises: Promises) -> Finding:
+def explain(
+    case: Evidence, pattern: str, weights: Floats | float, budget: SavingsBudget
+) -> Finding:
     """`weights` are the steps that each of the case's units stands for."""
     delta, run = case.delta, case.run
     evidence, fix, stack, sites = case.explanation
@@ -50,18 +52,18 @@ def explain(case: Case, pattern: str, weights: Floats | float, promises: Promise
     waited = float((delta.waited[case.units] * weights).sum())
     if not waited and case.mean(delta.lost) < 0.5 * case.seconds:
         evidence += " Queued work ran meanwhile, which hid most of it."
-    lost = promises.offer(case, weights)
-    promises.make(case, lost)
+    lost = budget.offer(case, weights)
+    budget.spend(case, lost)
     limits = None
     if delta.lost_range is not None and delta.lost[0]:
         least, most = delta.lost_range
         limits = lost * float(least / delta.lost[0]), lost * float(most / delta.lost[0])
-        if least < WIDE_RANGE_SHARE * delta.lost[0] and not delta.is_partial:
+        if least < WIDE_RANGE_SHARE * delta.lost[0] and not delta.fix_only_reduces_cost:
             evidence += " The device's work is hidden while it keeps up with the host, so a fix"
             evidence += f" may save as little as {duration(least)} a step."
     is_timed = run.live or any(account.is_timed for account, _ in case.accounts if waited)
     site = user_frame(stack or ())
-    if sites is None and delta.is_partial:
+    if sites is None and delta.fix_only_reduces_cost:
         sites = tuple(line for line, s in case.lines.items() if s > PRESENT_SHARE * case.seconds)
     inside = library_frame(stack or (), run.trainer_frames)
     partners = filter(None, (user_frame(each.stack) for each in delta.partners))
@@ -77,7 +79,7 @@ def explain(case: Case, pattern: str, weights: Floats | float, promises: Promise
         site=site,
         library_site=None if delta.cause in LINE_IS_ENOUGH else inside,
         lines=tuple(case.lines),
-        lost_is_bound=delta.is_bound or delta.is_partial,
+        lost_is_bound=delta.is_bound or delta.fix_only_reduces_cost,
         together_with=tuple(each for each in together if each != site),
         lost_range_s=limits,
         names_lines=bool(sites),

@@ -33,7 +33,13 @@ def replay_losses(diff: Diff, deltas: list[Delta], typical: TypicalStep) -> None
 
 
 def _worth(delta: Delta) -> float:
-    return SAVED_OF_BOUND if delta.is_partial else SYNC_HANDICAP if delta.cause in WAITS else 1
+    return (
+        SAVED_OF_BOUND
+        if delta.fix_only_reduces_cost
+        else SYNC_HANDICAP
+        if delta.cause in WAITS
+        else 1
+    )
 
 
 class Replay:

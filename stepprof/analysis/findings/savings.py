@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Delta
+from stepprof.analysis.findings.deltas import Delta, Evidence
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.findings.replayed_savings import replay_losses
 from stepprof.analysis.ledger import Ledger
@@ -51,7 +51,7 @@ def _bound_by_idling(diff: Diff, deltas: list[Delta]) -> None:
                 delta.waited = seconds if diff.is_steady else seconds - delta.lost
 
 
-class Promises:
+class SavingsBudget:
     """What is left to promise: of each pool of accounts, of the device's idling, and of the run."""
 
     def __init__(self, run: Run, ledger: Ledger) -> None:
@@ -60,7 +60,7 @@ class Promises:
         is_bounded = run.live and run.on_device and run.idle_fraction is not None
         self._idle_s = (run.idle_fraction or 0) * run.length_s if is_bounded else np.inf
 
-    def offer(self, case: Case, weights: Floats | float) -> float:
+    def offer(self, case: Evidence, weights: Floats | float) -> float:
         """The seconds that this case may promise. `weights` are the steps that each unit is for."""
         lost = min(float((case.delta.lost[case.units] * weights).sum()), self._run_s)
         if not _removes_work(case.delta):
@@ -68,12 +68,12 @@ class Promises:
         shares = self._pool_shares(case)
         return float((np.minimum(lost * shares, self._pools).sum()) if shares.any() else lost)
 
-    def make(self, case: Case, lost: float) -> None:
+    def spend(self, case: Evidence, lost: float) -> None:
         self._pools = np.maximum(self._pools - lost * self._pool_shares(case), 0)
         self._run_s = max(self._run_s - lost, 0)
         self._idle_s = max(self._idle_s - lost * (not _removes_work(case.delta)), 0)
 
-    def _pool_shares(self, case: Case) -> Floats:
+    def _pool_shares(self, case: Evidence) -> Floats:
         # A replayed saving may be the device's time, which the host books as a wait elsewhere.
         if case.diff.ledger is not self._ledger or case.delta.lost_range is not None:
             return np.zeros(len(self._pools))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Delta
+from stepprof.analysis.findings.deltas import Delta, Evidence
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.ledger.contention import waits_for_a_core
 from stepprof.analysis.run import Run
@@ -56,7 +56,7 @@ class Hiccups(NamedTuple):
 HICCUPS = Hiccups(HICCUP_S, 0.5, 0.1), Hiccups(0.25, 2.0, 0.3)
 
 
-def is_sure(case: Case) -> bool:
+def is_sure(case: Evidence) -> bool:
     """Whether the interval that the samples allow excludes zero."""
     diff, delta = case.diff, case.delta
     if delta.cause in (*OF_THE_MACHINE, *TIMED_AS_A_WHOLE) or not diff.ledger.tick_s:
@@ -84,12 +84,12 @@ def is_large(run: Run, pattern: str, delta: Delta, each_s: Floats, total_s: floa
         typical = float(np.median(run.detection.baseline_s))
         return bool(total_s > 0.005 * run.total_s or each_s.max() > 2 * typical)
     least = LEAST[pattern][may_be_machines(delta)]
-    total_s *= SAVED_OF_BOUND if delta.is_partial else 1
+    total_s *= SAVED_OF_BOUND if delta.fix_only_reduces_cost else 1
     share, extra_s, whole = least.share, MIN_EXTRA_S, run.length_s
     if pattern == "every_step":
         # A run's first steps may be far longer than the rest, and say nothing of what all pay.
         step_s = run.took_s[run.normal].mean()
-        if delta.is_partial:  # Its lines were booked without their waits for a core.
+        if delta.fix_only_reduces_cost:  # Its lines were booked without their waits for a core.
             step_s -= waits_for_a_core(run)[run.normal].mean()
         whole = float(step_s * run.weights[~run.stub].sum())
         if run.on_device and not may_be_machines(delta):

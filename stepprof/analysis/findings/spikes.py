@@ -6,11 +6,11 @@ import numpy as np
 
 from stepprof.analysis.detection import Detection, Rhythm, Series, find_rhythms
 from stepprof.analysis.findings.causes import find_deltas
-from stepprof.analysis.findings.deltas import Case, Delta
+from stepprof.analysis.findings.deltas import Delta, Evidence
 from stepprof.analysis.findings.diff import Diff, diff_each, diff_means, share_out_unsampled
 from stepprof.analysis.findings.explain import POOLED, explain, unexplained, unknown_unless_sure
 from stepprof.analysis.findings.finding import Finding
-from stepprof.analysis.findings.savings import Promises
+from stepprof.analysis.findings.savings import SavingsBudget
 from stepprof.analysis.findings.significance import (
     HICCUP_S,
     OF_THE_MACHINE,
@@ -29,27 +29,27 @@ ALSO_AT_THE_END = ("checkpoint", "evaluation", "logging")
 
 
 @dataclass(eq=False)
-class Stall:
-    case: Case
+class SpikeGroup:
+    case: Evidence
     weights: Floats | float  # How many steps each of the case's units stands for.
     rhythm: Rhythm | None = None
-    on_host: Case | None = None  # For a stall of the device, the same as the host saw it.
+    on_host: Evidence | None = None  # For a stall of the device, the same as the host saw it.
 
     @property
     def total_s(self) -> float:
         return float((self.case.delta.seconds[self.case.units] * self.weights).sum())
 
 
-def spike_findings(run: Run, ledger: Ledger, promises: Promises) -> list[Finding]:
+def spike_findings(run: Run, ledger: Ledger, budget: SavingsBudget) -> list[Finding]:
     stalls = _list_stalls(run, ledger)
     if run.on_device:
         of_device = _list_stalls(run, book_device(run))
         stalls = [each for each in stalls if not _joins_one_of(each, of_device)] + of_device
     stalls.sort(key=lambda each: -each.total_s)
-    return _fold_strays([_explain(each, promises) for each in stalls])
+    return _fold_strays([_explain(each, budget) for each in stalls])
 
 
-def _joins_one_of(stall: Stall, of_device: list[Stall]) -> bool:
+def _joins_one_of(stall: SpikeGroup, of_device: list[SpikeGroup]) -> bool:
     """Extra work on the device shows on the host too, in the same step or the next."""
     case, cause = stall.case, stall.case.delta.cause
     for other in of_device:
@@ -60,7 +60,7 @@ def _joins_one_of(stall: Stall, of_device: list[Stall]) -> bool:
     return False
 
 
-def _list_stalls(run: Run, ledger: Ledger) -> list[Stall]:
+def _list_stalls(run: Run, ledger: Ledger) -> list[SpikeGroup]:
     on_device = ledger.is_of_device
     series = run.device_series if on_device else run.series
     detection = run.device_detection if on_device else run.detection
@@ -76,7 +76,7 @@ def _list_stalls(run: Run, ledger: Ledger) -> list[Stall]:
     return [each for each in stalls if not (run.live and _is_aftermath(each, stalls))]
 
 
-def _find_stalls(diff: Diff, series: Series, detection: Detection, told: Bools) -> list[Stall]:
+def _find_stalls(diff: Diff, series: Series, detection: Detection, told: Bools) -> list[SpikeGroup]:
     """Marks in `told` the rows whose rhythm is accounted for."""
     deltas, baseline = find_deltas(diff), detection.baseline_s[diff.rows]
     present = [_is_present(diff, each, detection) for each in deltas]
@@ -92,14 +92,14 @@ def _find_stalls(diff: Diff, series: Series, detection: Detection, told: Bools) 
             told[diff.rows[units]] = True
         else:
             rhythms = _find_rhythms(diff, delta, units, series, detection, len(deltas) == 1)
-            stalls += _split_by_rhythm(Case(diff, delta, units), rhythms, baseline, told)
+            stalls += _split_by_rhythm(Evidence(diff, delta, units), rhythms, baseline, told)
     if not diff.ledger.is_of_device:  # The host's ledger says why a device idled.
         unknown = unexplained(diff, deltas)
         if len(units := np.flatnonzero(is_open & (unknown.seconds > 0))):
             rhythms = _find_rhythms(diff, unknown, units, series, detection, not deltas)
             # The rest of another stall's beats, which the samples missed, is no rhythm of its own.
             rhythms = [each for each in rhythms if not _repeats(each, stalls, detection)]
-            stalls += _split_by_rhythm(Case(diff, unknown, units), rhythms, baseline, told)
+            stalls += _split_by_rhythm(Evidence(diff, unknown, units), rhythms, baseline, told)
     return stalls
 
 
@@ -136,7 +136,7 @@ def _find_rhythms(
     return rhythms
 
 
-def _repeats(rhythm: Rhythm, stalls: list[Stall], detection: Detection) -> bool:
+def _repeats(rhythm: Rhythm, stalls: list[SpikeGroup], detection: Detection) -> bool:
     whole = [
         each.rows for each in detection.rhythms if np.isin(rhythm.rows, each.rows).mean() > 0.7
     ]
@@ -150,8 +150,8 @@ def _repeats(rhythm: Rhythm, stalls: list[Stall], detection: Detection) -> bool:
 
 
 def _split_by_rhythm(
-    case: Case, rhythms: list[Rhythm], baseline: Floats, told: Bools
-) -> list[Stall]:
+    case: Evidence, rhythms: list[Rhythm], baseline: Floats, told: Bools
+) -> list[SpikeGroup]:
     run, rows, units, seconds = case.run, case.diff.rows, case.units, case.delta.seconds
     on_beat = [units[np.isin(rows[units], each.rows)] for each in rhythms]
     sharers = np.bincount(np.concatenate([units[:0], *on_beat]), minlength=len(rows))
@@ -160,22 +160,26 @@ def _split_by_rhythm(
         told[rhythm.rows] = True
         if len(beats):
             weights = run.weights[rows[beats]] / sharers[beats]
-            stalls.append(Stall(unknown_unless_sure(replace(case, units=beats)), weights, rhythm))
+            stalls.append(
+                SpikeGroup(unknown_unless_sure(replace(case, units=beats)), weights, rhythm)
+            )
     if len(strays := units[sharers[units] == 0]):
         case = unknown_unless_sure(replace(case, units=strays))
         strays = strays[beyond_hiccups(run, case.delta.cause, seconds[strays], baseline[strays])]
     if len(strays):
-        stalls.append(Stall(replace(case, units=strays), run.weights[rows[strays]]))
+        stalls.append(SpikeGroup(replace(case, units=strays), run.weights[rows[strays]]))
     return [each for each in stalls if _is_large(each)]
 
 
-def _is_large(stall: Stall) -> bool:
+def _is_large(stall: SpikeGroup) -> bool:
     case, pattern = stall.case, "sporadic" if stall.rhythm is None else "periodic"
     each_s = case.delta.seconds[case.units] * (stall.weights if stall.rhythm is None else 1)
     return is_large(case.run, pattern, case.delta, each_s, stall.total_s)
 
 
-def _add_pooled(run: Run, ledger: Ledger, rhythm: Rhythm, stalls: list[Stall]) -> list[Stall]:
+def _add_pooled(
+    run: Run, ledger: Ledger, rhythm: Rhythm, stalls: list[SpikeGroup]
+) -> list[SpikeGroup]:
     """A rhythm whose single steps hold too little evidence may show its cause in their mean."""
     beats = rhythm.rows[(run.normal if rhythm.faint else run.settled)[rhythm.rows]]
     others = np.setdiff1d(np.flatnonzero(run.normal), rhythm.rows)
@@ -183,19 +187,19 @@ def _add_pooled(run: Run, ledger: Ledger, rhythm: Rhythm, stalls: list[Stall]) -
         return stalls
     diff = diff_means(run, ledger, beats, others)
     main = [each for each in find_deltas(diff) if each.seconds[0] > diff.excess[0] / 2]
-    case = unknown_unless_sure(Case(diff, main[0] if main else unexplained(diff, []), POOLED))
+    case = unknown_unless_sure(Evidence(diff, main[0] if main else unexplained(diff, []), POOLED))
     strays = [each for each in stalls if each.rhythm is None]
     inside = [each for each in strays if np.isin(each.case.rows, beats).mean() > 0.7]
     named = sum(len(s.case.rows) for s in inside if s.case.delta.cause not in OF_THE_MACHINE)
     if case.delta.explain is None or (case.delta.cause == "unknown" and named > len(beats) / 2):
         return stalls
-    stall = Stall(case, float(run.weights[beats].sum()), rhythm)
+    stall = SpikeGroup(case, float(run.weights[beats].sum()), rhythm)
     if not case.seconds or not _is_large(stall):
         return stalls
     return [*(each for each in stalls if each not in inside), stall]
 
 
-def _is_aftermath(stall: Stall, stalls: list[Stall]) -> bool:
+def _is_aftermath(stall: SpikeGroup, stalls: list[SpikeGroup]) -> bool:
     """A long stall leaves cold caches, which slow ordinary lines in its step and the next."""
     case = stall.case
     if case.delta.cause not in ("user_code", *OF_THE_MACHINE) or case.seconds > HICCUP_S:
@@ -205,9 +209,9 @@ def _is_aftermath(stall: Stall, stalls: list[Stall]) -> bool:
     return bool(np.isin(case.rows, [rows, rows + 1]).mean() > 0.7)
 
 
-def _explain(stall: Stall, promises: Promises) -> Finding:
+def _explain(stall: SpikeGroup, budget: SavingsBudget) -> Finding:
     rhythm = stall.rhythm
-    finding = explain(stall.case, "periodic" if rhythm else "sporadic", stall.weights, promises)
+    finding = explain(stall.case, "periodic" if rhythm else "sporadic", stall.weights, budget)
     if finding.site is None and stall.on_host is not None:
         finding.site = user_frame(stall.on_host.explanation.stack or ())
     if rhythm is not None:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from stepprof.analysis.findings.causes import find_deltas
-from stepprof.analysis.findings.deltas import Case
+from stepprof.analysis.findings.deltas import Evidence
 from stepprof.analysis.findings.diff import Diff, diff_means
 from stepprof.analysis.findings.explain import POOLED, explain
 from stepprof.analysis.findings.finding import Finding
-from stepprof.analysis.findings.savings import Promises
+from stepprof.analysis.findings.savings import SavingsBudget
 from stepprof.analysis.findings.significance import is_large, is_sure
 from stepprof.analysis.ledger import Ledger
 from stepprof.analysis.run import Run
@@ -16,14 +16,16 @@ from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Ints
 
 
-def steady_findings(run: Run, ledger: Ledger, rows: Ints, promises: Promises) -> Iterator[Finding]:
+def steady_findings(
+    run: Run, ledger: Ledger, rows: Ints, budget: SavingsBudget
+) -> Iterator[Finding]:
     """`rows` are normal steps. They are set against nothing."""
     diff, steps = diff_means(run, ledger, rows, rows[:0]), float(run.weights[~run.stub].sum())
     for delta in find_deltas(diff):
-        case = Case(diff, delta, POOLED)
-        lost = promises.offer(case, steps)
+        case = Evidence(diff, delta, POOLED)
+        lost = budget.offer(case, steps)
         if is_large(run, "every_step", delta, delta.lost, lost) and is_sure(case):
-            finding = explain(case, "every_step", steps, promises)
+            finding = explain(case, "every_step", steps, budget)
             finding.steps = []
             yield finding
     yield from _debug_modes(diff, steps)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stepprof.analysis.detection import Change, Detection
+from stepprof.analysis.detection import Detection, LevelChange
 from stepprof.analysis.findings.causes import find_deltas
-from stepprof.analysis.findings.deltas import Case
+from stepprof.analysis.findings.deltas import Evidence
 from stepprof.analysis.findings.diff import Diff, diff_means
 from stepprof.analysis.findings.explain import POOLED, explain, unexplained
 from stepprof.analysis.findings.finding import Finding
-from stepprof.analysis.findings.savings import Promises
+from stepprof.analysis.findings.savings import SavingsBudget
 from stepprof.analysis.findings.significance import (
     LASTING_LOSS_S,
     MACHINE_RATIO,
@@ -36,7 +36,7 @@ LOOP_EDGE_STEPS = 3
 @dataclass
 class Trend:
     pattern: str
-    change: Change
+    change: LevelChange
     slow: Ints  # These rows are set against the `fast` ones.
     fast: Ints
     affected: slice
@@ -47,7 +47,7 @@ class Trend:
         return self.change.after_s < self.change.before_s
 
 
-def trend_findings(run: Run, ledger: Ledger, promises: Promises, calm: Bools) -> list[Finding]:
+def trend_findings(run: Run, ledger: Ledger, budget: SavingsBudget, calm: Bools) -> list[Finding]:
     """Clears `calm` for the rows that a finding tells of."""
     # A filling queue shifts only the host's times, so the device's count where there are some.
     detection = run.device_detection if run.on_device else run.detection
@@ -55,7 +55,7 @@ def trend_findings(run: Run, ledger: Ledger, promises: Promises, calm: Bools) ->
     findings: list[Finding] = []
     for trend in _list_trends(run, detection, times):
         if len(trend.slow) and len(trend.fast) and not _is_new_loop(run, trend):
-            for finding in _explain(run, ledger, trend, times, promises):
+            for finding in _explain(run, ledger, trend, times, budget):
                 findings.append(finding)
                 calm[trend.affected] = False
                 calm[trend.fast] = True
@@ -92,13 +92,13 @@ def _list_trends(run: Run, detection: Detection, times: Floats) -> Iterator[Tren
     early = np.flatnonzero(detection.warmup & ~run.left_out)
     if run.live and len(early) >= MIN_LEVEL_STEPS and len(runs) == 1:
         level, end = float(np.median(times[early])), int(early[-1]) + 1
-        change = Change(end, len(times), level, float(detection.baseline_s[early[-1]]))
+        change = LevelChange(end, len(times), level, float(detection.baseline_s[early[-1]]))
         early = early[1:][times[early[1:]] < MACHINE_RATIO * level]
         if level > SLOW_START_RATIO * change.after_s:
             yield Trend("shift", change, early, between(end, end + 4 * len(early)), slice(0, end))
 
 
-def _rows_above(rise: Change, detection: Detection, runs: Sequence[slice]) -> slice:
+def _rows_above(rise: LevelChange, detection: Detection, runs: Sequence[slice]) -> slice:
     """A rise still costs once it has levelled off, and after a fall that undoes only part of it."""
     ends: list[int] = [each.stop for each in runs]
     ends += [each.row for each in detection.drifts]
@@ -108,9 +108,9 @@ def _rows_above(rise: Change, detection: Detection, runs: Sequence[slice]) -> sl
     return slice(rise.row, min(end for end in ends if end >= rise.end))
 
 
-def _join_drifts(drifts: Sequence[Change], rows: int) -> list[list[Change]]:
+def _join_drifts(drifts: Sequence[LevelChange], rows: int) -> list[list[LevelChange]]:
     """A drift may go on after a busy spell of the machine, or begin again with each epoch."""
-    joined: list[list[Change]] = []
+    joined: list[list[LevelChange]] = []
     for drift in drifts:
         levels = (joined[-1][0].before_s, joined[-1][-1].after_s) if joined else ()
         follows = any(_is_level(drift.before_s, level) for level in levels)
@@ -136,7 +136,7 @@ def _is_new_loop(run: Run, trend: Trend) -> bool:
 
 
 def _explain(
-    run: Run, ledger: Ledger, trend: Trend, times: Floats, promises: Promises
+    run: Run, ledger: Ledger, trend: Trend, times: Floats, budget: SavingsBudget
 ) -> Iterator[Finding]:
     change, rise = trend.change, times[trend.slow].mean() - times[trend.fast].mean()
     if rise <= 0:
@@ -156,19 +156,19 @@ def _explain(
             if high < MACHINE_RATIO * low or trend.is_slow_start:
                 continue
         if case.seconds and is_large(run, "trend", case.delta, each_s, total_s):
-            yield _describe(explain(case, trend.pattern, steps, promises), trend, run)
+            yield _describe(explain(case, trend.pattern, steps, budget), trend, run)
 
 
-def _find_cases(diff: Diff) -> list[Case]:
+def _find_cases(diff: Diff) -> list[Evidence]:
     """The deltas that hold much of the rise and outgrew the rest of the step, or else all of it."""
     deltas = [each for each in find_deltas(diff) if each.seconds[0] > MAJOR_SHARE * diff.excess[0]]
-    cases = [Case(diff, each, POOLED) for each in deltas if each.explain is not None]
+    cases = [Evidence(diff, each, POOLED) for each in deltas if each.explain is not None]
     if diff.run.live and not diff.ledger.is_of_device:
         cases = [each for each in cases if is_sure(each) and _outgrew_the_rest(each)]
-    return cases or [Case(diff, unexplained(diff, []), POOLED)]
+    return cases or [Evidence(diff, unexplained(diff, []), POOLED)]
 
 
-def _outgrew_the_rest(case: Case) -> bool:
+def _outgrew_the_rest(case: Evidence) -> bool:
     """A cause that a counter shows slows everything alike, so it needs no such test."""
     delta = case.delta
     is_measured = all(account.cause == delta.cause for account, _ in case.accounts)
@@ -188,7 +188,7 @@ def _describe(finding: Finding, trend: Trend, run: Run) -> Finding:
     return finding
 
 
-def warmup_findings(run: Run, ledger: Ledger, promises: Promises) -> Iterator[Finding]:
+def warmup_findings(run: Run, ledger: Ledger, budget: SavingsBudget) -> Iterator[Finding]:
     rows = np.flatnonzero(run.detection.warmup)
     if not len(rows):
         return
@@ -198,7 +198,7 @@ def warmup_findings(run: Run, ledger: Ledger, promises: Promises) -> Iterator[Fi
         return
     for delta in find_deltas(diff):
         if delta.seconds[0] > diff.excess[0] / 2 and delta.explain is not None:
-            finding = explain(Case(diff, delta, POOLED), "warmup", steps, promises)
+            finding = explain(Evidence(diff, delta, POOLED), "warmup", steps, budget)
             finding.lost_s = None
             finding.fix = "none needed unless runs are short: it is paid once."
             yield finding

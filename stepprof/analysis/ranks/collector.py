@@ -3,7 +3,7 @@
 import numpy as np
 
 from stepprof.analysis.findings.finding import Finding
-from stepprof.analysis.ranks.stalls import Stall
+from stepprof.analysis.ranks.stalls import JobStall
 from stepprof.analysis.ranks.waits import Waits
 from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.units import counted, duration
@@ -18,7 +18,7 @@ FIX = (
 )
 
 
-def join_staggered_collections(stalls: list[Stall], waits: Waits) -> list[Stall]:
+def join_staggered_collections(stalls: list[JobStall], waits: Waits) -> list[JobStall]:
     """One stall in place of each rank's own. In a large job no single rank's need stand out."""
     lineup, step_s = waits.lineup, float(waits.own_levels.max())
     seconds = np.nan_to_num(np.minimum(lineup.counter("gc_s"), waits.excess))
@@ -48,7 +48,7 @@ def join_staggered_collections(stalls: list[Stall], waits: Waits) -> list[Stall]
     )
     _inherit(finding, [stall.finding for stall in stalls if stall.finding.cause == "gc"])
     owners = seconds[:, columns].argmax(axis=0)
-    joined = Stall(finding, columns, owners, longest[columns], set(collectors.tolist()))
+    joined = JobStall(finding, columns, owners, longest[columns], set(collectors.tolist()))
     return [joined, *(stall for stall in stalls if stall.finding.cause != "gc")]
 
 

@@ -10,7 +10,7 @@ from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.ranks.collector import join_staggered_collections
 from stepprof.analysis.ranks.jobs import Job, missing_ranks
 from stepprof.analysis.ranks.lineup import Lineup, line_up
-from stepprof.analysis.ranks.stalls import Stall, count_loss_once, merge_stalls, same_line
+from stepprof.analysis.ranks.stalls import JobStall, count_loss_once, merge_stalls, same_line
 from stepprof.analysis.ranks.stragglers import merge_lasting, straggler_findings
 from stepprof.analysis.ranks.views import make_views
 from stepprof.analysis.ranks.waits import Waits
@@ -49,7 +49,7 @@ def _lineup_findings(lineup: Lineup, missing: list[int], find: Find, live: bool)
             exchange = exchange_s(run, np.flatnonzero(run.normal))
         for finding in find(run):
             if finding.is_spike or finding.pattern == "warmup":
-                stalls.append(Stall.of(finding, run, view.owners, waits))
+                stalls.append(JobStall.of(finding, run, view.owners, waits))
             elif is_latest or finding.cause != "communication":
                 lasting.append((finding, np.unique(view.owners)))
     stalls = join_staggered_collections(merge_stalls(stalls, waits), waits)

@@ -20,7 +20,7 @@ MIN_PART = 0.1
 
 
 @dataclass(eq=False)
-class Stall:
+class JobStall:
     finding: Finding
     columns: Ints
     owners: Ints  # the line of the rank that stalled, for each of the columns
@@ -29,21 +29,21 @@ class Stall:
     may_be_a_wait: bool = False  # then another rank's stall at the same time explains it
 
     @classmethod
-    def of(cls, finding: Finding, run: Run, owners: Ints, waits: Waits) -> "Stall":
+    def of(cls, finding: Finding, run: Run, owners: Ints, waits: Waits) -> "JobStall":
         columns = waits.lineup.columns(finding.steps)
         weights = waits.excess[owners[columns], columns].astype(float) + 1e-9
         lost = (finding.lost_s or 0) * weights / weights.sum()
         finders = set(owners[columns].tolist())
         return cls(finding, columns, owners[columns], lost, finders, _may_be_a_wait(finding, run))
 
-    def overlap(self, other: "Stall") -> float:
+    def overlap(self, other: "JobStall") -> float:
         """The share of these steps that the other has too."""
         return float(np.isin(self.columns, other.columns).mean())
 
 
-def merge_stalls(stalls: list[Stall], waits: Waits) -> list[Stall]:
+def merge_stalls(stalls: list[JobStall], waits: Waits) -> list[JobStall]:
     """Rhythms come first, so that one rank's strays join another's rhythm."""
-    merged: list[Stall] = []
+    merged: list[JobStall] = []
     for stall in sorted(stalls, key=lambda s: (s.finding.pattern != "periodic", -s.lost.sum())):
         same = next((other for other in merged if _is_same(stall, other)), None)
         if same is None:
@@ -56,7 +56,7 @@ def merge_stalls(stalls: list[Stall], waits: Waits) -> list[Stall]:
     return merged
 
 
-def count_loss_once(stalls: list[Stall], waits: Waits) -> list[Finding]:
+def count_loss_once(stalls: list[JobStall], waits: Waits) -> list[Finding]:
     """Ranks that stall at the same time cost the job only the longest of their stalls.
 
     A stall after one step's last collective runs beside one early in the next step, so neighbouring
@@ -104,7 +104,7 @@ def say_who(finding: Finding, lines: Ints, waits: Waits) -> None:
         finding.evidence += f" It is the same on {who}."
 
 
-def _is_same(stall: Stall, other: Stall) -> bool:
+def _is_same(stall: JobStall, other: JobStall) -> bool:
     mine, theirs = stall.finding, other.finding
     if mine.cause != theirs.cause or (mine.pattern == "warmup") != (theirs.pattern == "warmup"):
         return False
@@ -132,7 +132,7 @@ def _may_be_a_wait(finding: Finding, run: Run) -> bool:
     return bool((on_line[run.samples["stack"]] & run.normal[run.samples["row"]]).any())
 
 
-def _absorb(stall: Stall, other: Stall) -> None:
+def _absorb(stall: JobStall, other: JobStall) -> None:
     columns = np.concatenate([stall.columns, other.columns])
     owners = np.concatenate([stall.owners, other.owners])
     lost = np.concatenate([stall.lost, other.lost])
@@ -142,7 +142,7 @@ def _absorb(stall: Stall, other: Stall) -> None:
     stall.finders |= other.finders
 
 
-def _name_rank(stall: Stall, others: list[Stall], waits: Waits) -> None:
+def _name_rank(stall: JobStall, others: list[JobStall], waits: Waits) -> None:
     finding, ranks = stall.finding, waits.lineup.ranks
     excess = waits.excess[:, stall.columns]
     length = excess[stall.owners, np.arange(len(stall.columns))]
@@ -168,7 +168,7 @@ def _name_rank(stall: Stall, others: list[Stall], waits: Waits) -> None:
         )
 
 
-def _how_others_waited(stall: Stall, line: int, length_s: float, waits: Waits) -> str:
+def _how_others_waited(stall: JobStall, line: int, length_s: float, waits: Waits) -> str:
     waited = waits.on_host if waits.on_device is None else waits.on_device
     after = np.minimum(stall.columns + 1, waited.shape[1] - 1)
     longest = np.nan_to_num(np.fmax(waited[:, stall.columns], waited[:, after])).mean(axis=1)

@@ -15,7 +15,7 @@ MIN_BESIDE_S = 0.1
 AHEAD_RATIO = 2.0
 
 
-class Stall(NamedTuple):
+class FullQueueStall(NamedTuple):
     row: int
     stack: Stack
     seconds: float
@@ -40,7 +40,7 @@ def timed_ops(run: Run) -> list[TracedOp]:
     return min(traces, key=lambda trace: len(trace.ops)).ops
 
 
-def full_queue_stalls(run: Run) -> list[Stall]:
+def full_queue_stalls(run: Run) -> list[FullQueueStall]:
     """Slow steps that stood still on a line that queues ops, while the queue was being worked off.
 
     A sleep, a lock or the loader can also stop the host while the queue has work. They are told
@@ -105,17 +105,17 @@ def ends_with_backlog(run: Run) -> bool:
     return bool(ran_ahead) and true_step_cost(run) is None
 
 
-def _stall(run: Run, row: int, sampled: Counter[int], held_s: float) -> Stall | None:
+def _stall(run: Run, row: int, sampled: Counter[int], held_s: float) -> FullQueueStall | None:
     """A full queue holds the thread at one place, for all of the time that it was held."""
     stack = min(sampled, key=lambda each: abs(sampled[each] - held_s))
     if sampled[stack] < STALL_SHARE * held_s:
         return None
     beside = max((seconds for each, seconds in sampled.items() if each != stack), default=0.0)
     is_stall = beside > max(MIN_BESIDE_S, 4 * run.detection.baseline_s[row])
-    return Stall(row, run.timeline.stacks[stack], held_s, beside * is_stall)
+    return FullQueueStall(row, run.timeline.stacks[stack], held_s, beside * is_stall)
 
 
-def _on_lines_that_queue(run: Run, stalls: list[Stall]) -> list[Stall]:
+def _on_lines_that_queue(run: Run, stalls: list[FullQueueStall]) -> list[FullQueueStall]:
     # Letting go of a tensor queues an instruction too, so any line of a normal step will do.
     stacks = [
         op.site.stack for trace in run.timeline.traces if trace.reason != "slow" for op in trace.ops

@@ -20,55 +20,55 @@ from stepprof.analysis.findings.causes import (
     user_code,
     waste,
 )
-from stepprof.analysis.findings.deltas import Delta, Pile
+from stepprof.analysis.findings.deltas import Delta, UnclaimedTime
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.findings.line_ops import TracedLines
 from stepprof.analysis.findings.savings import estimate_losses
 
 
 def find_deltas(diff: Diff) -> list[Delta]:
-    pile = Pile(diff)
+    unclaimed = UnclaimedTime(diff)
     # Most accounts already have their cause.
-    queued_work.take(pile)
-    log_lines.take_timed(pile)
-    communication.take(pile)
-    traced_ops.take_cpu_tensors(pile)
+    queued_work.take(unclaimed)
+    log_lines.take_timed(unclaimed)
+    communication.take(unclaimed)
+    traced_ops.take_cpu_tensors(unclaimed)
     for module in (collector, loader, libraries, evaluation, device_waits, traced_ops):
-        module.take(pile)
-    backpressure.take_full_queue(pile)
-    allocator.take_emptied_cache(pile)
+        module.take(unclaimed)
+    backpressure.take_full_queue(unclaimed)
+    allocator.take_emptied_cache(unclaimed)
     if diff.is_steady:
-        inputs.take_new_shapes_of_most_steps(pile)
-        contention.take_gil(pile)
-        contention.take_cpu(pile)
+        inputs.take_new_shapes_of_most_steps(unclaimed)
+        contention.take_gil(unclaimed)
+        contention.take_cpu(unclaimed)
         if diff.run.live and not (diff.ledger.is_of_device or loader.is_starved(diff.run)):
-            _sort_steady_waste(pile)
+            _sort_steady_waste(unclaimed)
     else:
-        _sort_plain_time(pile)
-    estimate_losses(diff, pile.deltas)
-    return pile.deltas
+        _sort_plain_time(unclaimed)
+    estimate_losses(diff, unclaimed.deltas)
+    return unclaimed.deltas
 
 
-def _sort_steady_waste(pile: Pile) -> None:
+def _sort_steady_waste(unclaimed: UnclaimedTime) -> None:
     """What is left of a normal step is the model's work, unless its traced ops say otherwise."""
-    lines = TracedLines(pile.diff)
-    small_ops.take_loops(pile, lines)
-    waste.take(pile, lines)
-    padding.take(pile, lines)
-    precision.take_doubles(pile, lines)
-    small_ops.take_launch_bound_model(pile, lines)
+    lines = TracedLines(unclaimed.diff)
+    small_ops.take_loops(unclaimed, lines)
+    waste.take(unclaimed, lines)
+    padding.take(unclaimed, lines)
+    precision.take_doubles(unclaimed, lines)
+    small_ops.take_launch_bound_model(unclaimed, lines)
 
 
-def _sort_plain_time(pile: Pile) -> None:
+def _sort_plain_time(unclaimed: UnclaimedTime) -> None:
     """Counters may say why a line took longer. What they do not explain is the line's."""
-    log_lines.take(pile)
-    inputs.take(pile, pile.diff.is_plain)
-    precision.take_subnormals(pile)
-    allocator.take_device(pile)
-    allocator.take_host(pile)
-    traced_ops.take_drained_queue(pile)
-    contention.take_gil(pile)
-    user_code.take_rare_lines(pile)
-    backpressure.take_launch_queue(pile)
-    contention.take_cpu(pile)
-    user_code.take_usual_lines(pile)
+    log_lines.take(unclaimed)
+    inputs.take(unclaimed, unclaimed.diff.is_plain)
+    precision.take_subnormals(unclaimed)
+    allocator.take_device(unclaimed)
+    allocator.take_host(unclaimed)
+    traced_ops.take_drained_queue(unclaimed)
+    contention.take_gil(unclaimed)
+    user_code.take_rare_lines(unclaimed)
+    backpressure.take_launch_queue(unclaimed)
+    contention.take_cpu(unclaimed)
+    user_code.take_usual_lines(unclaimed)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration, size, whole
 from stepprof.recording.model import Bools, Floats
@@ -22,9 +22,9 @@ PRESSURE_FIX = (
 )
 
 
-def take_emptied_cache(pile: Pile) -> None:
+def take_emptied_cache(unclaimed: UnclaimedTime) -> None:
     """The call is quick. Its cost is in the allocations that follow, in that step and the next."""
-    diff, run = pile.diff, pile.diff.run
+    diff, run = unclaimed.diff, unclaimed.diff.run
     sites = [n for n, site in enumerate(run.timeline.call_sites) if site.op == "empty_cache"]
     calls = run.calls[np.isin(run.calls["site"], sites)]
     if not len(calls):
@@ -36,7 +36,7 @@ def take_emptied_cache(pile: Pile) -> None:
         follows = np.isin(diff.rows, [calls["row"], calls["row"] + 1])
         refill = allocs * MAX_ALLOCATION_S * (follows & (allocs >= 0.5))
 
-    def explain(case: Case) -> Explanation:
+    def explain(case: Evidence) -> Explanation:
         count = counted(round(case.extra("device_allocs")), "allocation")
         near = calls[np.isin(calls["row"], [case.rows, case.rows - 1])]
         site = np.bincount((near if len(near) else calls)["site"]).argmax()
@@ -47,30 +47,30 @@ def take_emptied_cache(pile: Pile) -> None:
         )
 
     emptying = np.array([each.detail == "empty_cache" for each in diff.accounts], bool)
-    pile.take(emptying + pile.up_to(refill, diff.is_plain), "allocator", explain)
+    unclaimed.claim(emptying + unclaimed.up_to(refill, diff.is_plain), "allocator", explain)
 
 
-def take_device(pile: Pile) -> None:
-    diff, run = pile.diff, pile.diff.run
+def take_device(unclaimed: UnclaimedTime) -> None:
+    diff, run = unclaimed.diff, unclaimed.diff.run
     if not run.has("device_allocs"):
         return
     least = 0.02 if diff.is_pooled else 0.5
     retried = diff.extra("device_retries") >= least
-    pile.take(retried[:, None] & diff.is_plain, "allocator", _explain_pressure)
-    allocs, left = diff.extra("device_allocs"), pile.left(diff.is_plain)
+    unclaimed.claim(retried[:, None] & diff.is_plain, "allocator", _explain_pressure)
+    allocs, left = diff.extra("device_allocs"), unclaimed.left(diff.is_plain)
     busy = diff.extra("thread_cpu_s") if run.has("thread_cpu_s") else left
     # Allocations that normal steps make just as often are not what made these ones slow.
     grew = allocs >= max(least, run.counter("device_allocs")[diff.reference].mean())
     grew &= (busy >= 0.3 * left) & (
         left <= (allocs + diff.extra("device_frees")) * MAX_ALLOCATION_S
     )
-    pile.take(grew[:, None] & diff.is_plain, "allocator", _explain_growth)
+    unclaimed.claim(grew[:, None] & diff.is_plain, "allocator", _explain_growth)
 
 
-def take_host(pile: Pile) -> None:
-    diff = pile.diff
+def take_host(unclaimed: UnclaimedTime) -> None:
+    diff = unclaimed.diff
     faults, kernel, cpu = map(diff.extra, ("faults", "system_cpu_s", "process_cpu_s"))
-    left = pile.left(diff.is_plain)
+    left = unclaimed.left(diff.is_plain)
     faulted: Bools = kernel >= MIN_KERNEL_SHARE * np.maximum(cpu, left / 2)
     faulted &= (faults >= MIN_FAULTS_PER_S * kernel) & (faults >= 10)
     # Reading a file into fresh memory faults too, and that is the file's cost.
@@ -81,8 +81,8 @@ def take_host(pile: Pile) -> None:
     if diff.run.timeline.settings.get("loader_workers"):
         # After workers are forked, every page faults when it is next written to.
         faulted &= diff.extra("loader_start_s") < MIN_FORK_S
-    computed = pile.cells <= 2 * cpu[:, None]
-    pile.take(faulted[:, None] & computed & diff.is_plain, "allocator", _explain_faults)
+    computed = unclaimed.cells <= 2 * cpu[:, None]
+    unclaimed.claim(faulted[:, None] & computed & diff.is_plain, "allocator", _explain_faults)
 
 
 def _allocation_seconds(run: Run) -> float:
@@ -92,12 +92,12 @@ def _allocation_seconds(run: Run) -> float:
     return float(np.median(each)) if each else 0.0
 
 
-def _rise(case: Case, counter: str) -> Floats:
+def _rise(case: Evidence, counter: str) -> Floats:
     level = case.run.counter(counter)
     return case.diff.now(np.diff(level, prepend=level[0]))[case.units]
 
 
-def _explain_pressure(case: Case) -> Explanation:
+def _explain_pressure(case: Evidence) -> Explanation:
     retries = counted(max(round(case.extra("device_retries")), 1), "time")
     reserved = case.run.counter("device_reserved_bytes")[case.rows].max()
     return Explanation(
@@ -107,7 +107,7 @@ def _explain_pressure(case: Case) -> Explanation:
     )
 
 
-def _explain_growth(case: Case) -> Explanation:
+def _explain_growth(case: Evidence) -> Explanation:
     grew = _rise(case, "device_reserved_bytes").mean()
     peak = size(case.run.counter("device_reserved_bytes").max())
     return Explanation(
@@ -117,7 +117,7 @@ def _explain_growth(case: Case) -> Explanation:
     )
 
 
-def _explain_faults(case: Case) -> Explanation:
+def _explain_faults(case: Evidence) -> Explanation:
     grew = float(np.median(_rise(case, "rss_bytes")))
     is_kept = grew > 1e6
     return Explanation(

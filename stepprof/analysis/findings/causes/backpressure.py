@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.run import Run
 from stepprof.analysis.run.queueing import timed_ops, true_step_cost
 from stepprof.analysis.units import duration
@@ -16,25 +16,27 @@ MAX_NAMED = 3
 MIN_SHARE = 0.05
 
 
-def take_launch_queue(pile: Pile) -> None:
+def take_launch_queue(unclaimed: UnclaimedTime) -> None:
     """CUDA's queue was full if the device was far behind before and after, and never idled."""
-    diff, run = pile.diff, pile.diff.run
+    diff, run = unclaimed.diff, unclaimed.diff.run
     if run.has("device_lag_s"):
-        lag, left = run.counter("device_lag_s"), pile.left(diff.is_plain)
+        lag, left = run.counter("device_lag_s"), unclaimed.left(diff.is_plain)
         is_full = diff.now(np.minimum(lag, np.append(lag[1:], lag[-1]))) > 0.5 * left
         is_full &= diff.extra(run.device_idle_s) < 0.2 * left
-        pile.take(is_full[:, None] & diff.is_plain, "queue_backpressure", _explain_launch_queue)
+        unclaimed.claim(
+            is_full[:, None] & diff.is_plain, "queue_backpressure", _explain_launch_queue
+        )
 
 
-def take_full_queue(pile: Pile) -> None:
+def take_full_queue(unclaimed: UnclaimedTime) -> None:
     """OneFlow's queue stops the caller until half of it has drained."""
-    full = pile.diff.columns("queue_backpressure")
-    if not pile.diff.is_steady:
-        period = _period(pile.diff.rows_of(np.flatnonzero(pile.left(full))))
-        pile.take(full, "queue_backpressure", _explain_full_queue, period=period)
+    full = unclaimed.diff.columns("queue_backpressure")
+    if not unclaimed.diff.is_steady:
+        period = _period(unclaimed.diff.rows_of(np.flatnonzero(unclaimed.left(full))))
+        unclaimed.claim(full, "queue_backpressure", _explain_full_queue, period=period)
 
 
-def _explain_launch_queue(case: Case) -> Explanation:
+def _explain_launch_queue(case: Evidence) -> Explanation:
     cost = float(np.nanmean(case.run.timeline.counters["device_span_s"][case.run.settled]))
     return Explanation(
         f"The host was {duration(case.now('device_lag_s'))} ahead of the device, which never "
@@ -44,7 +46,7 @@ def _explain_launch_queue(case: Case) -> Explanation:
     )
 
 
-def _explain_full_queue(case: Case) -> Explanation:
+def _explain_full_queue(case: Evidence) -> Explanation:
     return Explanation(
         f"OneFlow's queue filled up, and whichever op came next waited {case.took} while its "
         "threads worked. The short steps only queued work: a step really costs "

@@ -1,14 +1,14 @@
 """`gc`: Python's garbage collector."""
 
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.units import duration
 
 
-def take(pile: Pile) -> None:
-    pile.take(pile.diff.columns("gc"), "gc", _explain)
+def take(unclaimed: UnclaimedTime) -> None:
+    unclaimed.claim(unclaimed.diff.columns("gc"), "gc", _explain)
 
 
-def _explain(case: Case) -> Explanation:
+def _explain(case: Evidence) -> Explanation:
     took, events = case.against("gc_s", duration), case.events("gc")
     if sum(each.seconds * (1 if each.detail == "called" else -1) for each in events) > 0:
         who = "This line" if case.lines else "The program"

@@ -5,7 +5,7 @@ The waits for later ranks have been taken out by now, so what is left is the exc
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Delta, Explanation, Pile
+from stepprof.analysis.findings.deltas import Delta, Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration
 from stepprof.recording.format import GRADIENTS, SEND
@@ -15,20 +15,29 @@ REAL_WAIT_SHARE = 0.1  # Of the usual longest wait in a step.
 MOSTLY = 0.5
 
 
-def take(pile: Pile) -> None:
-    diff, run = pile.diff, pile.diff.run
+def take(unclaimed: UnclaimedTime) -> None:
+    diff, run = unclaimed.diff, unclaimed.diff.run
     repeats = count_exchanges(run, diff.rows) if diff.is_steady else 0
-    is_partial = diff.is_steady and repeats < 2
+    fix_only_reduces_cost = diff.is_steady and repeats < 2
     share = 1 - 1 / repeats if repeats > 1 else 1
-    pile.take(
-        diff.columns("communication") * share, "communication", _explain, is_partial=is_partial
+    unclaimed.claim(
+        diff.columns("communication") * share,
+        "communication",
+        _explain,
+        fix_only_reduces_cost=fix_only_reduces_cost,
     )
     if diff.is_steady and (seconds := exchange_s(run, diff.rows)) and run.on_device:
         # The host's ledger has this time as a wait for the device, wherever the host met it.
         nothing = np.zeros(0, np.int64), np.zeros((1, 0))
-        delta = Delta("communication", *nothing, _explain, is_work=True, is_partial=is_partial)
+        delta = Delta(
+            "communication",
+            *nothing,
+            _explain,
+            is_work=True,
+            fix_only_reduces_cost=fix_only_reduces_cost,
+        )
         delta.exchange_s = seconds * share
-        pile.deltas.append(delta)
+        unclaimed.deltas.append(delta)
 
 
 def exchange_s(run: Run, rows: Ints) -> float | None:
@@ -62,7 +71,7 @@ def _waits_in(run: Run, rows: Ints) -> tuple[Table, int]:
     return waits[waits["kind"] < SEND], timed
 
 
-def _explain(case: Case) -> Explanation:
+def _explain(case: Evidence) -> Explanation:
     run = case.run
     waits, timed = _waits_in(run, case.rows)
     stacks = [*run.timeline.stacks, ()]

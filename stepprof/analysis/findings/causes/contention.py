@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Explainer, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explainer, Explanation, UnclaimedTime
 from stepprof.analysis.ledger.contention import gil_holders, other_threads_cpu
 from stepprof.analysis.units import counted, duration
 from stepprof.recording.frames import Stack, user_frame
@@ -15,25 +15,32 @@ _WAITS = re.compile(r"\.(acquire|wait|get|join)\((timeout.*)?\)|\bsleep\(")
 SEEN_SHARE, SEEN_SHARE_WITHOUT_POOL = 0.3, 0.6
 
 
-def take_gil(pile: Pile) -> None:
-    _take(pile, "gil_contention", _explain_gil, SEEN_SHARE)
+def take_gil(unclaimed: UnclaimedTime) -> None:
+    _take(unclaimed, "gil_contention", _explain_gil, SEEN_SHARE)
 
 
-def take_cpu(pile: Pile) -> None:
-    has_pool = pile.diff.run.timeline.settings.get("threads", 2) > 1
-    _take(pile, "cpu_contention", _explain_cpu, SEEN_SHARE if has_pool else SEEN_SHARE_WITHOUT_POOL)
+def take_cpu(unclaimed: UnclaimedTime) -> None:
+    has_pool = unclaimed.diff.run.timeline.settings.get("threads", 2) > 1
+    _take(
+        unclaimed,
+        "cpu_contention",
+        _explain_cpu,
+        SEEN_SHARE if has_pool else SEEN_SHARE_WITHOUT_POOL,
+    )
 
 
-def _take(pile: Pile, cause: str, explain: Explainer, seen_share: float) -> None:
+def _take(unclaimed: UnclaimedTime, cause: str, explain: Explainer, seen_share: float) -> None:
     """Where enough of a step's growth was measured as contention, its plain lines' goes too."""
-    diff = pile.diff
+    diff = unclaimed.diff
     measured = diff.columns(cause)
     alike = diff.is_plain | diff.columns(cause, "cpu_contention")
-    is_rife = (pile.left(measured) >= seen_share * pile.left(alike)) & (not diff.is_steady)
-    pile.take(measured | (is_rife[:, None] & alike), cause, explain)
+    is_rife = (unclaimed.left(measured) >= seen_share * unclaimed.left(alike)) & (
+        not diff.is_steady
+    )
+    unclaimed.claim(measured | (is_rife[:, None] & alike), cause, explain)
 
 
-def _explain_gil(case: Case) -> Explanation:
+def _explain_gil(case: Evidence) -> Explanation:
     held = gil_holders(case.run)
     near = held[np.isin(held["row"], case.rows[:, None] + (-1, 0, 1))]
     near = near if len(near) else held
@@ -57,7 +64,7 @@ def _is_waiting(stack: Stack) -> bool:
     return not stack or bool(_WAITS.search(stack[-1].source or f".{stack[-1].function}()"))
 
 
-def _explain_cpu(case: Case) -> Explanation:
+def _explain_cpu(case: Evidence) -> Explanation:
     settings = case.run.timeline.settings
     queued, throttled, stolen = map(case.extra, ("runqueue_s", "throttled_s", "steal_s"))
     kept_off = max(queued, throttled) + stolen

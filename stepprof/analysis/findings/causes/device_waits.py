@@ -10,7 +10,7 @@ from stepprof.analysis.findings.causes.sync_advice import (
     advise_on_partners,
     advise_on_sync,
 )
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.ledger import Account
 from stepprof.analysis.ledger.timed import call_account
 from stepprof.analysis.run import Run
@@ -30,14 +30,14 @@ FIXES = {
 }
 
 
-def take(pile: Pile) -> None:
-    diff = pile.diff
+def take(unclaimed: UnclaimedTime) -> None:
+    diff = unclaimed.diff
     for kind in dict.fromkeys((each.cause, each.detail) for each in diff.accounts if is_call(each)):
         alike = np.array([is_call(a) and (a.cause, a.detail) == kind for a in diff.accounts], bool)
-        for group in pile.stalling_together(alike) if kind[1] != "empty_cache" else ():
+        for group in unclaimed.stalling_together(alike) if kind[1] != "empty_cache" else ():
             calls = calls_of(diff.run, [diff.accounts[n] for n in np.flatnonzero(group)])
-            which = group | _work_on_the_values(pile, group, calls)
-            pile.take(which, kind[0], partial(_explain, calls))
+            which = group | _work_on_the_values(unclaimed, group, calls)
+            unclaimed.claim(which, kind[0], partial(_explain, calls))
 
 
 def is_call(account: Account) -> bool:
@@ -55,27 +55,27 @@ def per_step(run: Run, calls: Table, name: str) -> Floats:
     return run.timeline.sum_by_row(calls["row"], np.nan_to_num(calls[name]))
 
 
-def _work_on_the_values(pile: Pile, group: Bools, calls: Table) -> Bools:
+def _work_on_the_values(unclaimed: UnclaimedTime, group: Bools, calls: Table) -> Bools:
     """Reading values one by one also costs the tiny ops that pick them out. And what the lines just
     after a bulk download compute goes with that download."""
-    diff, sites = pile.diff, pile.diff.run.timeline.call_sites
-    here = diff.accounts[int((pile.cells.sum(axis=0) * group).argmax())].line
+    diff, sites = unclaimed.diff, unclaimed.diff.run.timeline.call_sites
+    here = diff.accounts[int((unclaimed.cells.sum(axis=0) * group).argmax())].line
     reads = all(sites[number].direction == "to_host" for number in np.unique(calls["site"]))
     if diff.is_pooled or here is None or not reads:
         return np.zeros_like(group)
     count, moved = (diff.extra(per_step(diff.run, calls, n))[:, None] for n in ("count", "bytes"))
     lines = [each.line if each.is_plain else None for each in diff.accounts]
     on_line = np.array([line == here for line in lines], bool)
-    picking = on_line & (count >= MANY_READS) & (pile.cells < count * MAX_S_BETWEEN_READS)
+    picking = on_line & (count >= MANY_READS) & (unclaimed.cells < count * MAX_S_BETWEEN_READS)
     follows = [
         line is not None and is_nearby(line, here) and line.line >= here.line for line in lines
     ]
-    computing = pile.cells <= 2 * diff.extra("process_cpu_s")[:, None]
+    computing = unclaimed.cells <= 2 * diff.extra("process_cpu_s")[:, None]
     using = np.array(follows, bool) & diff.is_rare & ~diff.in_model & (moved >= BULK_BYTES)
     return np.asarray(picking | (using & computing))
 
 
-def _explain(calls: Table, case: Case) -> Explanation:
+def _explain(calls: Table, case: Evidence) -> Explanation:
     run, diff, delta = case.run, case.diff, case.delta
     calls = calls[np.isin(calls["row"], case.rows)]
     cost = np.nan_to_num(calls["seconds"] - calls["waited_s"] + calls["idle_s"])

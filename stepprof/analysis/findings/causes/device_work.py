@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Explanation
+from stepprof.analysis.findings.deltas import Evidence, Explanation
 from stepprof.analysis.units import duration
 
 # NVML's reasons that mean that the device was held back, by bit.
@@ -16,7 +16,7 @@ THROTTLE_REASONS = {
 SLOWER_CLOCK = 0.95
 
 
-def explain(case: Case) -> Explanation:
+def explain(case: Evidence) -> Explanation:
     run = case.run
     evidence = f"The device worked for {case.against('device_s', duration)}"
     evidence += " on an input of the usual size." if run.counter("input_size").any() else "."

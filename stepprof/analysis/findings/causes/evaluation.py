@@ -2,20 +2,20 @@
 
 from collections import Counter
 
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.units import counted
 
 FIX = "evaluate less often or on fewer batches, or from checkpoints in another process."
 
 
-def take(pile: Pile) -> None:
-    diff = pile.diff
+def take(unclaimed: UnclaimedTime) -> None:
+    diff = unclaimed.diff
     # A line keeps its label if only its first pass looked like evaluation.
     if not (diff.is_pooled and diff.run.live) or diff.extra("evaluation_calls")[0] >= 0.5:
-        pile.take(diff.columns("evaluation"), "evaluation", explain, is_work=True)
+        unclaimed.claim(diff.columns("evaluation"), "evaluation", explain, is_work=True)
 
 
-def explain(case: Case) -> Explanation:
+def explain(case: Evidence) -> Explanation:
     passes = round(case.extra("evaluation_calls"))
     evidence = f"Evaluation took {case.took}"
     evidence += f", in {counted(passes, 'call')} without training." if passes else "."

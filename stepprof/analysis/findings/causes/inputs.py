@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.units import duration, number, whole
 from stepprof.recording.frames import Stack
@@ -16,9 +16,9 @@ NEW_RATIO = 2.0  # This is beyond what an input of LARGER times the size can tak
 UNSEEN_TICKS = 3  # A line with no sample in the normal steps may still have had so many.
 
 
-def take(pile: Pile, eligible: Bools, is_queued: bool = False) -> None:
+def take(unclaimed: UnclaimedTime, eligible: Bools, is_queued: bool = False) -> None:
     """An input changes how long the usual work takes. It does not explain a line of its own."""
-    diff, run = pile.diff, pile.diff.run
+    diff, run = unclaimed.diff, unclaimed.diff.run
     sizes, is_new = run.counter("input_size"), run.counter("new_shapes") > 0
     if not sizes.any():
         return
@@ -29,21 +29,25 @@ def take(pile: Pile, eligible: Bools, is_queued: bool = False) -> None:
     step_s = np.maximum(diff.usual(run.duration), diff.usual("device_span_s"))
     is_first = diff.now(is_new.astype(float)) > 0.5
     is_first &= ~is_larger | (
-        (pile.left(eligible) > 2 * most * step_s) & ~_size_recurs(diff, sizes)
+        (unclaimed.left(eligible) > 2 * most * step_s) & ~_size_recurs(diff, sizes)
     )
     # One new shape that meets one stall may be chance.
     if is_new[diff.reference].mean() <= MAX_NEW_SHARE and is_first.sum() >= 2 - diff.is_pooled:
         is_usual = is_queued | diff.in_model | ~diff.is_rare
-        pile.take(is_first[:, None] & eligible & is_usual, "new_shape", _explain_new, is_work=True)
+        unclaimed.claim(
+            is_first[:, None] & eligible & is_usual, "new_shape", _explain_new, is_work=True
+        )
     usual = diff.before + UNSEEN_TICKS * diff.ledger.tick_s / len(diff.reference)
     is_usual = is_queued | ~diff.has_line | (diff.in_model & ~diff.is_rare)
-    fits = pile.cells <= most[:, None] * np.where(is_usual, step_s[:, None], usual)
-    pile.take(is_larger[:, None] & eligible & fits, "larger_input", _explain_size, is_work=True)
+    fits = unclaimed.cells <= most[:, None] * np.where(is_usual, step_s[:, None], usual)
+    unclaimed.claim(
+        is_larger[:, None] & eligible & fits, "larger_input", _explain_size, is_work=True
+    )
 
 
-def take_new_shapes_of_most_steps(pile: Pile) -> None:
+def take_new_shapes_of_most_steps(unclaimed: UnclaimedTime) -> None:
     """Where most steps have a new shape, the few that repeat one show what that costs."""
-    run, rows = pile.diff.run, pile.diff.rows
+    run, rows = unclaimed.diff.run, unclaimed.diff.rows
     sizes, is_new = run.counter("input_size"), run.counter("new_shapes") > 0
     new, seen = rows[is_new[rows]], rows[~is_new[rows]]
     if len(seen) < MIN_REPEATS or len(new) <= MAX_NEW_SHARE * len(rows):
@@ -58,18 +62,18 @@ def take_new_shapes_of_most_steps(pile: Pile) -> None:
         return
     each_s = float(np.median(took[before] - took[seen]))
 
-    def explain(case: Case) -> Explanation:
+    def explain(case: Evidence) -> Explanation:
         evidence = (
             f"{len(new) / len(rows):.0%} of the steps were the first with their input shapes, and "
             f"took {duration(each_s)} more than those that repeated one."
         )
         return _with_fix_for_shapes(case, evidence, ())
 
-    shares = pile.up_to(np.array([each_s * len(new) / len(rows)]), pile.diff.is_plain)
-    pile.take(shares, "new_shape", explain, is_work=True)
+    shares = unclaimed.up_to(np.array([each_s * len(new) / len(rows)]), unclaimed.diff.is_plain)
+    unclaimed.claim(shares, "new_shape", explain, is_work=True)
 
 
-def _explain_new(case: Case) -> Explanation:
+def _explain_new(case: Evidence) -> Explanation:
     usual = (case.run.counter("new_shapes")[case.diff.reference] > 0).mean()
     evidence = (
         f"Each was the first step with its input shapes, and took {case.took} more; "
@@ -78,7 +82,7 @@ def _explain_new(case: Case) -> Explanation:
     return _with_fix_for_shapes(case, evidence, _stack(case))
 
 
-def _with_fix_for_shapes(case: Case, evidence: str, stack: Stack) -> Explanation:
+def _with_fix_for_shapes(case: Evidence, evidence: str, stack: Stack) -> Explanation:
     fix = "pad or bucket inputs to a few shapes"
     if not case.run.timeline.settings.get("cudnn_benchmark"):
         return Explanation(evidence, f"{fix}.", stack)
@@ -86,7 +90,7 @@ def _with_fix_for_shapes(case: Case, evidence: str, stack: Stack) -> Explanation
     return Explanation(evidence, f"{fix}, or turn torch.backends.cudnn.benchmark off.", stack)
 
 
-def _explain_size(case: Case) -> Explanation:
+def _explain_size(case: Evidence) -> Explanation:
     ratio = case.now("input_size") / max(case.usual("input_size"), 1)
     return Explanation(
         f"Their inputs are {number(ratio)} times as large, and their elements number "
@@ -96,7 +100,7 @@ def _explain_size(case: Case) -> Explanation:
     )
 
 
-def _stack(case: Case) -> Stack:
+def _stack(case: Evidence) -> Stack:
     """A sync only waited for the work, and on a device so did any line outside the model."""
     accounts = [
         a for a, _ in case.accounts if a.is_plain and (a.in_model or not case.run.on_device)

@@ -1,26 +1,26 @@
 """`recompile`, `checkpoint` and `logging`, which the stacks give away."""
 
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.units import counted, duration, size
 
 MIN_WRITTEN_BYTES = 100_000
 
 
-def take(pile: Pile) -> None:
-    pile.take(pile.diff.columns("recompile"), "recompile", _explain_compiling)
+def take(unclaimed: UnclaimedTime) -> None:
+    unclaimed.claim(unclaimed.diff.columns("recompile"), "recompile", _explain_compiling)
     for cause, explain in (("checkpoint", _explain_saving), ("logging", _explain_logging)):
-        for group in pile.stalling_together(pile.diff.columns(cause)):
-            pile.take(group, cause, explain, is_bound=pile.diff.is_steady)
+        for group in unclaimed.stalling_together(unclaimed.diff.columns(cause)):
+            unclaimed.claim(group, cause, explain, is_bound=unclaimed.diff.is_steady)
 
 
-def _explain_logging(case: Case) -> Explanation:
+def _explain_logging(case: Evidence) -> Explanation:
     return Explanation(
         f"Logging took {case.took}, on the training thread.",
         "log less often or less data, or hand it to a background thread.",
     )
 
 
-def _explain_saving(case: Case) -> Explanation:
+def _explain_saving(case: Evidence) -> Explanation:
     written = case.extra("written_bytes")
     return Explanation(
         f"Saving took {case.took}"
@@ -29,7 +29,7 @@ def _explain_saving(case: Case) -> Explanation:
     )
 
 
-def _explain_compiling(case: Case) -> Explanation:
+def _explain_compiling(case: Evidence) -> Explanation:
     if graphs := case.events("compile"):
         return Explanation(
             f"The first call of the nn.Graph {graphs[-1].detail} compiled it, which took "

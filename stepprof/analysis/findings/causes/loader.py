@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.ledger.timed import worker_starts
 from stepprof.analysis.run import Run
 from stepprof.analysis.run.workers import WorkerLoad, select, worker_lines, worker_load
@@ -19,13 +19,13 @@ IDLE_WORKERS_SHARE = 0.5  # Workers that are busy for less of the time have batc
 MIN_POOL_SHARE = 0.5  # Of the CPU time of the thread that the pool works for.
 
 
-def take(pile: Pile) -> None:
-    diff = pile.diff
-    pile.take(diff.columns("worker_start"), "worker_start", _explain_start)
+def take(unclaimed: UnclaimedTime) -> None:
+    diff = unclaimed.diff
+    unclaimed.claim(diff.columns("worker_start"), "worker_start", _explain_start)
     if _has_crowded_pools(diff.run):
         columns = diff.columns("data_wait", "cpu_contention")
-        pile.take(columns, "cpu_contention", _explain_pools, is_programs=True)
-    pile.take(diff.columns("data_wait"), "data_wait", _explain_wait, is_bound=diff.is_steady)
+        unclaimed.claim(columns, "cpu_contention", _explain_pools, is_programs=True)
+    unclaimed.claim(diff.columns("data_wait"), "data_wait", _explain_wait, is_bound=diff.is_steady)
 
 
 def is_starved(run: Run) -> bool:
@@ -39,7 +39,7 @@ def _waiting(run: Run) -> Floats:
     return np.asarray(np.maximum(run.phase("data") - worker_starts(run), 0))
 
 
-def _explain_start(case: Case) -> Explanation:
+def _explain_start(case: Evidence) -> Explanation:
     workers = _count_workers(case)
     return Explanation(
         f"Starting a pass over the loader took {case.against(worker_starts(case.run), duration)}"
@@ -49,7 +49,7 @@ def _explain_start(case: Case) -> Explanation:
     )
 
 
-def _explain_wait(case: Case) -> Explanation:
+def _explain_wait(case: Evidence) -> Explanation:
     count, workers = _count_workers(case), case.run.timeline.workers
     evidence = f"Waiting for the next batch took {case.against(_waiting(case.run), duration)}."
     if count and workers is not None:
@@ -65,7 +65,7 @@ def _explain_wait(case: Case) -> Explanation:
     return Explanation(evidence, fix, case.stack or _loop_stack(case))
 
 
-def _explain_workers(case: Case, evidence: str, count: int, workers: Workers) -> Explanation:
+def _explain_workers(case: Evidence, evidence: str, count: int, workers: Workers) -> Explanation:
     chosen, are_slow = _batches_behind(case, workers)
     load, (stack, share) = worker_load(chosen), _worker_stack(case, chosen)
     computing = load.cpu_s / load.unhindered_s
@@ -115,7 +115,7 @@ def _advise_on_workers(run: Run, load: WorkerLoad, count: int, cheaper: str) -> 
     )
 
 
-def _batches_behind(case: Case, workers: Workers) -> tuple[Workers, bool]:
+def _batches_behind(case: Evidence, workers: Workers) -> tuple[Workers, bool]:
     """Those that these steps waited for, and whether they are the slow ones among all."""
     run, diff = case.run, case.diff
     since_s = run.timeline.start_s[case.rows[0]] if not diff.is_steady else -math.inf
@@ -126,7 +126,7 @@ def _batches_behind(case: Case, workers: Workers) -> tuple[Workers, bool]:
     return (recent if len(recent.batches) else workers), False
 
 
-def _worker_stack(case: Case, workers: Workers) -> tuple[Stack, float]:
+def _worker_stack(case: Evidence, workers: Workers) -> tuple[Stack, float]:
     """The line that holds most of the workers' time, and its share. Else the loop's own line."""
     lines, loop = worker_lines(workers), case.stack or _loop_stack(case)
     shares: dict[Frame | None, float] = {}
@@ -148,7 +148,7 @@ def _has_crowded_pools(run: Run) -> bool:
     return is_busy and load.pool_threads * count > 2 * _count_cores(run)
 
 
-def _explain_pools(case: Case) -> Explanation:
+def _explain_pools(case: Evidence) -> Explanation:
     run, workers = case.run, case.run.timeline.workers
     assert workers is not None
     count = run.timeline.settings.get("loader_workers", 1)
@@ -167,7 +167,7 @@ def _count_cores(run: Run) -> float:
     return float(min(settings.get("cores", math.inf), settings.get("core_quota") or math.inf))
 
 
-def _count_workers(case: Case) -> int | None:
+def _count_workers(case: Evidence) -> int | None:
     """Those of the loader that these steps waited for most."""
     run = case.run
     if not run.has("loader_workers"):
@@ -177,6 +177,6 @@ def _count_workers(case: Case) -> int | None:
     return int(np.bincount(counts, run.phase("data")[case.rows]).argmax())
 
 
-def _loop_stack(case: Case) -> Stack:
+def _loop_stack(case: Evidence) -> Stack:
     fetches = case.events("loader") or [e for e in case.run.timeline.events if e.kind == "loader"]
     return max(fetches, key=lambda each: each.seconds).stack if fetches else ()

@@ -6,7 +6,7 @@ import numpy as np
 
 from stepprof.analysis.findings.causes import evaluation
 from stepprof.analysis.findings.causes.user_code import explain_unknown
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.run.logged_work import KINDS, is_logged, marked_rows, timed_seconds
 from stepprof.analysis.units import duration
@@ -24,21 +24,21 @@ MIN_BEATS = 3
 MAJOR_SHARE = 0.25
 
 
-def take_timed(pile: Pile) -> None:
+def take_timed(unclaimed: UnclaimedTime) -> None:
     """A timer's finding claims what it measured and no more."""
-    if pile.diff.run.live or not is_logged(pile.diff.run.timeline):
+    if unclaimed.diff.run.live or not is_logged(unclaimed.diff.run.timeline):
         return
     for cause in TIMED:
-        which = pile.diff.columns(cause)
-        period = _period(pile, which) if cause in KINDS else None
-        pile.take(which, cause, _explain_timed, period=period)
+        which = unclaimed.diff.columns(cause)
+        period = _period(unclaimed, which) if cause in KINDS else None
+        unclaimed.claim(which, cause, _explain_timed, period=period)
 
 
-def take(pile: Pile) -> None:
-    diff, timeline = pile.diff, pile.diff.run.timeline
+def take(unclaimed: UnclaimedTime) -> None:
+    diff, timeline = unclaimed.diff, unclaimed.diff.run.timeline
     if diff.run.live:
         return
-    timed_s = sum(each.seconds for each in pile.deltas)
+    timed_s = sum(each.seconds for each in unclaimed.deltas)
     found = {}
     for kind in KINDS:
         marked, timed = marked_rows(timeline, kind), timed_seconds(timeline, kind) > 0
@@ -48,11 +48,13 @@ def take(pile: Pile) -> None:
     for kind, near in found.items():
         others = [other for other in found if other != kind and (found[other] & near).any()]
         which = near[:, None] & diff.is_plain
-        pile.take(which, kind, partial(_explain, kind, others), period=_period(pile, which))
+        unclaimed.claim(
+            which, kind, partial(_explain, kind, others), period=_period(unclaimed, which)
+        )
     if np.any(timed_s) and is_logged(timeline) and not diff.is_pooled:
         # What no timer measured is a finding of its own where it is the larger part of a stall.
-        is_larger = pile.left(diff.is_plain) > timed_s
-        pile.take(is_larger[:, None] & diff.is_plain, "unknown", explain_unknown)
+        is_larger = unclaimed.left(diff.is_plain) > timed_s
+        unclaimed.claim(is_larger[:, None] & diff.is_plain, "unknown", explain_unknown)
 
 
 def _coincident(diff: Diff, marked: Bools) -> Bools:
@@ -74,12 +76,12 @@ def _widen(rows: Ints, count: int, reach: int = 1) -> Bools:
     return mask
 
 
-def _period(pile: Pile, which: Bools) -> float | None:
+def _period(unclaimed: UnclaimedTime, which: Bools) -> float | None:
     """The roundest period that puts one beat into each of these rows of many steps, if any does."""
-    diff, timeline = pile.diff, pile.diff.run.timeline
+    diff, timeline = unclaimed.diff, unclaimed.diff.run.timeline
     if diff.is_pooled or timeline.spans is None:
         return None
-    rows = diff.rows[pile.left(which) > MAJOR_SHARE * diff.excess]
+    rows = diff.rows[unclaimed.left(which) > MAJOR_SHARE * diff.excess]
     if len(rows) < MIN_BEATS:
         return None
     ends, spans, beats = timeline.numbers[rows], timeline.spans[rows], np.arange(len(rows))
@@ -93,7 +95,7 @@ def _period(pile: Pile, which: Bools) -> float | None:
     return None if np.ptp(gaps) else float(gaps[0])
 
 
-def _explain_timed(case: Case) -> Explanation:
+def _explain_timed(case: Evidence) -> Explanation:
     run, cause = case.run, case.delta.cause
     steps = 1.0 if case.diff.is_steady else float(run.weights[case.rows].mean())
     evidence = f"By the file's own timer, {TIMED[cause]} took {duration(case.seconds * steps)}"
@@ -105,7 +107,7 @@ def _explain_timed(case: Case) -> Explanation:
     return Explanation(evidence, FIXES[cause], ())
 
 
-def _explain(kind: str, others: list[str], case: Case) -> Explanation:
+def _explain(kind: str, others: list[str], case: Evidence) -> Explanation:
     timeline = case.run.timeline
     near = _widen(case.rows, len(timeline))
     events = [e for e in timeline.events if e.kind == kind and e.row >= 0 and near[e.row]]

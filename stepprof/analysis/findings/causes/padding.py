@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.line_ops import TracedLines
 
 MAX_FILLED_SHARE = 0.5
 
 
-def take(pile: Pile, lines: TracedLines) -> None:
-    run = pile.diff.run
+def take(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
+    run = unclaimed.diff.run
     if not run.has("filled_share"):
         return
     filled = float(np.nanmean(run.timeline.counters["filled_share"]))
@@ -18,7 +18,7 @@ def take(pile: Pile, lines: TracedLines) -> None:
     if filled > MAX_FILLED_SHARE or not lookups:
         return
 
-    def explain(case: Case) -> Explanation:
+    def explain(case: Evidence) -> Explanation:
         stack = lookups[0].site.stack
         users = [depth for depth, frame in enumerate(stack) if frame.user]
         calls = [depth for depth, frame in enumerate(stack) if frame.function == "_call_impl"]
@@ -31,4 +31,4 @@ def take(pile: Pile, lines: TracedLines) -> None:
             sites=(),
         )
 
-    pile.take_model_work(1 - filled, "padding", explain, spares_optimizer=True)
+    unclaimed.claim_model_work(1 - filled, "padding", explain, spares_optimizer=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from stepprof.analysis.findings.causes import device_work, evaluation, inputs
 from stepprof.analysis.findings.causes.device_waits import calls_of, is_call, per_step
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.ledger.accounts import QUEUED_WORK
 from stepprof.analysis.ledger.traced import suspect_ops
@@ -22,38 +22,38 @@ from stepprof.recording.model import Bools, OpTrace, TracedOp
 MIN_OP_SHARE = 0.25  # Of the extra time, for a traced op to be its reason.
 
 
-def take(pile: Pile) -> None:
-    diff, run = pile.diff, pile.diff.run
+def take(unclaimed: UnclaimedTime) -> None:
+    diff, run = unclaimed.diff, unclaimed.diff.run
     if diff.is_steady:
         return
-    queued = diff.columns(QUEUED_WORK) | _routine_waits(pile)
+    queued = diff.columns(QUEUED_WORK) | _routine_waits(unclaimed)
     if not diff.ledger.is_of_device and not run.timeline.settings.get("asynchronous"):
-        pile.take(queued | _waits_in_any_op(diff), QUEUED_WORK, None)
+        unclaimed.claim(queued | _waits_in_any_op(diff), QUEUED_WORK, None)
         return
     evaluates = (diff.extra("evaluation_calls") >= 1)[:, None]
     which = (evaluates & queued) | diff.columns("evaluation")
-    pile.take(which, "evaluation", evaluation.explain, is_work=True)
-    inputs.take(pile, queued, is_queued=True)
+    unclaimed.claim(which, "evaluation", evaluation.explain, is_work=True)
+    inputs.take(unclaimed, queued, is_queued=True)
     if diff.ledger.is_of_device:
-        pile.take(queued, "device_slow", device_work.explain, is_work=True)
+        unclaimed.claim(queued, "device_slow", device_work.explain, is_work=True)
         return
     for trace in () if diff.is_pooled else run.timeline.traces:
-        _take_extra_ops(pile, queued, trace)
+        _take_extra_ops(unclaimed, queued, trace)
     cause = "device_slow" if run.timeline.device else "unknown"
-    pile.take(queued, cause, _explain_longer_wait, is_work=True)
+    unclaimed.claim(queued, cause, _explain_longer_wait, is_work=True)
 
 
-def _routine_waits(pile: Pile) -> Bools:
+def _routine_waits(unclaimed: UnclaimedTime) -> Bools:
     """The cells of syncs that normal steps make too, where only their wait has grown."""
-    diff, run = pile.diff, pile.diff.run
+    diff, run = unclaimed.diff, unclaimed.diff.run
     normal_ops = suspect_ops(run.normal_trace) if run.normal_trace is not None else []
     hidden = {(op.site.kind, user_frame(op.site.stack)) for op in normal_ops if op.syncs}
-    routine = np.zeros(pile.cells.shape, bool)
+    routine = np.zeros(unclaimed.cells.shape, bool)
     for column, account in enumerate(diff.accounts):
         if is_call(account):
             count = per_step(run, calls_of(run, [account]), "count")
             if (count[diff.reference] > 0).mean() > 0.5:
-                is_wait = diff.waited[:, column] > pile.cells[:, column] / 2
+                is_wait = diff.waited[:, column] > unclaimed.cells[:, column] / 2
                 routine[:, column] = is_wait & (diff.extra(count) < 0.5)
         else:
             routine[:, column] = (account.cause, account.line) in hidden
@@ -69,7 +69,7 @@ def _waits_in_any_op(diff: Diff) -> Bools:
     return np.asarray(waited[:, None] & diff.is_plain)
 
 
-def _explain_longer_wait(case: Case) -> Explanation:
+def _explain_longer_wait(case: Evidence) -> Explanation:
     return Explanation(
         f"The queued work took {case.took} longer than usual. The host only waited for it, where "
         "it always does.",
@@ -78,27 +78,27 @@ def _explain_longer_wait(case: Case) -> Explanation:
     )
 
 
-def _take_extra_ops(pile: Pile, queued: Bools, trace: OpTrace) -> None:
+def _take_extra_ops(unclaimed: UnclaimedTime, queued: Bools, trace: OpTrace) -> None:
     """A traced step stands for the others on its beat."""
-    run = pile.diff.run
+    run = unclaimed.diff.run
     beats = [each.rows for each in run.detection.rhythms if is_on_beat(trace.row, each)]
     ops = _extra_ops(run, trace)
     if not ops or not beats:
         return
-    on_beat, is_timed = np.isin(pile.diff.rows, np.concatenate(beats)), trace.reason != "slow"
+    on_beat, is_timed = np.isin(unclaimed.diff.rows, np.concatenate(beats)), trace.reason != "slow"
     top = max(ops, key=lambda op: op.seconds if is_timed else op.bytes)
     name = top.site.op.removeprefix("oneflow.")
     if is_timed:
-        on_beat &= top.seconds >= MIN_OP_SHARE * pile.left(queued)
+        on_beat &= top.seconds >= MIN_OP_SHARE * unclaimed.left(queued)
         found = f"In a traced one, {name} on this line took {duration(top.seconds)}."
     else:
         found = f"They queue {counted(sum(op.calls for op in ops), 'op')} that normal steps do not;"
         found += f" {name} on this line has the largest results."
     explain = partial(_explain_extra_ops, found, top.site.stack)
-    pile.take(on_beat[:, None] & queued, "user_code", explain, is_work=True)
+    unclaimed.claim(on_beat[:, None] & queued, "user_code", explain, is_work=True)
 
 
-def _explain_extra_ops(found: str, stack: Stack, case: Case) -> Explanation:
+def _explain_extra_ops(found: str, stack: Stack, case: Evidence) -> Explanation:
     evidence = f"These steps' queued work took {case.took} longer. {found}"
     return Explanation(evidence, "make this work cheaper, or do it less often.", stack)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import PRESENT_SHARE, Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import PRESENT_SHARE, Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.line_ops import LineOps, TracedLines, passes_through
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import duration, place
@@ -31,18 +31,18 @@ class Loop(NamedTuple):
     fix: str
 
 
-def take_loops(pile: Pile, lines: TracedLines) -> None:
+def take_loops(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
     """They have one cause, so they make one finding however small each is."""
     loops = [
-        Loop(shares, float(pile.left(shares)[0]), line.calls, lines.stack_of(line), fix)
+        Loop(shares, float(unclaimed.left(shares)[0]), line.calls, lines.stack_of(line), fix)
         for line in lines
-        if line.calls >= MANY_OPS and (fix := _choose_fix(pile, lines, line))
+        if line.calls >= MANY_OPS and (fix := _choose_fix(unclaimed, lines, line))
         for shares in [lines.shares(line)]
     ]
     loops.sort(key=lambda each: -each.seconds)
     loops = [each for each in loops if each.seconds > PRESENT_SHARE * loops[0].seconds]
 
-    def explain(case: Case) -> Explanation:
+    def explain(case: Evidence) -> Explanation:
         evidence = f"{sum(each.calls for each in loops):,} small ops take {case.took}"
         if (case.by_account * lines.in_backward[case.delta.columns]).any():
             evidence += " with their part of backward"
@@ -57,12 +57,12 @@ def take_loops(pile: Pile, lines: TracedLines) -> None:
 
     if loops:
         shares = np.minimum(sum(each.shares for each in loops), 1)
-        pile.take(shares, "many_small_ops", explain, is_partial=True)
+        unclaimed.claim(shares, "many_small_ops", explain, fix_only_reduces_cost=True)
 
 
-def _choose_fix(pile: Pile, lines: TracedLines, line: LineOps) -> str | None:
+def _choose_fix(unclaimed: UnclaimedTime, lines: TracedLines, line: LineOps) -> str | None:
     """None unless the line runs a loop that one call could replace."""
-    on_device = pile.diff.run.on_device
+    on_device = unclaimed.diff.run.on_device
     frames = [frame for op in line.ops for frame in op.site.stack[-2:] if not frame.user]
     if any(passes_through(op.site.stack[-1:], "torch/optim/") for op in line.ops):
         # A fused update also reads each tensor only once, so it helps whatever their size.
@@ -71,10 +71,10 @@ def _choose_fix(pile: Pile, lines: TracedLines, line: LineOps) -> str | None:
         if any(_FUSABLE.search(frame.file) for frame in frames):
             return "pass fused=True to the optimizer, which now goes parameter by parameter"
         return "pass foreach=True to the optimizer" if on_device else None
-    each_s = float(pile.left(line.columns)[0]) / line.calls
+    each_s = float(unclaimed.left(line.columns)[0]) / line.calls
     if (
         line.is_model
-        or _runs_once_for_each_layer(pile.diff.run, line)
+        or _runs_once_for_each_layer(unclaimed.diff.run, line)
         or not _has_small_ops(line, on_device)
         or each_s > MAX_LAUNCH_S
     ):
@@ -110,22 +110,22 @@ def _runs_once_for_each_layer(run: Run, line: LineOps) -> bool:
     return min(calls.values()) <= 2 * layers and line.calls < MANY_OPS * layers
 
 
-def take_launch_bound_model(pile: Pile, lines: TracedLines) -> None:
-    diff, run = pile.diff, pile.diff.run
+def take_launch_bound_model(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
+    diff, run = unclaimed.diff, unclaimed.diff.run
     in_model = diff.is_plain & diff.in_model & ~lines.in_optimizer
     passes = [line for line in lines if line.backward_share is not None]
-    seconds, calls = float(pile.left(in_model)[0]), sum(line.calls for line in passes)
+    seconds, calls = float(unclaimed.left(in_model)[0]), sum(line.calls for line in passes)
     # Backward launches about two kernels for each op of the forward pass.
     launches = 3 * calls
     is_launching = launches >= MANY_OPS and seconds < launches * MAX_LAUNCH_S
     if not (run.on_device and lines.saw_all and is_launching):
         return
-    idle_s = float(diff.now(run.device_idle_s)[0]) - pile.taken_s
+    idle_s = float(diff.now(run.device_idle_s)[0]) - unclaimed.claimed_s
     step_s = float(diff.excess[0] - diff.grown[0] @ diff.columns("cpu_contention"))
     if min(seconds, idle_s) < LAUNCH_BOUND_SHARE * step_s:
         return
 
-    def explain(case: Case) -> Explanation:
+    def explain(case: Evidence) -> Explanation:
         return Explanation(
             f"Launching the model's {calls:,} ops and their gradients takes {case.took}, and the "
             "device runs them faster than they come.",
@@ -134,4 +134,4 @@ def take_launch_bound_model(pile: Pile, lines: TracedLines) -> None:
             sites=(),
         )
 
-    pile.take(in_model, "many_small_ops", explain, is_partial=True)
+    unclaimed.claim(in_model, "many_small_ops", explain, fix_only_reduces_cost=True)

@@ -10,27 +10,27 @@ from stepprof.analysis.findings.causes.sync_advice import (
     advise_on_partners,
     advise_on_sync,
 )
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.ledger.traced import KINDS, suspect_ops
 from stepprof.analysis.units import counted, place
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import TracedOp
 
 
-def take(pile: Pile) -> None:
-    diff = pile.diff
+def take(unclaimed: UnclaimedTime) -> None:
+    diff = unclaimed.diff
     is_sampled = np.array([not each.is_timed for each in diff.accounts], bool)
     for kind in KINDS if diff.run.on_device or not diff.is_steady else ():
-        for group in pile.stalling_together(diff.columns(kind) & is_sampled):
-            pile.take(group, kind, _explain)
+        for group in unclaimed.stalling_together(diff.columns(kind) & is_sampled):
+            unclaimed.claim(group, kind, _explain)
 
 
-def take_cpu_tensors(pile: Pile) -> None:
+def take_cpu_tensors(unclaimed: UnclaimedTime) -> None:
     """Tensors that every step makes on the CPU, with the blocking uploads that they force.
 
     Each line may cost little, but one fix removes them all.
     """
-    diff, trace = pile.diff, pile.diff.run.normal_trace
+    diff, trace = unclaimed.diff, unclaimed.diff.run.normal_trace
     if not (diff.is_steady and diff.run.on_device) or trace is None:
         return
     made = [op for op in suspect_ops(trace) if op.site.kind == "cpu_op"]
@@ -41,10 +41,10 @@ def take_cpu_tensors(pile: Pile) -> None:
     is_sampled = np.array([not each.is_timed for each in diff.accounts], bool)
     columns = (diff.columns("cpu_op") & is_sampled) | (diff.columns("device_copy") & is_upload)
     if made:
-        pile.take(columns, "cpu_op", partial(_explain_cpu_tensors, made))
+        unclaimed.claim(columns, "cpu_op", partial(_explain_cpu_tensors, made))
 
 
-def _explain_cpu_tensors(made: list[TracedOp], case: Case) -> Explanation:
+def _explain_cpu_tensors(made: list[TracedOp], case: Evidence) -> Explanation:
     made = sorted(made, key=lambda op: -op.seconds)
     top = made[0].site
     evidence = f"{top.op.removeprefix('aten::')} runs on the CPU here, on {top.shapes}."
@@ -57,20 +57,22 @@ def _explain_cpu_tensors(made: list[TracedOp], case: Case) -> Explanation:
     return Explanation(evidence, FIXES["cpu_op"], top.stack, tuple(lines))
 
 
-def take_drained_queue(pile: Pile) -> None:
+def take_drained_queue(unclaimed: UnclaimedTime) -> None:
     """A line that returns just as the device runs out of work was waiting for it."""
-    diff, run = pile.diff, pile.diff.run
+    diff, run = unclaimed.diff, unclaimed.diff.run
     if diff.is_pooled or not run.has("device_lag_s"):
         return
-    lag, left = run.counter("device_lag_s"), pile.left(diff.is_plain)
+    lag, left = run.counter("device_lag_s"), unclaimed.left(diff.is_plain)
     before, after = diff.now(lag), diff.now(np.append(lag[1:], 0))
     drained = (before > 0.5 * left) & (after < 0.4 * before)
     drained &= diff.extra(run.device_idle_s) < 0.2 * left
-    for group in pile.stalling_together(diff.is_plain & diff.has_line) if drained.any() else ():
-        pile.take(drained[:, None] & group, "host_sync", _explain_drain)
+    for group in (
+        unclaimed.stalling_together(diff.is_plain & diff.has_line) if drained.any() else ()
+    ):
+        unclaimed.claim(drained[:, None] & group, "host_sync", _explain_drain)
 
 
-def _explain(case: Case) -> Explanation:
+def _explain(case: Evidence) -> Explanation:
     kind, lines = case.delta.cause, [*case.lines, None]
     traced = [op for trace in case.run.timeline.traces for op in suspect_ops(trace)]
     ops = [op for op in traced if op.site.kind == kind and user_frame(op.site.stack) in lines]
@@ -92,7 +94,7 @@ def _explain(case: Case) -> Explanation:
     return Explanation(f"{evidence}.{partners}", fix, top.site.stack)
 
 
-def _name_upload(case: Case, ops: list[TracedOp]) -> str:
+def _name_upload(case: Evidence, ops: list[TracedOp]) -> str:
     made = {user_frame(op.site.origin or op.site.stack) for op in ops}
     for trace in case.run.timeline.traces:
         for op in trace.ops:
@@ -102,7 +104,7 @@ def _name_upload(case: Case, ops: list[TracedOp]) -> str:
     return ""
 
 
-def _explain_drain(case: Case) -> Explanation:
+def _explain_drain(case: Evidence) -> Explanation:
     return Explanation(
         f"The host stood on this line for {case.took}, and went on just as the device had "
         "finished its queue.",

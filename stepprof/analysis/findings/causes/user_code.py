@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import PRESENT_SHARE, Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import PRESENT_SHARE, Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.significance import stands_out
 from stepprof.analysis.units import duration, size
 from stepprof.recording.model import Bools
@@ -12,42 +12,47 @@ LONG_STALL_S = 0.2
 MIN_GROWTH_BYTES = 20e6
 
 
-def take_rare_lines(pile: Pile) -> None:
+def take_rare_lines(unclaimed: UnclaimedTime) -> None:
     """Lines that normal steps do not run."""
-    diff = pile.diff
+    diff = unclaimed.diff
     # A job that a trainer does now and then, such as a rollout, also runs the model's usual code.
     for line in diff.run.trainer_lines:
         on_line = diff.is_plain & np.array([each.line == line for each in diff.accounts], bool)
-        is_busy = pile.left(on_line & diff.is_rare) > PRESENT_SHARE * diff.excess
-        pile.take((is_busy & _was_running(pile))[:, None] & on_line, "user_code", _explain)
-    for group in pile.stalling_together(diff.is_plain & diff.is_rare):
+        is_busy = unclaimed.left(on_line & diff.is_rare) > PRESENT_SHARE * diff.excess
+        unclaimed.claim(
+            (is_busy & _was_running(unclaimed))[:, None] & on_line, "user_code", _explain
+        )
+    for group in unclaimed.stalling_together(diff.is_plain & diff.is_rare):
         # A pause of the whole process lands on any line, but not twice on a rare one.
-        recurs = diff.is_pooled or (pile.left(group) > diff.excess / 2).sum() > 1
-        pile.take((_was_running(pile) | recurs)[:, None] & group, "user_code", _explain)
+        recurs = diff.is_pooled or (unclaimed.left(group) > diff.excess / 2).sum() > 1
+        unclaimed.claim((_was_running(unclaimed) | recurs)[:, None] & group, "user_code", _explain)
 
 
-def take_usual_lines(pile: Pile) -> None:
+def take_usual_lines(unclaimed: UnclaimedTime) -> None:
     """A line that every step runs is to blame only if the extra time is nearly all there."""
-    diff = pile.diff
-    left, running = pile.left(diff.is_plain | diff.columns("cpu_contention")), _was_running(pile)
+    diff = unclaimed.diff
+    left, running = (
+        unclaimed.left(diff.is_plain | diff.columns("cpu_contention")),
+        _was_running(unclaimed),
+    )
     columns: dict[object, list[int]] = {}
     for column in np.flatnonzero(diff.is_plain & diff.has_line):
         columns.setdefault(diff.accounts[column].line, []).append(int(column))
     for own in columns.values():
         line = np.isin(np.arange(len(diff.accounts)), own)
-        seconds = pile.left(line)
+        seconds = unclaimed.left(line)
         blamed = (seconds > DOMINANT_SHARE * left) & running
         if blamed.any():
             blamed &= stands_out(diff, np.array(own), seconds)
         if diff.is_pooled or blamed.sum() > 2 or (seconds[blamed] > LONG_STALL_S).any():
-            pile.take(blamed[:, None] & line, "user_code", _explain)
+            unclaimed.claim(blamed[:, None] & line, "user_code", _explain)
 
 
-def _was_running(pile: Pile) -> Bools:
-    return pile.diff.extra("frozen_s") < pile.diff.excess / 2
+def _was_running(unclaimed: UnclaimedTime) -> Bools:
+    return unclaimed.diff.extra("frozen_s") < unclaimed.diff.excess / 2
 
 
-def _explain(case: Case) -> Explanation:
+def _explain(case: Evidence) -> Explanation:
     diff, line = case.diff, next(iter(case.lines))
     on_line = np.array([each.line == line and each.is_plain for each in diff.accounts], bool)
     usual = case.mean(diff.before[:, on_line].sum(axis=1))
@@ -73,7 +78,7 @@ def _explain(case: Case) -> Explanation:
     return Explanation(evidence, fix)
 
 
-def explain_unknown(case: Case) -> Explanation:
+def explain_unknown(case: Evidence) -> Explanation:
     run, diff = case.run, case.diff
     evidence, extra = "", case.mean(diff.excess)
     if case.extra("frozen_s") > extra / 2:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Case, Explanation, Pile
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.line_ops import LineOps, TracedLines, passes_through
 from stepprof.analysis.ledger.loop_lines import LoopLines
 from stepprof.analysis.run.labels import is_framework, library_frame
@@ -20,25 +20,25 @@ COSTLY_BACKWARD_RATIO = 10.0  # A backward pass usually takes twice its forward 
 _BUILDS_TENSOR = re.compile(r"\b(as_)?tensor\(|Tensor\(")
 
 
-def take(pile: Pile, lines: TracedLines) -> None:
-    diff, loop = pile.diff, LoopLines(pile.diff.run)
+def take(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
+    diff, loop = unclaimed.diff, LoopLines(unclaimed.diff.run)
     groups: dict[Hashable, Bools] = defaultdict(lambda: np.zeros(len(diff.accounts), bool))
     for line in lines:
-        if line.columns.any() and _is_waste(pile, lines, line):
+        if line.columns.any() and _is_waste(unclaimed, lines, line):
             if not loop.is_pacing(account := diff.accounts[int(line.columns.argmax())]):
                 groups[loop.job_of(account)] |= line.columns
-        elif _has_costly_backward(pile, lines, line):
+        elif _has_costly_backward(unclaimed, lines, line):
             explain = partial(_explain_backward, lines, line)
-            pile.take(lines.shares(line), "user_code", explain, is_partial=True)
+            unclaimed.claim(lines.shares(line), "user_code", explain, fix_only_reduces_cost=True)
     makes_batches = np.array([loop.makes_batches(each) for each in diff.accounts], bool)
     by_hand = np.any([np.zeros_like(makes_batches), *groups.values()], axis=0) & makes_batches
-    pile.take(by_hand, "data_wait", _explain_batches, is_partial=True)
+    unclaimed.claim(by_hand, "data_wait", _explain_batches, fix_only_reduces_cost=True)
     for columns in groups.values():
-        pile.take(columns, "user_code", _explain_line, is_partial=True)
+        unclaimed.claim(columns, "user_code", _explain_line, fix_only_reduces_cost=True)
 
 
-def _is_waste(pile: Pile, lines: TracedLines, line: LineOps) -> bool:
-    diff, seconds = pile.diff, float(pile.left(line.columns)[0])
+def _is_waste(unclaimed: UnclaimedTime, lines: TracedLines, line: LineOps) -> bool:
+    diff, seconds = unclaimed.diff, float(unclaimed.left(line.columns)[0])
     account = diff.accounts[int(np.argmax(diff.grown[0] * line.columns))]
     if not diff.in_model.any():  # Without a model, nothing tells work from waste.
         return False
@@ -52,22 +52,24 @@ def _is_waste(pile: Pile, lines: TracedLines, line: LineOps) -> bool:
     if inside is not None and (account.in_model or is_framework(inside)):
         return False
     # Work that the tracer cannot see, such as an extension's, looks like a line without ops.
-    unseen_s = lines.unseen_share * float(pile.left(lines.in_backward)[0])
+    unseen_s = lines.unseen_share * float(unclaimed.left(lines.in_backward)[0])
     return inside is not None or (lines.saw_all and seconds > 2 * unseen_s)
 
 
-def _has_costly_backward(pile: Pile, lines: TracedLines, line: LineOps) -> bool:
+def _has_costly_backward(unclaimed: UnclaimedTime, lines: TracedLines, line: LineOps) -> bool:
     """Recomputing and exchanging gradients happen in backward too, on whichever line is next."""
-    run = pile.diff.run
+    run = unclaimed.diff.run
     if not line.backward_share or line.is_model or run.timeline.world_size > 1 or not line.ops:
         return False
     if any(passes_through(op.site.stack, "/utils/checkpoint.py") for op in line.ops):
         return False
-    backward_s = line.backward_share * float(pile.left(lines.in_backward)[0])
-    return backward_s > COSTLY_BACKWARD_RATIO * max(line.op_s, float(pile.left(line.columns)[0]))
+    backward_s = line.backward_share * float(unclaimed.left(lines.in_backward)[0])
+    return backward_s > COSTLY_BACKWARD_RATIO * max(
+        line.op_s, float(unclaimed.left(line.columns)[0])
+    )
 
 
-def _explain_backward(lines: TracedLines, line: LineOps, case: Case) -> Explanation:
+def _explain_backward(lines: TracedLines, line: LineOps, case: Evidence) -> Explanation:
     top = max(line.ops, key=lambda op: (op.calls, op.seconds)).site
     return Explanation(
         f"This line's ops take {duration(line.op_s)}, but their gradients take {case.took}.",
@@ -80,14 +82,14 @@ def _explain_backward(lines: TracedLines, line: LineOps, case: Case) -> Explanat
     )
 
 
-def _explain_batches(case: Case) -> Explanation:
+def _explain_batches(case: Evidence) -> Explanation:
     return Explanation(
         f"Making the next batch takes {case.took}, on the training thread.{_name_lines(case)}",
         _fix_for_line(case) or "make batches in the background, with a DataLoader and its workers.",
     )
 
 
-def _explain_line(case: Case) -> Explanation:
+def _explain_line(case: Evidence) -> Explanation:
     several = _name_lines(case)
     subject = "These lines take" if several else "This line takes"
     return Explanation(
@@ -98,11 +100,11 @@ def _explain_line(case: Case) -> Explanation:
     )
 
 
-def _name_lines(case: Case) -> str:
+def _name_lines(case: Evidence) -> str:
     return f" It goes to {', '.join(lines)}." if len(lines := case.name_lines()) > 1 else ""
 
 
-def _fix_for_line(case: Case) -> str | None:
+def _fix_for_line(case: Evidence) -> str | None:
     line = next(iter(case.lines), None)
     if line is not None and _BUILDS_TENSOR.search(line.source) and case.stack[-1].user:
         return (
