@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from stepprof.cli import processes
+from stepprof.launcher import processes
 
 JOB = Path(__file__).resolve().parents[1] / "tests/attach/programs/job.py"
 UNHARMED = {"wrong": 0, "same": True, "changed": []}

@@ -12,8 +12,8 @@ import pytest
 from stepprof import StepprofError, analyze
 from stepprof.api.sources import load
 from stepprof.capture.control.attachment import Position
-from stepprof.cli import processes
-from stepprof.cli.attaching.job import choose_anchor
+from stepprof.launcher import processes
+from stepprof.launcher.attaching.job import choose_anchor
 from tests.attach.conftest import PROGRAM, WITHOUT_STEPPROF
 from tests.support import finding_for, free_port, line_of, write_script
 from tests.test_install import built_wheel, install, run

@@ -14,11 +14,11 @@ import time
 
 import pytest
 
-from stepprof.cli import processes
-from stepprof.cli.attaching import detour
-from stepprof.cli.attaching.entering import Debugger
-from stepprof.cli.attaching.placement import place_detour
-from stepprof.cli.attaching.targets import Refusal, Target
+from stepprof.launcher import processes
+from stepprof.launcher.attaching import detour
+from stepprof.launcher.attaching.entering import Debugger
+from stepprof.launcher.attaching.placement import place_detour
+from stepprof.launcher.attaching.targets import Refusal, Target
 from tests.attach.conftest import PROGRAM
 
 PYTHON = os.environ.get("STEPPROF_JOB_PYTHON", sys.executable)

@@ -11,9 +11,9 @@ import sysconfig
 
 import pytest
 
-from stepprof.cli import processes
-from stepprof.cli.attaching.entering import ARRIVAL
-from stepprof.cli.attaching.targets import Refusal, Target
+from stepprof.launcher import processes
+from stepprof.launcher.attaching.entering import ARRIVAL
+from stepprof.launcher.attaching.targets import Refusal, Target
 from tests.attach.conftest import PROGRAM
 from tests.support import ROOT, call, stepprof
 

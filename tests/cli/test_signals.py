@@ -231,7 +231,7 @@ def test_a_signal_during_the_report_leaves_the_status_alone(start, interrupt):
 def test_a_signal_that_lands_in_a_finalizer_still_ends_the_report(status):
     program = f"""if True:
         import signal
-        from stepprof.cli.child import run_until_interrupted
+        from stepprof.launcher.child import run_until_interrupted
         class Finalized:
             def __del__(self):
                 signal.raise_signal(signal.SIGTERM)

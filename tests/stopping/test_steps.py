@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from stepprof.api.sources import load
-from stepprof.cli import processes
+from stepprof.launcher import processes
 from tests.replay.launching import LOCAL_ONLY
 from tests.support import free_port, stepprof, write_script
 

@@ -5,9 +5,9 @@ import platform
 import re
 from dataclasses import dataclass
 
-from stepprof.cli import processes
-from stepprof.cli.attaching import elf
 from stepprof.errors import StepprofError
+from stepprof.launcher import processes
+from stepprof.launcher.attaching import elf
 
 RUN_INSTEAD = "start the job with `stepprof run`"
 _INTERPRETER = re.compile(

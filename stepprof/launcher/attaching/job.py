@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 
 from stepprof.capture.control.attachment import Position
-from stepprof.cli import processes
-from stepprof.cli.attaching.targets import Refusal, find_candidates
-from stepprof.cli.attaching.visit import Visit
+from stepprof.launcher import processes
+from stepprof.launcher.attaching.targets import Refusal, find_candidates
+from stepprof.launcher.attaching.visit import Visit
 
 POLL_S = 0.02
 SEARCH_EVERY_S = 0.5
@@ -72,7 +72,7 @@ class Job:
         time.sleep(POLL_S)
 
     def _search(self) -> None:
-        """It goes down a generation at a time, so as not to disturb a trainer's own children."""
+        """Looks for ranks a generation at a time, so as not to disturb a trainer's children."""
         now = time.monotonic()
         if now < self._search_at or self.has_all_ranks():
             return

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from stepprof.capture import bootstrap
-from stepprof.cli import processes
-from stepprof.cli.attaching import keeper, scripts
-from stepprof.cli.attaching.placement import place_detour
-from stepprof.cli.attaching.targets import RUN_INSTEAD, Refusal, Target, denial
+from stepprof.launcher import processes
+from stepprof.launcher.attaching import keeper, scripts
+from stepprof.launcher.attaching.placement import place_detour
+from stepprof.launcher.attaching.targets import RUN_INSTEAD, Refusal, Target, denial
 
 ARRIVAL = Path(bootstrap.__file__).resolve().with_name("arrival.py")
 CLEANING_UP_S = 10.0
@@ -29,10 +29,10 @@ def has_remote_exec(target: Target) -> bool:
 
 
 def remote_exec(target: Target) -> None:
-    """It works only between equal versions, so the job's own interpreter makes the call.
+    """`sys.remote_exec` works only between equal versions, so the job's own interpreter calls it.
 
-    The job may read the file much later. So it is the package's own, and no temporary one whose
-    name another user could take.
+    The job may read the script much later. So the script is a file of the package: another user
+    could take the name of a temporary one.
     """
     libraries = {"LD_LIBRARY_PATH": target.environment.get("LD_LIBRARY_PATH", "")}
     result = subprocess.run(
@@ -59,7 +59,7 @@ class Debugger:
         placement = place_detour(target)
         code = _STARTER.format(ARRIVAL.read_text(encoding="utf-8"))
         wake_signal = keeper.choose_wake_signal(target.pid)
-        # A pipe would break with our death. None of these files has a name.
+        # These are unnamed files and not pipes, because a pipe would break if we were killed.
         self._output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         with (
             _script_file(scripts.entering(target.pid, placement, code, wake_signal)) as entering,
@@ -74,7 +74,7 @@ class Debugger:
             self._keeper = self._start(command, cleaning_up, os.environ)
 
     def has_finished(self) -> bool:
-        """Raises if it has failed."""
+        """Raises `Refusal` if gdb has ended without entering the job."""
         if self._process.poll() is None or self._keeper.poll() is None:
             return False
         self._output.seek(0)
@@ -92,20 +92,20 @@ class Debugger:
         raise Refusal(self._pid, f"gdb failed ({said}): {RUN_INSTEAD}")
 
     def close(self) -> None:
-        """The end of its input, which our death brings too, tells the keeper to end gdb."""
+        """The keeper ends gdb when its input closes, which also happens if we are killed."""
         for process in (self._keeper, self._process):
             assert process.stdin is not None
             process.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._keeper.wait(CLEANING_UP_S)
-            self._process.kill()  # It outlives only a keeper that was killed.
+            self._process.kill()  # gdb is still running only if the keeper was killed.
             self._process.wait(keeper.GDB_EXIT_S)
         self._output.close()
 
     def _start(
         self, command: list[str], script: int, environment: Mapping[str, str]
     ) -> subprocess.Popen[bytes]:
-        """Its own session keeps it from the signals that go to our group or our terminal."""
+        """Starts it in a new session, which signals to our group or our terminal do not reach."""
         return subprocess.Popen(
             command,
             env=environment,

@@ -1,4 +1,4 @@
-"""What Linux says of other processes. Elsewhere, and for one that has ended, it says nothing."""
+"""Reads /proc. The results are empty on other systems, and for a process that has ended."""
 
 from stepprof.capture.control.stopping.process_tree import descendants
 from stepprof.capture.control.stopping.process_tree import read as read

@@ -6,8 +6,8 @@ import signal
 import time
 from collections.abc import Callable, Collection, Iterable
 
-from stepprof.cli.witness import Witness
-from stepprof.cli.witness_program import take
+from stepprof.launcher.witness import Witness
+from stepprof.launcher.witness_program import take_pending
 
 # Slurm and systemd signal a job's processes one by one, so the witness's copy may come later.
 GROUP_SIGNAL_WAIT_S = 0.1
@@ -25,14 +25,15 @@ class Relay:
         self._pid, self._witness, self._on_signal = pid, witness, on_signal
         self._signals = blockable_signals()
         self._stops = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-        self._held: list[tuple[float, int]] = []  # When each is due, and its number.
+        # Signals to pass on unless the witness gets them too, each as its deadline and its number.
+        self._held: list[tuple[float, int]] = []
         self._asked_to_stop: int | None = None
         self._program_is_stopped = False
 
     def run(self, early: Iterable[int]) -> int:
         """Returns the program's status. The `early` signals came before it existed."""
         for number in early:
-            take(number)
+            take_pending(number)
             self._witness.also_received(number)
             self._send(number)
         while (status := self._exit_status()) is None:
@@ -71,7 +72,7 @@ class Relay:
             self._held.append((time.monotonic() + GROUP_SIGNAL_WAIT_S, number))
 
     def _wait_for_signal(self) -> int | None:
-        """None for one that is about the launcher's own children or its own writes."""
+        """Returns None for a signal that the launcher's own children or writes have caused."""
         if not hasattr(signal, "sigwaitinfo"):  # macOS does not say who sent a signal.
             number = signal.sigwait(self._signals)
             return None if number == signal.SIGCHLD else number
@@ -88,7 +89,7 @@ class Relay:
             # Only real-time signals are counted. Others merge while they wait, so the witness's
             # one copy may stand for several of ours. `timeout` signals us and then the group.
             self._forget([number])
-            if take(number):
+            if take_pending(number):
                 self._witness.also_received(number)
         return True
 

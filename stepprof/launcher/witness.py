@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 
-from stepprof.cli import witness_program
+from stepprof.launcher import witness_program
 
 CHECK_EVERY_S = 0.1
 
@@ -40,7 +40,7 @@ class Witness:
         return [] if self._process is None else [self._process.pid]
 
     def also_received(self, number: int) -> bool:
-        """Each signal that it received answers one question."""
+        """Whether the witness got this signal too. Asking uses up its copy."""
         if self._process is None:
             return False
         was_woken = False
@@ -50,14 +50,14 @@ class Witness:
                 was_woken |= _wake_if_stopped(self._process.pid)
         except OSError:
             return False
-        if was_woken:  # The SIGCONT that it holds is our own.
+        if was_woken:  # Its pending SIGCONT is the one that we woke it with.
             if number == signal.SIGCONT:
                 return False
             self.also_received(signal.SIGCONT)
         return answer == b"\1"
 
     def keep_all(self) -> None:
-        """Let no signal go stale before the next question."""
+        """Has the witness keep its pending signals until the next question, however late."""
         self.also_received(witness_program.KEEP_ALL)
 
     def stop(self) -> None:

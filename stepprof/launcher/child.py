@@ -7,15 +7,16 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-from stepprof.cli.relay import Relay, blockable_signals
-from stepprof.cli.witness import Witness
-from stepprof.cli.witness_program import take
 from stepprof.errors import StepprofError
+from stepprof.launcher.relay import Relay, blockable_signals
+from stepprof.launcher.witness import Witness
+from stepprof.launcher.witness_program import take_pending
 
 PR_SET_PDEATHSIG = 1
 _HAS_MASKS = hasattr(signal, "pthread_sigmask")
 
-OnStart = Callable[[int, list[int]], None]  # It is given the program's id, and those of our own.
+# Its arguments are the process ids of the program and of the launcher's other children.
+OnStart = Callable[[int, list[int]], None]
 
 
 def run_child(
@@ -32,18 +33,18 @@ def run_child(
     # While SIGCHLD is ignored, the kernel throws a child's status away.
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
-    def start_as_we_were_started() -> None:
+    def restore_inherited_signals() -> None:
         die_with_parent()
         if on_child == signal.SIG_IGN:
             signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        if callable(signal.getsignal(signal.SIGINT)):  # Python's handler would raise in here.
+        if callable(signal.getsignal(signal.SIGINT)):  # Python's handler would raise before exec.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     witness = Witness(command)
     try:
         early = signal.sigpending()
-        child = _start(command, environment, start_as_we_were_started)
+        child = _start(command, environment, restore_inherited_signals)
         if on_start is not None:
             on_start(child.pid, witness.pids)
         child.returncode = Relay(child.pid, witness, on_signal).run(early)
@@ -57,12 +58,12 @@ def run_until_interrupted(action: Callable[[], None], status: int) -> None:
 
     An exception would not do: Python drops one that is raised in a finalizer or a callback.
     """
-    # One that we inherited as ignored, as a shell's background job does, stays so.
+    # A signal that was ignored when we started, as in a shell's background job, stays ignored.
     ends = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
     for number in ends:
         signal.signal(number, lambda *_: os._exit(exit_like(status)))
         if _HAS_MASKS:
-            take(number)  # It was meant for the program, and may be what ended it.
+            take_pending(number)  # A pending one was meant for the program, and may have ended it.
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     action()
     for number in ends:
@@ -75,8 +76,8 @@ def exit_like(status: int) -> int:
         return status
     import resource
 
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the program's
-    with contextlib.suppress(OSError):  # SIGKILL has no handler
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core dump would replace the program's.
+    with contextlib.suppress(OSError):  # SIGKILL has no handler.
         signal.signal(-status, signal.SIG_DFL)
     if _HAS_MASKS:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status} & blockable_signals())

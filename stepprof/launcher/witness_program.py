@@ -10,10 +10,12 @@ import signal
 
 SOCKET = 1
 STALE_AFTER_S = 0.5
-KEEP_ALL = 0  # In place of a signal: the launcher is about to stop, and will ask much later.
+# The launcher sends this in place of a signal before it stops, since it will ask much later.
+KEEP_ALL = 0
 
 
-def take(number: int) -> bool:
+def take_pending(number: int) -> bool:
+    """Removes one pending copy of a blocked signal, and says whether there was one."""
     is_pending = number in signal.sigpending()
     if is_pending:
         signal.sigwait([number])
@@ -22,20 +24,20 @@ def take(number: int) -> bool:
 
 def serve() -> None:
     unclaimed: set[int] = set()
-    patience: float | None = STALE_AFTER_S
+    timeout_s: float | None = STALE_AFTER_S
     while True:
-        if select.select([SOCKET], [], [], patience)[0]:
+        if select.select([SOCKET], [], [], timeout_s)[0]:
             question = os.read(SOCKET, 1)
             if not question:
                 return
             number = question[0]
-            os.write(SOCKET, bytes([take(number)]))
+            os.write(SOCKET, bytes([take_pending(number)]))
             unclaimed.discard(number)
-            patience = None if number == KEEP_ALL else STALE_AFTER_S
+            timeout_s = None if number == KEEP_ALL else STALE_AFTER_S
             continue
-        # The launcher never got these. Kept, each would cancel a later signal of its kind.
+        # The launcher never got these signals. If kept, each would hide a later one of its kind.
         for number in unclaimed:
-            while take(number):
+            while take_pending(number):
                 pass
         unclaimed = set(signal.sigpending())
 

@@ -3,8 +3,8 @@
 import signal
 import struct
 
-from stepprof.cli.attaching import detour, keeper
-from stepprof.cli.attaching.placement import Placement
+from stepprof.launcher.attaching import detour, keeper
+from stepprof.launcher.attaching.placement import Placement
 
 # gdb puts breakpoints of its own into the libraries that it reads, so it is shown none.
 _ATTACH = """

@@ -30,7 +30,7 @@ class _Section(NamedTuple):
 
 @dataclass
 class Library:
-    """Its addresses are those in the process that has loaded it."""
+    """A loaded library, with addresses as they are in the process that has loaded it."""
 
     path: str
     segments: list[Segment]
@@ -43,7 +43,7 @@ def is_x86_64(header: bytes) -> bool:
 
 
 def read_library(path: str, loaded_at: int, names: Collection[str]) -> Library | None:
-    """It looks only for `names`. The result is None unless the file is readable x86-64 code."""
+    """Finds the symbols in `names`. Returns None unless the file is readable x86-64 code."""
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return _parse(path, data, loaded_at, names) if is_x86_64(data[:HEADER_SIZE]) else None

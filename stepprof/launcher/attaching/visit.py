@@ -11,23 +11,23 @@ from typing import Any
 from stepprof.capture.control.attachment import Position
 from stepprof.capture.control.link import Link
 from stepprof.capture.ownership import PACKAGE_FOLDER
-from stepprof.cli import processes
-from stepprof.cli.attaching.entering import Debugger, has_remote_exec, remote_exec
-from stepprof.cli.attaching.targets import Refusal, Target
+from stepprof.launcher import processes
+from stepprof.launcher.attaching.entering import Debugger, has_remote_exec, remote_exec
+from stepprof.launcher.attaching.targets import Refusal, Target
 from stepprof.version import __version__
 
 ANSWER_S = 10.0
-# The main thread may have begun to wait just after it was given the call, or long before.
+# A main thread that is waiting never runs its pending call, so gdb tries again after this long.
 RETRY_S = 3.0
 
 
 class Visit:
-    """`get_request` gives the options and the count of steps, once a job is there to take them."""
+    """`get_request` is called once the process answers, for the options and the count of steps."""
 
     def __init__(self, target: Target, get_request: Callable[[], tuple[str, int | None]]) -> None:
         self.target, self._get_request = target, get_request
         self.began = self._tried_at = time.monotonic()
-        self.rank: int | None = None  # It is known once the process records.
+        self.rank: int | None = None  # It is None until the process records.
         self.world_size, self.has_optimizer = 1, False
         self.first_steps: list[Position] = []
         self.is_over = self.has_let_go = False
@@ -51,7 +51,8 @@ class Visit:
             else:
                 for kind, *values in self._link.receive(0):
                     self._hear(kind, values)
-            if self.rank is not None and not self._is_running():  # Its children hold the socket.
+            # The socket stays open after the process has ended if its children have inherited it.
+            if self.rank is not None and not self._is_running():
                 self.close()
         except Refusal as refusal:
             self.refusal = refusal
@@ -113,7 +114,7 @@ class Visit:
             try:
                 self._use_gdb()
             except Refusal:
-                if now - self.began > ANSWER_S - RETRY_S:  # Until then, the first call may run.
+                if now - self.began > ANSWER_S - RETRY_S:  # Until then, the first try may succeed.
                     raise
 
     def _accept(self) -> None:

@@ -28,7 +28,7 @@ INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Leftovers:
-    """It is made before the program starts, so that the program's orphans become our children."""
+    """Create this before the program starts, so that the program's orphans become our children."""
 
     def __init__(self, folder: str, notes: Board, started: float) -> None:
         self.interrupted_by: int | None = None
@@ -48,13 +48,13 @@ class Leftovers:
         self._thread.start()
 
     def hear_signal(self, number: int) -> None:
-        """Before the stop, a signal is the program's own affair."""
+        """Notes an interrupt after the stop. Earlier signals are only passed to the program."""
         is_interrupt = number in INTERRUPTS and signal.getsignal(number) != signal.SIG_IGN
         if is_interrupt and self._has_stopped():
             self.interrupted_by = number
 
     def finish(self, status: int) -> bool:
-        """Call it when the program has ended. False if it ended before it had made the steps."""
+        """Waits for the rest of the job. Returns False if the program ended before its steps."""
         self._notes.post(board.STATUS, self.program, status)
         self._program_ended.set()
         while self._thread.is_alive():
@@ -83,7 +83,7 @@ class Leftovers:
                 since = now
             grace = ORPHAN_GRACE_S if is_orphaned else GRACE_S
             reason, state = self._reason_to_wait(running)
-            # A process that hangs with the GIL cannot take its note down.
+            # A process that hangs with the GIL cannot withdraw its note, so waiting has a limit.
             limit = UNCLEAR_WORK_S if reason.startswith(UNCLEAR_WORK) else LONGEST_QUIET_S
             if reason and patience.lasts((reason, state), limit):
                 busy_until = now + min(grace, AFTER_SAVE_S)
@@ -91,7 +91,7 @@ class Leftovers:
                 if is_held_up and not has_said and now - began > SAY_AFTER_S:
                     has_said = True
                     say(f"stepprof: waiting for {reason}; Ctrl-C ends the program at once")
-            self._keep_sequencers_from_going_on(running)
+            self._keep_shells_frozen(running)
             if now > max(since + grace, busy_until):
                 if not is_orphaned:
                     say("stepprof: the program is still running after its stop, and is ended")
@@ -105,11 +105,11 @@ class Leftovers:
         return self._program_ended.is_set() and not stopped
 
     def _is_still_stopping(self, running: set[int]) -> bool:
-        """The time for the clean-up counts from its start."""
+        """Whether a process has made its steps, but has not yet begun its clean-up."""
         return bool((running & self._notes.pids(board.STOPPED)) - self._notes.pids(board.GUARDED))
 
     def _reason_to_wait(self, running: set[int]) -> tuple[str, object]:
-        """In words, and as a value that changes while there is progress."""
+        """Returns the reason in words, and a value that changes while the work makes progress."""
         if files := self._files.held_by(running):
             return f"a save of {min(files)}", files
         for pid in running & self._notes.pids(board.SAVING):
@@ -120,7 +120,7 @@ class Leftovers:
         return "", None
 
     def _has_written_much(self, running: set[int]) -> bool:
-        """It may be sending a checkpoint over the network."""
+        """A process that writes much may be sending a checkpoint over the network."""
         has_grown = False
         for pid in running:
             total = process_tree.bytes_written(pid)
@@ -128,8 +128,11 @@ class Leftovers:
                 has_grown, self._written[pid] = True, total
         return has_grown
 
-    def _keep_sequencers_from_going_on(self, running: set[int]) -> None:
-        """A frozen shell is killed after the training, since a supervisor may react to that."""
+    def _keep_shells_frozen(self, running: set[int]) -> None:
+        """Keeps launch scripts from running their next command.
+
+        A shell is killed only after training has ended, since a supervisor may react to its death.
+        """
         is_training = running & (self._notes.pids(board.TRAINS) | self._notes.pids(board.STOPPED))
         for pid in running & self._notes.pids(board.FROZEN):
             children = self._notes.children_towards_stop(pid)
@@ -142,7 +145,7 @@ class Leftovers:
 
     def _reap(self) -> None:
         """The children of a killed shell are ours, and only their statuses tell how they ended."""
-        for pid in {each for line in self._notes.all_details(board.STOPPED) for each in line}:
+        for pid in {each for chain in self._notes.all_details(board.STOPPED) for each in chain}:
             if pid != self.program and sys.platform == "linux":
                 with contextlib.suppress(ChildProcessError):
                     # A process shows as ended a moment before its last thread has gone.

@@ -7,9 +7,9 @@ import struct
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stepprof.cli.attaching import detour
-from stepprof.cli.attaching.elf import Library, read_library
-from stepprof.cli.attaching.targets import RUN_INSTEAD, Refusal, Target, denial
+from stepprof.launcher.attaching import detour
+from stepprof.launcher.attaching.elf import Library, read_library
+from stepprof.launcher.attaching.targets import RUN_INSTEAD, Refusal, Target, denial
 
 _RELEASES_GIL = "PyEval_SaveThread"
 _MAIN_THREAD_CALLS = ("pthread_mutex_lock", "memcpy", "PyObject_Malloc")
@@ -60,7 +60,7 @@ def _parse_mapping(line: str) -> _Mapping:
 
 @dataclass
 class _Job:
-    """Its methods raise `LookupError` if something that the detour needs is missing."""
+    """A job's memory. The methods raise `LookupError` if the detour lacks something it needs."""
 
     pid: int
     memory: int

@@ -1,4 +1,4 @@
-"""The launcher's side of `run --steps`: what it prepares, and what it makes of the outcome."""
+"""The launcher's side of `run --steps`: it prepares the stop, and finds the exit status."""
 
 import os
 import shutil
@@ -9,9 +9,9 @@ from stepprof.capture.control.stopping import board
 from stepprof.capture.control.stopping.board import Board
 from stepprof.capture.guard import inventory
 from stepprof.capture.options import OPTIONS_VARIABLE, Options
-from stepprof.cli.child import run_child
-from stepprof.cli.leftovers import Leftovers
 from stepprof.errors import StepprofError
+from stepprof.launcher.child import run_child
+from stepprof.launcher.leftovers import Leftovers
 from stepprof.stderr import say
 
 MEMORY_FOLDER = "/dev/shm"  # It has room when the disks are full.
@@ -24,7 +24,7 @@ def run_some_steps(command: list[str], environment: dict[str, str], options: Opt
     assert folder is not None
     notes = Board(_make_private_folder())
     try:
-        inventory.take(notes.folder, _places_of_results(command), _temporary_folders())
+        inventory.take(notes.folder, _result_folders(command), _temporary_folders())
         options = options._replace(board=notes.folder, launcher=os.getpid(), started=time.time())
         leftovers = Leftovers(folder, notes, options.started)
         environment = {**environment, OPTIONS_VARIABLE: options.encode()}
@@ -52,7 +52,7 @@ def _temporary_folders() -> list[str]:
     return [os.environ.get("TMPDIR") or "/tmp", MEMORY_FOLDER]
 
 
-def _places_of_results(command: list[str]) -> list[str]:
+def _result_folders(command: list[str]) -> list[str]:
     """The working folder, and those that the arguments name."""
     named = filter(os.path.exists, (word.rpartition("=")[2] for word in command[1:]))
     folders = (path if os.path.isdir(path) else os.path.dirname(path) for path in named)
@@ -60,18 +60,18 @@ def _places_of_results(command: list[str]) -> list[str]:
 
 
 def _failure_of_program(notes: Board, program: int) -> int:
-    lines = notes.all_details(board.STOPPED) or [[program]]
+    chains = notes.all_details(board.STOPPED) or [[program]]
     failures = (
-        _first_failure(notes, line if program in line else [*line, program]) for line in lines
+        _first_failure(notes, chain if program in chain else [*chain, program]) for chain in chains
     )
     # When one rank fails, their launcher ends the others with a signal.
     return max(filter(None, failures), default=0)
 
 
-def _first_failure(notes: Board, line: list[int]) -> int:
-    """From a stopped process upwards, the first status that is neither 0 nor our doing."""
+def _first_failure(notes: Board, chain: list[int]) -> int:
+    """The first failing status among a stopped process and its ancestors that we did not cause."""
     follows_our_kill = False
-    for pid in line:
+    for pid in chain:
         is_excused, is_python = notes.has(board.EXCUSED, pid), notes.has(board.GUARDED, pid)
         follows_our_kill |= is_excused
         # A Python parent is not told of a child that we ended, so its failure is its own.

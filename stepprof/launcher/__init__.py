@@ -1,0 +1,1 @@
+"""Starts a program, stops it, or attaches to one that is running."""
