@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepprof.analysis.findings.diff import Diff
+from stepprof.analysis.findings.line_ops import TracedLines
 from stepprof.analysis.ledger import Account
 from stepprof.analysis.units import duration, place
 from stepprof.recording.frames import Frame, Stack
@@ -62,6 +63,10 @@ class UnclaimedTime:
     def __init__(self, diff: Diff) -> None:
         self.diff, self.cells = diff, diff.grown.copy()
         self.deltas: list[Delta] = []
+
+    @cached_property
+    def traced_lines(self) -> TracedLines:
+        return TracedLines(self.diff)
 
     def left(self, which: Any = True) -> Floats:
         """Each unit's sum over these cells. `which` holds flags or shares, and is broadcast."""

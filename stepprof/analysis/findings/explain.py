@@ -34,51 +34,55 @@ def unexplained(diff: Diff, explained: list[Delta]) -> Delta:
     return delta
 
 
-def unknown_unless_sure(case: Evidence) -> Evidence:
+def unknown_unless_sure(evidence: Evidence) -> Evidence:
     """A line that only a sample or two point to may have got them by chance."""
-    if is_sure(case):
-        return case
-    return replace(case, delta=replace(case.delta, cause="unknown", explain=explain_unknown))
+    if is_sure(evidence):
+        return evidence
+    return replace(
+        evidence, delta=replace(evidence.delta, cause="unknown", explain=explain_unknown)
+    )
 
 
 def explain(
-    case: Evidence, pattern: str, weights: Floats | float, budget: SavingsBudget
+    evidence: Evidence, pattern: str, weights: Floats | float, budget: SavingsBudget
 ) -> Finding:
-    """`weights` are the steps that each of the case's units stands for."""
-    delta, run = case.delta, case.run
-    evidence, fix, stack, sites = case.explanation
+    """`weights` are the steps that each of the evidence's units stands for."""
+    delta, run = evidence.delta, evidence.run
+    text, fix, stack, sites = evidence.explanation
     if delta.explain is explain_unknown and pattern in ("periodic", "sporadic"):
-        evidence = f"Such a step took {case.against(run.duration, duration)}. {evidence}".strip()
-    waited = float((delta.waited[case.units] * weights).sum())
-    if not waited and case.mean(delta.lost) < 0.5 * case.seconds:
-        evidence += " Queued work ran meanwhile, which hid most of it."
-    lost = budget.offer(case, weights)
-    budget.spend(case, lost)
+        text = f"Such a step took {evidence.against(run.duration, duration)}. {text}".strip()
+    waited = float((delta.waited[evidence.units] * weights).sum())
+    if not waited and evidence.mean(delta.lost) < 0.5 * evidence.seconds:
+        text += " Queued work ran meanwhile, which hid most of it."
+    lost = budget.offer(evidence, weights)
+    budget.spend(evidence, lost)
     limits = None
     if delta.lost_range is not None and delta.lost[0]:
         least, most = delta.lost_range
         limits = lost * float(least / delta.lost[0]), lost * float(most / delta.lost[0])
         if least < WIDE_RANGE_SHARE * delta.lost[0] and not delta.fix_only_reduces_cost:
-            evidence += " The device's work is hidden while it keeps up with the host, so a fix"
-            evidence += f" may save as little as {duration(least)} a step."
-    is_timed = run.live or any(account.is_timed for account, _ in case.accounts if waited)
+            text += " The device's work is hidden while it keeps up with the host, so a fix"
+            text += f" may save as little as {duration(least)} a step."
+    is_timed = run.live or any(account.is_timed for account, _ in evidence.accounts if waited)
     site = user_frame(stack or ())
     if sites is None and delta.fix_only_reduces_cost:
-        sites = tuple(line for line, s in case.lines.items() if s > PRESENT_SHARE * case.seconds)
+        sites = tuple(
+            line for line, s in evidence.lines.items() if s > PRESENT_SHARE * evidence.seconds
+        )
     inside = library_frame(stack or (), run.trainer_frames)
     partners = filter(None, (user_frame(each.stack) for each in delta.partners))
     together = dict.fromkeys([*(sites or ()), *partners])
     return Finding(
         pattern=pattern,
         cause=delta.cause,
-        steps=run.timeline.numbers[case.rows].tolist(),
+        steps=run.timeline.numbers[evidence.rows].tolist(),
         lost_s=lost,
         waited_s=waited if is_timed or delta.cause in ("host_sync", "device_copy") else None,
-        evidence=evidence,
+        evidence=text,
         fix=fix,
         site=site,
         library_site=None if delta.cause in LINE_IS_ENOUGH else inside,
-        lines=tuple(case.lines),
+        lines=tuple(evidence.lines),
         lost_is_bound=delta.is_bound or delta.fix_only_reduces_cost,
         together_with=tuple(each for each in together if each != site),
         lost_range_s=limits,

@@ -60,27 +60,27 @@ class SavingsBudget:
         is_bounded = run.live and run.on_device and run.idle_fraction is not None
         self._idle_s = (run.idle_fraction or 0) * run.length_s if is_bounded else np.inf
 
-    def offer(self, case: Evidence, weights: Floats | float) -> float:
-        """The seconds that this case may promise. `weights` are the steps that each unit is for."""
-        lost = min(float((case.delta.lost[case.units] * weights).sum()), self._run_s)
-        if not _removes_work(case.delta):
+    def offer(self, evidence: Evidence, weights: Floats | float) -> float:
+        """The most that its finding may promise. `weights` are the steps in each unit."""
+        lost = min(float((evidence.delta.lost[evidence.units] * weights).sum()), self._run_s)
+        if not _removes_work(evidence.delta):
             lost = min(lost, self._idle_s)
-        shares = self._pool_shares(case)
+        shares = self._pool_shares(evidence)
         return float((np.minimum(lost * shares, self._pools).sum()) if shares.any() else lost)
 
-    def spend(self, case: Evidence, lost: float) -> None:
-        self._pools = np.maximum(self._pools - lost * self._pool_shares(case), 0)
+    def spend(self, evidence: Evidence, lost: float) -> None:
+        self._pools = np.maximum(self._pools - lost * self._pool_shares(evidence), 0)
         self._run_s = max(self._run_s - lost, 0)
-        self._idle_s = max(self._idle_s - lost * (not _removes_work(case.delta)), 0)
+        self._idle_s = max(self._idle_s - lost * (not _removes_work(evidence.delta)), 0)
 
-    def _pool_shares(self, case: Evidence) -> Floats:
+    def _pool_shares(self, evidence: Evidence) -> Floats:
         # A replayed saving may be the device's time, which the host books as a wait elsewhere.
-        if case.diff.ledger is not self._ledger or case.delta.lost_range is not None:
+        if evidence.diff.ledger is not self._ledger or evidence.delta.lost_range is not None:
             return np.zeros(len(self._pools))
         seconds = np.bincount(
-            case.diff.pools[case.delta.columns], case.by_account, len(self._pools)
+            evidence.diff.pools[evidence.delta.columns], evidence.by_account, len(self._pools)
         )
-        return np.asarray(seconds / max(case.seconds, 1e-30))
+        return np.asarray(seconds / max(evidence.seconds, 1e-30))
 
 
 def _removes_work(delta: Delta) -> bool:

@@ -56,20 +56,20 @@ class Hiccups(NamedTuple):
 HICCUPS = Hiccups(HICCUP_S, 0.5, 0.1), Hiccups(0.25, 2.0, 0.3)
 
 
-def is_sure(case: Evidence) -> bool:
+def is_sure(evidence: Evidence) -> bool:
     """Whether the interval that the samples allow excludes zero."""
-    diff, delta = case.diff, case.delta
+    diff, delta = evidence.diff, evidence.delta
     if delta.cause in (*OF_THE_MACHINE, *TIMED_AS_A_WHOLE) or not diff.ledger.tick_s:
         return True
-    if delta.exchange_s or any(a.cause != delta.cause or a.is_timed for a, _ in case.accounts):
+    if delta.exchange_s or any(a.cause != delta.cause or a.is_timed for a, _ in evidence.accounts):
         return True  # A clock or a counter shows it.
     groups = np.isin(np.arange(len(diff.ledger.accounts)), diff.numbers[delta.columns])
-    before = case.mean(diff.before[:, delta.columns].sum(axis=1))
+    before = evidence.mean(diff.before[:, delta.columns].sum(axis=1))
     errors = [
         diff.ledger.relative_errors(rows, groups.astype(np.int64))[1] * seconds
-        for rows, seconds in ((case.rows, before + case.seconds), (diff.reference, before))
+        for rows, seconds in ((evidence.rows, before + evidence.seconds), (diff.reference, before))
     ]
-    return bool(case.seconds > SIGMAS * np.hypot(*errors))
+    return bool(evidence.seconds > SIGMAS * np.hypot(*errors))
 
 
 def may_be_machines(delta: Delta) -> bool:

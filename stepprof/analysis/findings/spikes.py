@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stepprof.analysis.detection import Detection, Rhythm, Series, find_rhythms
-from stepprof.analysis.findings.causes import find_deltas
 from stepprof.analysis.findings.deltas import Delta, Evidence
 from stepprof.analysis.findings.diff import Diff, diff_each, diff_means, share_out_unsampled
 from stepprof.analysis.findings.explain import POOLED, explain, unexplained, unknown_unless_sure
 from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.findings.registry import find_deltas
 from stepprof.analysis.findings.savings import SavingsBudget
 from stepprof.analysis.findings.significance import (
     HICCUP_S,
@@ -30,14 +30,14 @@ ALSO_AT_THE_END = ("checkpoint", "evaluation", "logging")
 
 @dataclass(eq=False)
 class SpikeGroup:
-    case: Evidence
-    weights: Floats | float  # How many steps each of the case's units stands for.
+    evidence: Evidence
+    weights: Floats | float  # How many steps each of the evidence's units stands for.
     rhythm: Rhythm | None = None
     on_host: Evidence | None = None  # For a stall of the device, the same as the host saw it.
 
     @property
     def total_s(self) -> float:
-        return float((self.case.delta.seconds[self.case.units] * self.weights).sum())
+        return float((self.evidence.delta.seconds[self.evidence.units] * self.weights).sum())
 
 
 def spike_findings(run: Run, ledger: Ledger, budget: SavingsBudget) -> list[Finding]:
@@ -51,11 +51,13 @@ def spike_findings(run: Run, ledger: Ledger, budget: SavingsBudget) -> list[Find
 
 def _joins_one_of(stall: SpikeGroup, of_device: list[SpikeGroup]) -> bool:
     """Extra work on the device shows on the host too, in the same step or the next."""
-    case, cause = stall.case, stall.case.delta.cause
+    evidence, cause = stall.evidence, stall.evidence.delta.cause
     for other in of_device:
-        same_steps = np.isin(case.rows, [other.case.rows, other.case.rows + 1]).mean() > 0.5
-        if same_steps and cause in (other.case.delta.cause, "unknown", "queue_backpressure"):
-            other.on_host = case if cause == other.case.delta.cause else other.on_host
+        same_steps = (
+            np.isin(evidence.rows, [other.evidence.rows, other.evidence.rows + 1]).mean() > 0.5
+        )
+        if same_steps and cause in (other.evidence.delta.cause, "unknown", "queue_backpressure"):
+            other.on_host = evidence if cause == other.evidence.delta.cause else other.on_host
             return True
     return False
 
@@ -150,9 +152,14 @@ def _repeats(rhythm: Rhythm, stalls: list[SpikeGroup], detection: Detection) -> 
 
 
 def _split_by_rhythm(
-    case: Evidence, rhythms: list[Rhythm], baseline: Floats, told: Bools
+    evidence: Evidence, rhythms: list[Rhythm], baseline: Floats, told: Bools
 ) -> list[SpikeGroup]:
-    run, rows, units, seconds = case.run, case.diff.rows, case.units, case.delta.seconds
+    run, rows, units, seconds = (
+        evidence.run,
+        evidence.diff.rows,
+        evidence.units,
+        evidence.delta.seconds,
+    )
     on_beat = [units[np.isin(rows[units], each.rows)] for each in rhythms]
     sharers = np.bincount(np.concatenate([units[:0], *on_beat]), minlength=len(rows))
     stalls = []
@@ -161,20 +168,22 @@ def _split_by_rhythm(
         if len(beats):
             weights = run.weights[rows[beats]] / sharers[beats]
             stalls.append(
-                SpikeGroup(unknown_unless_sure(replace(case, units=beats)), weights, rhythm)
+                SpikeGroup(unknown_unless_sure(replace(evidence, units=beats)), weights, rhythm)
             )
     if len(strays := units[sharers[units] == 0]):
-        case = unknown_unless_sure(replace(case, units=strays))
-        strays = strays[beyond_hiccups(run, case.delta.cause, seconds[strays], baseline[strays])]
+        evidence = unknown_unless_sure(replace(evidence, units=strays))
+        strays = strays[
+            beyond_hiccups(run, evidence.delta.cause, seconds[strays], baseline[strays])
+        ]
     if len(strays):
-        stalls.append(SpikeGroup(replace(case, units=strays), run.weights[rows[strays]]))
+        stalls.append(SpikeGroup(replace(evidence, units=strays), run.weights[rows[strays]]))
     return [each for each in stalls if _is_large(each)]
 
 
 def _is_large(stall: SpikeGroup) -> bool:
-    case, pattern = stall.case, "sporadic" if stall.rhythm is None else "periodic"
-    each_s = case.delta.seconds[case.units] * (stall.weights if stall.rhythm is None else 1)
-    return is_large(case.run, pattern, case.delta, each_s, stall.total_s)
+    evidence, pattern = stall.evidence, "sporadic" if stall.rhythm is None else "periodic"
+    each_s = evidence.delta.seconds[evidence.units] * (stall.weights if stall.rhythm is None else 1)
+    return is_large(evidence.run, pattern, evidence.delta, each_s, stall.total_s)
 
 
 def _add_pooled(
@@ -187,31 +196,37 @@ def _add_pooled(
         return stalls
     diff = diff_means(run, ledger, beats, others)
     main = [each for each in find_deltas(diff) if each.seconds[0] > diff.excess[0] / 2]
-    case = unknown_unless_sure(Evidence(diff, main[0] if main else unexplained(diff, []), POOLED))
+    evidence = unknown_unless_sure(
+        Evidence(diff, main[0] if main else unexplained(diff, []), POOLED)
+    )
     strays = [each for each in stalls if each.rhythm is None]
-    inside = [each for each in strays if np.isin(each.case.rows, beats).mean() > 0.7]
-    named = sum(len(s.case.rows) for s in inside if s.case.delta.cause not in OF_THE_MACHINE)
-    if case.delta.explain is None or (case.delta.cause == "unknown" and named > len(beats) / 2):
+    inside = [each for each in strays if np.isin(each.evidence.rows, beats).mean() > 0.7]
+    named = sum(
+        len(s.evidence.rows) for s in inside if s.evidence.delta.cause not in OF_THE_MACHINE
+    )
+    if evidence.delta.explain is None or (
+        evidence.delta.cause == "unknown" and named > len(beats) / 2
+    ):
         return stalls
-    stall = SpikeGroup(case, float(run.weights[beats].sum()), rhythm)
-    if not case.seconds or not _is_large(stall):
+    stall = SpikeGroup(evidence, float(run.weights[beats].sum()), rhythm)
+    if not evidence.seconds or not _is_large(stall):
         return stalls
     return [*(each for each in stalls if each not in inside), stall]
 
 
 def _is_aftermath(stall: SpikeGroup, stalls: list[SpikeGroup]) -> bool:
     """A long stall leaves cold caches, which slow ordinary lines in its step and the next."""
-    case = stall.case
-    if case.delta.cause not in ("user_code", *OF_THE_MACHINE) or case.seconds > HICCUP_S:
+    evidence = stall.evidence
+    if evidence.delta.cause not in ("user_code", *OF_THE_MACHINE) or evidence.seconds > HICCUP_S:
         return False
-    longer = [each.case.rows for each in stalls if each.total_s * MINOR_SHARE > stall.total_s]
-    rows = np.concatenate([case.rows[:0], *longer])
-    return bool(np.isin(case.rows, [rows, rows + 1]).mean() > 0.7)
+    longer = [each.evidence.rows for each in stalls if each.total_s * MINOR_SHARE > stall.total_s]
+    rows = np.concatenate([evidence.rows[:0], *longer])
+    return bool(np.isin(evidence.rows, [rows, rows + 1]).mean() > 0.7)
 
 
 def _explain(stall: SpikeGroup, budget: SavingsBudget) -> Finding:
     rhythm = stall.rhythm
-    finding = explain(stall.case, "periodic" if rhythm else "sporadic", stall.weights, budget)
+    finding = explain(stall.evidence, "periodic" if rhythm else "sporadic", stall.weights, budget)
     if finding.site is None and stall.on_host is not None:
         finding.site = user_frame(stall.on_host.explanation.stack or ())
     if rhythm is not None:

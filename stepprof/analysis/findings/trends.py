@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stepprof.analysis.detection import Detection, LevelChange
-from stepprof.analysis.findings.causes import find_deltas
 from stepprof.analysis.findings.deltas import Evidence
 from stepprof.analysis.findings.diff import Diff, diff_means
 from stepprof.analysis.findings.explain import POOLED, explain, unexplained
 from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.findings.registry import find_deltas
 from stepprof.analysis.findings.savings import SavingsBudget
 from stepprof.analysis.findings.significance import (
     LASTING_LOSS_S,
@@ -149,30 +149,30 @@ def _explain(
         began_s = change.before_s if trend.pattern == "drift" else times[trend.fast].mean()
         level = times[trend.affected][run.normal[trend.affected]].mean()
         steps *= max(level - began_s, 0) / rise
-    for case in _find_cases(diff):
-        each_s, total_s = case.delta.seconds, case.seconds * steps
-        if run.live and may_be_machines(case.delta) and total_s < LASTING_LOSS_S:
+    for evidence in _find_evidence(diff):
+        each_s, total_s = evidence.delta.seconds, evidence.seconds * steps
+        if run.live and may_be_machines(evidence.delta) and total_s < LASTING_LOSS_S:
             low, high = sorted((change.before_s, change.after_s))
             if high < MACHINE_RATIO * low or trend.is_slow_start:
                 continue
-        if case.seconds and is_large(run, "trend", case.delta, each_s, total_s):
-            yield _describe(explain(case, trend.pattern, steps, budget), trend, run)
+        if evidence.seconds and is_large(run, "trend", evidence.delta, each_s, total_s):
+            yield _describe(explain(evidence, trend.pattern, steps, budget), trend, run)
 
 
-def _find_cases(diff: Diff) -> list[Evidence]:
+def _find_evidence(diff: Diff) -> list[Evidence]:
     """The deltas that hold much of the rise and outgrew the rest of the step, or else all of it."""
     deltas = [each for each in find_deltas(diff) if each.seconds[0] > MAJOR_SHARE * diff.excess[0]]
-    cases = [Evidence(diff, each, POOLED) for each in deltas if each.explain is not None]
+    candidates = [Evidence(diff, each, POOLED) for each in deltas if each.explain is not None]
     if diff.run.live and not diff.ledger.is_of_device:
-        cases = [each for each in cases if is_sure(each) and _outgrew_the_rest(each)]
-    return cases or [Evidence(diff, unexplained(diff, []), POOLED)]
+        candidates = [each for each in candidates if is_sure(each) and _outgrew_the_rest(each)]
+    return candidates or [Evidence(diff, unexplained(diff, []), POOLED)]
 
 
-def _outgrew_the_rest(case: Evidence) -> bool:
+def _outgrew_the_rest(evidence: Evidence) -> bool:
     """A cause that a counter shows slows everything alike, so it needs no such test."""
-    delta = case.delta
-    is_measured = all(account.cause == delta.cause for account, _ in case.accounts)
-    return not is_measured or bool(stands_out(case.diff, delta.columns, delta.seconds)[0])
+    delta = evidence.delta
+    is_measured = all(account.cause == delta.cause for account, _ in evidence.accounts)
+    return not is_measured or bool(stands_out(evidence.diff, delta.columns, delta.seconds)[0])
 
 
 def _describe(finding: Finding, trend: Trend, run: Run) -> Finding:

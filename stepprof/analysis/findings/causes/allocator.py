@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier, in_slower_steps
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration, size, whole
@@ -22,7 +23,7 @@ PRESSURE_FIX = (
 )
 
 
-def take_emptied_cache(unclaimed: UnclaimedTime) -> None:
+def _claim_emptied_cache(unclaimed: UnclaimedTime) -> None:
     """The call is quick. Its cost is in the allocations that follow, in that step and the next."""
     diff, run = unclaimed.diff, unclaimed.diff.run
     sites = [n for n, site in enumerate(run.timeline.call_sites) if site.op == "empty_cache"]
@@ -36,12 +37,13 @@ def take_emptied_cache(unclaimed: UnclaimedTime) -> None:
         follows = np.isin(diff.rows, [calls["row"], calls["row"] + 1])
         refill = allocs * MAX_ALLOCATION_S * (follows & (allocs >= 0.5))
 
-    def explain(case: Evidence) -> Explanation:
-        count = counted(round(case.extra("device_allocs")), "allocation")
-        near = calls[np.isin(calls["row"], [case.rows, case.rows - 1])]
+    def explain(evidence: Evidence) -> Explanation:
+        count = counted(round(evidence.extra("device_allocs")), "allocation")
+        near = calls[np.isin(calls["row"], [evidence.rows, evidence.rows - 1])]
         site = np.bincount((near if len(near) else calls)["site"]).argmax()
         return Explanation(
-            f"Emptying the cache, and the {count} from the driver that followed, took {case.took}.",
+            f"Emptying the cache, and the {count} from the driver that followed, "
+            f"took {evidence.took}.",
             EMPTY_CACHE_FIX,
             run.timeline.call_sites[site].stack,
         )
@@ -50,7 +52,7 @@ def take_emptied_cache(unclaimed: UnclaimedTime) -> None:
     unclaimed.claim(emptying + unclaimed.up_to(refill, diff.is_plain), "allocator", explain)
 
 
-def take_device(unclaimed: UnclaimedTime) -> None:
+def _claim_device_allocations(unclaimed: UnclaimedTime) -> None:
     diff, run = unclaimed.diff, unclaimed.diff.run
     if not run.has("device_allocs"):
         return
@@ -67,7 +69,7 @@ def take_device(unclaimed: UnclaimedTime) -> None:
     unclaimed.claim(grew[:, None] & diff.is_plain, "allocator", _explain_growth)
 
 
-def take_host(unclaimed: UnclaimedTime) -> None:
+def _claim_page_faults(unclaimed: UnclaimedTime) -> None:
     diff = unclaimed.diff
     faults, kernel, cpu = map(diff.extra, ("faults", "system_cpu_s", "process_cpu_s"))
     left = unclaimed.left(diff.is_plain)
@@ -92,14 +94,14 @@ def _allocation_seconds(run: Run) -> float:
     return float(np.median(each)) if each else 0.0
 
 
-def _rise(case: Evidence, counter: str) -> Floats:
-    level = case.run.counter(counter)
-    return case.diff.now(np.diff(level, prepend=level[0]))[case.units]
+def _rise(evidence: Evidence, counter: str) -> Floats:
+    level = evidence.run.counter(counter)
+    return evidence.diff.now(np.diff(level, prepend=level[0]))[evidence.units]
 
 
-def _explain_pressure(case: Evidence) -> Explanation:
-    retries = counted(max(round(case.extra("device_retries")), 1), "time")
-    reserved = case.run.counter("device_reserved_bytes")[case.rows].max()
+def _explain_pressure(evidence: Evidence) -> Explanation:
+    retries = counted(max(round(evidence.extra("device_retries")), 1), "time")
+    reserved = evidence.run.counter("device_reserved_bytes")[evidence.rows].max()
     return Explanation(
         f"Device memory ran out, so the allocator freed its cache and tried again {retries}, "
         f"at {size(reserved)} reserved.",
@@ -107,23 +109,48 @@ def _explain_pressure(case: Evidence) -> Explanation:
     )
 
 
-def _explain_growth(case: Evidence) -> Explanation:
-    grew = _rise(case, "device_reserved_bytes").mean()
-    peak = size(case.run.counter("device_reserved_bytes").max())
+def _explain_growth(evidence: Evidence) -> Explanation:
+    grew = _rise(evidence, "device_reserved_bytes").mean()
+    peak = size(evidence.run.counter("device_reserved_bytes").max())
     return Explanation(
-        f"Allocations from the driver: {case.against('device_allocs', whole)}."
+        f"Allocations from the driver: {evidence.against('device_allocs', whole)}."
         + (f" The pool grew by {size(grew)} each time, to {peak}." if grew > 0 else ""),
         GROWTH_FIX,
     )
 
 
-def _explain_faults(case: Evidence) -> Explanation:
-    grew = float(np.median(_rise(case, "rss_bytes")))
+def _explain_faults(evidence: Evidence) -> Explanation:
+    grew = float(np.median(_rise(evidence, "rss_bytes")))
     is_kept = grew > 1e6
     return Explanation(
-        f"Page faults on fresh host memory: {case.against('faults', whole)}, "
-        f"with {duration(case.extra('system_cpu_s'))} in the kernel."
+        f"Page faults on fresh host memory: {evidence.against('faults', whole)}, "
+        f"with {duration(evidence.extra('system_cpu_s'))} in the kernel."
         + f" Resident memory grew by {size(grew)} each time."
         * is_kept,
         GROWTH_FIX if is_kept else "allocate the buffer once and reuse it (out=, copy_).",
     )
+
+
+ALLOCATOR = Cause("allocator", "memory allocation")
+CAUSES = [
+    ALLOCATOR.shown_by(
+        "emptied_cache",
+        Tier.TIMED,
+        _claim_emptied_cache,
+        after={"host_sync": "a refill is only estimated, and takes what the timed calls leave"},
+    ),
+    ALLOCATOR.shown_by(
+        "device_allocations",
+        Tier.COUNTED,
+        _claim_device_allocations,
+        when=in_slower_steps,
+        before={"allocator.page_faults": "the driver faults in host pages as it allocates"},
+    ),
+    ALLOCATOR.shown_by(
+        "page_faults",
+        Tier.COUNTED,
+        _claim_page_faults,
+        when=in_slower_steps,
+        before={"host_sync.drained_queue": "a device also drains while the host is in the kernel"},
+    ),
+]

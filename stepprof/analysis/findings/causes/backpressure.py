@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier, in_slower_steps
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.run import Run
 from stepprof.analysis.run.queueing import timed_ops, true_step_cost
@@ -16,7 +17,7 @@ MAX_NAMED = 3
 MIN_SHARE = 0.05
 
 
-def take_launch_queue(unclaimed: UnclaimedTime) -> None:
+def _claim_launch_queue(unclaimed: UnclaimedTime) -> None:
     """CUDA's queue was full if the device was far behind before and after, and never idled."""
     diff, run = unclaimed.diff, unclaimed.diff.run
     if run.has("device_lag_s"):
@@ -28,29 +29,28 @@ def take_launch_queue(unclaimed: UnclaimedTime) -> None:
         )
 
 
-def take_full_queue(unclaimed: UnclaimedTime) -> None:
+def _claim_full_queue(unclaimed: UnclaimedTime) -> None:
     """OneFlow's queue stops the caller until half of it has drained."""
     full = unclaimed.diff.columns("queue_backpressure")
-    if not unclaimed.diff.is_steady:
-        period = _period(unclaimed.diff.rows_of(np.flatnonzero(unclaimed.left(full))))
-        unclaimed.claim(full, "queue_backpressure", _explain_full_queue, period=period)
+    period = _period(unclaimed.diff.rows_of(np.flatnonzero(unclaimed.left(full))))
+    unclaimed.claim(full, "queue_backpressure", _explain_full_queue, period=period)
 
 
-def _explain_launch_queue(case: Evidence) -> Explanation:
-    cost = float(np.nanmean(case.run.timeline.counters["device_span_s"][case.run.settled]))
+def _explain_launch_queue(evidence: Evidence) -> Explanation:
+    cost = float(np.nanmean(evidence.run.timeline.counters["device_span_s"][evidence.run.settled]))
     return Explanation(
-        f"The host was {duration(case.now('device_lag_s'))} ahead of the device, which never "
+        f"The host was {duration(evidence.now('device_lag_s'))} ahead of the device, which never "
         f"idled. The short steps only queued work: a step really costs {duration(cost)}.",
         FIX,
         (),
     )
 
 
-def _explain_full_queue(case: Evidence) -> Explanation:
+def _explain_full_queue(evidence: Evidence) -> Explanation:
     return Explanation(
-        f"OneFlow's queue filled up, and whichever op came next waited {case.took} while its "
+        f"OneFlow's queue filled up, and whichever op came next waited {evidence.took} while its "
         "threads worked. The short steps only queued work: a step really costs "
-        f"{duration(true_step_cost(case.run) or 0)}.{_where_time_goes(case.run)}",
+        f"{duration(true_step_cost(evidence.run) or 0)}.{_where_time_goes(evidence.run)}",
         FIX,
     )
 
@@ -82,3 +82,16 @@ def _largest(seconds: dict[str, float], total: float) -> str:
     names = sorted(seconds, key=lambda name: -seconds[name])[:MAX_NAMED]
     shares = [(name, seconds[name] / total) for name in names if total]
     return ", ".join(f"{name} ({share:.0%})" for name, share in shares if share >= MIN_SHARE)
+
+
+BACKPRESSURE = Cause("queue_backpressure", "the queue is full")
+CAUSES = [
+    BACKPRESSURE.shown_by("full_queue", Tier.TIMED, _claim_full_queue, when=in_slower_steps),
+    BACKPRESSURE.shown_by(
+        "launch_queue",
+        Tier.COUNTED,
+        _claim_launch_queue,
+        when=in_slower_steps,
+        before={"cpu_contention": "more cores would not help a host that waits for its device"},
+    ),
+]

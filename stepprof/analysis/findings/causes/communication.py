@@ -5,6 +5,7 @@ The waits for later ranks have been taken out by now, so what is left is the exc
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.deltas import Delta, Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration
@@ -15,7 +16,7 @@ REAL_WAIT_SHARE = 0.1  # Of the usual longest wait in a step.
 MOSTLY = 0.5
 
 
-def take(unclaimed: UnclaimedTime) -> None:
+def _claim(unclaimed: UnclaimedTime) -> None:
     diff, run = unclaimed.diff, unclaimed.diff.run
     repeats = count_exchanges(run, diff.rows) if diff.is_steady else 0
     fix_only_reduces_cost = diff.is_steady and repeats < 2
@@ -71,20 +72,20 @@ def _waits_in(run: Run, rows: Ints) -> tuple[Table, int]:
     return waits[waits["kind"] < SEND], timed
 
 
-def _explain(case: Evidence) -> Explanation:
-    run = case.run
-    waits, timed = _waits_in(run, case.rows)
+def _explain(evidence: Evidence) -> Explanation:
+    run = evidence.run
+    waits, timed = _waits_in(run, evidence.rows)
     stacks = [*run.timeline.stacks, ()]
     by_stack = np.bincount(waits["stack"] % len(stacks), waits["seconds"], len(stacks))
     by_stack *= [bool(each) for each in stacks]
-    stack = stacks[int(by_stack.argmax())] if by_stack.any() else case.stack
-    if not case.diff.is_steady:
+    stack = stacks[int(by_stack.argmax())] if by_stack.any() else evidence.stack
+    if not evidence.diff.is_steady:
         return Explanation(
-            f"Collectives took {case.took} more than usual, even for the last rank to arrive.",
+            f"Collectives took {evidence.took} more than usual, even for the last rank to arrive.",
             "exchange less data or less often in these steps, or check the network.",
         )
-    took = duration(exchange_s(run, case.rows) or case.seconds)
-    if (repeats := count_exchanges(run, case.rows)) > 1:
+    took = duration(exchange_s(run, evidence.rows) or evidence.seconds)
+    if (repeats := count_exchanges(run, evidence.rows)) > 1:
         return Explanation(
             f"Gradients are exchanged {repeats} times for each update, which takes {took} a step. "
             "Only the last exchange is needed.",
@@ -94,11 +95,14 @@ def _explain(case: Evidence) -> Explanation:
             sites=(),
         )
     what = "Exchanging gradients takes" if repeats else "Collectives take"
-    evidence = f"{what} {took} a step that no work hides, even for the last rank to arrive."
+    text = f"{what} {took} a step that no work hides, even for the last rank to arrive."
     fix = "check the link between the ranks, "
     if repeats:
         fix += "accumulate gradients under no_sync(), or compress them with a communication hook."
     else:
-        evidence += f" A step waits for them {counted(_count_real(waits, timed), 'time')}."
+        text += f" A step waits for them {counted(_count_real(waits, timed), 'time')}."
         fix += "join small collectives into one, or give each step more work to hide them behind."
-    return Explanation(evidence, fix, stack, sites=())
+    return Explanation(text, fix, stack, sites=())
+
+
+CAUSES = [Cause("communication", "communication between ranks", Tier.TIMED, _claim)]

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.deltas import Evidence, Explainer, Explanation, UnclaimedTime
 from stepprof.analysis.ledger.contention import gil_holders, other_threads_cpu
 from stepprof.analysis.units import counted, duration
@@ -15,13 +16,13 @@ _WAITS = re.compile(r"\.(acquire|wait|get|join)\((timeout.*)?\)|\bsleep\(")
 SEEN_SHARE, SEEN_SHARE_WITHOUT_POOL = 0.3, 0.6
 
 
-def take_gil(unclaimed: UnclaimedTime) -> None:
-    _take(unclaimed, "gil_contention", _explain_gil, SEEN_SHARE)
+def _claim_gil(unclaimed: UnclaimedTime) -> None:
+    _claim(unclaimed, "gil_contention", _explain_gil, SEEN_SHARE)
 
 
-def take_cpu(unclaimed: UnclaimedTime) -> None:
+def _claim_cpu(unclaimed: UnclaimedTime) -> None:
     has_pool = unclaimed.diff.run.timeline.settings.get("threads", 2) > 1
-    _take(
+    _claim(
         unclaimed,
         "cpu_contention",
         _explain_cpu,
@@ -29,7 +30,7 @@ def take_cpu(unclaimed: UnclaimedTime) -> None:
     )
 
 
-def _take(unclaimed: UnclaimedTime, cause: str, explain: Explainer, seen_share: float) -> None:
+def _claim(unclaimed: UnclaimedTime, cause: str, explain: Explainer, seen_share: float) -> None:
     """Where enough of a step's growth was measured as contention, its plain lines' goes too."""
     diff = unclaimed.diff
     measured = diff.columns(cause)
@@ -40,13 +41,13 @@ def _take(unclaimed: UnclaimedTime, cause: str, explain: Explainer, seen_share: 
     unclaimed.claim(measured | (is_rife[:, None] & alike), cause, explain)
 
 
-def _explain_gil(case: Evidence) -> Explanation:
-    held = gil_holders(case.run)
-    near = held[np.isin(held["row"], case.rows[:, None] + (-1, 0, 1))]
+def _explain_gil(evidence: Evidence) -> Explanation:
+    held = gil_holders(evidence.run)
+    near = held[np.isin(held["row"], evidence.rows[:, None] + (-1, 0, 1))]
     near = near if len(near) else held
     weights = np.bincount(near["stack"], near["seconds"])
     stacks = [
-        case.run.timeline.stacks[n] for n in np.argsort(-weights)[: np.count_nonzero(weights)]
+        evidence.run.timeline.stacks[n] for n in np.argsort(-weights)[: np.count_nonzero(weights)]
     ]
     # By the time that the sampler has the GIL, the thread may have gone back to waiting.
     stack = next((each for each in stacks if not _is_waiting(each)), ())
@@ -54,7 +55,7 @@ def _explain_gil(case: Evidence) -> Explanation:
     where = "ran this line and " if stack else f"in {frame.function}() " if frame else ""
     return Explanation(
         f"Another Python thread {where}held the GIL, using "
-        f"{case.against(other_threads_cpu(case.run), duration)} of CPU.",
+        f"{evidence.against(other_threads_cpu(evidence.run), duration)} of CPU.",
         "move that work to another process, or into code that releases the GIL.",
         stack,
     )
@@ -64,19 +65,35 @@ def _is_waiting(stack: Stack) -> bool:
     return not stack or bool(_WAITS.search(stack[-1].source or f".{stack[-1].function}()"))
 
 
-def _explain_cpu(case: Evidence) -> Explanation:
-    settings = case.run.timeline.settings
-    queued, throttled, stolen = map(case.extra, ("runqueue_s", "throttled_s", "steal_s"))
+def _explain_cpu(evidence: Evidence) -> Explanation:
+    settings = evidence.run.timeline.settings
+    queued, throttled, stolen = map(evidence.extra, ("runqueue_s", "throttled_s", "steal_s"))
     kept_off = max(queued, throttled) + stolen
-    evidence = f"The training thread waited for a core for {case.against('runqueue_s', duration)}."
+    text = f"The training thread waited for a core for {evidence.against('runqueue_s', duration)}."
     fix = "stop or move the other work on this machine, or pin the job to cores of its own."
     if throttled > kept_off / 2:
-        evidence += f" The cgroup's quota held it back for {duration(throttled)}."
+        text += f" The cgroup's quota held it back for {duration(throttled)}."
         fix = "raise the container's CPU limit, or run fewer threads and workers."
     elif stolen > kept_off / 2:
-        evidence += f" The hypervisor took {duration(stolen)} from each core."
+        text += f" The hypervisor took {duration(stolen)} from each core."
         fix = "move the job to a machine that is not shared."
     elif settings.get("threads", 0) > settings.get("cores", np.inf):
-        evidence += f" {settings['threads']} threads share {counted(settings['cores'], 'core')}."
+        text += f" {settings['threads']} threads share {counted(settings['cores'], 'core')}."
         fix = "lower OMP_NUM_THREADS or torch.set_num_threads to the number of cores."
-    return Explanation(evidence, fix, ())
+    return Explanation(text, fix, ())
+
+
+CPU_CONTENTION = Cause("cpu_contention", "too few cores", Tier.COUNTED, _claim_cpu)
+CAUSES = [
+    CPU_CONTENTION,
+    Cause(
+        "gil_contention",
+        "another thread holds the GIL",
+        Tier.COUNTED,
+        _claim_gil,
+        before={
+            "cpu_contention": "threads that fight for the GIL also wait for a core",
+            "user_code.rare_lines": "any line, however rare, may be the one that waits for the GIL",
+        },
+    ),
+]

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.causes import allocator
 from stepprof.analysis.findings.causes.sync_advice import (
     NOTHING_TO_FIX,
@@ -30,7 +31,8 @@ FIXES = {
 }
 
 
-def take(unclaimed: UnclaimedTime) -> None:
+def _claim_calls(unclaimed: UnclaimedTime) -> None:
+    """Each timed call goes to its own kind of cause: a sync, a copy, a CPU op or an allocation."""
     diff = unclaimed.diff
     for kind in dict.fromkeys((each.cause, each.detail) for each in diff.accounts if is_call(each)):
         alike = np.array([is_call(a) and (a.cause, a.detail) == kind for a in diff.accounts], bool)
@@ -75,52 +77,65 @@ def _work_on_the_values(unclaimed: UnclaimedTime, group: Bools, calls: Table) ->
     return np.asarray(picking | (using & computing))
 
 
-def _explain(calls: Table, case: Evidence) -> Explanation:
-    run, diff, delta = case.run, case.diff, case.delta
-    calls = calls[np.isin(calls["row"], case.rows)]
+def _explain(calls: Table, evidence: Evidence) -> Explanation:
+    run, diff, delta = evidence.run, evidence.diff, evidence.delta
+    calls = calls[np.isin(calls["row"], evidence.rows)]
     cost = np.nan_to_num(calls["seconds"] - calls["waited_s"] + calls["idle_s"])
     costs = np.bincount(calls["site"], cost + 1e-9 * calls["count"])
     site = run.timeline.call_sites[int(costs.argmax())]
-    in_calls = sum(seconds for account, seconds in case.accounts if account.is_timed)
-    waited, lost = case.mean(delta.waited), case.mean(delta.lost)
-    idle = waited - case.mean(delta.part_of(diff.overlapped))
-    count = max(round(float(np.median(per_step(run, calls, "count")[case.rows]))), 1)
+    in_calls = sum(seconds for account, seconds in evidence.accounts if account.is_timed)
+    waited, lost = evidence.mean(delta.waited), evidence.mean(delta.lost)
+    idle = waited - evidence.mean(delta.part_of(diff.overlapped))
+    count = max(round(float(np.median(per_step(run, calls, "count")[evidence.rows]))), 1)
     is_regular = np.bincount(calls["site"]) > REGULAR_SHARE * np.bincount(calls["site"]).max()
     lines = {call_account(run.timeline.call_sites[n]).line for n in np.flatnonzero(is_regular)}
     others = len(lines - {call_account(site).line})
     name, each = site.op.removeprefix("aten::"), " a step" * diff.is_steady
     if others:
-        evidence = f"This {name}() and the like on {counted(others, 'other line')} were called "
-        evidence += f"{counted(count, 'time')}{each}, which took {duration(in_calls)}"
+        text = f"This {name}() and the like on {counted(others, 'other line')} were called "
+        text += f"{counted(count, 'time')}{each}, which took {duration(in_calls)}"
     else:
-        evidence = f"{counted(count, 'call')} of {name}() took {duration(in_calls)}{each}"
-    moved = case.now(per_step(run, calls, "bytes"))
+        text = f"{counted(count, 'call')} of {name}() took {duration(in_calls)}{each}"
+    moved = evidence.now(per_step(run, calls, "bytes"))
     if site.kind == "device_copy" and moved and site.direction and site.device != "cpu":
-        evidence += f" and copied {size(moved)} to the {site.direction.removeprefix('to_')}"
-    evidence += "."
+        text += f" and copied {size(moved)} to the {site.direction.removeprefix('to_')}"
+    text += "."
     if waited > 0.1 * in_calls:
         worker = "OneFlow" if site.device == "cpu" else "the device"
-        evidence += f" For {duration(waited)} of that {worker} was finishing earlier work"
+        text += f" For {duration(waited)} of that {worker} was finishing earlier work"
         # A replay has the better figure for what the idling after it costs.
-        evidence += "." if delta.lost_range else f"; it then idled for {duration(max(idle, 0))}."
+        text += "." if delta.lost_range else f"; it then idled for {duration(max(idle, 0))}."
         if not delta.lost_range and _fills_launch_queue(run) and idle > 0.1 * waited:
-            evidence += " The launch queue limits how far the host could run ahead, so a fix"
-            evidence += " may save much less."
+            text += " The launch queue limits how far the host could run ahead, so a fix"
+            text += " may save much less."
         if site.kind == "device_copy" and in_calls - waited > idle:
-            evidence += f" The other {duration(in_calls - waited)} went to copying."
-    if (later := case.seconds - in_calls) > 0.1 * in_calls:
-        line = next(account.line for account, _ in case.accounts if not account.is_timed)
-        evidence += f" Then {duration(later)} went to work on the CPU"
-        evidence += f" at {place(line)}." if line is not None else "."
+            text += f" The other {duration(in_calls - waited)} went to copying."
+    if (later := evidence.seconds - in_calls) > 0.1 * in_calls:
+        line = next(account.line for account, _ in evidence.accounts if not account.is_timed)
+        text += f" Then {duration(later)} went to work on the CPU"
+        text += f" at {place(line)}." if line is not None else "."
     if lost < 0.1 * waited:
-        return Explanation(evidence, NOTHING_TO_FIX, site.stack)
+        return Explanation(text, NOTHING_TO_FIX, site.stack)
     if site.kind in FIXES:
-        return Explanation(evidence, FIXES[site.kind], site.stack)
-    fix = advise_on_sync(site, is_copying=case.seconds - waited > COPYING_SHARE * lost)
+        return Explanation(text, FIXES[site.kind], site.stack)
+    fix = advise_on_sync(site, is_copying=evidence.seconds - waited > COPYING_SHARE * lost)
     partners, fix = advise_on_partners(site, delta.partners, fix)
-    return Explanation(evidence + partners, fix, site.stack)
+    return Explanation(text + partners, fix, site.stack)
 
 
 def _fills_launch_queue(run: Run) -> bool:
     ops = run.normal_trace.ops if run.live and run.normal_trace is not None else []
     return sum(op.calls for op in ops if op.site.device == "cuda") > LONG_STEP_OPS
+
+
+HOST_SYNC = Cause(
+    "host_sync",
+    "host sync",
+    Tier.TIMED,
+    _claim_calls,
+    after=dict.fromkeys(
+        ("checkpoint", "data_wait", "gc", "logging", "recompile", "worker_start"),
+        "the device's idle time is promised once, and first to work that the host really does",
+    ),
+)
+CAUSES = [HOST_SYNC, Cause("device_copy", "blocking copy")]

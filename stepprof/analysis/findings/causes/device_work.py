@@ -16,19 +16,19 @@ THROTTLE_REASONS = {
 SLOWER_CLOCK = 0.95
 
 
-def explain(case: Evidence) -> Explanation:
-    run = case.run
-    evidence = f"The device worked for {case.against('device_s', duration)}"
-    evidence += " on an input of the usual size." if run.counter("input_size").any() else "."
+def explain(evidence: Evidence) -> Explanation:
+    run = evidence.run
+    text = f"The device worked for {evidence.against('device_s', duration)}"
+    text += " on an input of the usual size." if run.counter("input_size").any() else "."
     fix = (
         "look for extra kernels in these steps (trace one with --trace-steps), and for other "
         "jobs on the device (nvidia-smi)."
     )
-    now, usual = case.now("device_clock_mhz"), case.usual("device_clock_mhz")
+    now, usual = evidence.now("device_clock_mhz"), evidence.usual("device_clock_mhz")
     if now < SLOWER_CLOCK * usual:
-        bits = np.bitwise_or.reduce(run.counter("device_throttle")[case.rows].astype(int))
+        bits = np.bitwise_or.reduce(run.counter("device_throttle")[evidence.rows].astype(int))
         reasons = sorted({reason for bit, reason in THROTTLE_REASONS.items() if bits & bit})
-        evidence += f" Its clock fell from {usual:.0f} to {now:.0f} MHz"
-        evidence += f", held back by {' and '.join(reasons)}." if reasons else "."
+        text += f" Its clock fell from {usual:.0f} to {now:.0f} MHz"
+        text += f", held back by {' and '.join(reasons)}." if reasons else "."
         fix = "check the device's cooling and power limit (nvidia-smi -q -d PERFORMANCE)."
-    return Explanation(evidence, fix)
+    return Explanation(text, fix)

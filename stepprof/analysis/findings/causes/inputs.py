@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier, in_normal_steps, in_slower_steps
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.units import duration, number, whole
@@ -16,8 +17,11 @@ NEW_RATIO = 2.0  # This is beyond what an input of LARGER times the size can tak
 UNSEEN_TICKS = 3  # A line with no sample in the normal steps may still have had so many.
 
 
-def take(unclaimed: UnclaimedTime, eligible: Bools, is_queued: bool = False) -> None:
-    """An input changes how long the usual work takes. It does not explain a line of its own."""
+def claim_inputs(unclaimed: UnclaimedTime, eligible: Bools, is_queued: bool = False) -> None:
+    """Claim for new shapes, and then for larger inputs, among the `eligible` cells.
+
+    An input changes how long the usual work takes. It does not explain a line that is seldom run.
+    """
     diff, run = unclaimed.diff, unclaimed.diff.run
     sizes, is_new = run.counter("input_size"), run.counter("new_shapes") > 0
     if not sizes.any():
@@ -45,7 +49,11 @@ def take(unclaimed: UnclaimedTime, eligible: Bools, is_queued: bool = False) -> 
     )
 
 
-def take_new_shapes_of_most_steps(unclaimed: UnclaimedTime) -> None:
+def _claim_plain_time(unclaimed: UnclaimedTime) -> None:
+    claim_inputs(unclaimed, unclaimed.diff.is_plain)
+
+
+def _claim_new_shapes_of_most_steps(unclaimed: UnclaimedTime) -> None:
     """Where most steps have a new shape, the few that repeat one show what that costs."""
     run, rows = unclaimed.diff.run, unclaimed.diff.rows
     sizes, is_new = run.counter("input_size"), run.counter("new_shapes") > 0
@@ -62,48 +70,50 @@ def take_new_shapes_of_most_steps(unclaimed: UnclaimedTime) -> None:
         return
     each_s = float(np.median(took[before] - took[seen]))
 
-    def explain(case: Evidence) -> Explanation:
-        evidence = (
+    def explain(evidence: Evidence) -> Explanation:
+        text = (
             f"{len(new) / len(rows):.0%} of the steps were the first with their input shapes, and "
             f"took {duration(each_s)} more than those that repeated one."
         )
-        return _with_fix_for_shapes(case, evidence, ())
+        return _with_fix_for_shapes(evidence, text, ())
 
     shares = unclaimed.up_to(np.array([each_s * len(new) / len(rows)]), unclaimed.diff.is_plain)
     unclaimed.claim(shares, "new_shape", explain, is_work=True)
 
 
-def _explain_new(case: Evidence) -> Explanation:
-    usual = (case.run.counter("new_shapes")[case.diff.reference] > 0).mean()
-    evidence = (
-        f"Each was the first step with its input shapes, and took {case.took} more; "
+def _explain_new(evidence: Evidence) -> Explanation:
+    usual = (evidence.run.counter("new_shapes")[evidence.diff.reference] > 0).mean()
+    text = (
+        f"Each was the first step with its input shapes, and took {evidence.took} more; "
         f"{usual:.0%} of normal steps had a new shape."
     )
-    return _with_fix_for_shapes(case, evidence, _stack(case))
+    return _with_fix_for_shapes(evidence, text, _stack(evidence))
 
 
-def _with_fix_for_shapes(case: Evidence, evidence: str, stack: Stack) -> Explanation:
+def _with_fix_for_shapes(evidence: Evidence, text: str, stack: Stack) -> Explanation:
     fix = "pad or bucket inputs to a few shapes"
-    if not case.run.timeline.settings.get("cudnn_benchmark"):
-        return Explanation(evidence, f"{fix}.", stack)
-    evidence += " cudnn.benchmark is on, and tunes again for each."
-    return Explanation(evidence, f"{fix}, or turn torch.backends.cudnn.benchmark off.", stack)
+    if not evidence.run.timeline.settings.get("cudnn_benchmark"):
+        return Explanation(text, f"{fix}.", stack)
+    text += " cudnn.benchmark is on, and tunes again for each."
+    return Explanation(text, f"{fix}, or turn torch.backends.cudnn.benchmark off.", stack)
 
 
-def _explain_size(case: Evidence) -> Explanation:
-    ratio = case.now("input_size") / max(case.usual("input_size"), 1)
+def _explain_size(evidence: Evidence) -> Explanation:
+    ratio = evidence.now("input_size") / max(evidence.usual("input_size"), 1)
     return Explanation(
         f"Their inputs are {number(ratio)} times as large, and their elements number "
-        f"{case.against('input_size', whole)}. That is more work, not a fault.",
+        f"{evidence.against('input_size', whole)}. That is more work, not a fault.",
         "cap the length, or batch by total size so that steps are even.",
-        () if case.run.on_device else _stack(case),  # The host waits wherever it happens to be.
+        ()
+        if evidence.run.on_device
+        else _stack(evidence),  # The host waits wherever it happens to be.
     )
 
 
-def _stack(case: Evidence) -> Stack:
+def _stack(evidence: Evidence) -> Stack:
     """A sync only waited for the work, and on a device so did any line outside the model."""
     accounts = [
-        a for a, _ in case.accounts if a.is_plain and (a.in_model or not case.run.on_device)
+        a for a, _ in evidence.accounts if a.is_plain and (a.in_model or not evidence.run.on_device)
     ]
     return next((each.stack for each in accounts if each.stack), ())
 
@@ -127,3 +137,25 @@ def _size_recurs(diff: Diff, sizes: Floats) -> Bools:
         return np.zeros(1, bool)
     _, inverse, counts = np.unique(sizes[diff.rows], return_inverse=True, return_counts=True)
     return counts[inverse] > 1
+
+
+CAUSES = [
+    Cause(
+        "new_shape",
+        "new input shapes",
+        Tier.COUNTED,
+        _claim_new_shapes_of_most_steps,
+        when=in_normal_steps,
+    ),
+    Cause(
+        "larger_input",
+        "larger inputs",
+        Tier.COUNTED,
+        _claim_plain_time,
+        when=in_slower_steps,
+        before={
+            "allocator.device_allocations": "a new or larger input is why more memory is needed",
+            "precision.subnormals": "it claims only the time that the input's size accounts for",
+        },
+    ),
+]

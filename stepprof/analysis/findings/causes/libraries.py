@@ -1,48 +1,67 @@
 """`recompile`, `checkpoint` and `logging`, which the stacks give away."""
 
-from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
+from stepprof.analysis.findings.cause import Cause, Tier
+from stepprof.analysis.findings.deltas import Evidence, Explainer, Explanation, UnclaimedTime
 from stepprof.analysis.units import counted, duration, size
 
 MIN_WRITTEN_BYTES = 100_000
 
 
-def take(unclaimed: UnclaimedTime) -> None:
+def _claim_compiling(unclaimed: UnclaimedTime) -> None:
     unclaimed.claim(unclaimed.diff.columns("recompile"), "recompile", _explain_compiling)
-    for cause, explain in (("checkpoint", _explain_saving), ("logging", _explain_logging)):
-        for group in unclaimed.stalling_together(unclaimed.diff.columns(cause)):
-            unclaimed.claim(group, cause, explain, is_bound=unclaimed.diff.is_steady)
 
 
-def _explain_logging(case: Evidence) -> Explanation:
+def _claim_each_stall(cause: str, explain: Explainer, unclaimed: UnclaimedTime) -> None:
+    for group in unclaimed.stalling_together(unclaimed.diff.columns(cause)):
+        unclaimed.claim(group, cause, explain, is_bound=unclaimed.diff.is_steady)
+
+
+def _claim_saving(unclaimed: UnclaimedTime) -> None:
+    _claim_each_stall("checkpoint", _explain_saving, unclaimed)
+
+
+def _claim_logging(unclaimed: UnclaimedTime) -> None:
+    _claim_each_stall("logging", _explain_logging, unclaimed)
+
+
+def _explain_logging(evidence: Evidence) -> Explanation:
     return Explanation(
-        f"Logging took {case.took}, on the training thread.",
+        f"Logging took {evidence.took}, on the training thread.",
         "log less often or less data, or hand it to a background thread.",
     )
 
 
-def _explain_saving(case: Evidence) -> Explanation:
-    written = case.extra("written_bytes")
+def _explain_saving(evidence: Evidence) -> Explanation:
+    written = evidence.extra("written_bytes")
     return Explanation(
-        f"Saving took {case.took}"
+        f"Saving took {evidence.took}"
         + (f" and wrote {size(written)}." if written > MIN_WRITTEN_BYTES else "."),
         "save less often, or copy the state and write it on another thread.",
     )
 
 
-def _explain_compiling(case: Evidence) -> Explanation:
-    if graphs := case.events("compile"):
+def _explain_compiling(evidence: Evidence) -> Explanation:
+    if graphs := evidence.events("compile"):
         return Explanation(
             f"The first call of the nn.Graph {graphs[-1].detail} compiled it, which took "
             f"{duration(graphs[-1].seconds)}.",
             "make each graph once and keep it; call it before the loop to pay there.",
         )
-    evidence, frames = f"torch.compile took {case.took}", round(case.extra("compiles"))
-    evidence += f" to compile {counted(frames, 'frame')}." if frames else "."
-    events = case.run.timeline.events
+    text, frames = f"torch.compile took {evidence.took}", round(evidence.extra("compiles"))
+    text += f" to compile {counted(frames, 'frame')}." if frames else "."
+    events = evidence.run.timeline.events
     if reasons := [each.detail for each in events if each.kind == "recompile" and each.detail]:
-        evidence += f" The last guard to fail, in {reasons[-1]}."
+        text += f" The last guard to fail, in {reasons[-1]}."
     return Explanation(
-        evidence,
+        text,
         "pad inputs to a few shapes or compile with dynamic=True, and pass changing numbers "
         "as tensors. TORCH_LOGS=recompiles lists every guard that fails.",
     )
+
+
+CHECKPOINT = Cause("checkpoint", "saving a checkpoint", Tier.LABELLED, _claim_saving)
+CAUSES = [
+    CHECKPOINT,
+    Cause("logging", "logging", Tier.LABELLED, _claim_logging),
+    Cause("recompile", "compilation", Tier.LABELLED, _claim_compiling),
+]

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier
+from stepprof.analysis.findings.causes.contention import CPU_CONTENTION
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.ledger.timed import worker_starts
 from stepprof.analysis.run import Run
@@ -19,12 +21,18 @@ IDLE_WORKERS_SHARE = 0.5  # Workers that are busy for less of the time have batc
 MIN_POOL_SHARE = 0.5  # Of the CPU time of the thread that the pool works for.
 
 
-def take(unclaimed: UnclaimedTime) -> None:
-    diff = unclaimed.diff
-    unclaimed.claim(diff.columns("worker_start"), "worker_start", _explain_start)
-    if _has_crowded_pools(diff.run):
-        columns = diff.columns("data_wait", "cpu_contention")
+def _claim_starts(unclaimed: UnclaimedTime) -> None:
+    unclaimed.claim(unclaimed.diff.columns("worker_start"), "worker_start", _explain_start)
+
+
+def _claim_crowded_pools(unclaimed: UnclaimedTime) -> None:
+    if _has_crowded_pools(unclaimed.diff.run):
+        columns = unclaimed.diff.columns("data_wait", "cpu_contention")
         unclaimed.claim(columns, "cpu_contention", _explain_pools, is_programs=True)
+
+
+def _claim_waits(unclaimed: UnclaimedTime) -> None:
+    diff = unclaimed.diff
     unclaimed.claim(diff.columns("data_wait"), "data_wait", _explain_wait, is_bound=diff.is_steady)
 
 
@@ -39,53 +47,52 @@ def _waiting(run: Run) -> Floats:
     return np.asarray(np.maximum(run.phase("data") - worker_starts(run), 0))
 
 
-def _explain_start(case: Evidence) -> Explanation:
-    workers = _count_workers(case)
+def _explain_start(evidence: Evidence) -> Explanation:
+    workers = _count_workers(evidence)
+    took = evidence.against(worker_starts(evidence.run), duration)
     return Explanation(
-        f"Starting a pass over the loader took {case.against(worker_starts(case.run), duration)}"
+        f"Starting a pass over the loader took {took}"
         + (f": its {counted(workers, 'worker')} start afresh." if workers else "."),
         "pass persistent_workers=True to the DataLoader, or make its passes longer.",
-        _loop_stack(case),
+        _loop_stack(evidence),
     )
 
 
-def _explain_wait(case: Evidence) -> Explanation:
-    count, workers = _count_workers(case), case.run.timeline.workers
-    evidence = f"Waiting for the next batch took {case.against(_waiting(case.run), duration)}."
+def _explain_wait(evidence: Evidence) -> Explanation:
+    count, workers = _count_workers(evidence), evidence.run.timeline.workers
+    text = f"Waiting for the next batch took {evidence.against(_waiting(evidence.run), duration)}."
     if count and workers is not None:
-        return _explain_workers(case, evidence, count, workers)
+        return _explain_workers(evidence, text, count, workers)
     if count:
-        evidence += f" The loader has {counted(count, 'worker')}."
+        text += f" The loader has {counted(count, 'worker')}."
         fix = "raise num_workers or prefetch_factor, or make each sample cheaper to load."
     elif count == 0:
-        evidence += " It is loaded on the training thread."
+        text += " It is loaded on the training thread."
         fix = "load in the background (num_workers > 0), or make each sample cheaper to load."
     else:
         fix = "give the DataLoader more workers, or make each sample cheaper to load."
-    return Explanation(evidence, fix, case.stack or _loop_stack(case))
+    return Explanation(text, fix, evidence.stack or _loop_stack(evidence))
 
 
-def _explain_workers(case: Evidence, evidence: str, count: int, workers: Workers) -> Explanation:
-    chosen, are_slow = _batches_behind(case, workers)
-    load, (stack, share) = worker_load(chosen), _worker_stack(case, chosen)
+def _explain_workers(evidence: Evidence, text: str, count: int, workers: Workers) -> Explanation:
+    chosen, are_slow = _batches_behind(evidence, workers)
+    load, (stack, share) = worker_load(chosen), _worker_stack(evidence, chosen)
     computing = load.cpu_s / load.unhindered_s
     doing = "computing" if computing > COMPUTING_SHARE else "partly waiting"
     doing = "mostly waiting, as for storage" if computing < WAITING_SHARE else doing
-    evidence += f" The loader has {counted(count, 'worker')}, and"
-    evidence += (
-        f" {'a slow' if are_slow else 'each'} batch takes {duration(load.seconds)}, {doing}."
-    )
-    if case.diff.is_steady and _are_mostly_idle(case.run, load, count):
-        evidence += " They keep up, so the wait is for handing the batches over."
+    text += f" The loader has {counted(count, 'worker')}, and"
+    text += f" {'a slow' if are_slow else 'each'} batch takes {duration(load.seconds)}, {doing}."
+    if evidence.diff.is_steady and _are_mostly_idle(evidence.run, load, count):
+        text += " They keep up, so the wait is for handing the batches over."
         fix = "send fewer and smaller objects in each batch, such as one uint8 tensor."
-        return Explanation(evidence, fix, case.stack or _loop_stack(case))
-    evidence += f" This line is {share:.0%} of that." * bool(share)
+        return Explanation(text, fix, evidence.stack or _loop_stack(evidence))
+    text += f" This line is {share:.0%} of that." * bool(share)
     cheaper = "make this line cheaper" if share else "make each sample cheaper to load"
     if are_slow:
         fix = f"{cheaper} for the slow samples, or raise prefetch_factor to bridge them."
     else:
-        fix = _advise_on_workers(case.run, load, count, cheaper)
-    return Explanation(evidence, fix, stack)
+        fix = _advise_on_workers(evidence.run, load, count, cheaper)
+    return Explanation(text, fix, stack)
 
 
 def _are_mostly_idle(run: Run, load: WorkerLoad, count: int) -> bool:
@@ -115,20 +122,23 @@ def _advise_on_workers(run: Run, load: WorkerLoad, count: int, cheaper: str) -> 
     )
 
 
-def _batches_behind(case: Evidence, workers: Workers) -> tuple[Workers, bool]:
+def _batches_behind(evidence: Evidence, workers: Workers) -> tuple[Workers, bool]:
     """Those that these steps waited for, and whether they are the slow ones among all."""
-    run, diff = case.run, case.diff
-    since_s = run.timeline.start_s[case.rows[0]] if not diff.is_steady else -math.inf
+    run, diff = evidence.run, evidence.diff
+    since_s = run.timeline.start_s[evidence.rows[0]] if not diff.is_steady else -math.inf
     recent, slow = (select(workers, since_s, only_slow) for only_slow in (False, True))
     # Batches that all take too long also come in bursts, as each worker's turn comes round.
-    if not diff.is_pooled and slow.batches["seconds"].sum() > case.seconds * len(case.rows) / 2:
+    if (
+        not diff.is_pooled
+        and slow.batches["seconds"].sum() > evidence.seconds * len(evidence.rows) / 2
+    ):
         return slow, True
     return (recent if len(recent.batches) else workers), False
 
 
-def _worker_stack(case: Evidence, workers: Workers) -> tuple[Stack, float]:
+def _worker_stack(evidence: Evidence, workers: Workers) -> tuple[Stack, float]:
     """The line that holds most of the workers' time, and its share. Else the loop's own line."""
-    lines, loop = worker_lines(workers), case.stack or _loop_stack(case)
+    lines, loop = worker_lines(workers), evidence.stack or _loop_stack(evidence)
     shares: dict[Frame | None, float] = {}
     for line in lines:
         key = line.site or line.library_site
@@ -148,17 +158,17 @@ def _has_crowded_pools(run: Run) -> bool:
     return is_busy and load.pool_threads * count > 2 * _count_cores(run)
 
 
-def _explain_pools(case: Evidence) -> Explanation:
-    run, workers = case.run, case.run.timeline.workers
+def _explain_pools(evidence: Evidence) -> Explanation:
+    run, workers = evidence.run, evidence.run.timeline.workers
     assert workers is not None
     count = run.timeline.settings.get("loader_workers", 1)
     return Explanation(
         f"The loader has {counted(count, 'worker')}, each with a pool of "
         f"{worker_load(workers).pool_threads} threads, on {_count_cores(run):g} cores. Waiting for "
-        f"them and for a core took {case.took}.",
+        f"them and for a core took {evidence.took}.",
         "keep each worker to one thread: torch.set_num_threads(1), cv2.setNumThreads(0) or "
         "OMP_NUM_THREADS=1.",
-        _worker_stack(case, workers)[0],
+        _worker_stack(evidence, workers)[0],
     )
 
 
@@ -167,16 +177,31 @@ def _count_cores(run: Run) -> float:
     return float(min(settings.get("cores", math.inf), settings.get("core_quota") or math.inf))
 
 
-def _count_workers(case: Evidence) -> int | None:
+def _count_workers(evidence: Evidence) -> int | None:
     """Those of the loader that these steps waited for most."""
-    run = case.run
+    run = evidence.run
     if not run.has("loader_workers"):
         workers: int | None = run.timeline.settings.get("loader_workers", 0 if run.live else None)
         return workers
-    counts = run.counter("loader_workers")[case.rows].astype(int)
-    return int(np.bincount(counts, run.phase("data")[case.rows]).argmax())
+    counts = run.counter("loader_workers")[evidence.rows].astype(int)
+    return int(np.bincount(counts, run.phase("data")[evidence.rows]).argmax())
 
 
-def _loop_stack(case: Evidence) -> Stack:
-    fetches = case.events("loader") or [e for e in case.run.timeline.events if e.kind == "loader"]
+def _loop_stack(evidence: Evidence) -> Stack:
+    fetches = evidence.events("loader") or [
+        e for e in evidence.run.timeline.events if e.kind == "loader"
+    ]
     return max(fetches, key=lambda each: each.seconds).stack if fetches else ()
+
+
+DATA_WAIT = Cause("data_wait", "waiting for data", Tier.TIMED, _claim_waits)
+CAUSES = [
+    DATA_WAIT,
+    Cause("worker_start", "loader workers restart", Tier.TIMED, _claim_starts),
+    CPU_CONTENTION.shown_by(
+        "worker_pools",
+        Tier.TIMED,
+        _claim_crowded_pools,
+        before={"data_wait": "the pools are why batches are late, and more workers would be worse"},
+    ),
+]

@@ -4,7 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Tier, in_slower_steps
 from stepprof.analysis.findings.causes import evaluation
+from stepprof.analysis.findings.causes.libraries import CHECKPOINT
+from stepprof.analysis.findings.causes.loader import DATA_WAIT
 from stepprof.analysis.findings.causes.user_code import explain_unknown
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.diff import Diff
@@ -24,20 +27,24 @@ MIN_BEATS = 3
 MAJOR_SHARE = 0.25
 
 
-def take_timed(unclaimed: UnclaimedTime) -> None:
+def _is_of_a_log(diff: Diff) -> bool:
+    return not diff.run.live and is_logged(diff.run.timeline)
+
+
+def _in_slower_steps_of_a_file(diff: Diff) -> bool:
+    return in_slower_steps(diff) and not diff.run.live
+
+
+def _claim_timer(cause: str, unclaimed: UnclaimedTime) -> None:
     """A timer's finding claims what it measured and no more."""
-    if unclaimed.diff.run.live or not is_logged(unclaimed.diff.run.timeline):
-        return
-    for cause in TIMED:
-        which = unclaimed.diff.columns(cause)
-        period = _period(unclaimed, which) if cause in KINDS else None
-        unclaimed.claim(which, cause, _explain_timed, period=period)
+    which = unclaimed.diff.columns(cause)
+    period = _period(unclaimed, which) if cause in KINDS else None
+    unclaimed.claim(which, cause, _explain_timed, period=period)
 
 
-def take(unclaimed: UnclaimedTime) -> None:
+def _claim_marked_steps(unclaimed: UnclaimedTime) -> None:
+    """Claim for the evaluation, saving or logging that the file shows beside the slow steps."""
     diff, timeline = unclaimed.diff, unclaimed.diff.run.timeline
-    if diff.run.live:
-        return
     timed_s = sum(each.seconds for each in unclaimed.deltas)
     found = {}
     for kind in KINDS:
@@ -95,24 +102,45 @@ def _period(unclaimed: UnclaimedTime, which: Bools) -> float | None:
     return None if np.ptp(gaps) else float(gaps[0])
 
 
-def _explain_timed(case: Evidence) -> Explanation:
-    run, cause = case.run, case.delta.cause
-    steps = 1.0 if case.diff.is_steady else float(run.weights[case.rows].mean())
-    evidence = f"By the file's own timer, {TIMED[cause]} took {duration(case.seconds * steps)}"
-    if case.diff.is_steady:
-        evidence += f" of a step of {duration(case.now(run.duration))}"
+def _explain_timed(evidence: Evidence) -> Explanation:
+    run, cause = evidence.run, evidence.delta.cause
+    steps = 1.0 if evidence.diff.is_steady else float(run.weights[evidence.rows].mean())
+    text = f"By the file's own timer, {TIMED[cause]} took {duration(evidence.seconds * steps)}"
+    if evidence.diff.is_steady:
+        text += f" of a step of {duration(evidence.now(run.duration))}"
     elif cause == "data_wait":
-        evidence += " more than usual"
-    evidence += f" in a row of {steps:,.0f} steps." if steps > 1 else "."
-    return Explanation(evidence, FIXES[cause], ())
+        text += " more than usual"
+    text += f" in a row of {steps:,.0f} steps." if steps > 1 else "."
+    return Explanation(text, FIXES[cause], ())
 
 
-def _explain(kind: str, others: list[str], case: Evidence) -> Explanation:
-    timeline = case.run.timeline
-    near = _widen(case.rows, len(timeline))
+def _explain(kind: str, others: list[str], evidence: Evidence) -> Explanation:
+    timeline = evidence.run.timeline
+    near = _widen(evidence.rows, len(timeline))
     events = [e for e in timeline.events if e.kind == kind and e.row >= 0 and near[e.row]]
-    evidence = f"The file shows {kind} at each of these steps"
-    evidence += f', such as "{events[0].detail}".' if events and events[0].detail else "."
+    text = f"The file shows {kind} at each of these steps"
+    text += f', such as "{events[0].detail}".' if events and events[0].detail else "."
     if others:
-        evidence += f" It shows {' and '.join(others)} there too, which may share the time."
-    return Explanation(evidence, FIXES[kind], events[0].stack if events else ())
+        text += f" It shows {' and '.join(others)} there too, which may share the time."
+    return Explanation(text, FIXES[kind], events[0].stack if events else ())
+
+
+CAUSES = [
+    *(
+        cause.shown_by(
+            "log_timer",
+            Tier.TIMED,
+            partial(_claim_timer, cause.name),
+            when=_is_of_a_log,
+            before={cause.name: "its usual wording needs figures that a log does not have"},
+        )
+        for cause in (DATA_WAIT, evaluation.EVALUATION, CHECKPOINT)
+    ),
+    evaluation.EVALUATION.shown_by(
+        "log_lines",
+        Tier.COUNTED,
+        _claim_marked_steps,
+        when=_in_slower_steps_of_a_file,
+        before={"larger_input": "a file that says what the step did outranks any inference"},
+    ),
+]

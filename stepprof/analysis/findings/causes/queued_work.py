@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier, in_slower_steps
 from stepprof.analysis.findings.causes import device_work, evaluation, inputs
 from stepprof.analysis.findings.causes.device_waits import calls_of, is_call, per_step
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
@@ -22,10 +23,9 @@ from stepprof.recording.model import Bools, OpTrace, TracedOp
 MIN_OP_SHARE = 0.25  # Of the extra time, for a traced op to be its reason.
 
 
-def take(unclaimed: UnclaimedTime) -> None:
+def _claim(unclaimed: UnclaimedTime) -> None:
+    """Longer queued work is `device_slow`, unless evaluation, an input or extra ops explain it."""
     diff, run = unclaimed.diff, unclaimed.diff.run
-    if diff.is_steady:
-        return
     queued = diff.columns(QUEUED_WORK) | _routine_waits(unclaimed)
     if not diff.ledger.is_of_device and not run.timeline.settings.get("asynchronous"):
         unclaimed.claim(queued | _waits_in_any_op(diff), QUEUED_WORK, None)
@@ -33,12 +33,12 @@ def take(unclaimed: UnclaimedTime) -> None:
     evaluates = (diff.extra("evaluation_calls") >= 1)[:, None]
     which = (evaluates & queued) | diff.columns("evaluation")
     unclaimed.claim(which, "evaluation", evaluation.explain, is_work=True)
-    inputs.take(unclaimed, queued, is_queued=True)
+    inputs.claim_inputs(unclaimed, queued, is_queued=True)
     if diff.ledger.is_of_device:
         unclaimed.claim(queued, "device_slow", device_work.explain, is_work=True)
         return
     for trace in () if diff.is_pooled else run.timeline.traces:
-        _take_extra_ops(unclaimed, queued, trace)
+        _claim_extra_ops(unclaimed, queued, trace)
     cause = "device_slow" if run.timeline.device else "unknown"
     unclaimed.claim(queued, cause, _explain_longer_wait, is_work=True)
 
@@ -69,16 +69,16 @@ def _waits_in_any_op(diff: Diff) -> Bools:
     return np.asarray(waited[:, None] & diff.is_plain)
 
 
-def _explain_longer_wait(case: Evidence) -> Explanation:
+def _explain_longer_wait(evidence: Evidence) -> Explanation:
     return Explanation(
-        f"The queued work took {case.took} longer than usual. The host only waited for it, where "
-        "it always does.",
+        f"The queued work took {evidence.took} longer than usual. The host only waited for it, "
+        "where it always does.",
         "trace one of these steps with --trace-steps to get the op and its line.",
         (),
     )
 
 
-def _take_extra_ops(unclaimed: UnclaimedTime, queued: Bools, trace: OpTrace) -> None:
+def _claim_extra_ops(unclaimed: UnclaimedTime, queued: Bools, trace: OpTrace) -> None:
     """A traced step stands for the others on its beat."""
     run = unclaimed.diff.run
     beats = [each.rows for each in run.detection.rhythms if is_on_beat(trace.row, each)]
@@ -98,9 +98,9 @@ def _take_extra_ops(unclaimed: UnclaimedTime, queued: Bools, trace: OpTrace) -> 
     unclaimed.claim(on_beat[:, None] & queued, "user_code", explain, is_work=True)
 
 
-def _explain_extra_ops(found: str, stack: Stack, case: Evidence) -> Explanation:
-    evidence = f"These steps' queued work took {case.took} longer. {found}"
-    return Explanation(evidence, "make this work cheaper, or do it less often.", stack)
+def _explain_extra_ops(found: str, stack: Stack, evidence: Evidence) -> Explanation:
+    text = f"These steps' queued work took {evidence.took} longer. {found}"
+    return Explanation(text, "make this work cheaper, or do it less often.", stack)
 
 
 def _extra_ops(run: Run, trace: OpTrace) -> list[TracedOp]:
@@ -112,3 +112,18 @@ def _extra_ops(run: Run, trace: OpTrace) -> list[TracedOp]:
         return []
     usual = {lines(op) for op in normal.ops} if normal is not trace else set()
     return [op for op in trace.ops if lines(op) and not op.explicit and lines(op) not in usual]
+
+
+CAUSES = [
+    Cause(
+        "device_slow",
+        "the device is slower",
+        Tier.TIMED,
+        _claim,
+        when=in_slower_steps,
+        before={
+            "host_sync": "a sync that every step makes only waited for the longer work",
+            "evaluation": "the work that an evaluation queued belongs in the same finding",
+        },
+    )
+]

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier
+from stepprof.analysis.findings.causes.model_work import may_hold_waste
 from stepprof.analysis.findings.deltas import PRESENT_SHARE, Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.line_ops import LineOps, TracedLines, passes_through
 from stepprof.analysis.run import Run
@@ -31,8 +33,9 @@ class Loop(NamedTuple):
     fix: str
 
 
-def take_loops(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
-    """They have one cause, so they make one finding however small each is."""
+def _claim_loops(unclaimed: UnclaimedTime) -> None:
+    """All loops have one cause, so they make one finding however small each is."""
+    lines = unclaimed.traced_lines
     loops = [
         Loop(shares, float(unclaimed.left(shares)[0]), line.calls, lines.stack_of(line), fix)
         for line in lines
@@ -42,18 +45,18 @@ def take_loops(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
     loops.sort(key=lambda each: -each.seconds)
     loops = [each for each in loops if each.seconds > PRESENT_SHARE * loops[0].seconds]
 
-    def explain(case: Evidence) -> Explanation:
-        evidence = f"{sum(each.calls for each in loops):,} small ops take {case.took}"
-        if (case.by_account * lines.in_backward[case.delta.columns]).any():
-            evidence += " with their part of backward"
-        evidence += ", and the device idles meanwhile." if case.run.on_device else "."
+    def explain(evidence: Evidence) -> Explanation:
+        text = f"{sum(each.calls for each in loops):,} small ops take {evidence.took}"
+        if (evidence.by_account * lines.in_backward[evidence.delta.columns]).any():
+            text += " with their part of backward"
+        text += ", and the device idles meanwhile." if evidence.run.on_device else "."
         sites = [user_frame(each.stack) for each in loops]
         if len(set(sites)) > 1:
             named = zip(sites, loops, strict=True)
             parts = [f"{place(site)} ({duration(each.seconds)})" for site, each in named if site]
-            evidence += f" They are at {', '.join(parts[:4])}."
+            text += f" They are at {', '.join(parts[:4])}."
         fix = "; ".join(dict.fromkeys(each.fix for each in loops)) + "."
-        return Explanation(evidence, fix, loops[0].stack, tuple(filter(None, sites)))
+        return Explanation(text, fix, loops[0].stack, tuple(filter(None, sites)))
 
     if loops:
         shares = np.minimum(sum(each.shares for each in loops), 1)
@@ -110,8 +113,8 @@ def _runs_once_for_each_layer(run: Run, line: LineOps) -> bool:
     return min(calls.values()) <= 2 * layers and line.calls < MANY_OPS * layers
 
 
-def take_launch_bound_model(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
-    diff, run = unclaimed.diff, unclaimed.diff.run
+def _claim_launch_bound_model(unclaimed: UnclaimedTime) -> None:
+    diff, run, lines = unclaimed.diff, unclaimed.diff.run, unclaimed.traced_lines
     in_model = diff.is_plain & diff.in_model & ~lines.in_optimizer
     passes = [line for line in lines if line.backward_share is not None]
     seconds, calls = float(unclaimed.left(in_model)[0]), sum(line.calls for line in passes)
@@ -125,13 +128,32 @@ def take_launch_bound_model(unclaimed: UnclaimedTime, lines: TracedLines) -> Non
     if min(seconds, idle_s) < LAUNCH_BOUND_SHARE * step_s:
         return
 
-    def explain(case: Evidence) -> Explanation:
+    def explain(evidence: Evidence) -> Explanation:
         return Explanation(
-            f"Launching the model's {calls:,} ops and their gradients takes {case.took}, and the "
-            "device runs them faster than they come.",
+            f"Launching the model's {calls:,} ops and their gradients takes {evidence.took}, and "
+            "the device runs them faster than they come.",
             'use larger batches, or torch.compile(mode="reduce-overhead") or a CUDA graph.',
             lines.stack_of(max(passes, key=lambda line: line.calls)),
             sites=(),
         )
 
     unclaimed.claim(in_model, "many_small_ops", explain, fix_only_reduces_cost=True)
+
+
+SMALL_OPS = Cause("many_small_ops", "many small ops")
+CAUSES = [
+    SMALL_OPS.shown_by(
+        "loops",
+        Tier.SAMPLED,
+        _claim_loops,
+        when=may_hold_waste,
+        before={"user_code.waste": "a loop of tiny ops is waste too, but has a more exact fix"},
+    ),
+    SMALL_OPS.shown_by(
+        "launches",
+        Tier.SAMPLED,
+        _claim_launch_bound_model,
+        when=may_hold_waste,
+        after={"precision.doubles": "it takes all of the model's time that nothing else explains"},
+    ),
+]

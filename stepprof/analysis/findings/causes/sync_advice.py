@@ -61,5 +61,5 @@ def advise_on_partners(site: CallSite, partners: tuple[CallSite, ...], fix: str)
     fixes = {fix: ""}
     for line, each in others[:MAX_PARTNERS]:
         fixes.setdefault(advise_on_sync(each), f"At {place(line)}, ")
-    evidence = f" The saving needs the sync{'s' * (len(others) > 1)} at {named} to go too."
-    return evidence, " ".join(f"{where}{advice}." for advice, where in fixes.items())
+    text = f" The saving needs the sync{'s' * (len(others) > 1)} at {named} to go too."
+    return text, " ".join(f"{where}{advice}." for advice, where in fixes.items())

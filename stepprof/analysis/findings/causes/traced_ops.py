@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from stepprof.analysis.findings.causes.device_waits import FIXES
+from stepprof.analysis.findings.cause import Cause, Tier, in_normal_steps, in_slower_steps
+from stepprof.analysis.findings.causes.device_waits import FIXES, HOST_SYNC
 from stepprof.analysis.findings.causes.sync_advice import (
     NOTHING_TO_FIX,
     advise_on_partners,
@@ -17,7 +18,7 @@ from stepprof.recording.frames import user_frame
 from stepprof.recording.model import TracedOp
 
 
-def take(unclaimed: UnclaimedTime) -> None:
+def _claim_hidden_calls(unclaimed: UnclaimedTime) -> None:
     diff = unclaimed.diff
     is_sampled = np.array([not each.is_timed for each in diff.accounts], bool)
     for kind in KINDS if diff.run.on_device or not diff.is_steady else ():
@@ -25,13 +26,13 @@ def take(unclaimed: UnclaimedTime) -> None:
             unclaimed.claim(group, kind, _explain)
 
 
-def take_cpu_tensors(unclaimed: UnclaimedTime) -> None:
+def _claim_cpu_tensors(unclaimed: UnclaimedTime) -> None:
     """Tensors that every step makes on the CPU, with the blocking uploads that they force.
 
     Each line may cost little, but one fix removes them all.
     """
     diff, trace = unclaimed.diff, unclaimed.diff.run.normal_trace
-    if not (diff.is_steady and diff.run.on_device) or trace is None:
+    if not diff.run.on_device or trace is None:
         return
     made = [op for op in suspect_ops(trace) if op.site.kind == "cpu_op"]
     origins = {user_frame(stack) for op in made for stack in (op.site.stack, op.site.origin)}
@@ -44,20 +45,20 @@ def take_cpu_tensors(unclaimed: UnclaimedTime) -> None:
         unclaimed.claim(columns, "cpu_op", partial(_explain_cpu_tensors, made))
 
 
-def _explain_cpu_tensors(made: list[TracedOp], case: Evidence) -> Explanation:
+def _explain_cpu_tensors(made: list[TracedOp], evidence: Evidence) -> Explanation:
     made = sorted(made, key=lambda op: -op.seconds)
     top = made[0].site
-    evidence = f"{top.op.removeprefix('aten::')} runs on the CPU here, on {top.shapes}."
+    text = f"{top.op.removeprefix('aten::')} runs on the CPU here, on {top.shapes}."
     if (origin := user_frame(top.origin)) not in (None, user_frame(top.stack)) and origin:
-        evidence += f" Its tensor was made at {place(origin)}."
-    evidence += _name_upload(case, made[:1])
+        text += f" Its tensor was made at {place(origin)}."
+    text += _name_upload(evidence, made[:1])
     lines = list(dict.fromkeys(filter(None, (user_frame(op.site.stack) for op in made))))
     where = f" on {len(lines)} lines" * (len(lines) > 1)
-    evidence += f" Such ops{where} and their uploads took {case.took}."
-    return Explanation(evidence, FIXES["cpu_op"], top.stack, tuple(lines))
+    text += f" Such ops{where} and their uploads took {evidence.took}."
+    return Explanation(text, FIXES["cpu_op"], top.stack, tuple(lines))
 
 
-def take_drained_queue(unclaimed: UnclaimedTime) -> None:
+def _claim_drained_queue(unclaimed: UnclaimedTime) -> None:
     """A line that returns just as the device runs out of work was waiting for it."""
     diff, run = unclaimed.diff, unclaimed.diff.run
     if diff.is_pooled or not run.has("device_lag_s"):
@@ -72,31 +73,31 @@ def take_drained_queue(unclaimed: UnclaimedTime) -> None:
         unclaimed.claim(drained[:, None] & group, "host_sync", _explain_drain)
 
 
-def _explain(case: Evidence) -> Explanation:
-    kind, lines = case.delta.cause, [*case.lines, None]
-    traced = [op for trace in case.run.timeline.traces for op in suspect_ops(trace)]
+def _explain(evidence: Evidence) -> Explanation:
+    kind, lines = evidence.delta.cause, [*evidence.lines, None]
+    traced = [op for trace in evidence.run.timeline.traces for op in suspect_ops(trace)]
     ops = [op for op in traced if op.site.kind == kind and user_frame(op.site.stack) in lines]
     top = min(ops, key=lambda op: (lines.index(user_frame(op.site.stack)), -op.seconds))
     name = top.site.op.removeprefix("aten::")
     if kind == "cpu_op":
-        evidence = f"{name} runs on the CPU here, on {top.site.shapes}. Such ops took {case.took}."
+        text = f"{name} runs on the CPU here, on {top.site.shapes}. Such ops took {evidence.took}."
         origin = user_frame(top.site.origin)
         if origin is not None and origin != user_frame(top.site.stack):
-            evidence += f" Its tensor was made at {place(origin)}."
-        return Explanation(evidence + _name_upload(case, ops), FIXES[kind], top.site.stack)
-    evidence = f"{name} makes the host wait for the device. Such calls took {case.took}"
-    normal = case.run.normal_trace
-    if case.diff.is_steady and normal is not None:
-        evidence += f" ({counted(sum(op.syncs for op in normal.ops if op in ops), 'sync')})"
-    if case.mean(case.delta.lost) < 0.1 * case.seconds:
-        return Explanation(f"{evidence}.", NOTHING_TO_FIX, top.site.stack)
-    partners, fix = advise_on_partners(top.site, case.delta.partners, advise_on_sync(top.site))
-    return Explanation(f"{evidence}.{partners}", fix, top.site.stack)
+            text += f" Its tensor was made at {place(origin)}."
+        return Explanation(text + _name_upload(evidence, ops), FIXES[kind], top.site.stack)
+    text = f"{name} makes the host wait for the device. Such calls took {evidence.took}"
+    normal = evidence.run.normal_trace
+    if evidence.diff.is_steady and normal is not None:
+        text += f" ({counted(sum(op.syncs for op in normal.ops if op in ops), 'sync')})"
+    if evidence.mean(evidence.delta.lost) < 0.1 * evidence.seconds:
+        return Explanation(f"{text}.", NOTHING_TO_FIX, top.site.stack)
+    partners, fix = advise_on_partners(top.site, evidence.delta.partners, advise_on_sync(top.site))
+    return Explanation(f"{text}.{partners}", fix, top.site.stack)
 
 
-def _name_upload(case: Evidence, ops: list[TracedOp]) -> str:
+def _name_upload(evidence: Evidence, ops: list[TracedOp]) -> str:
     made = {user_frame(op.site.origin or op.site.stack) for op in ops}
-    for trace in case.run.timeline.traces:
+    for trace in evidence.run.timeline.traces:
         for op in trace.ops:
             frame = user_frame(op.site.stack)
             if op.site.direction == "to_device" and frame and user_frame(op.site.origin) in made:
@@ -104,9 +105,34 @@ def _name_upload(case: Evidence, ops: list[TracedOp]) -> str:
     return ""
 
 
-def _explain_drain(case: Evidence) -> Explanation:
+def _explain_drain(evidence: Evidence) -> Explanation:
     return Explanation(
-        f"The host stood on this line for {case.took}, and went on just as the device had "
+        f"The host stood on this line for {evidence.took}, and went on just as the device had "
         "finished its queue.",
         NOTHING_TO_FIX,
     )
+
+
+CAUSES = [
+    Cause(
+        "cpu_op",
+        "ops left on the CPU",
+        Tier.TRACED,
+        _claim_cpu_tensors,
+        when=in_normal_steps,
+        before={
+            "host_sync": "its timed calls include the uploads that these tensors force",
+            "host_sync.traced": "all such lines have one fix, and make one finding",
+        },
+    ),
+    HOST_SYNC.shown_by("traced", Tier.TRACED, _claim_hidden_calls),
+    HOST_SYNC.shown_by(
+        "drained_queue",
+        Tier.COUNTED,
+        _claim_drained_queue,
+        when=in_slower_steps,
+        before={
+            "gil_contention": "other threads take the GIL because this one waits for the device"
+        },
+    ),
+]

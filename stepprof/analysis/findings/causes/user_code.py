@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier, in_slower_steps
 from stepprof.analysis.findings.deltas import PRESENT_SHARE, Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.significance import stands_out
 from stepprof.analysis.units import duration, size
@@ -12,7 +13,7 @@ LONG_STALL_S = 0.2
 MIN_GROWTH_BYTES = 20e6
 
 
-def take_rare_lines(unclaimed: UnclaimedTime) -> None:
+def _claim_rare_lines(unclaimed: UnclaimedTime) -> None:
     """Lines that normal steps do not run."""
     diff = unclaimed.diff
     # A job that a trainer does now and then, such as a rollout, also runs the model's usual code.
@@ -28,7 +29,7 @@ def take_rare_lines(unclaimed: UnclaimedTime) -> None:
         unclaimed.claim((_was_running(unclaimed) | recurs)[:, None] & group, "user_code", _explain)
 
 
-def take_usual_lines(unclaimed: UnclaimedTime) -> None:
+def _claim_usual_lines(unclaimed: UnclaimedTime) -> None:
     """A line that every step runs is to blame only if the extra time is nearly all there."""
     diff = unclaimed.diff
     left, running = (
@@ -52,48 +53,65 @@ def _was_running(unclaimed: UnclaimedTime) -> Bools:
     return unclaimed.diff.extra("frozen_s") < unclaimed.diff.excess / 2
 
 
-def _explain(case: Evidence) -> Explanation:
-    diff, line = case.diff, next(iter(case.lines))
+def _explain(evidence: Evidence) -> Explanation:
+    diff, line = evidence.diff, next(iter(evidence.lines))
     on_line = np.array([each.line == line and each.is_plain for each in diff.accounts], bool)
-    usual = case.mean(diff.before[:, on_line].sum(axis=1))
-    if len(lines := case.name_lines()) > 1:
-        evidence = f"{case.took} went to {', '.join(lines)}"
+    usual = evidence.mean(diff.before[:, on_line].sum(axis=1))
+    if len(lines := evidence.name_lines()) > 1:
+        text = f"{evidence.took} went to {', '.join(lines)}"
     else:
-        evidence = f"This line took {case.took}" + " more" * bool(usual)
-    if case.run.has("thread_cpu_s"):
-        busy = case.extra("thread_cpu_s") / case.mean(diff.excess)
-        evidence += ", computing" if busy > 0.7 else ", waiting" if busy < 0.2 else ""
-    evidence += (
+        text = f"This line took {evidence.took}" + " more" * bool(usual)
+    if evidence.run.has("thread_cpu_s"):
+        busy = evidence.extra("thread_cpu_s") / evidence.mean(diff.excess)
+        text += ", computing" if busy > 0.7 else ", waiting" if busy < 0.2 else ""
+    text += (
         f". It normally takes {duration(usual)}."
         if usual
         else ". Normal steps spend no time there."
     )
-    if case.now("new_shapes") > 0.5 > case.usual("new_shapes") and not diff.is_pooled:
-        evidence += " These steps were also the first with their input shapes."
-    if diff.is_pooled and (growth := case.extra("rss_bytes")) > MIN_GROWTH_BYTES:
-        evidence += f" Resident memory grew by {size(growth)} meanwhile."
+    if evidence.now("new_shapes") > 0.5 > evidence.usual("new_shapes") and not diff.is_pooled:
+        text += " These steps were also the first with their input shapes."
+    if diff.is_pooled and (growth := evidence.extra("rss_bytes")) > MIN_GROWTH_BYTES:
+        text += f" Resident memory grew by {size(growth)} meanwhile."
     fix = "make this line cheaper, run it less often, or move it off the training thread."
     if diff.is_pooled and usual:
         fix = "look for what has grown or changed under this line: a list, hooks, a graph."
-    return Explanation(evidence, fix)
+    return Explanation(text, fix)
 
 
-def explain_unknown(case: Evidence) -> Explanation:
-    run, diff = case.run, case.diff
-    evidence, extra = "", case.mean(diff.excess)
-    if case.extra("frozen_s") > extra / 2:
-        evidence += " The whole process stood still: it was paused, or blocked holding the GIL."
-    phases = {name: case.extra(run.phase(name)) for name in run.timeline.phases}
+def explain_unknown(evidence: Evidence) -> Explanation:
+    run, diff = evidence.run, evidence.diff
+    text, extra = "", evidence.mean(diff.excess)
+    if evidence.extra("frozen_s") > extra / 2:
+        text += " The whole process stood still: it was paused, or blocked holding the GIL."
+    phases = {name: evidence.extra(run.phase(name)) for name in run.timeline.phases}
     longest = max(phases, key=phases.__getitem__, default="other")
-    if lines := case.name_lines():
-        evidence += f" The time went to {', '.join(lines)}."
+    if lines := evidence.name_lines():
+        text += f" The time went to {', '.join(lines)}."
     elif longest != "other" and phases[longest] > extra / 2:
-        evidence += f" Most of the extra time is in the {longest} phase."
+        text += f" Most of the extra time is in the {longest} phase."
     fix = "see what else the machine did at those times, or trace one with --trace-steps."
     if not run.live:
-        evidence += " The source does not show why."
+        text += " The source does not show why."
         fix = "record the job with `stepprof run` to get the cause and the line."
-    if run.timeline.ends_with_profiler and case.rows.min() == len(run.timeline) - 1:
-        evidence += " It is the trace's last, so it may only hold the profiler's own stop."
+    if run.timeline.ends_with_profiler and evidence.rows.min() == len(run.timeline) - 1:
+        text += " It is the trace's last, so it may only hold the profiler's own stop."
         fix = "perhaps none: see whether the step is slow in a longer trace too."
-    return Explanation(evidence.strip(), fix, ())
+    return Explanation(text.strip(), fix, ())
+
+
+USER_CODE = Cause("user_code", "your code")
+CAUSES = [
+    USER_CODE.shown_by(
+        "rare_lines",
+        Tier.SAMPLED,
+        _claim_rare_lines,
+        when=in_slower_steps,
+        before={
+            "queue_backpressure.launch_queue": "a full queue stops the lines that every step runs",
+            "cpu_contention": "extra work brings its own waits for a core",
+        },
+    ),
+    USER_CODE.shown_by("usual_lines", Tier.SAMPLED, _claim_usual_lines, when=in_slower_steps),
+    Cause("unknown", "cause unknown"),
+]

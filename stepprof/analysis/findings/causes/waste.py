@@ -7,6 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Tier
+from stepprof.analysis.findings.causes.model_work import may_hold_waste
+from stepprof.analysis.findings.causes.user_code import USER_CODE
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.line_ops import LineOps, TracedLines, passes_through
 from stepprof.analysis.ledger.loop_lines import LoopLines
@@ -20,7 +23,9 @@ COSTLY_BACKWARD_RATIO = 10.0  # A backward pass usually takes twice its forward 
 _BUILDS_TENSOR = re.compile(r"\b(as_)?tensor\(|Tensor\(")
 
 
-def take(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
+def _claim(unclaimed: UnclaimedTime) -> None:
+    """Such lines are `user_code`, or `data_wait` where they make batches."""
+    lines = unclaimed.traced_lines
     diff, loop = unclaimed.diff, LoopLines(unclaimed.diff.run)
     groups: dict[Hashable, Bools] = defaultdict(lambda: np.zeros(len(diff.accounts), bool))
     for line in lines:
@@ -69,10 +74,10 @@ def _has_costly_backward(unclaimed: UnclaimedTime, lines: TracedLines, line: Lin
     )
 
 
-def _explain_backward(lines: TracedLines, line: LineOps, case: Evidence) -> Explanation:
+def _explain_backward(lines: TracedLines, line: LineOps, evidence: Evidence) -> Explanation:
     top = max(line.ops, key=lambda op: (op.calls, op.seconds)).site
     return Explanation(
-        f"This line's ops take {duration(line.op_s)}, but their gradients take {case.took}.",
+        f"This line's ops take {duration(line.op_s)}, but their gradients take {evidence.took}.",
         "index or slice a large tensor once, or use unbind, split or a sparse embedding: the "
         "gradient of each part is as large as the whole."
         if top.op.endswith(("index", "select", "slice", "gather", "narrow", "embedding"))
@@ -82,33 +87,38 @@ def _explain_backward(lines: TracedLines, line: LineOps, case: Evidence) -> Expl
     )
 
 
-def _explain_batches(case: Evidence) -> Explanation:
+def _explain_batches(evidence: Evidence) -> Explanation:
     return Explanation(
-        f"Making the next batch takes {case.took}, on the training thread.{_name_lines(case)}",
-        _fix_for_line(case) or "make batches in the background, with a DataLoader and its workers.",
+        f"Making the next batch takes {evidence.took}, on the training thread."
+        + _name_lines(evidence),
+        _fix_for_line(evidence)
+        or "make batches in the background, with a DataLoader and its workers.",
     )
 
 
-def _explain_line(case: Evidence) -> Explanation:
-    several = _name_lines(case)
+def _explain_line(evidence: Evidence) -> Explanation:
+    several = _name_lines(evidence)
     subject = "These lines take" if several else "This line takes"
     return Explanation(
-        f"{subject} {case.took}, and that is not the model's own work.{several}",
-        _fix_for_line(case)
+        f"{subject} {evidence.took}, and that is not the model's own work.{several}",
+        _fix_for_line(evidence)
         or "keep its result if that does not change, run it less often, or move it off the "
         "training thread.",
     )
 
 
-def _name_lines(case: Evidence) -> str:
-    return f" It goes to {', '.join(lines)}." if len(lines := case.name_lines()) > 1 else ""
+def _name_lines(evidence: Evidence) -> str:
+    return f" It goes to {', '.join(lines)}." if len(lines := evidence.name_lines()) > 1 else ""
 
 
-def _fix_for_line(case: Evidence) -> str | None:
-    line = next(iter(case.lines), None)
-    if line is not None and _BUILDS_TENSOR.search(line.source) and case.stack[-1].user:
+def _fix_for_line(evidence: Evidence) -> str | None:
+    line = next(iter(evidence.lines), None)
+    if line is not None and _BUILDS_TENSOR.search(line.source) and evidence.stack[-1].user:
         return (
             "a tensor is made of a list item by item, so use np.stack or tensor ops, or keep the "
             "tensor if it does not change."
         )
     return None
+
+
+CAUSES = [USER_CODE.shown_by("waste", Tier.SAMPLED, _claim, when=may_hold_waste)]

@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from stepprof.analysis.findings.cause import Cause, Tier
+from stepprof.analysis.findings.causes.model_work import may_hold_waste
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
-from stepprof.analysis.findings.line_ops import TracedLines
 
 MAX_FILLED_SHARE = 0.5
 
 
-def take(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
-    run = unclaimed.diff.run
+def _claim(unclaimed: UnclaimedTime) -> None:
+    run, lines = unclaimed.diff.run, unclaimed.traced_lines
     if not run.has("filled_share"):
         return
     filled = float(np.nanmean(run.timeline.counters["filled_share"]))
@@ -18,7 +19,7 @@ def take(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
     if filled > MAX_FILLED_SHARE or not lookups:
         return
 
-    def explain(case: Evidence) -> Explanation:
+    def explain(evidence: Evidence) -> Explanation:
         stack = lookups[0].site.stack
         users = [depth for depth, frame in enumerate(stack) if frame.user]
         calls = [depth for depth, frame in enumerate(stack) if frame.function == "_call_impl"]
@@ -32,3 +33,18 @@ def take(unclaimed: UnclaimedTime, lines: TracedLines) -> None:
         )
 
     unclaimed.claim_model_work(1 - filled, "padding", explain, spares_optimizer=True)
+
+
+CAUSES = [
+    Cause(
+        "padding",
+        "padding",
+        Tier.SAMPLED,
+        _claim,
+        when=may_hold_waste,
+        after={
+            "user_code.waste": "it takes a share of the model's work, and waste is none of that"
+        },
+        before={"precision.doubles": "work that is not done at all needs no quicker format"},
+    )
+]
