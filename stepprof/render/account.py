@@ -4,19 +4,19 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.ledger.lines import Line
 from stepprof.analysis.report import Report
 from stepprof.analysis.sections.modules import ModuleRow, children_of, fold_repeats, name_module
 from stepprof.analysis.sections.normal_step import WAITS, ForwardLine
 from stepprof.analysis.units import duration, place, sampled_duration
 from stepprof.recording.frames import Frame
-from stepprof.render.phrases import CAUSE_NAMES
 
 DEFAULT_TOP = 6
 MIN_SHARE = 0.01  # A smaller row is shown only on request.
 NOTABLE_SHARE = 0.1
 MIN_PARTS_SHARE = 0.7  # Parts that leave out more of a module's time would hide where it goes.
-_WHAT = CAUSE_NAMES | {
+_WHAT = {
     "unsampled": "not sampled",
     "queued_work": "queued work",
     "other_stages": "waiting for a stage",
@@ -91,7 +91,7 @@ def _merge_lines(report: Report) -> list[Line]:
 
 def _name_cause(line: Line) -> str:
     is_trainers = line.cause == "user_code" and line.library_site is not None
-    return "other" if is_trainers else _WHAT.get(line.cause, line.cause)
+    return "other" if is_trainers else _WHAT.get(line.cause) or cause_title(line.cause)
 
 
 def _name_line(frame: Frame | None) -> str:

@@ -10,8 +10,9 @@ from rich.text import Text
 
 from stepprof.analysis.comparison import Comparison, CostChange, FindingChange, Pair, Side
 from stepprof.analysis.comparison.result import EXACT
+from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.units import counted, duration, place, sampled_duration, whole
-from stepprof.render.phrases import CALL_NAMES, CAUSE_NAMES, plain, when
+from stepprof.render.phrases import CALL_NAMES, plain, when
 from stepprof.render.tables import align, column_widths, escape, markdown_table
 
 WIDTH = 80
@@ -140,7 +141,7 @@ def _pick(amounts: list[tuple[CostChange, Pair]]) -> list[tuple[CostChange, Pair
 def _name_finding(change: FindingChange) -> str:
     finding = change.finding
     site = f", {place(finding.site)}" if finding.site else ""
-    cause = CAUSE_NAMES.get(finding.cause, finding.cause)
+    cause = cause_title(finding.cause)
     return f"{change.status}: {cause}, {when(finding).lower()}{site}"
 
 

@@ -7,39 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.report import Report
 from stepprof.analysis.sections.suspects import Suspect
 from stepprof.analysis.units import counted, duration, number, place, size, whole
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import Floats, Timeline
 
-CAUSE_NAMES = {
-    "host_sync": "host sync",
-    "device_copy": "blocking copy",
-    "cpu_op": "ops left on the CPU",
-    "allocator": "memory allocation",
-    "queue_backpressure": "the queue is full",
-    "gc": "garbage collection",
-    "data_wait": "waiting for data",
-    "worker_start": "loader workers restart",
-    "checkpoint": "saving a checkpoint",
-    "evaluation": "evaluation",
-    "logging": "logging",
-    "recompile": "compilation",
-    "new_shape": "new input shapes",
-    "larger_input": "larger inputs",
-    "device_slow": "the device is slower",
-    "gil_contention": "another thread holds the GIL",
-    "cpu_contention": "too few cores",
-    "straggler": "one rank is late",
-    "communication": "communication between ranks",
-    "many_small_ops": "many small ops",
-    "precision": "a slow number format",
-    "padding": "padding",
-    "debug_mode": "a debug mode is on",
-    "user_code": "your code",
-    "unknown": "cause unknown",
-}
 OTHER_NAMES = {
     "evaluation": "evaluation",
     "checkpoint": "checkpoints",
@@ -149,7 +123,7 @@ def title(finding: Finding, report: Report) -> str:
         return f"{when(finding)}: rank {finding.rank} is late"
     several = len(report.recording.timelines) > 1 and finding.rank is not None
     rank = f" on rank {finding.rank}" if several else ""
-    return f"{when(finding)}: {CAUSE_NAMES.get(finding.cause, finding.cause)}{rank}"
+    return f"{when(finding)}: {cause_title(finding.cause)}{rank}"
 
 
 def saving(finding: Finding, report: Report) -> str:

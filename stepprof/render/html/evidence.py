@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.ledger.lines import Line, Lines
 from stepprof.analysis.units import counted, duration, place, sampled_duration, size, whole
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Floats, Ints, Table
 from stepprof.render.html.steps import Ranks, Steps
-from stepprof.render.phrases import CAUSE_NAMES, plain
+from stepprof.render.phrases import plain
 
 MAX_STEPS = 3000  # The shown rank gets this many, and the other ranks share as many again.
 MAX_RANKS = 64
@@ -164,7 +165,7 @@ class Witness:
     def _list_notes(self, row: int) -> Iterator[str]:
         for event in sorted(self._events.get(row, []), key=lambda each: -each.seconds)[:MAX_ROWS]:
             frame = user_frame(event.stack)
-            text = f"Event: {CAUSE_NAMES.get(event.kind, event.kind)}"
+            text = f"Event: {cause_title(event.kind)}"
             text += f" at {place(frame)}" if frame else ""
             text += f", {duration(event.seconds)}" if event.seconds else ""
             yield text + (f" ({event.detail})" if event.detail else "")

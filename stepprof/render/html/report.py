@@ -4,6 +4,7 @@ import html
 import os
 from typing import Any
 
+from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.report import Report
 from stepprof.analysis.sections.suspects import Suspect
 from stepprof.recording.model import Timeline
@@ -71,7 +72,7 @@ def _gather_data(report: Report, colours: list[str]) -> dict[str, Any]:
         findings.append(
             {
                 "title": phrases.title(finding, report),
-                "cause": phrases.CAUSE_NAMES.get(finding.cause, finding.cause),
+                "cause": cause_title(finding.cause),
                 "colour": colour,
                 "spiky": finding.is_spike,
                 "begins": int(steps.positions[begins[0]]) if len(begins) else None,
