@@ -28,3 +28,12 @@ def test_the_loss_is_all_the_time_above_the_first_level(shape, seed):
     lost_s = sum(each.lost_s or 0 for each in findings)
     assert lost_s == pytest.approx((levels - BEFORE_S).sum(), rel=0.1)
     assert findings[0].pattern in ("shift", "drift")
+
+
+@pytest.mark.parametrize(("next_loop", "shifts"), [(200, []), (100, [[200]])])
+def test_longer_steps_are_no_slowdown_where_another_loop_begins(next_loop, shifts):
+    levels = BEFORE_S * np.where(np.arange(STEPS) < 200, 1, 3)
+    times = levels * np.random.default_rng(0).lognormal(0, 0.02, STEPS)
+    timeline = Timeline.from_durations(times, later_loops=[next_loop])
+    findings = analyze_recording(Recording([timeline])).findings
+    assert [each.steps for each in findings] == shifts

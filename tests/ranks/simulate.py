@@ -24,6 +24,7 @@ INSIDE = {
     "backward": (LIBRARY + "autograd/graph.py", "_engine_run_backward"),
     "checkpoint": (LIBRARY + "serialization.py", "save"),
     "compiled": (LIBRARY + "_ops.py", "redispatch"),
+    "library": ("/env/site-packages/numpy/lib/npyio.py", "load"),
 }
 
 

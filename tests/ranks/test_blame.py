@@ -160,3 +160,20 @@ def test_of_two_ranks_that_are_slow_in_every_step_only_the_slower_costs_time(tmp
     # Without the save, the ranks that load would be the latest.
     assert (first.rank, first.lost_s) == (2, pytest.approx(200 * (0.1 - 0.04), rel=0.05))
     assert (second.cause, second.lost_s) == ("data_wait", 0)
+
+
+@pytest.mark.parametrize(
+    ("late", "rank", "cause"), [((1,), 1, "straggler"), ((0, 1), None, "user_code")]
+)
+def test_a_wasteful_line_that_only_one_rank_runs_makes_it_a_straggler(tmp_path, late, rank, cause):
+    (finding,) = diagnose(tmp_path, Stall(late, slice(None), 0.1, cause="library")).findings
+    assert (finding.rank, finding.cause, finding.site.line) == (rank, cause, STALL_LINE)
+    assert finding.lost_s == pytest.approx(20, rel=0.05)
+
+
+def test_a_shift_and_another_ranks_stalls_together_lose_no_more_than_the_run(tmp_path):
+    loading = Stall((0,), slice(50, None), 1.0, "data")
+    report = diagnose(tmp_path, loading, Stall((1,), slice(5, None, 5), 1.0))
+    assert (report.findings[0].cause, report.findings[0].pattern) == ("data_wait", "shift")
+    # The ranks' clocks differ by the time of one collective.
+    assert sum(each.lost_s for each in report.findings) <= 1.001 * report.steps.total_s
