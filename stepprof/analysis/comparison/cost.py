@@ -20,7 +20,7 @@ class Cost:
     kept: Bools  # over the timeline's rows; the other columns hold only these
     numbers: Ints
     seconds: Floats
-    steps: Floats  # that each row stands for
+    steps: Floats  # How many steps each row stands for.
     periodic_s: Floats  # the part of `seconds` that a periodic stall takes on average
     basis: str
 

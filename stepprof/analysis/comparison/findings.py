@@ -69,7 +69,7 @@ def _join(
 
 
 def _same_line(one: Finding, other: Finding) -> bool:
-    """Or, where neither has a line, the same sort of pattern."""
+    """Whether both name the same line, or name none and have the same sort of pattern."""
     if one.site is None and other.site is None:
         return one.cause != "unknown" or one.pattern == other.pattern
     return line_key(one.site) == line_key(other.site)

@@ -29,7 +29,9 @@ def find_module_changes(before: list[Report], after: list[Report]) -> list[CostC
     changes = []
     for module, pair in pairs:
         rivals = (other for other, theirs in pairs if theirs.size > EXPLAINED_SHARE * pair.size)
-        name = name_module(module, models) + f" ({module.type})" * module.name.endswith("*")
+        name = name_module(module, models)
+        if module.name.endswith("*"):
+            name += f" ({module.type})"
         error_s = Pair(*(RELATIVE_ERROR * each for each in pair))
         is_in_parts = any(is_inside(other, module) for other in rivals)
         changes.append(CostChange("module", name, None, pair, error_s, is_in_parts))

@@ -50,7 +50,7 @@ class FindingChange:
 @dataclass
 class Side:
     sources: list[str]
-    steps: int  # that were compared, in all of its runs
+    steps: int  # How many were compared, in all of its runs.
     mean_s: float | None
     run_means_s: list[float]
 

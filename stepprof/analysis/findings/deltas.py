@@ -34,12 +34,12 @@ Explainer = Callable[["Evidence"], Explanation]
 class Delta:
     cause: str
     columns: Ints  # They index the diff's accounts.
-    cells: Floats  # Units by those columns.
+    cells: Floats  # Its seconds, with a row for each unit in those columns.
     explain: Explainer | None  # It is None for a wait whose reason the device's ledger tells.
     is_work: bool = False  # A fix removes queued work too, so it saves more than idle time.
     is_bound: bool = False  # Its seconds are all that its lines take, and a fix saves no more.
     fix_only_reduces_cost: bool = False  # The work must still be done, in some cheaper way.
-    is_programs: bool = False  # It is the program's doing, though its cause is often the machine's.
+    is_programs_fault: bool = False  # It is set where a cause is usually the machine's fault.
     period: float | None = None  # It is set where the cause has a beat by nature, however loose.
     model_share: float = 0.0  # A fix removes this much of the model's work.
     exchange_s: float = 0.0  # A fix removes this much of the device's time in collectives.
@@ -58,7 +58,7 @@ class Delta:
 
 
 class UnclaimedTime:
-    """The cells that no delta has yet. Each can be taken only once."""
+    """The seconds of a diff that no cause has claimed yet. Each can be claimed only once."""
 
     def __init__(self, diff: Diff) -> None:
         self.diff, self.cells = diff, diff.grown.copy()
@@ -73,6 +73,7 @@ class UnclaimedTime:
         return np.asarray((self.cells * which).sum(axis=1))
 
     def claim(self, which: Any, cause: str, explain: Explainer | None, **options: Any) -> None:
+        """Make a delta of these cells. `which` is as for `left`, and `options` are its fields."""
         taken = self.cells * which
         if len(columns := np.flatnonzero(taken.any(axis=0))):
             self.cells -= taken
@@ -81,7 +82,7 @@ class UnclaimedTime:
     def claim_model_work(
         self, share: float, cause: str, explain: Explainer, spares_optimizer: bool = False
     ) -> None:
-        """Take this share of what the model computes."""
+        """Claim this share of what the model computes."""
         diff = self.diff
         is_spared = [spares_optimizer and PHASES[a.phase] == "optimizer" for a in diff.accounts]
         which = diff.is_plain & diff.in_model & ~np.array(is_spared, bool)
@@ -159,7 +160,7 @@ class Evidence:
 
     @property
     def took(self) -> str:
-        return duration(self.seconds) + " a step" * self.diff.is_steady
+        return f"{duration(self.seconds)} a step" if self.diff.is_steady else duration(self.seconds)
 
     def name_lines(self) -> list[str]:
         """`train.py:8 (1.0 s)`, for the lines that hold a fair part of the time."""

@@ -64,11 +64,11 @@ class Contrast:
 
 @dataclass
 class Diff(Contrast):
-    """Its tables are units by accounts."""
+    """Extra seconds, with a row for each unit (a slow step) and a column for each account."""
 
     ledger: Ledger
     excess: Floats  # How much longer each unit took.
-    numbers: Ints  # Of each column's account in the ledger.
+    numbers: Ints  # The index of each column's account in the ledger.
     before: Floats  # What the account usually takes.
     grown: Floats  # What it took beyond that. A row sums to no more than the unit's excess.
 

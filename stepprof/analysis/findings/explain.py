@@ -21,7 +21,7 @@ POOLED = np.array([0])  # The units of a diff of means.
 
 
 def unexplained(diff: Diff, explained: list[Delta]) -> Delta:
-    """All of the extra time but that of these deltas."""
+    """An `unknown` delta of the extra time that these deltas leave."""
     cells, seconds = diff.grown.copy(), diff.excess.copy()
     for delta in explained:
         cells[:, delta.columns] -= delta.cells
@@ -35,7 +35,7 @@ def unexplained(diff: Diff, explained: list[Delta]) -> Delta:
 
 
 def unknown_unless_sure(evidence: Evidence) -> Evidence:
-    """A line that only a sample or two point to may have got them by chance."""
+    """Make the cause `unknown` if its line has so few samples that they could be chance."""
     if is_sure(evidence):
         return evidence
     return replace(

@@ -23,7 +23,7 @@ class Finding:
     rank: int | None = None
     waited_s: float | None = None
     faster: bool = False  # a shift after which steps are faster: the slow ones are those before it
-    lines: tuple[Frame, ...] = field(default=(), compare=False)  # All that hold some of its time.
+    lines: tuple[Frame, ...] = field(default=(), compare=False)  # Every line with some of its time.
     lost_is_bound: bool = False  # `lost_s` is all that the line takes, so a fix saves no more.
     together_with: tuple[Frame, ...] = ()  # They must be fixed too for `lost_s` to be saved.
     lost_range_s: tuple[float, float] | None = None  # Where the device's work cannot all be seen.

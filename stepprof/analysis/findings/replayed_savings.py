@@ -11,7 +11,7 @@ from stepprof.analysis.replay import Step, TypicalStep
 from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import CallSite
 
-WAITS = ("host_sync", "device_copy")
+BLOCKING_CALLS = ("host_sync", "device_copy")
 SYNC_HANDICAP = 0.9  # Removing a cost is a surer fix than hiding it behind queued work.
 MIN_JOINT_SHARE = 0.2  # Of what removing all syncs saves: the part that neither set saves alone.
 NEEDLESS_SHARE = 0.05
@@ -33,13 +33,9 @@ def replay_losses(diff: Diff, deltas: list[Delta], typical: TypicalStep) -> None
 
 
 def _worth(delta: Delta) -> float:
-    return (
-        SAVED_OF_BOUND
-        if delta.fix_only_reduces_cost
-        else SYNC_HANDICAP
-        if delta.cause in WAITS
-        else 1
-    )
+    if delta.fix_only_reduces_cost:
+        return SAVED_OF_BOUND
+    return SYNC_HANDICAP if delta.cause in BLOCKING_CALLS else 1
 
 
 class Replay:
@@ -71,12 +67,12 @@ class Replay:
         synced = {line for line, call in zip(self._lines, self._calls, strict=True) if call}
         for column, seconds in zip(delta.columns, delta.cells[0].tolist(), strict=True):
             account = self._diff.accounts[column]
-            if (account.is_timed or account.cause in WAITS) and account.line in synced:
+            if (account.is_timed or account.cause in BLOCKING_CALLS) and account.line in synced:
                 lines.add(account.line)
             elif seconds:
                 host_s += seconds * typical.locate(account.line, account.phase)
         partners: tuple[CallSite, ...] = ()
-        if lines and delta.cause in (*WAITS, "cpu_op"):
+        if lines and delta.cause in (*BLOCKING_CALLS, "cpu_op"):
             lines, partners = self._find_partners(lines)
         remove, in_small_ops = self._remove(lines), delta.cause == "many_small_ops"
         host_s /= typical.scale

@@ -52,7 +52,10 @@ def _bound_by_idling(diff: Diff, deltas: list[Delta]) -> None:
 
 
 class SavingsBudget:
-    """What is left to promise: of each pool of accounts, of the device's idling, and of the run."""
+    """Keeps findings from promising the same second twice.
+
+    It holds what is left of each pool of accounts, of the device's idle time, and of the run.
+    """
 
     def __init__(self, run: Run, ledger: Ledger) -> None:
         self._ledger, self._run_s = ledger, run.length_s

@@ -73,7 +73,7 @@ def is_sure(evidence: Evidence) -> bool:
 
 
 def may_be_machines(delta: Delta) -> bool:
-    return delta.cause in OF_THE_MACHINE and not delta.is_programs
+    return delta.cause in OF_THE_MACHINE and not delta.is_programs_fault
 
 
 def is_large(run: Run, pattern: str, delta: Delta, each_s: Floats, total_s: float) -> bool:

@@ -30,6 +30,8 @@ ALSO_AT_THE_END = ("checkpoint", "evaluation", "logging")
 
 @dataclass(eq=False)
 class SpikeGroup:
+    """The slow steps of one delta that keep one rhythm, or that keep none."""
+
     evidence: Evidence
     weights: Floats | float  # How many steps each of the evidence's units stands for.
     rhythm: Rhythm | None = None
@@ -66,20 +68,22 @@ def _list_stalls(run: Run, ledger: Ledger) -> list[SpikeGroup]:
     on_device = ledger.is_of_device
     series = run.device_series if on_device else run.series
     detection = run.device_detection if on_device else run.detection
-    stalls, told = [], np.zeros(len(series), bool)
+    stalls, explained = [], np.zeros(len(series), bool)
     if len(rows := detection.slow):
         diff = diff_each(run, ledger, rows, (series.duration_s - detection.baseline_s)[rows])
         share_out_unsampled(diff, detection.rhythms)
-        stalls = _find_stalls(diff, series, detection, told)
+        stalls = _find_stalls(diff, series, detection, explained)
     for rhythm in () if on_device else detection.rhythms:
-        if rhythm.faint or told[rhythm.rows].mean() < 0.5:
-            untold = replace(rhythm, rows=rhythm.rows[~told[rhythm.rows]])
-            stalls = _add_pooled(run, ledger, untold, stalls)
+        if rhythm.faint or explained[rhythm.rows].mean() < 0.5:
+            remaining = replace(rhythm, rows=rhythm.rows[~explained[rhythm.rows]])
+            stalls = _add_pooled(run, ledger, remaining, stalls)
     return [each for each in stalls if not (run.live and _is_aftermath(each, stalls))]
 
 
-def _find_stalls(diff: Diff, series: Series, detection: Detection, told: Bools) -> list[SpikeGroup]:
-    """Marks in `told` the rows whose rhythm is accounted for."""
+def _find_stalls(
+    diff: Diff, series: Series, detection: Detection, explained: Bools
+) -> list[SpikeGroup]:
+    """Split each delta by rhythm, and mark in `explained` the rows whose rhythm has a cause."""
     deltas, baseline = find_deltas(diff), detection.baseline_s[diff.rows]
     present = [_is_present(diff, each, detection) for each in deltas]
     for delta, is_present in zip(deltas, present, strict=True):
@@ -91,17 +95,17 @@ def _find_stalls(diff: Diff, series: Series, detection: Detection, told: Bools) 
         is_open &= ~_is_major(delta.seconds, diff.excess, baseline)
         units = np.flatnonzero(delta.seconds)
         if delta.explain is None:
-            told[diff.rows[units]] = True
+            explained[diff.rows[units]] = True
         else:
             rhythms = _find_rhythms(diff, delta, units, series, detection, len(deltas) == 1)
-            stalls += _split_by_rhythm(Evidence(diff, delta, units), rhythms, baseline, told)
+            stalls += _split_by_rhythm(Evidence(diff, delta, units), rhythms, baseline, explained)
     if not diff.ledger.is_of_device:  # The host's ledger says why a device idled.
         unknown = unexplained(diff, deltas)
         if len(units := np.flatnonzero(is_open & (unknown.seconds > 0))):
             rhythms = _find_rhythms(diff, unknown, units, series, detection, not deltas)
             # The rest of another stall's beats, which the samples missed, is no rhythm of its own.
             rhythms = [each for each in rhythms if not _repeats(each, stalls, detection)]
-            stalls += _split_by_rhythm(Evidence(diff, unknown, units), rhythms, baseline, told)
+            stalls += _split_by_rhythm(Evidence(diff, unknown, units), rhythms, baseline, explained)
     return stalls
 
 
@@ -111,7 +115,10 @@ def _is_major(seconds: Floats, excess: Floats, baseline: Floats) -> Bools:
 
 
 def _is_present(diff: Diff, delta: Delta, detection: Detection) -> Bools:
-    """What normal steps do not do counts wherever it would have made a step slow by itself."""
+    """The slow steps in which this delta counts.
+
+    It must be a major part of the step, or rare work that would have made it slow by itself.
+    """
     baseline, noise = detection.baseline_s[diff.rows], detection.noise_s[diff.rows]
     enough = np.maximum(np.maximum(SLOW_SHARE * baseline, 3 * noise), MINOR_SHARE * diff.excess)
     is_own_stall = delta.part_of(diff.grown * diff.is_rare) > np.minimum(enough, HICCUP_S)
@@ -139,6 +146,7 @@ def _find_rhythms(
 
 
 def _repeats(rhythm: Rhythm, stalls: list[SpikeGroup], detection: Detection) -> bool:
+    """Whether this rhythm and a known stall's are parts of one rhythm that detection found."""
     whole = [
         each.rows for each in detection.rhythms if np.isin(rhythm.rows, each.rows).mean() > 0.7
     ]
@@ -152,7 +160,7 @@ def _repeats(rhythm: Rhythm, stalls: list[SpikeGroup], detection: Detection) -> 
 
 
 def _split_by_rhythm(
-    evidence: Evidence, rhythms: list[Rhythm], baseline: Floats, told: Bools
+    evidence: Evidence, rhythms: list[Rhythm], baseline: Floats, explained: Bools
 ) -> list[SpikeGroup]:
     run, rows, units, seconds = (
         evidence.run,
@@ -164,7 +172,7 @@ def _split_by_rhythm(
     sharers = np.bincount(np.concatenate([units[:0], *on_beat]), minlength=len(rows))
     stalls = []
     for rhythm, beats in zip(rhythms, on_beat, strict=True):
-        told[rhythm.rows] = True
+        explained[rhythm.rows] = True
         if len(beats):
             weights = run.weights[rows[beats]] / sharers[beats]
             stalls.append(

@@ -18,7 +18,7 @@ from stepprof.recording.model import Ints
 def steady_findings(
     run: Run, ledger: Ledger, rows: Ints, budget: SavingsBudget
 ) -> Iterator[Finding]:
-    """`rows` are normal steps. They are set against nothing."""
+    """Findings in the whole time of these normal steps, since no steps are faster than they."""
     diff, steps = diff_means(run, ledger, rows, rows[:0]), float(run.weights[~run.stub].sum())
     for delta in find_deltas(diff):
         evidence = Evidence(diff, delta, POOLED)

@@ -48,7 +48,7 @@ class Trend:
 
 
 def trend_findings(run: Run, ledger: Ledger, budget: SavingsBudget, calm: Bools) -> list[Finding]:
-    """Clears `calm` for the rows that a finding tells of."""
+    """Findings for shifts and drifts. The rows that they affect are cleared in `calm`."""
     # A filling queue shifts only the host's times, so the device's count where there are some.
     detection = run.device_detection if run.on_device else run.detection
     times = run.device_series.duration_s if run.on_device else run.duration
@@ -179,7 +179,8 @@ def _describe(finding: Finding, trend: Trend, run: Run) -> Finding:
     change = trend.change
     finding.steps, finding.faster = [int(run.timeline.numbers[change.row])], trend.is_slow_start
     went = f"A step went from {duration(change.before_s)} to {duration(change.after_s)}"
-    went += f", {trend.restarts + 1} times over, and fell back in between" * bool(trend.restarts)
+    if trend.restarts:
+        went += f", {trend.restarts + 1} times over, and fell back in between"
     finding.evidence = f"{went}. {finding.evidence}".strip()
     if finding.faster and finding.cause in ("unknown", "user_code"):
         finding.fix = "find what changed at that step: it may be worth having from the start."

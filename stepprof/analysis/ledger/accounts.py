@@ -1,4 +1,4 @@
-"""The ledger: a table of steps by accounts, in which each row sums to its step."""
+"""The ledger has a row for each step and a column for each account. A row sums to its step."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,7 +43,7 @@ class Account(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Nothing says more of this time than where it was spent."""
+        """Whether only its line is known, and nothing yet says why that took this time."""
         return self.cause in ("user_code", UNSAMPLED)
 
 

@@ -62,7 +62,7 @@ def book_device(run: Run) -> Ledger:
 
 
 def line_folder(run: Run) -> Callable[[Stack], Stack]:
-    """It keeps the user's line and the library function that it called, at any of its lines."""
+    """A function that cuts a stack down to the user's line and the library function it called."""
     first_seen: dict[tuple[str, str], Frame] = {}
 
     def fold(stack: Stack) -> Stack:
@@ -75,7 +75,10 @@ def line_folder(run: Run) -> Callable[[Stack], Stack]:
 
 
 def _phase_seconds(run: Run, samples: Samples) -> Floats:
-    """Phases by steps. Time in the user's named phases goes back to the phases that they hide."""
+    """Seconds, with a row for each phase and a column for each step.
+
+    Time in the user's named phases goes back to the phases that they hide.
+    """
     steps, whole = len(run.timeline), run.timeline.duration_s
     room = np.nan_to_num(np.array([run.phase(name) for name in PHASES]))
     if named := [each for name, each in run.timeline.phases.items() if name not in PHASES]:

@@ -53,7 +53,10 @@ def other_threads_cpu(run: Run) -> Floats:
 
 
 def _usual_share_of_stalls(run: Run, rival_s: Floats) -> Floats:
-    """A rival that is always busy also runs through a stall. That part is the stall's own cost."""
+    """The contention that each stall would meet at the normal steps' rate.
+
+    A rival that is always busy also runs through a stall, so that part is the stall's own cost.
+    """
     share = rival_s[run.normal].sum() / max(run.duration[run.normal].sum(), 1e-12)
     stalled = np.maximum(run.duration - run.detection.baseline_s, 0) * ~run.normal
     return np.asarray(share * stalled)

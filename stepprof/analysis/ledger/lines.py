@@ -37,7 +37,7 @@ class Lines:
         self._blanks = [blanks[first] for first in np.unique(self._groups, return_index=True)[1]]
 
     def of(self, rows: Ints) -> list[Line]:
-        """They sum to the mean of these steps. The largest comes first."""
+        """The lines of these steps, largest first. They sum to the steps' mean."""
         seconds, errors = self._ledger.figures(rows, self._groups)
         return [
             self._blanks[n]._replace(seconds=float(seconds[n]), error_s=float(errors[n]))

@@ -40,7 +40,7 @@ class Sheet:
     def __init__(
         self, room: Floats, samples: Samples, tick_s: float, fold: Callable[[Stack], Stack]
     ) -> None:
-        self.room = room  # Phases by steps: the time that is not booked yet.
+        self.room = room  # The seconds not yet booked, with a row for each phase.
         self._samples, self._tick_s, self._fold = samples, tick_s, fold
         self._weights = samples.seconds.copy()
         self._numbers: dict[Account, int] = {}
@@ -81,7 +81,7 @@ class Sheet:
             self._waits.append((rows, numbers, timed.waited * fits, timed.overlapped * fits))
 
     def enter_from_room(self, account: Account, taken: Floats) -> None:
-        """`taken` is phases by steps, and no more than `room`."""
+        """Book `taken`, which has the shape of `room` and does not exceed it."""
         self.room -= taken
         self._add_column(account, taken.sum(axis=0))
 
@@ -213,5 +213,5 @@ def _number_keys(
 
 
 def _ratio(part: Floats, whole: Floats) -> Floats:
-    """It is never more than 1."""
+    """The part's share of the whole, capped at 1."""
     return np.asarray(np.minimum(part, whole) / np.maximum(whole, 1e-30))

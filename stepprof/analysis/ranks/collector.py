@@ -19,7 +19,7 @@ FIX = (
 
 
 def join_staggered_collections(stalls: list[JobStall], waits: Waits) -> list[JobStall]:
-    """One stall in place of each rank's own. In a large job no single rank's need stand out."""
+    """Make one stall of all ranks' collections, since no single rank's may stand out."""
     lineup, step_s = waits.lineup, float(waits.own_levels.max())
     seconds = np.nan_to_num(np.minimum(lineup.counter("gc_s"), waits.excess))
     seconds[:, 0] = 0  # ranks start at different times, so the first step shows no loss
@@ -53,7 +53,7 @@ def join_staggered_collections(stalls: list[JobStall], waits: Waits) -> list[Job
 
 
 def _inherit(finding: Finding, parts: list[Finding]) -> None:
-    """The line and the rhythm, where the ranks agree on them."""
+    """Give the joined finding the line and the rhythm of its parts, where they agree."""
     if len({part.site and part.site[1:3] for part in parts}) == 1:
         finding.site = parts[0].site
     periods = [part.period for part in parts if part.period is not None]

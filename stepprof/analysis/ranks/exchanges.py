@@ -18,8 +18,8 @@ def shared_seconds(lineup: Lineup, on_device: bool) -> Floats:
     counts = np.bincount(columns, minlength=len(lineup.numbers))
     least = np.where(waits["kind"] < SEND, waits["seconds"], 0)
     is_known = counts > 0
-    for line in range(1, len(lineup.timelines)):
-        theirs, waits = _in_columns(lineup, line, on_device)
+    for member in range(1, len(lineup.timelines)):
+        theirs, waits = _in_columns(lineup, member, on_device)
         is_alike = np.bincount(theirs, minlength=len(counts)) == counts
         is_known &= is_alike
         mine = is_alike[columns]
@@ -37,7 +37,7 @@ def without_transfers(lineup: Lineup, measured: Matrix, on_device: bool) -> Matr
 
 
 def stage_of(timeline: Timeline) -> object:
-    """Alike for ranks that do the same work. Only ranks that pass data on can differ."""
+    """A key that is equal for ranks that do the same work. Only pipeline stages differ."""
     waits = timeline.collectives
     waits = waits[waits["kind"] >= SEND]
     rows, counts = np.unique(waits["row"], return_counts=True)
@@ -51,9 +51,9 @@ def stage_of(timeline: Timeline) -> object:
     return tuple(zip(waits["kind"].tolist(), lines, strict=True)), frozenset(modules)
 
 
-def _in_columns(lineup: Lineup, line: int, on_device: bool) -> tuple[Ints, Table]:
+def _in_columns(lineup: Lineup, member: int, on_device: bool) -> tuple[Ints, Table]:
     """A rank's waits in order, and the column of each."""
-    timeline, rows = lineup.timelines[line], lineup.rows[line]
+    timeline, rows = lineup.timelines[member], lineup.rows[member]
     columns = np.full(len(timeline) + 1, -1)
     columns[rows] = np.arange(len(rows))
     waits = timeline.collectives[timeline.collectives["on_device"] == on_device]

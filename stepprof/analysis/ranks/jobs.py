@@ -64,7 +64,7 @@ def missing_ranks(attempt: Attempt, unread: UnreadRanks | None) -> list[int]:
 
 
 def _join_attempts(timelines: list[Timeline]) -> Timeline:
-    """One rank's, end to end."""
+    """Join one rank's attempts, end to end."""
     if len(timelines) == 1:
         return timelines[0]
     shifts_s, clock = [], float(timelines[0].start_s[0])
@@ -131,7 +131,9 @@ def _note_other_jobs(shown: list[Attempt], others: list[list[Attempt]]) -> list[
 def _note_restarts(attempts: list[Attempt]) -> list[str]:
     if len(attempts) == 1:
         count = attempts[0][0].restart
-        return [f"The job had restarted {counted(count, 'time')} before these steps."] * (count > 0)
+        if not count:
+            return []
+        return [f"The job had restarted {counted(count, 'time')} before these steps."]
     longest = [max(attempt, key=len) for attempt in attempts]
     spans = [f"{each.numbers[0]}-{each.numbers[-1]}" for each in longest]
     spans = spans if len(spans) <= 2 * MAX_LISTED else [*spans[:MAX_LISTED], "...", spans[-1]]

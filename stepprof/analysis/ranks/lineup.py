@@ -1,6 +1,7 @@
 """The ranks of one attempt, side by side by step number. No clock is compared with another.
 
-A *matrix* has a line for each rank and a *column* for each step, with NaN where a rank lacks one.
+A *member* is a rank's index in the lineup, which differs from the rank if some are missing. A
+*matrix* is indexed by member and has a *column* for each step, with NaN where a rank lacks one.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,16 +28,16 @@ class Lineup:
             if not np.array_equal(mine, self.numbers):
                 self.numbers = np.union1d(self.numbers, mine)
         self.rows = np.full((len(timelines), len(self.numbers)), OUTSIDE, np.int32)
-        for line, mine, theirs in zip(self.rows, rows, numbers, strict=True):
-            line[np.searchsorted(self.numbers, theirs)] = mine
+        for by_step, mine, theirs in zip(self.rows, rows, numbers, strict=True):
+            by_step[np.searchsorted(self.numbers, theirs)] = mine
 
     def matrix(self, read: Callable[[Timeline], Floats | None]) -> Matrix:
         """What a rank did not measure counts as zero."""
         matrix = np.zeros(self.rows.shape, np.float32)
-        for line, timeline, rows in zip(matrix, self.timelines, self.rows, strict=True):
+        for by_step, timeline, rows in zip(matrix, self.timelines, self.rows, strict=True):
             column = read(timeline)
             if column is not None:
-                line[:] = column[rows]
+                by_step[:] = column[rows]
         matrix[np.isnan(matrix)] = 0
         matrix[self._absent] = np.nan
         return matrix
@@ -63,15 +64,15 @@ class Lineup:
 
 
 def line_up(attempt: list[Timeline], unread: UnreadRanks | None = None) -> Iterator[Lineup]:
-    """One for each stretch of rising step numbers: a process may train more than once."""
+    """A lineup for each stretch of rising step numbers, since a process may train twice."""
     stretches = [
         np.split(np.arange(len(each)), np.flatnonzero(np.diff(each.numbers) <= 0) + 1)
         for each in attempt
     ]
     for index in range(max(map(len, stretches))):
-        present = [line for line, mine in enumerate(stretches) if index < len(mine)]
-        rows = [stretches[line][index] for line in present]
-        yield Lineup([attempt[line] for line in present], rows, unread)
+        present = [member for member, mine in enumerate(stretches) if index < len(mine)]
+        rows = [stretches[member][index] for member in present]
+        yield Lineup([attempt[member] for member in present], rows, unread)
 
 
 def ahead(matrix: Matrix) -> Matrix:
@@ -81,8 +82,8 @@ def ahead(matrix: Matrix) -> Matrix:
 
 def levels(matrix: Matrix) -> Floats:
     """Each rank's median; 0 for one that has none of these steps."""
-    known = (line[~np.isnan(line)] for line in matrix)
-    return np.array([np.median(line) if len(line) else 0 for line in known], float)
+    known = (by_step[~np.isnan(by_step)] for by_step in matrix)
+    return np.array([np.median(by_step) if len(by_step) else 0 for by_step in known], float)
 
 
 def above_level(matrix: Matrix) -> Matrix:

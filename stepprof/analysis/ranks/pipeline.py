@@ -19,7 +19,7 @@ from stepprof.analysis.run import Run
 from stepprof.analysis.units import duration
 from stepprof.recording.model import Timeline
 
-Find = Callable[[Run], list[Finding]]  # the analysis of one process
+Find = Callable[[Run], list[Finding]]  # It analyses one process.
 
 
 @dataclass
@@ -80,7 +80,10 @@ def _is_one_ranks_line(finding: Finding) -> bool:
 
 
 def _fit_into_run(findings: list[Finding], total_s: float) -> None:
-    """A lasting cost and another rank's stalls can still overlap. The larger loss stands."""
+    """Cut the smaller losses until all fit into the run.
+
+    One rank's lasting cost can overlap another rank's stalls, so both would claim those seconds.
+    """
     for finding in sorted(findings, key=lambda each: -(each.lost_s or 0)):
         if finding.lost_s:
             finding.scale_loss(min(max(total_s, 0) / finding.lost_s, 1))

@@ -13,7 +13,7 @@ from stepprof.analysis.units import duration
 from stepprof.recording.frames import line_key, user_frame
 from stepprof.recording.model import Floats, Ints
 
-SHARED = 0.5  # of a stall's length, and of its steps, for another rank to have it too
+SHARED = 0.5  # Another rank has the same stall if it has this share of its length and steps.
 DOMINANT_SHARE = 0.8
 HIDDEN_SHARE = 0.8
 MIN_PART = 0.1
@@ -23,10 +23,10 @@ MIN_PART = 0.1
 class JobStall:
     finding: Finding
     columns: Ints
-    owners: Ints  # the line of the rank that stalled, for each of the columns
-    lost: Floats  # in each of them
-    finders: set[int]  # the lines in whose own steps it was found
-    may_be_a_wait: bool = False  # then another rank's stall at the same time explains it
+    owners: Ints  # The member that stalled, in each of the columns.
+    lost: Floats  # The seconds lost in each of the columns.
+    finders: set[int]  # The members in whose own steps it was found.
+    may_be_a_wait: bool = False  # If so, another rank's stall at the same time explains it.
 
     @classmethod
     def of(cls, finding: Finding, run: Run, owners: Ints, waits: Waits) -> "JobStall":
@@ -93,13 +93,14 @@ def same_line(one: Finding, other: Finding) -> bool:
     return (one.cause, line_key(one.site)) == (other.cause, line_key(other.site))
 
 
-def say_who(finding: Finding, lines: Ints, waits: Waits) -> None:
+def say_who(finding: Finding, members: Ints, waits: Waits) -> None:
     """Name the rank if there is one alone."""
-    ranks, count = waits.lineup.ranks[lines].tolist(), len(waits.lineup.ranks)
+    ranks, count = waits.lineup.ranks[members].tolist(), len(waits.lineup.ranks)
     finding.rank = ranks[0] if len(ranks) == 1 else None
     if len(ranks) > 1:
         everyone = "both ranks" if count == 2 else f"all {count} ranks"
-        everyone += " that were read in full" * (waits.lineup.unread is not None)
+        if waits.lineup.unread is not None:
+            everyone += " that were read in full"
         who = everyone if len(ranks) == count else name_ranks(ranks)
         finding.evidence += f" It is the same on {who}."
 
@@ -122,9 +123,10 @@ def _is_same(stall: JobStall, other: JobStall) -> bool:
 
 
 def _may_be_a_wait(finding: Finding, run: Run) -> bool:
-    """Not every collective can be told, such as one in compiled code or in a call into C.
+    """Whether this stall could be a wait in a collective that nothing recognises.
 
-    But it stands in a library, or on a line that normal steps run too.
+    Such a collective, in compiled code or in a call into C, stands in a library or on a line that
+    normal steps run too.
     """
     if finding.cause != "user_code" or finding.library_site is not None:
         return finding.cause in (*OF_THE_MACHINE, "user_code")
@@ -168,12 +170,12 @@ def _name_rank(stall: JobStall, others: list[JobStall], waits: Waits) -> None:
         )
 
 
-def _how_others_waited(stall: JobStall, line: int, length_s: float, waits: Waits) -> str:
+def _how_others_waited(stall: JobStall, member: int, length_s: float, waits: Waits) -> str:
     waited = waits.on_host if waits.on_device is None else waits.on_device
     after = np.minimum(stall.columns + 1, waited.shape[1] - 1)
     longest = np.nan_to_num(np.fmax(waited[:, stall.columns], waited[:, after])).mean(axis=1)
     held_up = np.flatnonzero(longest > SHARED * length_s)
-    held_up = held_up[held_up != line]
+    held_up = held_up[held_up != member]
     if not len(held_up) or not stall.lost.any():
         return ""
     who = upper_first(name_ranks(waits.lineup.ranks[held_up].tolist()))

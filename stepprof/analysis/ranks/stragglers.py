@@ -28,14 +28,14 @@ WAITING = ("communication", "host_sync", "device_copy")  # Their lines only meet
 
 
 def merge_lasting(found: list[tuple[Finding, Ints]], waits: Waits) -> list[Finding]:
-    """Each finding comes with the lines of the ranks in whose steps it was found."""
+    """Each finding comes with the members in whose steps it was found."""
     merged: list[tuple[Finding, set[int]]] = []
-    for finding, lines in sorted(found, key=lambda p: (_is_vague(p[0]), -(p[0].lost_s or 0))):
+    for finding, members in sorted(found, key=lambda p: (_is_vague(p[0]), -(p[0].lost_s or 0))):
         finders = next((them for other, them in merged if _is_same(finding, other, waits)), None)
         if finders is None:
-            merged.append((finding, set(lines.tolist())))
+            merged.append((finding, set(members.tolist())))
         else:
-            finders.update(lines.tolist())
+            finders.update(members.tolist())
     for finding, finders in merged:
         _name_rank(finding, sorted(finders), waits)
     return [finding for finding, _ in merged]
@@ -44,10 +44,10 @@ def merge_lasting(found: list[tuple[Finding, Ints]], waits: Waits) -> list[Findi
 def straggler_findings(waits: Waits, known: list[Finding], live: bool) -> Iterator[Finding]:
     """The stages of a pipeline do different work, so a rank is compared only within its own."""
     stages: dict[object, list[int]] = defaultdict(list)
-    for line, timeline in enumerate(waits.lineup.timelines):
-        stages[stage_of(timeline)].append(line)
-    for lines in stages.values():
-        yield from _find_straggler(np.array(lines), waits, known, live)
+    for member, timeline in enumerate(waits.lineup.timelines):
+        stages[stage_of(timeline)].append(member)
+    for members in stages.values():
+        yield from _find_straggler(np.array(members), waits, known, live)
 
 
 def _find_straggler(
@@ -69,6 +69,7 @@ def _find_straggler(
     lost = lead * len(gaps) * _share_latest(late, slice(None), waits) - explained
     if (gaps > lead / 4).mean() < CONSISTENT_SHARE or lost < explained:
         return
+    work = "works" if len(ranks) == 1 else "work"
     finding = Finding(
         pattern="every_step",
         cause="straggler",
@@ -76,7 +77,7 @@ def _find_straggler(
         lost_s=lost,
         waited_s=0.0,
         rank=whose,
-        evidence=f"{upper_first(name_ranks(ranks))} work{'s' * (len(ranks) == 1)} for "
+        evidence=f"{upper_first(name_ranks(ranks))} {work} for "
         f"{duration(own_s[last])} a step, against {duration(own_s[usual])} on rank "
         f"{lineup.ranks[usual]}, which waits for the difference.",
         fix="even out the work between the ranks, or check the late rank's device and machine.",
@@ -142,10 +143,10 @@ def _name_rank(finding: Finding, finders: list[int], waits: Waits) -> None:
         finding.evidence += " Another rank is slower still and hides it, until that is fixed."
 
 
-def _share_latest(lines: Ints, columns: slice, waits: Waits) -> float:
+def _share_latest(members: Ints, columns: slice, waits: Waits) -> float:
     """A rank's time is the job's only in the steps in which it is the latest."""
     own = np.nan_to_num(waits.own[:, columns])
-    theirs = own[lines].max(axis=0, initial=0)
+    theirs = own[members].max(axis=0, initial=0)
     is_hidden = waits.lineup.surveyed("late_s")[columns] > SHARED * theirs
     latest = ((theirs >= own.max(axis=0)) & ~is_hidden)[theirs > 0]
     return float(latest.mean()) if len(latest) else 1.0
@@ -156,7 +157,7 @@ def _add_difference(
 ) -> None:
     """Where the late rank spends the time that the usual one does not."""
     lineup = waits.lineup
-    pair = [lineup.timelines[line] for line in (late, usual)]
+    pair = [lineup.timelines[member] for member in (late, usual)]
 
     def more_of(columns: list[Floats | None]) -> float:
         mine, theirs = (0 if c is None else np.median(np.nan_to_num(c)) for c in columns)

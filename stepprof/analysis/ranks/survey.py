@@ -15,7 +15,7 @@ from stepprof.recording.model import Floats, Timeline, UnreadRanks
 
 class Reduced(NamedTuple):
     rank: int
-    state: Hashable  # Ranks that ended alike have the same.
+    state: Hashable  # It is equal for ranks that ended in the same way.
     numbers: Floats
     own_s: Floats  # Each step without its waits for other ranks.
     waited_s: Floats

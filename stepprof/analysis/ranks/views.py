@@ -1,6 +1,6 @@
 """The few timelines that the full analysis reads, each without its waits for other ranks.
 
-The ranks with the most to answer for get one each. The rest share one, made of whichever of them
+The ranks that were late the most get one each. The rest share one, made of whichever of them
 was latest in each step, so the work does not grow with the size of the job.
 """
 
@@ -31,7 +31,7 @@ _BACKWARD = PHASES.index("backward")
 
 class View(NamedTuple):
     timeline: Timeline
-    owners: Ints  # for each column, the line of the rank that its row is from
+    owners: Ints  # For each column, the member whose step it shows.
 
 
 def make_views(waits: Waits) -> Iterator[View]:
@@ -39,21 +39,22 @@ def make_views(waits: Waits) -> Iterator[View]:
     # Squared, so that a few stalls outweigh much noise.
     blame = np.square(np.maximum(own - most_of_others(own), 0)).sum(axis=1)
     order = np.argsort(-blame, kind="stable")
-    for lines in [*order[:RANKS_ALONE, None], order[RANKS_ALONE:]]:
-        if len(lines):
-            yield _view(waits, lines)
+    for members in [*order[:RANKS_ALONE, None], order[RANKS_ALONE:]]:
+        if len(members):
+            yield _view(waits, members)
 
 
-def _view(waits: Waits, lines: Ints) -> View:
+def _view(waits: Waits, members: Ints) -> View:
     lineup = waits.lineup
-    lateness = waits.own[lines] + ahead(lineup.counter("gc_s")[lines])  # that is never a wait
+    # A collection is the rank's own delay, even inside a wait.
+    lateness = waits.own[members] + ahead(lineup.counter("gc_s")[members])
     columns = np.flatnonzero(~np.isnan(lateness).all(axis=0))
-    owners = lines[np.nan_to_num(lateness, nan=-1).argmax(axis=0)]
+    owners = members[np.nan_to_num(lateness, nan=-1).argmax(axis=0)]
     pieces = []
-    for line in np.unique(owners[columns]):
-        targets = np.flatnonzero(owners[columns] == line)
-        rows = lineup.rows[line, columns[targets]].astype(np.int64)
-        pieces.append(Piece(lineup.timelines[line], rows, targets))
+    for member in np.unique(owners[columns]):
+        targets = np.flatnonzero(owners[columns] == member)
+        rows = lineup.rows[member, columns[targets]].astype(np.int64)
+        pieces.append(Piece(lineup.timelines[member], rows, targets))
     timeline = splice(pieces)
     if len(pieces) > 1:
         _borrow_clock_and_levels(timeline, max((piece.timeline for piece in pieces), key=len))
@@ -75,7 +76,7 @@ def _remove_from_collectives(timeline: Timeline, waited: Floats, on_device: bool
 
 
 def _borrow_clock_and_levels(timeline: Timeline, lender: Timeline) -> None:
-    """These mean something only within one process."""
+    """Take start times and memory levels from one rank, since they cannot be mixed."""
     if np.array_equal(timeline.numbers, lender.numbers):
         timeline.start_s = lender.start_s
         timeline.counters |= {n: lender.counters[n] for n in MEMORY_LEVELS if n in lender.counters}

@@ -40,7 +40,7 @@ class Waits:
         is_on_device = all("device_collective_s" in each.counters for each in lineup.timelines)
         measured = np.maximum(lineup.counter("collective_s"), lineup.matrix(_sampled_waits))
         measured = lineup.matrix(device_waits) if is_on_device else measured
-        # Where every rank that we have waited for longer than usual, one that we lack was late.
+        # If all recorded ranks waited longer than usual, a missing rank was late.
         shared = np.fmin.reduce(without_transfers(lineup, measured, is_on_device), axis=0)
         shared = np.fmin(shared, lineup.surveyed("least_wait_s", np.nan))
         self._exchange = np.fmin(shared, shared_seconds(lineup, is_on_device)).astype(np.float32)
@@ -68,7 +68,7 @@ class Waits:
 
     @cached_property
     def excess(self) -> Matrix:
-        """Of each rank's own time over its usual, on the host or on the device."""
+        """How far each rank's own time exceeds its usual time, on the host or the device."""
         excess = above_level(self.own)
         if self.on_device is not None:
             excess = np.maximum(excess, above_level(self.duration - self.on_host))

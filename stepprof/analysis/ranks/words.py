@@ -21,7 +21,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
     if len(parts) > MAX_NAMED:
         return f"{len(ordered)} ranks ({', '.join(parts[:MAX_NAMED])}, ...)"
     listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-    return f"rank{'s' * (len(ordered) > 1)} {listed}"
+    return f"ranks {listed}" if len(ordered) > 1 else f"rank {listed}"
 
 
 def upper_first(text: str) -> str:

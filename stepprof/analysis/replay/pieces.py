@@ -55,7 +55,7 @@ def join_sketches(timeline: Timeline, normal: Bools) -> list[Piece]:
 
 
 class HiddenSyncs:
-    """A traced step shows where they are, and the samples of normal steps how long they wait."""
+    """Syncs inside ops. A traced step shows where, and normal steps' samples how long."""
 
     def __init__(self, timeline: Timeline, normal: Bools, traced: list[SketchPiece]) -> None:
         self._counts = Counter(_spot(sync.stack) for each in traced for sync in each.hidden_syncs)
@@ -128,7 +128,7 @@ def _alike(sketches: list[Sketch]) -> list[Sketch]:
 
 
 def _match_traced(timeline: Timeline, pieces: list[SketchPiece]) -> dict[int, SketchPiece]:
-    """The traced twin of each piece that has one."""
+    """The traced step's piece for each of these pieces, where it has one."""
     sketch = next((each for each in reversed(timeline.sketches) if each.is_traced), None)
     if sketch is None:
         return {}

@@ -17,7 +17,7 @@ class Step:
     drains: Bools  # The piece starts by waiting until the device has finished.
     call_s: Floats  # What that call costs beyond the wait.
     host_s: Floats
-    work_s: Floats  # The device's.
+    work_s: Floats  # How long the device works on what the piece launches.
     tail_s: Floats  # The part of that which is launched only as the piece ends.
     launches: Floats
 

@@ -16,7 +16,7 @@ from stepprof.recording.model import PHASES, Bools, CallSite, Floats, Timeline
 
 CAUGHT_UP_S = 50e-6
 LAST_KERNELS_SHARE, LAST_KERNELS_S = 0.05, 0.001
-FULL_QUEUE_S = 0.002  # No full queue takes less.
+FULL_QUEUE_S = 0.002  # A full launch queue holds at least this much work.
 MAX_LAUNCH_S = 200e-6  # Code that takes longer for each launch does something else too.
 DRAINED_SHARE = 0.9
 MAX_MISFIT_RATIO = 1.5
@@ -33,7 +33,7 @@ class Versions(NamedTuple):
 class TypicalStep:
     pieces: list[Piece]
     versions: Versions
-    scale: float  # From the replay's medians to the mean of all normal steps.
+    scale: float  # It turns the replay's medians into the mean of all normal steps.
 
     @property
     def calls(self) -> list[CallSite | None]:
@@ -49,7 +49,7 @@ class TypicalStep:
 
     @property
     def work_s(self) -> list[float]:
-        """Of each version."""
+        """The device's work in each version of the step."""
         return [float(each.work_s.sum()) * self.scale for each in self.versions]
 
     def locate(self, line: Frame | None, phase: int) -> Floats:

@@ -93,7 +93,10 @@ def label_stacks(stacks: list[Stack], events: list[Event]) -> list[str]:
 
 
 def find_trainer_frames(stacks: list[Stack], sampled: Iterable[tuple[int, int]]) -> TrainerFrames:
-    """They are seen in several phases. `sampled` pairs an index into the stacks with a phase."""
+    """The library functions that run the loop, which are those seen in several phases.
+
+    `sampled` pairs an index into the stacks with a phase.
+    """
     phases = defaultdict(set)
     for index, phase in sampled:
         line = user_frame(stacks[index])
@@ -130,7 +133,7 @@ def library_frame(stack: Stack, trainer: TrainerFrames = frozenset()) -> Frame |
 
 
 def _below_user(stack: Stack) -> list[Frame]:
-    """The innermost comes first."""
+    """The frames below the user's innermost line, innermost first."""
     return list(takewhile(lambda frame: not frame.user, reversed(stack)))
 
 

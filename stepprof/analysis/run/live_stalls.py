@@ -29,7 +29,7 @@ def add_measured_stalls(found: Detection, series: Series, *measured: Floats) -> 
 
 
 def add_drowned_rhythms(found: Detection, series: Series, queued_s: Floats) -> None:
-    """Waits for a core can drown a short stall. Without them, its rhythm shows."""
+    """Look for rhythms again with the waits for a core taken out, since they hide short stalls."""
     times = series.duration_s
     if queued_s.sum() < BUSY_MACHINE_SHARE * times.sum() or np.median(times) < MIN_STEP_S:
         return
@@ -47,7 +47,7 @@ def add_drowned_rhythms(found: Detection, series: Series, queued_s: Floats) -> N
 
 
 def drop_tracing_spikes(found: Detection, series: Series, own_s: Floats, tries: list[int]) -> None:
-    """Tracing costs more than it can measure of itself, though seldom this much more.
+    """Unmark steps that only tracing made slow. It costs more than it can measure of itself.
 
     `tries` are the rows traced as normal ones. If even the second is slow, tracing made them so.
     """

@@ -40,7 +40,7 @@ def select(workers: Workers, since_s: float, only_slow: bool) -> Workers:
 
 
 def worker_lines(workers: Workers | None) -> list[WorkerLine]:
-    """The largest comes first. One line has an entry for each library function that it calls."""
+    """The workers' lines, largest first, with an entry for each library function they call."""
     if workers is None or not workers.samples["seconds"].any():
         return []
     numbers, which = np.unique(workers.samples["stack"], return_inverse=True)

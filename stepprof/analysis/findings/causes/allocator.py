@@ -121,14 +121,13 @@ def _explain_growth(evidence: Evidence) -> Explanation:
 
 def _explain_faults(evidence: Evidence) -> Explanation:
     grew = float(np.median(_rise(evidence, "rss_bytes")))
-    is_kept = grew > 1e6
-    return Explanation(
+    text = (
         f"Page faults on fresh host memory: {evidence.against('faults', whole)}, "
         f"with {duration(evidence.extra('system_cpu_s'))} in the kernel."
-        + f" Resident memory grew by {size(grew)} each time."
-        * is_kept,
-        GROWTH_FIX if is_kept else "allocate the buffer once and reuse it (out=, copy_).",
     )
+    if grew > 1e6:
+        return Explanation(f"{text} Resident memory grew by {size(grew)} each time.", GROWTH_FIX)
+    return Explanation(text, "allocate the buffer once and reuse it (out=, copy_).")
 
 
 ALLOCATOR = Cause("allocator", "memory allocation")

@@ -19,9 +19,11 @@ def _explain(evidence: Evidence) -> Explanation:
         )
     # Any allocation can set it off, so a line matters only if it nearly always does.
     has_line = bool(max(evidence.lines.values(), default=0) > evidence.seconds / 2)
+    text = f"Python's collector ran by itself and took {took}."
+    if has_line:
+        text += " Objects made on this line set it off."
     return Explanation(
-        f"Python's collector ran by itself and took {took}."
-        + " Objects made on this line set it off." * has_line,
+        text,
         "call gc.freeze() once set-up is done, keep fewer Python objects alive "
         "(arrays in place of lists), or raise gc.set_threshold().",
         None if has_line else (),

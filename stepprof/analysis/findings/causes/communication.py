@@ -42,13 +42,13 @@ def _claim(unclaimed: UnclaimedTime) -> None:
 
 
 def exchange_s(run: Run, rows: Ints) -> float | None:
-    """The mean in these steps, on the clock that waits. None if that was not measured."""
+    """A step's mean time in collectives, on the device's clock if there is one, or None."""
     waits, timed = _waits_in(run, rows)
     return float(waits["seconds"].sum()) / timed if timed and run.live else None
 
 
 def count_exchanges(run: Run, rows: Ints) -> int:
-    """Of gradients, in a step. It is 0 unless they take most of the time in collectives."""
+    """How often a step exchanges gradients, or 0 if other collectives take most of the time."""
     waits, timed = _waits_in(run, rows)
     gradients = waits[waits["kind"] == GRADIENTS]
     if gradients["seconds"].sum() <= MOSTLY * waits["seconds"].sum():
@@ -57,7 +57,7 @@ def count_exchanges(run: Run, rows: Ints) -> int:
 
 
 def _count_real(waits: Table, steps: int) -> int:
-    """In a step. A pass under no_sync waits for next to nothing, as does a hidden collective."""
+    """How often a step really waits. Passes under no_sync and hidden collectives hardly do."""
     rows, which = np.unique(waits["row"], return_inverse=True)
     longest = np.zeros(len(rows))
     np.maximum.at(longest, which, waits["seconds"])
@@ -65,7 +65,7 @@ def _count_real(waits: Table, steps: int) -> int:
 
 
 def _waits_in(run: Run, rows: Ints) -> tuple[Table, int]:
-    """Those of collectives, and the number of steps that timed them."""
+    """These steps' waits in collectives, and the number of steps that timed them."""
     waits = run.timeline.collectives
     waits = waits[(waits["on_device"] == run.on_device) & np.isin(waits["row"], rows)]
     timed = len(np.unique(waits["row"])) if run.on_device or not len(waits) else len(rows)

@@ -31,7 +31,7 @@ def _claim_cpu(unclaimed: UnclaimedTime) -> None:
 
 
 def _claim(unclaimed: UnclaimedTime, cause: str, explain: Explainer, seen_share: float) -> None:
-    """Where enough of a step's growth was measured as contention, its plain lines' goes too."""
+    """Claim the measured waits, and also the plain lines' growth where those are much of it."""
     diff = unclaimed.diff
     measured = diff.columns(cause)
     alike = diff.is_plain | diff.columns(cause, "cpu_contention")

@@ -90,7 +90,7 @@ def _explain(calls: Table, evidence: Evidence) -> Explanation:
     is_regular = np.bincount(calls["site"]) > REGULAR_SHARE * np.bincount(calls["site"]).max()
     lines = {call_account(run.timeline.call_sites[n]).line for n in np.flatnonzero(is_regular)}
     others = len(lines - {call_account(site).line})
-    name, each = site.op.removeprefix("aten::"), " a step" * diff.is_steady
+    name, each = site.op.removeprefix("aten::"), " a step" if diff.is_steady else ""
     if others:
         text = f"This {name}() and the like on {counted(others, 'other line')} were called "
         text += f"{counted(count, 'time')}{each}, which took {duration(in_calls)}"

@@ -28,7 +28,7 @@ def _claim_starts(unclaimed: UnclaimedTime) -> None:
 def _claim_crowded_pools(unclaimed: UnclaimedTime) -> None:
     if _has_crowded_pools(unclaimed.diff.run):
         columns = unclaimed.diff.columns("data_wait", "cpu_contention")
-        unclaimed.claim(columns, "cpu_contention", _explain_pools, is_programs=True)
+        unclaimed.claim(columns, "cpu_contention", _explain_pools, is_programs_fault=True)
 
 
 def _claim_waits(unclaimed: UnclaimedTime) -> None:
@@ -86,7 +86,8 @@ def _explain_workers(evidence: Evidence, text: str, count: int, workers: Workers
         text += " They keep up, so the wait is for handing the batches over."
         fix = "send fewer and smaller objects in each batch, such as one uint8 tensor."
         return Explanation(text, fix, evidence.stack or _loop_stack(evidence))
-    text += f" This line is {share:.0%} of that." * bool(share)
+    if share:
+        text += f" This line is {share:.0%} of that."
     cheaper = "make this line cheaper" if share else "make each sample cheaper to load"
     if are_slow:
         fix = f"{cheaper} for the slow samples, or raise prefetch_factor to bridge them."
@@ -123,7 +124,7 @@ def _advise_on_workers(run: Run, load: WorkerLoad, count: int, cheaper: str) -> 
 
 
 def _batches_behind(evidence: Evidence, workers: Workers) -> tuple[Workers, bool]:
-    """Those that these steps waited for, and whether they are the slow ones among all."""
+    """The batches that these steps waited for, and whether those were unusually slow."""
     run, diff = evidence.run, evidence.diff
     since_s = run.timeline.start_s[evidence.rows[0]] if not diff.is_steady else -math.inf
     recent, slow = (select(workers, since_s, only_slow) for only_slow in (False, True))
@@ -178,7 +179,7 @@ def _count_cores(run: Run) -> float:
 
 
 def _count_workers(evidence: Evidence) -> int | None:
-    """Those of the loader that these steps waited for most."""
+    """The number of workers of the loader that these steps waited for most."""
     run = evidence.run
     if not run.has("loader_workers"):
         workers: int | None = run.timeline.settings.get("loader_workers", 0 if run.live else None)

@@ -57,9 +57,11 @@ def advise_on_partners(site: CallSite, partners: tuple[CallSite, ...], fix: str)
     if not others:
         return "", f"{fix}."
     named = ", ".join(place(line) for line, _ in others[:MAX_PARTNERS])
-    named += f" and {len(others) - MAX_PARTNERS} more" * (len(others) > MAX_PARTNERS)
+    if len(others) > MAX_PARTNERS:
+        named += f" and {len(others) - MAX_PARTNERS} more"
     fixes = {fix: ""}
     for line, each in others[:MAX_PARTNERS]:
         fixes.setdefault(advise_on_sync(each), f"At {place(line)}, ")
-    text = f" The saving needs the sync{'s' * (len(others) > 1)} at {named} to go too."
+    syncs = "syncs" if len(others) > 1 else "sync"
+    text = f" The saving needs the {syncs} at {named} to go too."
     return text, " ".join(f"{where}{advice}." for advice, where in fixes.items())

@@ -53,7 +53,7 @@ def _explain_cpu_tensors(made: list[TracedOp], evidence: Evidence) -> Explanatio
         text += f" Its tensor was made at {place(origin)}."
     text += _name_upload(evidence, made[:1])
     lines = list(dict.fromkeys(filter(None, (user_frame(op.site.stack) for op in made))))
-    where = f" on {len(lines)} lines" * (len(lines) > 1)
+    where = f" on {len(lines)} lines" if len(lines) > 1 else ""
     text += f" Such ops{where} and their uploads took {evidence.took}."
     return Explanation(text, FIXES["cpu_op"], top.stack, tuple(lines))
 

@@ -60,7 +60,9 @@ def _explain(evidence: Evidence) -> Explanation:
     if len(lines := evidence.name_lines()) > 1:
         text = f"{evidence.took} went to {', '.join(lines)}"
     else:
-        text = f"This line took {evidence.took}" + " more" * bool(usual)
+        text = (
+            f"This line took {evidence.took} more" if usual else f"This line took {evidence.took}"
+        )
     if evidence.run.has("thread_cpu_s"):
         busy = evidence.extra("thread_cpu_s") / evidence.mean(diff.excess)
         text += ", computing" if busy > 0.7 else ", waiting" if busy < 0.2 else ""
