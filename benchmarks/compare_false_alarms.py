@@ -13,8 +13,8 @@ import numpy as np
 from scipy import signal
 
 from stepprof.analysis.comparison import compare_reports
+from stepprof.analysis.figures.summary import StepSummary
 from stepprof.analysis.report import Report
-from stepprof.analysis.sections.summary import StepSummary
 from stepprof.recording.model import Recording, Timeline
 
 MOST_FALSE = 0.05

@@ -3,6 +3,7 @@
 import numpy as np
 
 from stepprof.analysis import ranks
+from stepprof.analysis.figures import Figures, gather_figures
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.findings.leaks import leak_findings
 from stepprof.analysis.findings.savings import SavingsBudget
@@ -11,83 +12,49 @@ from stepprof.analysis.findings.spikes import spike_findings
 from stepprof.analysis.findings.steady import steady_findings
 from stepprof.analysis.findings.trends import trend_findings, warmup_findings
 from stepprof.analysis.ledger import Ledger, book
+from stepprof.analysis.ranks.jobs import Job
 from stepprof.analysis.report import Report
 from stepprof.analysis.run import Run
-from stepprof.analysis.sections import summary, suspects
-from stepprof.analysis.sections.normal_step import describe_normal_step, split_other
-from stepprof.analysis.sections.summary import StepSummary
+from stepprof.analysis.sections.registry import make_sections
 from stepprof.analysis.units import duration, place
 from stepprof.recording.frames import user_frame
-from stepprof.recording.model import PHASES, Recording, Timeline
+from stepprof.recording.model import Recording, Timeline
 
 
 def analyze_recording(recording: Recording) -> Report:
-    if not all(map(len, recording.timelines)):  # a source that marks no steps
-        return analyze_timeline(recording, 0)
+    if not all(map(len, recording.timelines)):  # The source marks no steps.
+        return _analyze_process(recording)
     job = ranks.choose_job(recording)
-    if not job.is_distributed:
-        return analyze_timeline(job.recording, 0)
+    return _analyze_job(job) if job.is_distributed else _analyze_process(job.recording)
+
+
+def _analyze_process(recording: Recording) -> Report:
+    figures = gather_figures(recording, 0, find_findings)
+    figures.notes += _notes_on_ending(figures.timeline)
+    report = _add_sections(figures)
+    if report.timeline.world_size > 1 or report.is_live:
+        for finding in report.findings:
+            finding.rank = report.timeline.rank
+    return report
+
+
+def _analyze_job(job: Job) -> Report:
     found = ranks.job_findings(job, find_findings)
     findings = sorted(found.findings, key=importance)
     for finding in findings:
         if finding.is_mere_wait:
-            finding.rank = None  # nobody is at fault
-    report = analyze_timeline(job.recording, job.rank_to_show(findings), findings)
-    report.normal_step.communication_s = found.exchange_s
-    return report
+            finding.rank = None  # No rank is at fault.
+    figures = gather_figures(job.recording, job.rank_to_show(findings), lambda *_: findings)
+    figures.normal_step.communication_s = found.exchange_s
+    return _add_sections(figures)
 
 
-def analyze_timeline(
-    recording: Recording, index: int, of_job: list[Finding] | None = None
-) -> Report:
-    """`of_job` are the findings of all ranks, to stand in place of this timeline's own."""
-    timeline = recording.timelines[index]
-    failure = _describe_device_failure(recording)
-    notes = [
-        *filter(None, [failure]),
-        *recording.notes,
-        *timeline.notes,
-        *(_notes_on_ending(timeline) if of_job is None else ()),
-    ]
-    if not len(timeline):
-        return Report(
-            recording,
-            StepSummary(found_by=timeline.step_source),
-            phases=dict.fromkeys(PHASES),
-            suspects=suspects.find_suspects(timeline, None),
-            device=timeline.device_totals,
-            skipped_checks=timeline.skipped,
-            notes=notes,
-            shown=index,
-        )
-    run = Run(timeline, live=recording.kind == "recording")
-    ledger = book(run)
-    findings = find_findings(run, ledger) if of_job is None else of_job
-    if of_job is None and (timeline.world_size > 1 or run.live):
-        for finding in findings:
-            finding.rank = timeline.rank
-    suspect_ops = suspects.find_suspects(timeline, run)
-    report = Report(
-        recording,
-        summary.summarise_steps(run),
-        phases=summary.phase_totals(run),
-        slow_steps=timeline.numbers[run.detection.slow].tolist(),
-        findings=findings,
-        suspects=suspect_ops,
-        costliest_ops=suspects.costliest_ops(run, suspect_ops),
-        slow_step_ops=suspects.slow_step_ops(run),
-        device=suspects.live_device_totals(run) if run.live else timeline.device_totals,
-        device_phases=summary.device_phase_totals(run),
-        bound_by=summary.bound_by(run),
-        overhead=summary.overhead(run),
-        skipped_checks=summary.skipped_checks(run),
-        notes=notes,
-        shown=index,
-        normal_step=describe_normal_step(run, ledger, findings),
-        other=split_other(run, ledger),
-        device_failure=failure,
-    )
-    report.run, report.ledger = run, ledger
+def _add_sections(figures: Figures) -> Report:
+    report = Report.copy_of(figures)
+    report.sections = make_sections(figures)
+    # The list is changed in place, because the section for the JSON's `findings` holds it too.
+    report.findings.extend(each for section in report.sections for each in section.findings)
+    report.findings.sort(key=importance)
     return report
 
 
@@ -121,16 +88,3 @@ def _notes_on_ending(timeline: Timeline) -> list[str]:
         age = duration(timeline.open_step.seconds)
         notes.append(f"A last step did not end: it had run for {age}{where}.")
     return notes
-
-
-def _describe_device_failure(recording: Recording) -> str | None:
-    """A kernel's error shows only at a later call, so no step or line is named."""
-    for timeline in recording.timelines:
-        for event in timeline.events:
-            if event.kind == "device_error":
-                whose = f"Rank {timeline.rank}'s" if timeline.world_size > 1 else "The"
-                return (
-                    f"{whose} device failed ({event.detail}). "
-                    "With CUDA_LAUNCH_BLOCKING=1, the program's traceback shows the line."
-                )
-    return None

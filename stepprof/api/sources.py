@@ -27,10 +27,7 @@ def analyze(
 ) -> PrintableReport:
     """Diagnose a recording, a log, a trace, or a sequence of step times in seconds."""
     recording = load(source, column, unit, pattern, step_on=step_on)
-    report = analyze_recording(recording)
-    printable = PrintableReport(report.recording, report.steps)
-    vars(printable).update(vars(report))
-    return printable
+    return PrintableReport.copy_of(analyze_recording(recording))
 
 
 def load(

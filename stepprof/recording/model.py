@@ -329,6 +329,11 @@ class Timeline:
         times = self.duration_s
         return len(times) > 1 and bool(times[-1] < STUB_SHARE * np.median(times[:-1]))
 
+    @property
+    def device_error(self) -> str | None:
+        """The driver's words, if the device failed."""
+        return next((event.detail for event in self.events if event.kind == "device_error"), None)
+
     def rows_at(self, times: Any) -> Ints:
         if not len(self):
             return np.full(len(times), OUTSIDE)

@@ -81,9 +81,9 @@ def read_recording(
 
 
 def _why_no_steps(run: Path, read: list[Process]) -> str:
-    for event in (each for _, timeline in read for each in timeline.events):
-        if event.kind == "device_error":
-            return f"the device failed in the first one ({event.detail})"
+    for _, timeline in read:
+        if timeline.device_error is not None:
+            return f"the device failed in the first one ({timeline.device_error})"
     if (run / CRASHED_MARK).exists():
         return CRASHED_ADVICE
     if (run / NOT_LOADED_MARK).exists() and not process_files(run):

@@ -11,8 +11,9 @@ from rich.text import Text
 from stepprof.analysis.comparison import Comparison, CostChange, FindingChange, Pair, Side
 from stepprof.analysis.comparison.result import EXACT
 from stepprof.analysis.findings.registry import cause_title
+from stepprof.analysis.sections.ops import KIND_NAMES
 from stepprof.analysis.units import counted, duration, place, sampled_duration, whole
-from stepprof.render.phrases import CALL_NAMES, plain, when
+from stepprof.render.phrases import plain, when
 from stepprof.render.tables import align, column_widths, escape, markdown_table
 
 WIDTH = 80
@@ -147,7 +148,7 @@ def _name_finding(change: FindingChange) -> str:
 
 def _name_call(name: str) -> str:
     """A call without a line ends in its kind, as the JSON spells it."""
-    return re.sub(r"(?<= \()\w+(?=\)$)", lambda kind: CALL_NAMES.get(kind[0], kind[0]), name)
+    return re.sub(r"(?<= \()\w+(?=\)$)", lambda kind: KIND_NAMES.get(kind[0], kind[0]), name)
 
 
 def _shorten_kernel(name: str) -> str:

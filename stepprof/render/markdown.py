@@ -2,28 +2,23 @@
 
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.report import Report
+from stepprof.analysis.sections.section import Size
+from stepprof.analysis.sections.table import Form, Table
 from stepprof.render import phrases
-from stepprof.render.account import DEFAULT_TOP, account_tables
-from stepprof.render.phrases import OpTable
-from stepprof.render.tables import escape, markdown_table
-
-MAX_OPS = 25
+from stepprof.render.tables import escape, markdown_table, numeric_columns, row_texts
 
 
 def to_markdown(report: Report) -> str:
     blocks = ["# stepprof report", f"**{escape(phrases.headline(report))}**"]
+    blocks += map(escape, phrases.opening(report))
     if report.steps.count > 1:
         blocks.append(f"`{phrases.sparkline(report, 60)}`")
     blocks += filter(None, [phrases.all_clear(report)])
     for number, finding in enumerate(report.findings, 1):
         blocks += _finding(number, finding, report)
-    for table in account_tables(report, report.top or 3 * DEFAULT_TOP):
-        rows = [[table.subject, *table.rows[0][1:]], *table.rows[1:]]
-        blocks += [f"## {table.rows[0][0]}", markdown_table(rows, table.figures)]
-    for ops in phrases.op_tables(report):
-        blocks += [f"## {ops.title}", _op_table(ops)]
-    notes = list(filter(None, [*phrases.facts(report), phrases.not_checked(report)]))
-    if notes:
+    for table in report.tables(Size.DOCUMENT):
+        blocks += _table(table)
+    if notes := phrases.notes(report):
         blocks += ["## Notes", "\n".join(f"- {escape(note)}" for note in notes)]
     return "\n\n".join(blocks) + "\n"
 
@@ -40,8 +35,10 @@ def _finding(number: int, finding: Finding, report: Report) -> list[str]:
     return [heading, "\n".join(f"- {point}" for point in points if point)]
 
 
-def _op_table(ops: OpTable) -> str:
-    rows = [phrases.op_cells(op) for op in ops.ops[:MAX_OPS]]
-    names = [name for name in rows[0] if any(row[name] for row in rows)]
-    header = [name + ops.per * (name in ("calls", "ms", "bytes")) for name in names]
-    return markdown_table([header, *([row[name] for name in names] for row in rows)])
+def _table(table: Table) -> list[str]:
+    rows = [[column.heading for column in table.columns], *row_texts(table)]
+    right = [] if table.form is Form.LIST else numeric_columns(table)
+    blocks = [f"## {escape(table.title)}", markdown_table(rows, right)]
+    if table.left_out:
+        blocks.append(f"{table.left_out} more are in the JSON report.")
+    return blocks

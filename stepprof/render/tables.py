@@ -5,10 +5,23 @@ from collections.abc import Container, Sequence
 
 from rich.cells import cell_len
 
+from stepprof.analysis.sections.table import Table
 from stepprof.render.phrases import plain
 
 Rows = Sequence[Sequence[str]]  # The heading comes first. A row may lack its last cells.
 _ENTITIES = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;"})
+
+
+def row_texts(table: Table) -> list[list[str]]:
+    """The rows below the heading. The name of a row's child is indented."""
+    return [
+        ["  " * depth + row.cells[0].text, *(cell.text for cell in row.cells[1:])]
+        for depth, row in table.walk()
+    ]
+
+
+def numeric_columns(table: Table) -> list[int]:
+    return [at for at, column in enumerate(table.columns) if column.is_numeric]
 
 
 def column_widths(rows: Rows) -> list[int]:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from stepprof.analysis.comparison import compare_reports
+from stepprof.analysis.figures.summary import StepSummary
 from stepprof.analysis.report import Report
-from stepprof.analysis.sections.summary import StepSummary
 from stepprof.recording.model import Recording, Timeline
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from stepprof import analyze
 from stepprof.analysis.analyze import analyze_recording
+from stepprof.analysis.figures.normal_step import NormalStep
 from stepprof.analysis.units import sampled_duration, whole
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import (
@@ -95,7 +96,7 @@ def test_the_same_holds_for_each_recorded_run(name, tmp_path):
     if report.steps.count:
         check_sums(report)
     else:
-        assert report.normal_step.to_dict() == {"seconds": None, "lines": []}
+        assert report.normal_step == NormalStep()
     costs = {(op.op, op.kind, op.direction, op.site): op for op in report.suspects}
     for op in report.costliest_ops:
         assert op == costs.get((op.op, op.kind, op.direction, op.site), op)

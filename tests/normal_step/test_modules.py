@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stepprof.analysis.sections.modules import ModuleRow, fold_repeats
+from stepprof.analysis.figures.modules import ModuleRow, fold_repeats
 
 # Forward and backward, in milliseconds a call.
 LAYERS = {"attn": (4, 12), "mlp": (8, 4), "shared": (3, 5)}

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from stepprof import analyze
+from stepprof.analysis.figures.suspects import Suspect
 from stepprof.analysis.findings.finding import Finding
-from stepprof.analysis.sections.suspects import Suspect
 from stepprof.recording.frames import Frame
 from stepprof.render.phrases import sparkline
 from stepprof.render.terminal import to_text
@@ -82,7 +82,7 @@ def test_a_wide_op_table_cuts_no_name_and_no_line_number():
     report = analyze([0.1] * 20)
     site = Frame("/src/a_script_with_a_very_long_name.py", 144, "main")
     long = "cudaMalloc in aten::convolution_backward_overrideable"
-    report.suspects = [
+    report.suspects += [
         Suspect(op, "device_copy", "cuda", site, 2, 0.014, 19e6) for op in ("aten::to", long)
     ]
     text = to_text(report)

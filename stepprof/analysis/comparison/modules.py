@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from stepprof.analysis.comparison.result import CostChange, Pair
+from stepprof.analysis.figures.modules import ModuleRow, fold_repeats, is_inside, name_module
 from stepprof.analysis.report import Report
-from stepprof.analysis.sections.modules import ModuleRow, fold_repeats, is_inside, name_module
 
 RELATIVE_ERROR = 0.05  # It is what a few timed steps misplace.
 EXPLAINED_SHARE = 0.7

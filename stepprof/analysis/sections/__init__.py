@@ -1,1 +1,1 @@
-"""The parts of a report beside its findings."""
+"""The parts of a report. Each says what it adds to the JSON, the tables and the findings."""

@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from stepprof.analysis import units
+from stepprof.analysis.sections.table import Form, Role
 from stepprof.render import phrases
 from stepprof.render.html.packing import pack
 
@@ -42,8 +43,8 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(phrases=phrases)
-    environment.filters.update(duration=units.duration, size=units.size, number=units.number)
+    environment.globals.update(phrases=phrases, Form=Form, Role=Role)
+    environment.filters.update(duration=units.duration, number=units.number)
     return environment
 
 

@@ -6,21 +6,16 @@ from typing import Any
 
 from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.report import Report
-from stepprof.analysis.sections.suspects import Suspect
-from stepprof.recording.model import Timeline
 from stepprof.render import phrases
 from stepprof.render.html import series
-from stepprof.render.html.account import describe_account
+from stepprof.render.html.cards import sort_into_cards
 from stepprof.render.html.evidence import describe_steps
 from stepprof.render.html.flame import flame_graphs
 from stepprof.render.html.page import render_page
 from stepprof.render.html.steps import NORMAL, Ranks
 
 COLOURS = 8  # --c0 to --c7 in page.css
-MAX_OPS = 300
-MAX_TOTALS = 50
 NOTEBOOK_HEIGHT = 760
-TOTALS = {"kernel": "Kernels", "cuda_call": "CUDA calls", "copy": "Copies", "op": "Ops"}
 
 
 def to_html(report: Report) -> str:
@@ -36,9 +31,7 @@ def to_html(report: Report) -> str:
         name=name_source(report.recording.source),
         drawn=data,
         colours=colours,
-        account=describe_account(report),
-        op_tables=[_tabulate_ops(table) for table in phrases.op_tables(report)],
-        totals=_list_totals(timeline),
+        cards=sort_into_cards(report),
     )
 
 
@@ -92,31 +85,3 @@ def _gather_data(report: Report, colours: list[str]) -> dict[str, Any]:
         "flames": flame_graphs(ranks),
         "heat": series.heat_map(ranks),
     }
-
-
-def _tabulate_ops(table: phrases.OpTable) -> dict[str, Any]:
-    rows = [(op, phrases.op_cells(op), _figures(op)) for op in table.ops[:MAX_OPS]]
-    for _, cells, _ in rows:
-        cells["kind"] = phrases.CALL_NAMES.get(cells["kind"], "")
-    names = ["op", "kind", "device", "calls", "ms", "bytes", "site"]
-    return {
-        "title": table.title,
-        "per": table.per,
-        "columns": [name for name in names if any(cells[name] for _, cells, _ in rows)],
-        "rows": rows,
-        "left_out": len(table.ops) - len(rows),
-    }
-
-
-def _figures(op: Suspect) -> dict[str, float | None]:
-    return {"calls": op.calls_per_step, "ms": op.seconds_per_step, "bytes": op.bytes_per_step}
-
-
-def _list_totals(timeline: Timeline) -> list[dict[str, Any]]:
-    tables = []
-    for kind, title in TOTALS.items():
-        totals = timeline.totals.get(kind, {})
-        rows = sorted(totals.items(), key=lambda each: (-(each[1].seconds or 0), -each[1].calls))
-        if rows:
-            tables.append({"title": title, "rows": rows[:MAX_TOTALS], "count": len(rows)})
-    return tables

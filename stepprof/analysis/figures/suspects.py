@@ -1,11 +1,9 @@
 """The suspect-op report: syncs, copies, CPU-placed ops and allocations, by line and by cost."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from stepprof.analysis.findings.finding import site_dict
 from stepprof.analysis.run import Run
 from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import OUTSIDE, CallSite, DeviceTotals, OpTrace, Timeline, TracedOp
@@ -30,9 +28,6 @@ class Suspect:
     shapes: str = ""
     module: str = ""
     origin: Frame | None = None  # for an upload: the line that made the tensor on the CPU
-
-    def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "site": site_dict(self.site), "origin": site_dict(self.origin)}
 
 
 def find_suspects(timeline: Timeline, run: Run | None) -> list[Suspect]:

@@ -1,0 +1,59 @@
+"""What the analysis has found out about one source."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from stepprof.analysis.figures.normal_step import NormalStep
+from stepprof.analysis.figures.summary import StepSummary
+from stepprof.analysis.figures.suspects import Suspect
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.ledger import Ledger, book
+from stepprof.analysis.run import Run
+from stepprof.recording.model import DeviceTotals, Recording, SkippedCheck, Timeline
+
+
+@dataclass
+class Figures:
+    """The findings are the whole job's. The other figures are those of one timeline."""
+
+    recording: Recording = field(repr=False)
+    steps: StepSummary
+    phases: dict[str, float | None] = field(default_factory=dict)
+    slow_steps: list[int] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list)
+    costliest_ops: list[Suspect] = field(default_factory=list)  # A traced step's ops, by line.
+    slow_step_ops: list[Suspect] = field(default_factory=list)  # Only a slow step ran these.
+    device: DeviceTotals = field(default_factory=DeviceTotals)
+    device_phases: dict[str, float] = field(default_factory=dict)
+    bound_by: str | None = None  # It is "host", "device" or "input".
+    skipped_checks: list[SkippedCheck] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    shown: int = 0  # The index of the timeline that the figures describe.
+    overhead: float | None = None  # The share of the run's time that stepprof measured as its own.
+    normal_step: NormalStep = field(default_factory=NormalStep)
+    other: dict[str, float] = field(default_factory=dict)  # The parts of `phases["other"]`.
+    device_failure: str | None = None  # A sentence on the device's error, which `notes` has too.
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.recording.timelines[self.shown]
+
+    @property
+    def is_live(self) -> bool:
+        """Whether stepprof recorded the source itself."""
+        return self.recording.kind == "recording"
+
+    @property
+    def device_time_is_lower_bound(self) -> bool:
+        """Events time the device only while it is behind the host, so they miss its other work."""
+        return self.is_live and self.bound_by != "device"
+
+    @cached_property
+    def run(self) -> Run | None:
+        """The shown timeline's steps. It is None for a source without steps."""
+        return Run(self.timeline, self.is_live) if self.timeline else None
+
+    @cached_property
+    def ledger(self) -> Ledger | None:
+        return None if self.run is None else book(self.run)

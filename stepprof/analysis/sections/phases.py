@@ -1,0 +1,35 @@
+"""Each phase's share of the whole run."""
+
+from stepprof.analysis.figures import Figures
+from stepprof.analysis.sections.section import Section
+
+MIN_SHARE = 0.005  # A smaller share would be written as 0%.
+OTHER_NAMES = {
+    "evaluation": "evaluation",
+    "checkpoint": "checkpoints",
+    "logging": "logging",
+    "batches": "batches made by hand",
+    "lines": "further lines",
+}
+
+
+def phases_section(figures: Figures) -> Section:
+    return Section("phases", figures.phases, notes=_describe(figures))
+
+
+def _describe(figures: Figures) -> list[str]:
+    total_s = figures.steps.total_s
+    phases = {name: seconds for name, seconds in figures.phases.items() if seconds}
+    if not total_s or not phases.keys() - {"other"}:
+        return []
+    text = f"Time: {', '.join(_list_shares(phases, total_s))}."
+    parts = _list_shares({OTHER_NAMES[key]: s for key, s in figures.other.items()}, total_s)
+    # The plain lines are listed last, and alone they would say no more than "other" does.
+    if parts and not parts[0].startswith(OTHER_NAMES["lines"]):
+        text += f" Other is {', '.join(parts)}."
+    return [text]
+
+
+def _list_shares(seconds: dict[str, float], total_s: float) -> list[str]:
+    shares = {name: each / total_s for name, each in seconds.items()}
+    return [f"{name} {share:.0%}" for name, share in shares.items() if share >= MIN_SHARE]

@@ -1,0 +1,39 @@
+"""The list of a report's sections. Its order is that of the JSON's keys, tables and notes."""
+
+from collections.abc import Callable
+
+from stepprof.analysis.figures import Figures
+from stepprof.analysis.sections import device, normal_step, ops, phases, source, totals
+from stepprof.analysis.sections.section import Section
+from stepprof.features import feature_modules
+
+MakeSection = Callable[[Figures], Section]
+
+SECTIONS: list[MakeSection] = [
+    source.source_section,
+    lambda figures: Section("steps", figures.steps),
+    phases.phases_section,
+    lambda figures: Section("other", figures.other),
+    normal_step.normal_step_section,
+    lambda figures: Section("slow_steps", figures.slow_steps),
+    lambda figures: Section("findings", figures.findings),
+    ops.suspects_section,
+    ops.costliest_ops_section,
+    ops.slow_step_ops_section,
+    totals.totals_section,
+    device.device_section,
+    normal_step.communication_section,
+    lambda figures: Section("device_phases", figures.device_phases),
+    lambda figures: Section("bound_by", figures.bound_by),
+    lambda figures: Section("overhead", figures.overhead),
+    lambda figures: Section("skipped_checks", figures.skipped_checks),
+    lambda figures: Section("notes", figures.notes),
+]
+
+
+def make_sections(figures: Figures) -> list[Section]:
+    """Those of the list above, and then those of each feature."""
+    makers = list(SECTIONS)
+    for module in feature_modules("section"):
+        makers += getattr(module, "SECTIONS", ())
+    return [make(figures) for make in makers]

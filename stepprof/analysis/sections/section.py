@@ -1,0 +1,39 @@
+"""One part of a report, which every output shows without knowing what it is about."""
+
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.sections.table import Table
+
+
+class Size(Enum):
+    SCREEN = auto()  # The terminal's report, which should fit on one screen.
+    DOCUMENT = auto()  # Text of any length, such as Markdown.
+    PAGE = auto()  # The HTML page, which can fold what is long.
+
+
+class Room(NamedTuple):
+    """How much an output can show."""
+
+    size: Size
+    top: int | None = None  # The number of rows that the user asked for with `--top`.
+
+    def choose(self, screen: int, document: int, page: int) -> int:
+        return {Size.SCREEN: screen, Size.DOCUMENT: document, Size.PAGE: page}[self.size]
+
+
+class Section(NamedTuple):
+    key: str | None  # Its key in the JSON, or None if it adds nothing to the JSON.
+    json: object = None  # It may hold dataclasses, named tuples, frames and NumPy's numbers.
+    # It is a function because the rows depend on the room: a row for "the rest" does, for one.
+    tables: Callable[[Room], Iterable[Table]] | None = None
+    findings: Sequence[Finding] = ()  # They join the report's findings.
+    opening: Sequence[str] = ()  # Sentences that follow the verdict.
+    notes: Sequence[str] = ()  # Sentences that follow the tables.
+
+    def lay_out(self, room: Room) -> list[Table]:
+        """Its tables, without those that have no rows and the columns that have no text."""
+        tables = () if self.tables is None else self.tables(room)
+        return [table.without_empty_columns() for table in tables if table.rows]

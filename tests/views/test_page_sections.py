@@ -1,0 +1,35 @@
+"""The page shows a section that it has not heard of."""
+
+from stepprof.analysis.sections import registry
+from stepprof.render.html import to_html
+from tests.render.made_up import pantry_section
+from tests.views.samples import make_timeline, report_on
+
+SHOWN = "<i>a|b</i> [2J"
+
+
+def test_a_new_section_shows_with_its_text_escaped(show, monkeypatch):
+    monkeypatch.setattr(registry, "SECTIONS", [*registry.SECTIONS, pantry_section])
+    page = show(to_html(report_on(make_timeline())))
+    assert page.locator("main i", has_text="a|b").count() == 0
+    assert page.inner_text("#verdict h1 + p") == f"Opening {SHOWN}"
+    assert "Every step: mould" in page.inner_text("#finding-1")
+    assert f"Note {SHOWN}" in page.inner_text("#notes")
+
+    assert page.inner_text("#shelves h2") == f"Shelves {SHOWN}"
+    assert page.locator("#shelves th").all_inner_texts() == ["shelf", "weight", "share"]
+    assert page.inner_text("#shelves td.part") == SHOWN
+    assert page.locator("#shelves meter").first.get_attribute("value") == "75"
+
+    inner = page.locator("#rooms").get_by_text(f"in {SHOWN}")
+    assert not inner.is_visible()
+    page.click("#rooms summary")
+    assert inner.is_visible()
+
+    assert page.locator("#jars th").all_inner_texts() == ["jar", f"n {SHOWN}", "site"]
+    assert page.locator("#jars td").all_inner_texts() == [
+        f"{SHOWN}\non {SHOWN}",
+        "200",
+        f"cook.py:7 in stir\nstir({SHOWN})\nfilled at cook.py:3 in fill\nfill(jar)",
+    ]
+    assert page.inner_text("#jars .hint") == "1 more are in the JSON report."
