@@ -28,7 +28,7 @@ MAX_PROCESSES = 16
 def choose_files(
     files: list[Path], step_on: str | None, progress: Callable[[int, int | None], None] | None
 ) -> tuple[list[Path], UnreadRanks | None]:
-    """All of them, unless the job is large."""
+    """The files to read in full, which is all unless the job is large, and a survey of the rest."""
     if len(files) <= MIN_RANKS_HELD:
         return files, None
     largest = _reduce(max(files, key=lambda file: file.stat().st_size), step_on)

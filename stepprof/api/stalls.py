@@ -59,7 +59,7 @@ class StallFeed:
     def __init__(self, session: Session, listeners: Listeners) -> None:
         self._session, self._listeners = session, listeners
         self._since, self._pid = time.perf_counter(), os.getpid()
-        self._closing, self._is_abandoned = threading.Lock(), False  # Releasing it is the signal.
+        self._closing, self._is_abandoned = threading.Lock(), False  # `close` releases the lock.
         self._closing.acquire()
         self._has_warned = False
         self._thread = HiddenThread(self._run)

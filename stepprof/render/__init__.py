@@ -1,1 +1,1 @@
-"""One module for each output."""
+"""One module or package for each output. Each draws whatever sections a report has."""

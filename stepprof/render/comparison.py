@@ -17,8 +17,8 @@ from stepprof.render.phrases import plain, when
 from stepprof.render.tables import align, column_widths, escape, markdown_table
 
 WIDTH = 80
-MOST_ROWS = 3  # of a kind by time, and as many again by calls
-NOTABLE = 0.02  # a smaller difference, as a share of its kind's total, is left to the JSON
+MOST_ROWS = 3  # Each kind of change gets so many rows by time, and so many by calls.
+NOTABLE = 0.02  # A difference below this share of its kind's total is left to the JSON.
 
 _TITLES = {
     "phase": "Phase",
@@ -36,15 +36,15 @@ _FIGURES = range(1, 4)
 _STYLES = {"faster": "bold green", "slower": "bold red"}
 
 
-class Row(NamedTuple):
+class ChangeRow(NamedTuple):
     name: str
-    figures: list[str]  # before, after and their ratio
-    measure: str = ""  # follows the name, even where that is cut short
+    figures: list[str]  # Before, after, and their ratio.
+    measure: str = ""  # It follows the name, even where the name is cut short.
     wraps: bool = False  # A long name gets lines of its own, and is not cut.
 
 
-class Table(NamedTuple):
-    rows: list[Row]  # the heading first
+class ChangeTable(NamedTuple):
+    rows: list[ChangeRow]  # The first is the heading.
     caption: str = ""
 
 
@@ -100,26 +100,28 @@ def list_sides(comparison: Comparison) -> list[str]:
     return [f"Before: {describe(comparison.before)}", f"After:  {describe(comparison.after)}"]
 
 
-def list_tables(comparison: Comparison) -> list[Table]:
+def list_tables(comparison: Comparison) -> list[ChangeTable]:
     per = "a step" if comparison.per_step else "in the whole source"
     tables = []
     if comparison.findings:
         rows = [
-            Row(_name_finding(each), _cells(each.lost_s, True), wraps=True)
+            ChangeRow(_name_finding(each), _cells(each.lost_s, True), wraps=True)
             for each in comparison.findings
         ]
-        tables.append(Table([Row("Finding", _COLUMNS), *rows], f"Time lost {per}"))
+        tables.append(ChangeTable([ChangeRow("Finding", _COLUMNS), *rows], f"Time lost {per}"))
     caption = f"Largest changes {per}"
     for kind, changes in groupby(comparison.changes, lambda change: change.kind):
         if rows := _list_rows(kind, list(changes)):
-            tables.append(Table([Row(_TITLES[kind], _COLUMNS), *rows], caption))
+            tables.append(ChangeTable([ChangeRow(_TITLES[kind], _COLUMNS), *rows], caption))
             caption = ""
     return tables
 
 
-def _list_rows(kind: str, changes: list[CostChange]) -> list[Row]:
-    if kind == "device":  # counts of different things, so none is small beside another
-        return [Row(c.name, _cells(c.calls, False)) for c in changes if c.calls and c.calls.size]
+def _list_rows(kind: str, changes: list[CostChange]) -> list[ChangeRow]:
+    if kind == "device":  # These count different things, so none is small beside another.
+        return [
+            ChangeRow(c.name, _cells(c.calls, False)) for c in changes if c.calls and c.calls.size
+        ]
     timed = _pick(
         [(each, each.seconds) for each in changes if each.seconds and not each.is_in_parts]
     )
@@ -128,8 +130,8 @@ def _list_rows(kind: str, changes: list[CostChange]) -> list[Row]:
     measure = " (time)" if any(change.calls for change in changes) else ""
     short = {"kernel": _shorten_kernel, "call": _name_call}.get(kind, str)
     return [
-        *(Row(short(c.name), _cells(pair, True, c.error_s), measure) for c, pair in timed),
-        *(Row(short(c.name), _cells(pair, False), " (calls)") for c, pair in called),
+        *(ChangeRow(short(c.name), _cells(pair, True, c.error_s), measure) for c, pair in timed),
+        *(ChangeRow(short(c.name), _cells(pair, False), " (calls)") for c, pair in called),
     ]
 
 
@@ -147,12 +149,12 @@ def _name_finding(change: FindingChange) -> str:
 
 
 def _name_call(name: str) -> str:
-    """A call without a line ends in its kind, as the JSON spells it."""
+    """A call without a line is named with its kind, as in `item (host_sync)`. Put that in words."""
     return re.sub(r"(?<= \()\w+(?=\)$)", lambda kind: KIND_NAMES.get(kind[0], kind[0]), name)
 
 
 def _shorten_kernel(name: str) -> str:
-    """Without namespaces, so that what tells two kernels apart fits."""
+    """Drop the namespaces, so that the part that tells two kernels apart fits."""
     return re.sub(r"^void |\(anonymous namespace\)::|<unnamed>::|\b\w+::", "", name[:400])
 
 
@@ -177,7 +179,7 @@ def _wrap(text: str) -> str:
     return textwrap.fill(plain(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
-def _align(rows: list[Row]) -> list[str]:
+def _align(rows: list[ChangeRow]) -> list[str]:
     widths = [max(width, 9) for width in column_widths([row.figures for row in rows])]
     room = WIDTH - sum(width + 2 for width in widths)
     lines = []

@@ -44,7 +44,7 @@ def write_trace(
     """The file's text, piece by piece, because a long run's would not fit in memory."""
     # The report's own timelines have a rank's restarts joined, and leave other processes out.
     timelines, report = recording.timelines, analyze_recording(recording)
-    track_ids = itertools.count(len(timelines) + 1)  # like threads', they share the pids' numbers
+    track_ids = itertools.count(len(timelines) + 1)  # A track's id must not be a process's.
     processes = [
         _list_events(report, timeline, chosen, shift, track_ids)
         for timeline, shift in zip(timelines, _align(timelines), strict=True)
@@ -58,12 +58,13 @@ def write_trace(
             else "nothing to export: the source has no such steps or ranks. Widen the range"
         )
     events = ({**each, "pid": pid} for pid, listed in enumerate(processes, 1) for each in listed)
-    lines = ("," * bool(index) + _encode(event) + "\n" for index, event in enumerate(events))
+    texts = enumerate(map(_encode, events))
+    lines = (f",{text}\n" if index else f"{text}\n" for index, text in texts)
     return itertools.chain(['{"displayTimeUnit":"ms","traceEvents":[\n'], lines, ["]}\n"])
 
 
 def _choose_rows(timeline: Timeline, steps: range | None) -> Bools:
-    """One longer than the timeline, so that OUTSIDE indexes the last place."""
+    """A mask of the rows, with one more entry at the end for what lies OUTSIDE the steps."""
     if steps is None:
         return np.ones(len(timeline) + 1, bool)
     return np.append((timeline.numbers >= steps.start) & (timeline.numbers < steps.stop), False)
@@ -202,7 +203,7 @@ def _findings_by_step(report: Report, rank: int) -> dict[tuple[int, float], list
 
 def _event_slices(timeline: Timeline, chosen: Bools) -> Iterator[Slice]:
     for event in timeline.events:
-        if chosen[event.row] and event.kind != "update":  # that only marks where the loop is
+        if chosen[event.row] and event.kind != "update":  # An update only marks the loop's place.
             args = _site(event.stack) | (
                 {"detail": phrases.plain(event.detail)} if event.detail else {}
             )

@@ -11,12 +11,12 @@ from stepprof.recording.permissions import open_narrowed
 
 
 def open_output(path: str, recordings: Iterable[Recording]) -> BinaryIO:
-    """It is no more readable than the scripts that `recordings` quote."""
+    """The file gets no wider permissions than the scripts whose lines `recordings` quote."""
     return open_narrowed(path, [file for each in recordings for file in _quoted_files(each)])
 
 
 def _quoted_files(recording: Recording) -> list[str]:
-    """A recording's own mode speaks for a script that has changed, or is on another machine."""
+    """The files whose permissions count. A recording stands in for a changed or missing script."""
     scripts = {script for timeline in recording.timelines for script in timeline.quoted_files}
     found = [script for script in scripts if os.path.isfile(script)]
     is_any_gone = any(map(os.path.isabs, scripts.difference(found)))

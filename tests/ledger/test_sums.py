@@ -20,7 +20,7 @@ from stepprof.recording.model import (
     Timeline,
 )
 from stepprof.render.html.flame import flame_graphs
-from stepprof.render.html.steps import Ranks
+from stepprof.render.html.steps import MarkedRanks
 from tests.replay import store
 from tests.replay.scenarios import SCENARIOS
 
@@ -112,7 +112,7 @@ def test_one_sample_in_a_short_phase_gives_no_figure():
     report = analyze_recording(Recording([timeline]))
     (update,) = [line for line in report.normal_step.lines if line.site == STACKS[4][0]]
     assert update.seconds <= 0.0006 + 1e-12
-    (graph,) = flame_graphs(Ranks(report))
+    (graph,) = flame_graphs(MarkedRanks(report))
     assert [box["code"] for box in graph["root"]["children"]] == ["work()"]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import stepprof
 from stepprof.api.sources import load
-from stepprof.render.live.follow import Follower
+from stepprof.render.live.follow import WatchedRun
 from tests.ranks.simulate import Stall, simulate
 
 
@@ -61,7 +61,7 @@ def test_new_agents_are_another_job(tmp_path):
 
 def test_the_live_view_shows_every_rank_of_the_latest_attempt(tmp_path):
     write(tmp_path, "a0 b0", "a0 b1")
-    follower = Follower(tmp_path)
-    follower.update()
-    names = [each.path.name for each in follower.processes]
+    watched = WatchedRun(tmp_path)
+    watched.update()
+    names = [each.path.name for each in watched.processes]
     assert names == ["rank0-1.stepprof", "rank1-1.stepprof"]

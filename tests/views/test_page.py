@@ -10,7 +10,7 @@ import stepprof
 from stepprof.cli import main
 from stepprof.recording.model import Timeline, Total
 from stepprof.render.html import series, to_html
-from stepprof.render.html.steps import Ranks, Steps
+from stepprof.render.html.steps import MarkedRanks, MarkedSteps
 from stepprof.render.phrases import plain
 from tests.views.pages import drag, painted, point_at, ranges
 from tests.views.samples import HOSTILE, make_ranks, make_timeline, report_on
@@ -127,7 +127,7 @@ def test_thinning_keeps_every_slow_step_and_the_extremes():
     timeline = make_timeline(20_000, period=97)
     timeline.duration_s[12_345] = 0.001
     report = report_on(timeline)
-    rows = series.thin_rows(timeline.duration_s, Steps(report, timeline).slow, 1000)
+    rows = series.thin_rows(timeline.duration_s, MarkedSteps(report, timeline).slow, 1000)
     assert len(rows) < 1000
     assert {*range(96, 20_000, 97), 52, 12_345} <= set(rows.tolist())
 
@@ -151,7 +151,7 @@ def test_the_heat_map_shows_the_late_rank_by_step_number(show):
 
 def test_the_heat_map_of_many_ranks_keeps_each_stall():
     timelines = make_ranks(256, 10_000, late=77, period=2500)
-    heat = series.heat_map(Ranks(report_on(*timelines)))
+    heat = series.heat_map(MarkedRanks(report_on(*timelines)))
     cells = heat["layers"][0]["cells"].reshape(256, -1)
     assert cells.size <= series.MAX_CELLS
     stalls = [[77, step // heat["width"]] for step in range(2499, 10_000, 2500)]
@@ -162,7 +162,7 @@ def test_the_heat_map_lines_ranks_up_again_after_a_restart():
     before = [Timeline.from_durations(np.full(30 + n, 0.1), rank=n, world_size=2) for n in (0, 1)]
     times = np.where(np.arange(40) == 20, 1.0, 0.1)
     after = [Timeline.from_durations(times, rank=n, world_size=2, restart=1) for n in (0, 1)]
-    heat = series.heat_map(Ranks(report_on(*before, *after)))
+    heat = series.heat_map(MarkedRanks(report_on(*before, *after)))
     first, second = heat["layers"][0]["cells"].reshape(2, -1)
     assert np.nanargmax(first) == np.nanargmax(second) == 31 + 20
 

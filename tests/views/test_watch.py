@@ -10,7 +10,7 @@ from stepprof.cli import main
 from stepprof.recording import following
 from stepprof.recording.following import Process
 from stepprof.recording.reader import read_recording
-from stepprof.render.live.follow import Follower
+from stepprof.render.live.follow import WatchedRun
 from tests.views.samples import HOSTILE, GrowingFile
 
 HANGING = """
@@ -105,9 +105,9 @@ def test_a_silent_file_is_not_called_dead_without_proof(tmp_path, capsys):
     text = view(capsys, tmp_path)
     assert "Nothing written for 15m" in text
     assert "it was killed, or it runs elsewhere" in text
-    follower = Follower(tmp_path)
-    follower.update()
-    assert not follower.has_ended
+    watched = WatchedRun(tmp_path)
+    watched.update()
+    assert not watched.has_ended
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -154,11 +154,11 @@ def test_records_may_arrive_in_pieces_or_damaged(tmp_path):
 
 
 def test_a_job_ends_with_its_last_rank_and_not_at_a_restart(tmp_path):
-    follower = Follower(tmp_path)
+    watched = WatchedRun(tmp_path)
 
     def has_ended():
-        follower.update()
-        return follower.has_ended
+        watched.update()
+        return watched.has_ended
 
     GrowingFile(tmp_path, 0, 2).add_steps([0.1]).finish()
     assert not has_ended()

@@ -28,13 +28,13 @@ class ModuleRow(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """By the host's clock or the device's, whichever is longer."""
+        """Forward and backward, by the host's clock or the device's, whichever is longer."""
         on_device = (self.device_forward_s or 0) + (self.device_backward_s or 0)
         return max(self.forward_s + (self.backward_s or 0), on_device)
 
 
 def normal_modules(run: Run, ledger: Ledger) -> list[ModuleRow]:
-    """In the order of their first calls."""
+    """Each module's time in a normal step, in the order of their first calls."""
     steps = _usual_steps(run)
     by_module: dict[Module, list[list[float]]] = defaultdict(list)
     for step in steps:
@@ -70,7 +70,7 @@ def normal_modules(run: Run, ledger: Ledger) -> list[ModuleRow]:
 
 
 def device_seconds(run: Run, spent: Spent) -> float | None:
-    """Events time the device only while it is behind the host."""
+    """It is None unless the device was behind the host, since only then do events time it."""
     is_known = run.on_device and spent.sure_s >= MIN_SURE_SHARE * spent.span_s
     return float(spent.sure_s) if is_known else None
 
@@ -104,7 +104,7 @@ def name_module(module: ModuleRow, modules: list[ModuleRow]) -> str:
 
 
 def is_inside(inner: ModuleRow, outer: ModuleRow) -> bool:
-    """By name. One of several repeats is inside their sum."""
+    """Judged by their names. `blocks.0` counts as inside the folded row `blocks.*`."""
     parts, own = (each.name.split(".") if each.name else [] for each in (outer, inner))
     fits = all(a == b or (a == "*" and b.isdecimal()) for a, b in zip(parts, own, strict=False))
     is_further = len(own) > len(parts) or (len(own) == len(parts) and own != parts)
@@ -113,7 +113,7 @@ def is_inside(inner: ModuleRow, outer: ModuleRow) -> bool:
 
 
 def children_of(modules: list[ModuleRow], parent: ModuleRow | None) -> list[ModuleRow]:
-    """By name. A container that is never called is skipped, and its items are its owner's."""
+    """Judged by name. The items of a container that is never called count as its owner's."""
     prefix = f"{parent.name}." if parent is not None and parent.name else ""
     inside = [
         each

@@ -19,7 +19,7 @@ from stepprof.recording.frames import Frame, user_frame
 PARTS_OF_OTHER = ("evaluation", "checkpoint", "logging", "batches", "lines")
 NAMED_BY_FINDINGS = ("many_small_ops", "user_code")
 PLAIN = (*NAMED_BY_FINDINGS, "forward", "backward", "optimizer", "unsampled")
-WAITS = ("cpu_contention", "gil_contention")
+CONTENTION = ("cpu_contention", "gil_contention")
 
 
 class ForwardLine(NamedTuple):
@@ -52,7 +52,7 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
     for finding in findings:
         if finding.pattern == "every_step" and finding.cause in NAMED_BY_FINDINGS:
             lines, backward = _name_after(run, finding, lines, backward)
-    lines = _with_lines_of_waits(lines)
+    lines = _spread_contention(lines)
     samples = run.timeline.counters.get("samples", np.zeros(len(run.timeline)))[rows]
     count = float(np.median(samples)) if np.isfinite(samples).all() else 0
     floor_s, floor_range_s = _floor(run)
@@ -69,7 +69,7 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
 
 
 def _floor(run: Run) -> tuple[float | None, tuple[float, float] | None]:
-    """The device's work in a normal step, and its limits."""
+    """The device's work in a normal step, and the least and the most that it can be."""
     rows = run.normal & (run.counter("device_span_s") > 0)
     if not rows.any() or run.timeline.settings.get("launch_blocking"):
         return None, None
@@ -117,9 +117,8 @@ def _name_after(
     sites = {finding.site, *finding.together_with} if finding.names_lines else set()
     moved: dict[Frame, float] = defaultdict(float)
     for each in backward:
-        moved[each.site] += each.seconds * (
-            each.site in sites and each.site not in run.trainer_lines
-        )
+        is_moved = each.site in sites and each.site not in run.trainer_lines
+        moved[each.site] += each.seconds if is_moved else 0.0
     whole = sum(each.seconds for each in lines if each.cause == "backward")
     kept = 1 - sum(moved.values()) / max(whole, 1e-12)
     named, charged = [], {site for site, seconds in moved.items() if seconds}
@@ -138,11 +137,11 @@ def _name_after(
     return named, [each for each in backward if each.site not in charged]
 
 
-def _with_lines_of_waits(lines: list[Line]) -> list[Line]:
-    """The ledger took these waits evenly from the plain lines, whose timers would count them."""
+def _spread_contention(lines: list[Line]) -> list[Line]:
+    """Give waits for a core or the GIL the sites of the plain lines that they were taken from."""
     plain = [each for each in lines if each.cause in PLAIN]
     whole_s = sum(each.seconds for each in plain)
-    waits = [each for each in lines if each.cause in WAITS and each.site is None and whole_s]
+    waits = [each for each in lines if each.cause in CONTENTION and each.site is None and whole_s]
     spread = [
         Line(*line[:2], wait.cause, wait.seconds * line.seconds / whole_s, 0.0)
         for wait in waits

@@ -20,9 +20,9 @@ class StepSummary:
     mean_s: float | None = None
     p99_s: float | None = None
     device_median_s: float | None = None
-    true_cost_s: float | None = None  # of a step, where most steps only queue their work
-    warmup: int = 0  # leading steps that were set apart
-    normal_s: float | None = None  # the median without warm-up and slow steps
+    true_cost_s: float | None = None  # What a step costs, where most steps only queue their work.
+    warmup: int = 0  # The number of leading steps that were set apart.
+    normal_s: float | None = None  # The median without warm-up and slow steps.
     slow_median_s: float | None = None
     found_by: str = ""
 
@@ -63,7 +63,7 @@ def device_phase_totals(run: Run) -> dict[str, float]:
 def bound_by(run: Run) -> str | None:
     if not run.on_device and (run.timeline.device is not None or not run.timeline.phases):
         return None
-    if run.timeline.settings.get("launch_blocking"):  # no event ever finds the device at work
+    if run.timeline.settings.get("launch_blocking"):  # No event then finds the device at work.
         return None
     rows = run.settled_or_normal
     if run.on_device and _is_bound_by_device(run):
@@ -76,7 +76,7 @@ def bound_by(run: Run) -> str | None:
 
 
 def _is_bound_by_device(run: Run) -> bool:
-    """The likely work jumps where the device only just falls behind. Its two limits do not."""
+    """Judged by the least and the most work: the estimate between them is unstable near a tie."""
     rows = run.settled_or_normal
     span = run.counter("device_span_s")[rows].sum()
     least = most = run.counter("device_s")[rows].sum()

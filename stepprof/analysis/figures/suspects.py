@@ -27,7 +27,7 @@ class Suspect:
     direction: str | None = None
     shapes: str = ""
     module: str = ""
-    origin: Frame | None = None  # for an upload: the line that made the tensor on the CPU
+    origin: Frame | None = None  # For an upload, the line that made the tensor on the CPU.
 
 
 def find_suspects(timeline: Timeline, run: Run | None) -> list[Suspect]:
@@ -42,7 +42,7 @@ def find_suspects(timeline: Timeline, run: Run | None) -> list[Suspect]:
                 found, [op for op in trace.ops if op.explicit or _key(op.site) not in found], share
             )
         for suspect in found.values():
-            if suspect.op == "backward":  # timed as a whole; only device work can be waited for
+            if suspect.op == "backward":  # It is timed whole, but waits only for device work.
                 work = float(run.counter("device_s").mean())
                 suspect.seconds_per_step = min(suspect.seconds_per_step or 0, work)
     _charge_uploads_to_origins(list(found.values()))
@@ -51,7 +51,7 @@ def find_suspects(timeline: Timeline, run: Run | None) -> list[Suspect]:
 
 
 def costliest_ops(run: Run, suspects: list[Suspect]) -> list[Suspect]:
-    """A suspect keeps the figures that it has there, which are of all steps and not of one."""
+    """An op that is a suspect too has the suspect's figures, which are of all steps, not one."""
     trace = run.normal_trace or next(iter(run.timeline.traces), None)
     known = {_identify(each): each for each in suspects}
     ops = [known.get(_identify(op), op) for op in _by_line(trace.ops if trace is not None else [])]
@@ -71,7 +71,7 @@ def slow_step_ops(run: Run) -> list[Suspect]:
 
 
 def live_device_totals(run: Run) -> DeviceTotals:
-    """Hidden syncs are counted in the traced steps and taken to be the same in their like."""
+    """Only traced steps show hidden syncs. Each stands for all the normal or all the slow steps."""
     timeline = run.timeline
     if timeline.device is None:
         return DeviceTotals()
@@ -144,7 +144,7 @@ def _timed_calls(timeline: Timeline, run: Run | None) -> dict[Key, Suspect]:
 
 
 def _syncs_per_call(traces: list[OpTrace]) -> dict[Key, float]:
-    """Printing a tensor, for one, syncs several times."""
+    """How often one call syncs. Printing a tensor, for example, does so several times."""
     return {
         _key(op.site): op.syncs / op.calls for trace in traces for op in trace.ops if op.explicit
     }

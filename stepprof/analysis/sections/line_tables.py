@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 
-from stepprof.analysis.figures.normal_step import WAITS, ForwardLine, NormalStep
+from stepprof.analysis.figures.normal_step import CONTENTION, ForwardLine, NormalStep
 from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.ledger.lines import Line
 from stepprof.analysis.run.workers import WorkerLine
@@ -84,7 +84,7 @@ def _merge_lines(lines: list[Line], trainer_lines: list[Frame]) -> list[Line]:
     """
     merged: dict[Hashable, Line] = {}
     for line in lines:
-        if line.cause in WAITS:
+        if line.cause in CONTENTION:
             line = line._replace(site=None, library_site=None)
         elif line.site not in trainer_lines and line.site is not None:
             line = line._replace(library_site=None)

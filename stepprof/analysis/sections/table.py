@@ -66,7 +66,7 @@ class Table:
     subtitle: str = ""
     hint: str = ""  # A sentence on how to read it.
     description: str = ""  # What a screen reader calls it, if not by its title.
-    anchor: str = ""  # The id that a link can name.
+    anchor: str = ""  # The id that a link can name. The page must not have it already.
     folded_under: str = ""  # Lists that give the same heading here are folded up under it.
 
     def cut(self, count: int) -> "Table":

@@ -10,7 +10,7 @@ from stepprof.render import comparison as words
 from stepprof.render.html.page import render_page
 from stepprof.render.html.report import name_source
 from stepprof.render.html.series import thin_rows
-from stepprof.render.html.steps import Steps
+from stepprof.render.html.steps import MarkedSteps
 
 MAX_POINTS = 200_000  # of all runs together
 
@@ -38,7 +38,7 @@ def comparison_to_html(
 
 def _plot_run(side: str, report: Report, cost: Cost, most: int) -> dict[str, Any]:
     """The steps that the verdict counts, on the clock that it times them by."""
-    steps = Steps(report, report.timeline)
+    steps = MarkedSteps(report, report.timeline)
     rows = thin_rows(cost.seconds, steps.slow[cost.kept], most)
     x = steps.positions[cost.kept][rows] - steps.positions[0]
     return {"side": side, "x": x, "seconds": cost.seconds[rows]}

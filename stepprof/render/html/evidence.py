@@ -11,14 +11,14 @@ from stepprof.analysis.ledger.lines import Line, Lines
 from stepprof.analysis.units import counted, duration, place, sampled_duration, size, whole
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Floats, Ints, Table
-from stepprof.render.html.steps import Ranks, Steps
+from stepprof.render.html.steps import MarkedRanks, MarkedSteps
 from stepprof.render.phrases import plain
 
 MAX_STEPS = 3000  # The shown rank gets this many, and the other ranks share as many again.
 MAX_RANKS = 64
 MAX_ANALYSED_STEPS = 200_000  # Each further rank has to be analysed and booked as a whole.
 MAX_ROWS = 5
-MIN_SHARE = 0.02  # of the step, for a line to be listed
+MIN_SHARE = 0.02  # A line is listed if it takes this share of the step.
 MAX_NAME = 200
 # The counters worth a look, when they differ from a normal step's.
 COUNTERS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -41,13 +41,14 @@ COUNTERS: dict[str, tuple[str, Callable[[float], str]]] = {
     "device_frees": ("device releases", whole),
     "device_retries": ("allocation retries", whole),
 }
-_LEAST = {"faults": 100, "written_bytes": 10_000}  # stepprof's own writes are below this
+_LEAST = {"faults": 100, "written_bytes": 10_000}  # stepprof itself causes less.
 
-Row = list[Any]  # name, this step's figure, a normal step's, both as shares of the step, and code
+# A name, this step's figure, a normal step's, both as shares of the step, and the line's code.
+EvidenceRow = list[Any]
 
 
-def describe_steps(ranks: Ranks) -> dict[int, dict[int, dict[str, Any]]]:
-    """By rank, and then by position on the axis."""
+def describe_steps(ranks: MarkedRanks) -> dict[int, dict[int, dict[str, Any]]]:
+    """The evidence of some steps, keyed by rank and then by position on the plot's axis."""
     shown = ranks.shown
     if not (shown.timeline.phases or shown.timeline.counters or shown.timeline.events):
         return {}
@@ -58,7 +59,7 @@ def describe_steps(ranks: Ranks) -> dict[int, dict[int, dict[str, Any]]]:
     chosen = _choose(shown.marks, shown.seconds, MAX_STEPS)
     described = {shown.timeline.rank: _describe_rows(shown, chosen, shown.positions)}
     for steps in others:
-        # The plot's slow steps are told on the rank at fault, since the others only waited.
+        # A slow step's evidence comes from the rank at fault, since the others only waited.
         its_marks = [number for number, late in enumerate(at_fault, 1) if late is steps]
         blamed = shown.positions[chosen[np.isin(shown.marks[chosen], its_marks)]]
         positions = ranks.line_up(steps)
@@ -69,9 +70,9 @@ def describe_steps(ranks: Ranks) -> dict[int, dict[int, dict[str, Any]]]:
     return described
 
 
-def _describe_rows(steps: Steps, rows: Ints, positions: Ints) -> dict[int, dict[str, Any]]:
-    witness = Witness(steps)
-    return {int(positions[row]): witness.describe(row) for row in rows.tolist()}
+def _describe_rows(steps: MarkedSteps, rows: Ints, positions: Ints) -> dict[int, dict[str, Any]]:
+    describer = StepDescriber(steps)
+    return {int(positions[row]): describer.describe(row) for row in rows.tolist()}
 
 
 def _choose(marks: Ints, seconds: Floats, room: int) -> Ints:
@@ -88,10 +89,10 @@ def _choose(marks: Ints, seconds: Floats, room: int) -> Ints:
     return np.concatenate(chosen)
 
 
-class Witness:
-    """Answers for the steps of one timeline."""
+class StepDescriber:
+    """Sets single steps of one timeline beside its normal step."""
 
-    def __init__(self, steps: Steps) -> None:
+    def __init__(self, steps: MarkedSteps) -> None:
         self._steps, self._timeline = steps, steps.timeline
         timeline, normal = steps.timeline, steps.normal
         self._phases = {name: np.nan_to_num(each) for name, each in timeline.phases.items()}
@@ -107,7 +108,7 @@ class Witness:
         self._usual_lines = {line[:2]: line for line in self._lines.of(np.flatnonzero(normal))}
         self._events = defaultdict(list)
         for event in timeline.events:
-            if event.kind != "update":  # it only tells the analysis where the loop is
+            if event.kind != "update":  # An update only tells the analysis where the loop is.
                 self._events[event.row].append(event)
 
     def describe(self, row: int) -> dict[str, Any]:
@@ -127,12 +128,12 @@ class Witness:
             "notes": [_short(note) for note in self._list_notes(row)],
         }
 
-    def _list_phases(self, row: int, step_s: float) -> Iterator[Row]:
+    def _list_phases(self, row: int, step_s: float) -> Iterator[EvidenceRow]:
         for name, column in self._phases.items():
             if column[row] > 0 and len(self._phases) > 1:
                 yield _timed(name, column[row], self._usual_phases[name], step_s)
 
-    def _list_lines(self, row: int, step_s: float) -> Iterator[Row]:
+    def _list_lines(self, row: int, step_s: float) -> Iterator[EvidenceRow]:
         lines = self._lines.of(np.array([row])) if self._timeline.stacks else []
         for line in [each for each in lines if each.site or each.library_site][:MAX_ROWS]:
             frame, text = line.site or line.library_site, _write(line)
@@ -145,7 +146,7 @@ class Witness:
             cells[1:3] = text, (_write(usual) or "") if usual.seconds else "0"
             yield cells
 
-    def _list_calls(self, row: int, step_s: float) -> Iterator[Row]:
+    def _list_calls(self, row: int, step_s: float) -> Iterator[EvidenceRow]:
         calls = self._calls[slice(*np.searchsorted(self._call_rows, [row, row + 1]))]
         for site in sorted(set(calls["site"]), key=lambda n: -_total(calls, n))[:MAX_ROWS]:
             own, call = calls[calls["site"] == site], self._timeline.call_sites[site]
@@ -155,7 +156,7 @@ class Witness:
             usual, source = self._usual_calls[site], frame.source if frame else ""
             yield _timed(", ".join(parts), _total(calls, site), usual, step_s, source)
 
-    def _list_counters(self, row: int, step_s: float) -> Iterator[Row]:
+    def _list_counters(self, row: int, step_s: float) -> Iterator[EvidenceRow]:
         for name, column in self._counters.items():
             (label, write), value, usual = COUNTERS[name], column[row], self._usual[name]
             least = 0.05 * step_s if write is duration else _LEAST.get(name, 0.5)
@@ -186,7 +187,7 @@ def _total(calls: Table, site: int) -> float:
     return float(np.nansum(calls["seconds"][calls["site"] == site]))
 
 
-def _timed(name: str, seconds: float, usual: float, step_s: float, code: str = "") -> Row:
+def _timed(name: str, seconds: float, usual: float, step_s: float, code: str = "") -> EvidenceRow:
     shares = [round(min(float(each) / step_s, 1), 3) for each in (seconds, usual)]
     return [
         _short(name),

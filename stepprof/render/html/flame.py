@@ -14,9 +14,9 @@ from stepprof.analysis.units import counted, place, sampled_duration
 from stepprof.recording.frames import Frame, Stack
 from stepprof.recording.model import Bools, Ints
 from stepprof.render import phrases
-from stepprof.render.html.steps import Ranks, Steps
+from stepprof.render.html.steps import MarkedRanks, MarkedSteps
 
-MIN_SHARE = 0.002  # a narrower box would not be two pixels wide
+MIN_SHARE = 0.002  # A narrower box would not be two pixels wide.
 MAX_DEPTH = 40
 MAX_FINDINGS = 8
 
@@ -33,7 +33,7 @@ class Node:
     children: dict[Frame, "Node"] = field(default_factory=dict)
 
 
-def flame_graphs(ranks: Ranks) -> list[dict[str, Any]]:
+def flame_graphs(ranks: MarkedRanks) -> list[dict[str, Any]]:
     ledger_of = cache(lambda steps: book(steps.run, _fold))
     graphs = []
     for name, steps, slow, normal in _list_contrasts(ranks) if ranks.shown.timeline.stacks else ():
@@ -53,7 +53,7 @@ def flame_graphs(ranks: Ranks) -> list[dict[str, Any]]:
     return graphs
 
 
-def _list_contrasts(ranks: Ranks) -> Iterator[tuple[str, Steps, Bools, Bools]]:
+def _list_contrasts(ranks: MarkedRanks) -> Iterator[tuple[str, MarkedSteps, Bools, Bools]]:
     shown, report = ranks.shown, ranks.shown.report
     for number, finding in enumerate(report.findings[:MAX_FINDINGS], 1):
         steps = ranks.at_fault(finding)
@@ -62,7 +62,7 @@ def _list_contrasts(ranks: Ranks) -> Iterator[tuple[str, Steps, Bools, Bools]]:
         if finding.is_spike:
             slow[rows] = True
         elif finding.pattern in ("shift", "drift") and len(rows):
-            # A drift's last quarter stands against its first.
+            # A drift's last quarter is compared with its first.
             quarter = (len(slow) - rows[0]) // 4 if finding.pattern == "drift" else 0
             slow[rows[0] + 3 * quarter :] = normal[rows[0] + 3 * quarter :]
             normal[rows[0] + quarter :] = False
@@ -93,7 +93,7 @@ def _grow(ledger: Ledger, slow: Ints, normal: Ints) -> Node:
 
 
 def _fold(stack: Stack) -> Stack:
-    """The user's frames; and of the library below them, the telling frame and the innermost."""
+    """Keep the user's frames, and of a library only the frame that names it and the innermost."""
     frames = [frame for frame in stack if frame.user]
     if stack and not stack[-1].user:
         inside = filter(None, [library_frame(stack), stack[-1]])

@@ -12,7 +12,7 @@ from stepprof.render.html.cards import sort_into_cards
 from stepprof.render.html.evidence import describe_steps
 from stepprof.render.html.flame import flame_graphs
 from stepprof.render.html.page import render_page
-from stepprof.render.html.steps import NORMAL, Ranks
+from stepprof.render.html.steps import NORMAL, MarkedRanks
 
 COLOURS = 8  # --c0 to --c7 in page.css
 NOTEBOOK_HEIGHT = 760
@@ -56,7 +56,7 @@ def _choose_colours(report: Report) -> list[str]:
 
 
 def _gather_data(report: Report, colours: list[str]) -> dict[str, Any]:
-    ranks = Ranks(report)
+    ranks = MarkedRanks(report)
     steps = ranks.shown
     rows = series.thin_rows(steps.seconds, steps.marks != NORMAL, series.MAX_POINTS)
     findings = []

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stepprof.recording.model import Bools, Floats, Ints
-from stepprof.render.html.steps import Ranks, Steps
+from stepprof.render.html.steps import MarkedRanks, MarkedSteps
 from stepprof.render.phrases import plain
 
 MAX_POINTS = 1_000_000
@@ -13,9 +13,8 @@ MAX_BINS = 20_000
 MAX_CELLS = 256_000
 MAX_LANES = 512
 MAX_PHASES = 12
-MIN_RELATIVE_HOLE = (
-    10  # A log may keep every hundredth step, so a gap is held against its neighbours.
-)
+# A log may keep only every hundredth step, so a hole is a gap this many times its neighbours.
+MIN_RELATIVE_HOLE = 10
 MEMORY = {
     "rss_bytes": "host, resident",
     "device_reserved_bytes": "device, reserved",
@@ -37,7 +36,7 @@ def thin_rows(seconds: Floats, marked: Bools, most: int) -> Ints:
     return np.flatnonzero(keep)
 
 
-def step_times(steps: Steps, rows: Ints) -> dict[str, Any]:
+def step_times(steps: MarkedSteps, rows: Ints) -> dict[str, Any]:
     spans = steps.timeline.spans
     return {
         "x": steps.positions[rows],
@@ -49,7 +48,7 @@ def step_times(steps: Steps, rows: Ints) -> dict[str, Any]:
     }
 
 
-def _list_attempts(steps: Steps) -> dict[str, Ints]:
+def _list_attempts(steps: MarkedSteps) -> dict[str, Ints]:
     """Each stretch of rising step numbers, and how far the axis is ahead of those numbers."""
     firsts, positions = np.insert(steps.restarts, 0, 0), steps.positions
     return {
@@ -59,7 +58,7 @@ def _list_attempts(steps: Steps) -> dict[str, Ints]:
     }
 
 
-def _list_holes(steps: Steps) -> dict[str, Ints]:
+def _list_holes(steps: MarkedSteps) -> dict[str, Ints]:
     """Where no line may join two rows: at a restart, and where many steps are missing."""
     positions, spans = steps.positions, steps.timeline.spans
     gaps = np.diff(positions) / (1 if spans is None else spans[1:])
@@ -69,7 +68,7 @@ def _list_holes(steps: Steps) -> dict[str, Ints]:
     return {"starts": positions[:-1][is_hole], "ends": positions[1:][is_hole]}
 
 
-def phase_means(steps: Steps) -> dict[str, Any] | None:
+def phase_means(steps: MarkedSteps) -> dict[str, Any] | None:
     phases = {name: np.nan_to_num(column) for name, column in steps.timeline.phases.items()}
     phases = {name: column for name, column in phases.items() if column.any()}
     if not set(phases) - {"other"}:
@@ -90,7 +89,7 @@ def phase_means(steps: Steps) -> dict[str, Any] | None:
     }
 
 
-def memory_peaks(steps: Steps) -> dict[str, Any] | None:
+def memory_peaks(steps: MarkedSteps) -> dict[str, Any] | None:
     names = [name for name in MEMORY if steps.counter(name).any()]
     if not names:
         return None
@@ -102,12 +101,12 @@ def memory_peaks(steps: Steps) -> dict[str, Any] | None:
     }
 
 
-def _cut_into_bins(steps: Steps) -> Ints:
+def _cut_into_bins(steps: MarkedSteps) -> Ints:
     count = len(steps.seconds)
     return np.arange(0, count, -(-count // MAX_BINS))
 
 
-def heat_map(job: Ranks) -> dict[str, Any] | None:
+def heat_map(job: MarkedRanks) -> dict[str, Any] | None:
     """A cell is the slowest step of a stretch, so that no stall is averaged away."""
     ranks = job.all
     if len(ranks) < 2:
@@ -145,18 +144,18 @@ def heat_map(job: Ranks) -> dict[str, Any] | None:
     }
 
 
-def _choose_layers(ranks: list[Steps]) -> list[tuple[str, str]]:
+def _choose_layers(ranks: list[MarkedSteps]) -> list[tuple[str, str]]:
     """Ranks wait for each other, so whole steps look alike. The late one shows without the wait."""
     layers = [("Without collectives", "collective_s"), ("Without backward", "backward")]
     known = [each for each in layers if any(_waiting_s(steps, each[1]).any() for steps in ranks)]
     return [*known, ("Whole step", "")]
 
 
-def _waiting_s(steps: Steps, name: str) -> Floats:
+def _waiting_s(steps: MarkedSteps, name: str) -> Floats:
     phases = steps.timeline.phases
     return phases[name] if name in phases else steps.counter(name)
 
 
-def _name_lane(members: list[Steps]) -> str:
+def _name_lane(members: list[MarkedSteps]) -> str:
     first, last = members[0].timeline, members[-1].timeline
     return f"rank {first.rank}" if first is last else f"ranks {first.rank}–{last.rank}"

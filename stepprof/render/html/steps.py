@@ -1,4 +1,4 @@
-"""One timeline's steps, with the part that each plays in the report."""
+"""Steps as the page draws them, each marked as normal, warm-up, slow or part of a finding."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,7 +15,7 @@ from stepprof.recording.model import Bools, Floats, Ints, Timeline
 NORMAL, UNEXPLAINED, WARMUP = 0, -1, -2
 
 
-class Steps:
+class MarkedSteps:
     def __init__(self, report: Report, timeline: Timeline) -> None:
         self.report, self.timeline = report, timeline
         self._shown_run = report.run if timeline is report.timeline else None
@@ -25,7 +25,7 @@ class Steps:
 
     @cached_property
     def run(self) -> Run:
-        """Another rank is analysed only if the page tells of its steps."""
+        """Another rank is analysed on demand, since the page describes the steps of only a few."""
         return self._shown_run or Run(self.timeline, self.report.recording.kind == "recording")
 
     @cached_property
@@ -37,7 +37,7 @@ class Steps:
 
     @cached_property
     def positions(self) -> Ints:
-        """The step numbers, but going on where they start again, so that they make an axis."""
+        """The steps' places on the axis: their numbers, which here count on across a restart."""
         numbers = self.timeline.numbers
         if not len(self.restarts):
             return numbers
@@ -46,18 +46,19 @@ class Steps:
         return np.cumsum(np.concatenate([numbers[:1], np.where(gaps > 0, gaps, usual)]))
 
     @cached_property
-    def _stand_out(self) -> Bools:
+    def _is_detected(self) -> Bools:
         return np.isin(np.arange(len(self.timeline)), self.run.detection.slow)
 
     def find_rows(self, numbers: Sequence[int], likely: Bools | None = None) -> Ints:
-        """`numbers` are in the order in which they ran, and attempts may share them.
+        """The rows of the steps with these numbers, which are given in the order that they ran.
 
-        A shared number means a likely row, which is a slow one by default, and of those the next.
+        After a restart several rows may have one number. A row in `likely` is then preferred (by
+        default a slow one), and after that the first one that follows the previous row found.
         """
         known = self.timeline.numbers
         if not len(self.restarts):
             return np.flatnonzero(np.isin(known, numbers))
-        likely = self._stand_out if likely is None else likely
+        likely = self._is_detected if likely is None else likely
         order, rows = np.argsort(known, kind="stable"), [-1]
         starts, ends = (np.searchsorted(known[order], numbers, side) for side in ("left", "right"))
         for start, end in zip(starts[starts < ends], ends[starts < ends], strict=True):
@@ -68,8 +69,8 @@ class Steps:
     @cached_property
     def marks(self) -> Ints:
         """A step that is in several findings has the mark of the first."""
-        marks = np.where(self._stand_out, UNEXPLAINED, NORMAL)
-        marks[self.run.detection.warmup & ~self._stand_out] = WARMUP
+        marks = np.where(self._is_detected, UNEXPLAINED, NORMAL)
+        marks[self.run.detection.warmup & ~self._is_detected] = WARMUP
         for number, finding in enumerate(self.report.findings, 1):
             if not finding.is_spike:
                 continue
@@ -77,7 +78,7 @@ class Steps:
             if finding.rank not in (None, self.timeline.rank):
                 # This rank may meet the late one only in its next step, and wait there.
                 after = np.minimum(rows + 1, len(marks) - 1)
-                rows = np.where(~self._stand_out[rows] & self._stand_out[after], after, rows)
+                rows = np.where(~self._is_detected[rows] & self._is_detected[after], after, rows)
             marks[rows[marks[rows] <= NORMAL]] = number
         return marks
 
@@ -93,19 +94,19 @@ class Steps:
         return normal if normal.any() else self.run.normal
 
 
-class Ranks:
+class MarkedRanks:
     """The steps of every timeline that has some."""
 
     def __init__(self, report: Report) -> None:
-        everyone = [Steps(report, timeline) for timeline in report.recording.timelines]
+        everyone = [MarkedSteps(report, timeline) for timeline in report.recording.timelines]
         self.shown = everyone[report.shown]
         self.all = [steps for steps in everyone if len(steps.timeline)]
 
-    def at_fault(self, finding: Finding) -> Steps:
-        """The other ranks' stacks only show them waiting."""
+    def at_fault(self, finding: Finding) -> MarkedSteps:
+        """The steps of the rank that the finding blames. The others' stacks only show a wait."""
         return next((each for each in self.all if each.timeline.rank == finding.rank), self.shown)
 
-    def line_up(self, steps: Steps) -> Ints:
+    def line_up(self, steps: MarkedSteps) -> Ints:
         """Positions on the shown rank's axis. Ranks may reach a restart at different steps."""
         ours, theirs = self.shown.restarts, steps.restarts
         if not len(ours) or len(ours) != len(theirs):

@@ -13,14 +13,14 @@ from stepprof.recording.reader import process_files
 from stepprof.recording.records import explaining_failure
 
 MOST_STEPS, FEWEST_STEPS, STEPS_OF_ALL_RANKS = 10_000, 1000, 250_000
-RESTART_S = 30.0  # how long a launcher is given to start missing or dead ranks
-ANALYSIS_SHARE = 0.05  # of the time
+RESTART_S = 30.0  # A launcher has this long to start missing or dead ranks.
+ANALYSIS_SHARE = 0.05  # Analysis takes at most this share of the time.
 
 
-class Follower:
-    def __init__(self, run: Path) -> None:
-        self.run = run
-        self.report: Report | None = None  # of the latest steps
+class WatchedRun:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.report: Report | None = None  # It covers only the latest steps.
         self.unreadable: dict[Path, str] = {}
         self._processes: dict[Path, Process] = {}
         self._analyse_at = 0.0
@@ -50,7 +50,7 @@ class Follower:
         return alone or whole or min(each.silent_s for each in processes) > RESTART_S
 
     def update(self) -> None:
-        files = process_files(self.run)
+        files = process_files(self.folder)
         for path in files:
             try:
                 with explaining_failure(path):
@@ -60,7 +60,7 @@ class Follower:
                         self._processes[path] = Process(path, _choose_window(len(files)))
                 self.unreadable.pop(path, None)
             except StepprofError as error:
-                if _is_old(path):  # a new file's header may not have arrived yet
+                if _is_old(path):  # A new file's header may not have arrived yet.
                     self.unreadable[path] = str(error)
         number_attempts((each.header, each.timeline) for each in self._processes.values())
         if files and len(self.unreadable) >= len(files) and not self._processes:
@@ -71,7 +71,7 @@ class Follower:
         began, steps = time.monotonic(), sum(each.count for each in self.processes)
         timelines = [each.timeline for each in self.processes if len(each.timeline)]
         if timelines and steps != self._analysed_steps and began >= self._analyse_at:
-            self.report = analyze_recording(Recording(timelines, source=str(self.run)))
+            self.report = analyze_recording(Recording(timelines, source=str(self.folder)))
             self._analysed_steps = steps
             self._analyse_at = began + (time.monotonic() - began) / ANALYSIS_SHARE
 

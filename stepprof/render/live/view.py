@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.table import Table
+from rich.table import Table as RichTable
 from rich.text import Text
 
 from stepprof.analysis.ranks.words import name_ranks, upper_first
@@ -18,7 +18,7 @@ from stepprof.recording.following import Process
 from stepprof.recording.frames import Stack
 from stepprof.recording.model import Floats
 from stepprof.render import phrases
-from stepprof.render.live.follow import Follower
+from stepprof.render.live.follow import WatchedRun
 from stepprof.render.phrases import plain
 
 MAX_RANKS, MAX_PLACES, MAX_CALLERS, MAX_FINDINGS = 8, 3, 2, 3
@@ -43,36 +43,37 @@ _ALIVE = (
 )
 
 
-def draw_job(follower: Follower, width: int) -> RenderableType:
-    processes = follower.processes
+def draw_job(watched: WatchedRun, width: int) -> RenderableType:
+    processes = watched.processes
     if not processes:
-        return Text(plain(f"Waiting for the first step of {follower.run}"), style="dim")
-    restart = processes[0].timeline.restart
-    title = Text(plain(str(follower.run)) + f", restart {restart}" * bool(restart), style="bold")
+        return Text(plain(f"Waiting for the first step of {watched.folder}"), style="dim")
+    title = Text(plain(str(watched.folder)), style="bold")
+    if restart := processes[0].timeline.restart:
+        title.append(f", restart {restart}")
     parts: list[RenderableType] = [title, _draw_ranks(processes, width)]
-    if follower.missing_ranks:
-        missing = _name_ranks(follower.missing_ranks)
+    if watched.missing_ranks:
+        missing = _name_ranks(watched.missing_ranks)
         parts.append(Text(f"{missing}: nothing recorded yet.", style="yellow"))
-    parts += [Text(plain(problem), style="red") for problem in follower.unreadable.values()]
+    parts += [Text(plain(problem), style="red") for problem in watched.unreadable.values()]
     for block in _draw_trouble(processes):
         parts += [Text(), block]
-    if follower.report is not None:
-        parts += [Text(), *_draw_findings(follower.report)]
+    if watched.report is not None:
+        parts += [Text(), *_draw_findings(watched.report)]
     return Group(*parts)
 
 
-def summarise_job(follower: Follower) -> object:
-    """It changes when there is news, rather than with every step."""
-    findings = follower.report.findings if follower.report is not None else []
+def summarise_job(watched: WatchedRun) -> object:
+    """A value that changes when a state or a finding does, and not with every step."""
+    findings = watched.report.findings if watched.report is not None else []
     return (
-        follower.run,
-        [(each.path, each.state) for each in follower.processes],
+        watched.folder,
+        [(each.path, each.state) for each in watched.processes],
         {(each.pattern, each.cause, each.site) for each in findings[:MAX_FINDINGS]},
     )
 
 
-def _draw_ranks(processes: list[Process], width: int) -> Table:
-    table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="dim")
+def _draw_ranks(processes: list[Process], width: int) -> RichTable:
+    table = RichTable(box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="dim")
     for header in ("rank", "step", "median", "last"):
         table.add_column(header, justify="right", no_wrap=True)
     bars = max(width - 50, 0)
@@ -122,7 +123,7 @@ def _draw_bars(times: Floats, ceiling: float) -> str:
 
 
 def _draw_trouble(processes: list[Process]) -> Iterator[RenderableType]:
-    """Ranks stuck alike share a block. The odd one out, or the one behind, leads."""
+    """One block for each group of ranks stuck at one place, the smallest and slowest first."""
     groups: dict[tuple[str, str, Stack], list[Process]] = defaultdict(list)
     for process in processes:
         state, step = process.state, process.timeline.open_step
