@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepprof.analysis.changes import Advice, Change, Facts, advise
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.findings.line_ops import TracedLines
 from stepprof.analysis.ledger import Account
@@ -22,7 +23,7 @@ MAX_NAMED_LINES = 3
 
 class Explanation(NamedTuple):
     evidence: str
-    fix: str
+    fix: Advice | str  # A plain text is no change: it says where to look next.
     stack: Stack | None = None  # If it is None, the largest account's stack is taken.
     sites: tuple[Frame, ...] | None = None  # The lines to fix, if they are not its accounts'.
 
@@ -157,6 +158,14 @@ class Evidence:
         assert self.delta.explain is not None
         found = self.delta.explain(self)
         return found._replace(stack=self.stack) if found.stack is None else found
+
+    def facts(self, stack: Stack | None = None, call: CallSite | None = None) -> Facts:
+        rows = None if self.diff.is_steady else self.rows
+        return Facts(self.run, self.delta.cause, self.stack if stack is None else stack, rows, call)
+
+    def advise(self, *candidates: Change) -> Advice:
+        """The first of these changes that applies to this finding."""
+        return advise(self.facts(), *candidates)
 
     @property
     def took(self) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from stepprof.analysis.changes import Advice
 from stepprof.analysis.findings.causes.user_code import explain_unknown
 from stepprof.analysis.findings.deltas import PRESENT_SHARE, Delta, Evidence
 from stepprof.analysis.findings.diff import Diff
@@ -49,6 +50,7 @@ def explain(
     """`weights` are the steps that each of the evidence's units stands for."""
     delta, run = evidence.delta, evidence.run
     text, fix, stack, sites = evidence.explanation
+    advice = Advice(fix) if isinstance(fix, str) else fix
     if delta.explain is explain_unknown and pattern in ("periodic", "sporadic"):
         text = f"Such a step took {evidence.against(run.duration, duration)}. {text}".strip()
     waited = float((delta.waited[evidence.units] * weights).sum())
@@ -79,7 +81,8 @@ def explain(
         lost_s=lost,
         waited_s=waited if is_timed or delta.cause in ("host_sync", "device_copy") else None,
         evidence=text,
-        fix=fix,
+        fix=advice.text,
+        change=advice.change,
         site=site,
         library_site=None if delta.cause in LINE_IS_ENOUGH else inside,
         lines=tuple(evidence.lines),

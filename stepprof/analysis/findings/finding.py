@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from stepprof.analysis.changes import Advice
 from stepprof.recording.frames import Frame
 
 WAIT_LOSS_SHARE = 0.1
@@ -16,6 +17,7 @@ class Finding:
     lost_s: float | None
     evidence: str
     fix: str
+    change: str | None = None  # The name of the `Change` that `fix` words, if it is one.
     period: float | None = None
     period_s: float | None = None
     site: Frame | None = None
@@ -36,6 +38,9 @@ class Finding:
     @property
     def is_mere_wait(self) -> bool:
         return (self.lost_s or 0) < WAIT_LOSS_SHARE * (self.waited_s or 0)
+
+    def advise(self, advice: Advice) -> None:
+        self.fix, self.change = advice
 
     def scale_loss(self, factor: float) -> None:
         if self.lost_s is not None:
@@ -61,6 +66,7 @@ class Finding:
             "faster": self.faster,
             "evidence": self.evidence,
             "fix": self.fix,
+            "change": self.change,
         }
 
 
