@@ -5,6 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.sections.plot import (
+    AreaPlot,
+    Axis,
+    Level,
+    Point,
+    ScatterPlot,
+    Series,
+    StepPlot,
+    Unit,
+)
 from stepprof.analysis.sections.section import Section
 from stepprof.analysis.sections.table import (
     Cell,
@@ -43,7 +53,40 @@ def pantry_section(figures):
         findings,
         opening=[f"Opening {HOSTILE}"],
         notes=[f"Note {HOSTILE}"],
+        plots=lambda: plots(len(figures.timeline)),
     )
+
+
+def plots(steps):
+    weight, time = Axis("weight", Unit.BYTES), Axis("time", Unit.SECONDS)
+    sugar = np.full(50_000, 1e9)
+    sugar[30_001] = 6e9  # Thinning must keep this peak.
+    yield ScatterPlot(
+        title="Cooks",
+        x=time._replace(is_logarithmic=True),
+        y=Axis("rate", Unit.FLOPS_PER_S),
+        points=[
+            Point(HOSTILE, 0.02, 90e12, "quick"),
+            Point("apprentice", 0.3, 12e12, "slow"),
+            Point("absent", 0, np.nan),
+        ],
+        limits=[Level(f"stove {HOSTILE}", 312e12)],
+        anchor="cooks",
+    )
+    yield AreaPlot(
+        title="Cake",
+        x=time,
+        y=weight,
+        positions=np.linspace(0, 0.1, 50_000),
+        series=[Series("flour", np.full(50_000, 2e9)), Series(HOSTILE, sugar)],
+        marks=[Level("oven", 0.04)],
+        anchor="cake",
+    )
+    stock = Series("stock", np.arange(steps) * 1e6)
+    yield StepPlot(
+        title="Stock", y=weight, series=[stock], limits=[Level("full", 1e9)], anchor="stock"
+    )
+    yield ScatterPlot(title="Mice", x=time, y=weight, points=[])
 
 
 def shelves():

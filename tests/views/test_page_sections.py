@@ -3,6 +3,7 @@
 from stepprof.analysis.sections import registry
 from stepprof.render.html import to_html
 from tests.render.made_up import pantry_section
+from tests.views.pages import painted, point_at
 from tests.views.samples import make_timeline, report_on
 
 SHOWN = "<i>a|b</i> [2J"
@@ -33,3 +34,27 @@ def test_a_new_section_shows_with_its_text_escaped(show, monkeypatch):
         f"cook.py:7 in stir\nstir({SHOWN})\nfilled at cook.py:3 in fill\nfill(jar)",
     ]
     assert page.inner_text("#jars .hint") == "1 more are in the JSON report."
+
+
+def test_a_new_section_s_plots_are_drawn(show, monkeypatch):
+    monkeypatch.setattr(registry, "SECTIONS", [*registry.SECTIONS, pantry_section])
+    page = show(to_html(report_on(make_timeline())))
+    titles = page.locator("section:has([data-plot]) h2").all_inner_texts()
+    assert titles == ["Memory", "Stock", "Cooks", "Cake"]
+
+    assert painted(page, "#cooks-plot", 0.02, 90e12, "c5")
+    assert painted(page, "#cooks-plot", 0.3, 12e12, "c2")
+    legend = page.locator("#cooks li").all_inner_texts()
+    assert legend == ["quick", "slow", f"stove {SHOWN} 312 TFLOP/s"]
+    page.mouse.move(*point_at(page, "#cooks-plot", 0.02, 90e12))
+    page.mouse.move(*point_at(page, "#cooks-plot", 0.02, 91e12))
+    assert page.inner_text("#tip") == f"{SHOWN}\nquick\ntime: 20 ms\nrate: 90 TFLOP/s"
+
+    assert painted(page, "#cake-plot", 0.02, 1.3e9, "c5")
+    assert painted(page, "#cake-plot", 0.02, 2.5e9, "c2")
+    assert page.evaluate("plots.at(-1).scales.y.max") > 8e9
+
+    page.click("#zoom-in")
+    stock, cooks = page.evaluate("plots.slice(-3, -1).map((each) => each.scales.x.max)")
+    assert stock == page.evaluate("view.range[1]") < 199 and cooks < 1
+    assert page.locator("#stock li").all_inner_texts() == ["stock peak 199 MB", "full 1 GB"]

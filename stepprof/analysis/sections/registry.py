@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from stepprof.analysis.figures import Figures
 from stepprof.analysis.sections import device, normal_step, ops, phases, source, totals
+from stepprof.analysis.sections.memory_levels import memory_levels_section
 from stepprof.analysis.sections.section import Section
 from stepprof.features import feature_modules
 
@@ -21,6 +22,7 @@ SECTIONS: list[MakeSection] = [
     ops.costliest_ops_section,
     ops.slow_step_ops_section,
     totals.totals_section,
+    memory_levels_section,
     device.device_section,
     normal_step.communication_section,
     lambda figures: Section("device_phases", figures.device_phases),

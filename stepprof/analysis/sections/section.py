@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.sections.plot import Plot
 from stepprof.analysis.sections.table import Table
 
 
@@ -32,6 +33,7 @@ class Section(NamedTuple):
     findings: Sequence[Finding] = ()  # They join the report's findings.
     opening: Sequence[str] = ()  # Sentences that follow the verdict.
     notes: Sequence[str] = ()  # Sentences that follow the tables.
+    plots: Callable[[], Iterable[Plot]] | None = None  # Only the page draws them.
 
     def lay_out(self, room: Room) -> list[Table]:
         """Its tables, without those that have no rows and the columns that have no text."""

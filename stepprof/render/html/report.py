@@ -12,6 +12,7 @@ from stepprof.render.html.cards import sort_into_cards
 from stepprof.render.html.evidence import describe_steps
 from stepprof.render.html.flame import flame_graphs
 from stepprof.render.html.page import render_page
+from stepprof.render.html.plots import describe_plot
 from stepprof.render.html.steps import NORMAL, MarkedRanks
 
 COLOURS = 8  # --c0 to --c7 in page.css
@@ -21,17 +22,19 @@ NOTEBOOK_HEIGHT = 760
 def to_html(report: Report) -> str:
     timeline = report.timeline
     colours = _choose_colours(report)
-    data = _gather_data(report, colours) if len(timeline) else {}
+    ranks, cards = MarkedRanks(report), sort_into_cards(report)
+    data = _gather_data(report, ranks, colours) if len(timeline) else {}
+    plots = [describe_plot(each, ranks.shown.positions) for each in cards.plots]
     return render_page(
         "report.html",
-        ["steps", "evidence", "phases", "flame", "ranks", "report"],
-        data,
+        ["steps", "evidence", "phases", "plots", "flame", "ranks", "report"],
+        {**data, "plots": plots},
         report=report,
         timeline=timeline,
         name=name_source(report.recording.source),
         drawn=data,
         colours=colours,
-        cards=sort_into_cards(report),
+        cards=cards,
     )
 
 
@@ -55,8 +58,7 @@ def _choose_colours(report: Report) -> list[str]:
     return [f"c{causes.index(each.cause) % COLOURS}" for each in report.findings]
 
 
-def _gather_data(report: Report, colours: list[str]) -> dict[str, Any]:
-    ranks = MarkedRanks(report)
+def _gather_data(report: Report, ranks: MarkedRanks, colours: list[str]) -> dict[str, Any]:
     steps = ranks.shown
     rows = series.thin_rows(steps.seconds, steps.marks != NORMAL, series.MAX_POINTS)
     findings = []
@@ -81,7 +83,6 @@ def _gather_data(report: Report, colours: list[str]) -> dict[str, Any]:
         "thinned": len(rows) < len(steps.seconds),
         "evidence": describe_steps(ranks),
         "phases": series.phase_means(steps),
-        "memory": series.memory_peaks(steps),
         "flames": flame_graphs(ranks),
         "heat": series.heat_map(ranks),
     }

@@ -15,11 +15,6 @@ MAX_LANES = 512
 MAX_PHASES = 12
 # A log may keep only every hundredth step, so a hole is a gap this many times its neighbours.
 MIN_RELATIVE_HOLE = 10
-MEMORY = {
-    "rss_bytes": "host, resident",
-    "device_reserved_bytes": "device, reserved",
-    "device_allocated_bytes": "device, live tensors",
-}
 
 
 def thin_rows(seconds: Floats, marked: Bools, most: int) -> Ints:
@@ -77,7 +72,7 @@ def phase_means(steps: MarkedSteps) -> dict[str, Any] | None:
     for name in sorted(phases, key=lambda name: -phases[name].sum())[MAX_PHASES:]:
         other = other + phases.pop(name)
     phases |= {"other": other} if other.any() else {}
-    firsts = _cut_into_bins(steps)
+    firsts = cut_into_bins(len(steps.seconds))
     counts = np.diff(firsts, append=len(steps.seconds))
     return {
         "x": steps.positions[firsts],
@@ -89,20 +84,8 @@ def phase_means(steps: MarkedSteps) -> dict[str, Any] | None:
     }
 
 
-def memory_peaks(steps: MarkedSteps) -> dict[str, Any] | None:
-    names = [name for name in MEMORY if steps.counter(name).any()]
-    if not names:
-        return None
-    firsts = _cut_into_bins(steps)
-    return {
-        "x": steps.positions[firsts],
-        "names": [MEMORY[name] for name in names],
-        "columns": [np.fmax.reduceat(steps.timeline.counters[name], firsts) for name in names],
-    }
-
-
-def _cut_into_bins(steps: MarkedSteps) -> Ints:
-    count = len(steps.seconds)
+def cut_into_bins(count: int) -> Ints:
+    """The first row of each stretch of steps that a plot draws as one."""
     return np.arange(0, count, -(-count // MAX_BINS))
 
 

@@ -2,6 +2,7 @@
 
 const AXIS_FONT = `12px ${getComputedStyle(document.body).fontFamily}`; // uPlot needs whole pixels
 const TICK_SPACE_PX = 70;
+const LOG_TICK_PX = 22;
 const RESTART_LABEL_PX = 50;
 const PAPER_WIDTH_PX = 690; // It is near enough for A4 and Letter, and the print styles scale it.
 const plots = [];
@@ -22,14 +23,8 @@ function axis(options) {
  */
 function addPlot(target, { height, data, series, y, yAxis, draw, ...handlers }) {
   const [top, bottom] = [hasRestarts() ? 20 : 10, 30];
-  const measure = () => ({
-    width: printing ? PAPER_WIDTH_PX : target.clientWidth,
-    height: top + height + bottom,
-  });
   const options = {
-    ...measure(),
     padding: [top, view.whole[1] > 1e5 ? 30 : 16, 0, 0],
-    legend: { show: false },
     cursor: {
       y: false,
       points: { show: false },
@@ -53,12 +48,20 @@ function addPlot(target, { height, data, series, y, yAxis, draw, ...handlers }) 
     series: [{}, ...series.map((each) => ({ points: { show: false }, ...each }))],
     hooks: { draw: [draw, drawRestarts].filter(Boolean) },
   };
-  const plot = new uPlot(options, data(measure().width), target);
+  const plot = mountPlot(target, top + height + bottom, data, options);
+  followPointer(plot, handlers);
+  return plot;
+}
+
+/** Makes a plot that follows its place's width, the theme and the printer. */
+function mountPlot(target, height, data, options) {
+  const measure = () => ({ width: printing ? PAPER_WIDTH_PX : target.clientWidth, height });
+  const all = { ...measure(), legend: { show: false }, ...options };
+  const plot = new uPlot(all, data(all.width), target);
   plot.refresh = () => {
     if (plot.width !== measure().width) plot.setSize(measure());
     plot.setData(data(plot.width));
   };
-  followPointer(plot, handlers);
   const observer = new ResizeObserver(() => plot.width !== measure().width && plot.refresh());
   observer.observe(target);
   plot.hooks.destroy = [() => observer.disconnect()];
@@ -102,9 +105,8 @@ function addTimePlot(target, logarithmic, extent, options, onMade = () => {}) {
       const [low, high] = extent();
       return logarithmic ? [low / 1.5, high * 1.4] : [0, high * 1.08];
     };
-    const splits = (_, __, low, high) => logTicks(low, high);
     const yAxis = { values: (_, ticks) => ticks.map(duration) };
-    if (logarithmic) Object.assign(yAxis, { splits, filter: (_, ticks) => ticks });
+    if (logarithmic) Object.assign(yAxis, LOG_AXIS);
     plot = addPlot(target, { ...options, y: { distr: logarithmic ? 3 : 1, range }, yAxis });
     onMade(plot);
   };
@@ -115,12 +117,25 @@ function addTimePlot(target, logarithmic, extent, options, onMade = () => {}) {
   make();
 }
 
-function logTicks(low, high) {
-  const ticks = [];
-  for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power++) {
-    ticks.push(...(high / low > 3000 ? [1] : [1, 2, 5]).map((n) => n * 10 ** power));
-  }
-  return ticks.filter((tick) => tick >= low && tick <= high);
+const LOG_AXIS = {
+  splits: (plot, at, low, high, _, space) => {
+    const lengthPx = (at ? plot.bbox.height : plot.bbox.width) / uPlot.pxRatio;
+    return logTicks(low, high, lengthPx / (at ? LOG_TICK_PX : TICK_SPACE_PX));
+  },
+  filter: (_, ticks) => ticks,
+};
+
+/** The finest round ticks of which there are no more than `most`. */
+function logTicks(low, high, most) {
+  const powers = [];
+  for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power++) powers.push(power);
+  const choices = [[1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1]].map((factors) =>
+    powers
+      .flatMap((power) => factors.map((factor) => factor * 10 ** power))
+      .filter((tick) => tick >= low && tick <= high),
+  );
+  const ticks = choices.find((each) => each.length <= most) ?? choices.at(-1);
+  return ticks.filter((_, at) => at % Math.ceil(ticks.length / Math.max(most, 1)) === 0);
 }
 
 /** The least and greatest positive value among the steps in view that `wanted` accepts. */

@@ -38,10 +38,15 @@ function duration(seconds) {
   return seconds >= 0.0009995 ? `${digits(seconds * 1e3)} ms` : `${digits(seconds * 1e6)} µs`;
 }
 
-function size(bytes) {
-  if (bytes === 0) return "0";
-  return bytes >= 0.9995e9 ? `${digits(bytes / 1e9)} GB` : `${digits(bytes / 1e6)} MB`;
+/** `prefixes` go up from the unit itself, by a thousand each. */
+function withPrefix(value, prefixes, unit) {
+  if (value === 0) return "0";
+  const power = prefixes.findLastIndex((_, at) => !at || Math.abs(value) >= 0.9995 * 1000 ** at);
+  return `${digits(value / 1000 ** power)} ${prefixes[power]}${unit}`;
 }
+
+const size = (bytes) => withPrefix(bytes, ["", "k", "M", "G"], "B");
+const flopsPerSecond = (rate) => withPrefix(rate, ["", "k", "M", "G", "T", "P"], "FLOP/s");
 
 /** `tag` is as in "td.number". Strings among the children become text. */
 function element(tag, ...children) {

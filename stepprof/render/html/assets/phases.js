@@ -1,8 +1,7 @@
-// Stacked phases, and memory.
+// Stacked phases.
 
 const PHASE_COLOURS = ["data", "forward", "backward", "optimizer", "other"];
 const OWN_PHASE_COLOURS = ["c1", "c4", "c6", "c7", "c0", "c2", "c3", "c5"];
-const MEMORY_COLOURS = ["c5", "c2", "c3"];
 const BAR_PX = 4;
 
 function showPhases({ phases, steps }, openStep) {
@@ -73,33 +72,4 @@ function mergeIntoBars({ x, last, counts, columns }, most) {
     });
   }
   return bars;
-}
-
-function showMemory({ memory }) {
-  const columns = memory.columns.map((each) =>
-    Array.from(each, (bytes) => (isNaN(bytes) ? null : bytes)),
-  );
-  const peaks = columns.map((each) => each.reduce((a, b) => Math.max(a, b), 0));
-  const plot = addPlot(byId("memory-plot"), {
-    height: 120,
-    data: () => [memory.x, ...columns],
-    series: columns.map((_, at) => ({ stroke: () => colour(MEMORY_COLOURS[at]), width: 1.75 })),
-    y: { range: (_, __, high) => [0, 1.15 * high || 1] },
-    yAxis: { values: (_, ticks) => ticks.map(size), space: 28 },
-    hover: (left, _, event) => {
-      const index = nearest(memory.x, plot.posToVal(left, "x"));
-      const lines = columns.map(
-        (each, at) =>
-          each[index] !== null && [
-            swatch(MEMORY_COLOURS[at]),
-            `${memory.names[at]}: ${size(each[index])}`,
-          ],
-      );
-      showTip(event, element("b", capital(nameSteps(memory.x[index]))), ...lines);
-    },
-  });
-  memory.names.forEach((name, at) => {
-    const peak = element("small", ` peak ${size(peaks[at])}`);
-    byId("memory-legend").append(element("li", swatch(MEMORY_COLOURS[at], "stroke"), name, peak));
-  });
 }

@@ -1,7 +1,11 @@
 // Draws the views that a report has data for.
 
 startPage((data) => {
-  if (!data.steps) return;
+  if (data.steps) showRun(data);
+  showSectionPlots(data.plots);
+});
+
+function showRun(data) {
   const { heat } = data;
   const { x, attempts } = data.steps;
   const [first, last] = heat ? [heat.first, heat.last] : [x[0], x.at(-1)];
@@ -11,6 +15,5 @@ startPage((data) => {
   const openStep = showSteps(data);
   if (heat) showRanks(data, openStep);
   if (data.phases) showPhases(data, openStep);
-  if (data.memory) showMemory(data);
   if (data.flames.length) showFlames(data);
-});
+}
