@@ -7,7 +7,6 @@ from stepprof.analysis.figures import Figures, gather_figures
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.findings.leaks import leak_findings
 from stepprof.analysis.findings.savings import SavingsBudget
-from stepprof.analysis.findings.significance import SAVED_OF_BOUND
 from stepprof.analysis.findings.spikes import spike_findings
 from stepprof.analysis.findings.steady import steady_findings
 from stepprof.analysis.findings.trends import trend_findings, warmup_findings
@@ -72,12 +71,12 @@ def find_findings(run: Run, ledger: Ledger | None = None) -> list[Finding]:
 
 
 def importance(finding: Finding) -> tuple[int, float]:
-    """Real losses first, largest first; then mere waits."""
+    """Real losses first, largest first; then mere waits; then the warm-up."""
     if finding.pattern == "warmup":
         return 2, 0.0
     if finding.is_mere_wait:
         return 1, -(finding.waited_s or 0)
-    return 0, -(finding.lost_s or 0) * (SAVED_OF_BOUND if finding.lost_is_bound else 1)
+    return 0, -(finding.lost_s or 0)
 
 
 def _notes_on_ending(timeline: Timeline) -> list[str]:

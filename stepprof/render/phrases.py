@@ -41,9 +41,6 @@ def headline(report: Report) -> str:
         else:
             text += f"; {which} took about {duration(float(np.median(slow)))}"
         text += "" if spans is None else " a step"
-    if (steps.device_median_s or 0) > 1.5 * steps.normal_s:
-        work = duration(steps.device_median_s or 0)
-        text += f". The host runs ahead: on the device a step takes {work}"
     return " ".join(filter(None, [report.device_failure, text + "."]))
 
 
@@ -118,9 +115,7 @@ def saving(finding: Finding, report: Report) -> str:
         return "a wait, not a loss"
     if finding.lost_s is None:
         return ""
-    # A host that only queues work is done long before the device.
-    on_device = report.timeline.counters.get("device_span_s", [0])
-    share = finding.lost_s / (max(report.steps.total_s or 0, np.nansum(on_device)) or np.inf)
+    share = report.share_of(finding)
     verb = "cost" if finding.cause in ("unknown", "larger_input") else "could save"
     if finding.lost_is_bound:
         verb += " up to"

@@ -75,11 +75,13 @@ def check_sums(report):
     for phase in PHASES[1:-1]:
         booked = sum(line.seconds for line in step.lines if line.cause == phase)
         if set(run.timeline.phases) == set(PHASES):
-            assert booked <= run.phase(phase)[run.normal].mean() + 1e-9
+            assert booked <= run.phase(phase)[run.prevailing].mean() + 1e-9
     if len(report.recording.timelines) == 1:
-        assert sum(each.lost_s or 0 for each in report.findings) <= run.length_s + 1e-9
+        recurring = [each for each in report.findings if not each.is_paid_once]
+        assert sum(each.lost_s or 0 for each in recurring) <= run.length_s + 1e-9
+        assert sum(each.lost_s or 0 for each in report.findings) <= run.length_s + run.once_s + 1e-9
         waits = ("data_wait", "host_sync", "device_copy", "gc", "logging", "checkpoint")
-        on_host = sum(each.lost_s or 0 for each in report.findings if each.cause in waits)
+        on_host = sum(each.lost_s or 0 for each in recurring if each.cause in waits)
         if report.device.idle_fraction is not None:
             assert on_host <= report.device.idle_fraction * run.length_s + 1e-9
 

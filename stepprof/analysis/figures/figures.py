@@ -6,6 +6,7 @@ from functools import cached_property
 from stepprof.analysis.figures.normal_step import NormalStep
 from stepprof.analysis.figures.summary import StepSummary
 from stepprof.analysis.figures.suspects import Suspect
+from stepprof.analysis.figures.wall import Wall
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.ledger import Ledger, book
 from stepprof.analysis.run import Run
@@ -34,6 +35,14 @@ class Figures:
     normal_step: NormalStep = field(default_factory=NormalStep)
     other: dict[str, float] = field(default_factory=dict)  # The parts of `phases["other"]`.
     device_failure: str | None = None  # A sentence on the device's error, which `notes` has too.
+    wall: Wall = field(default_factory=Wall)
+
+    def share_of(self, finding: Finding) -> float:
+        """Its loss as a share of the run, without warm-up and compilation unless it is of those."""
+        whole_s = self.steps.total_s
+        if self.run is not None:
+            whole_s = self.run.length_s + self.run.once_s * finding.is_paid_once
+        return min((finding.lost_s or 0) / whole_s, 1) if whole_s else 0.0
 
     @property
     def timeline(self) -> Timeline:

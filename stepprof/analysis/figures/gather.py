@@ -5,6 +5,7 @@ from collections.abc import Callable
 from stepprof.analysis.figures import summary, suspects
 from stepprof.analysis.figures.figures import Figures
 from stepprof.analysis.figures.normal_step import describe_normal_step, split_other
+from stepprof.analysis.figures.wall import split_wall
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.ledger import Ledger
 from stepprof.analysis.run import Run
@@ -31,9 +32,10 @@ def gather_figures(
         figures.suspects = suspects.find_suspects(timeline, None)
         return figures
     figures.findings = find(run, ledger)
-    figures.steps = summary.summarise_steps(run)
-    figures.phases = summary.phase_totals(run)
-    figures.other = split_other(run, ledger)
+    figures.steps = summary.summarise_steps(run, ledger)
+    figures.wall = split_wall(run, ledger, figures.findings)
+    figures.phases = summary.phase_totals(run, run.weights)
+    figures.other = split_other(run, ledger, run.weights)
     figures.normal_step = describe_normal_step(run, ledger, figures.findings)
     figures.slow_steps = timeline.numbers[run.detection.slow].tolist()
     figures.suspects = suspects.find_suspects(timeline, run)
@@ -42,7 +44,7 @@ def gather_figures(
     if run.live:
         figures.device = suspects.live_device_totals(run)
     figures.device_phases = summary.device_phase_totals(run)
-    figures.bound_by = summary.bound_by(run)
+    figures.bound_by = summary.bound_by(run, figures.device.idle_fraction)
     figures.overhead = summary.overhead(run)
     figures.skipped_checks = summary.skipped_checks(run)
     figures.device_failure = failure

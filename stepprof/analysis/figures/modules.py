@@ -162,7 +162,7 @@ def _scales(run: Run, ledger: Ledger, timed_s: Floats) -> Floats:
     if run.timeline.runs_ahead:  # Its phases time only the queueing.
         return np.ones(2)
     phases = [each.phase for each in ledger.accounts]
-    rows = np.flatnonzero(run.normal)
+    rows = np.flatnonzero(run.prevailing)
     usual = np.bincount(phases, ledger.mean(rows), len(PHASES))[1:3]
     usual[0] += run.counter("evaluation_s")[rows].mean()
     return np.asarray(usual / np.maximum(timed_s, 1e-12))

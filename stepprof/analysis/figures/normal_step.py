@@ -9,12 +9,14 @@ import numpy as np
 from stepprof.analysis.figures.modules import ModuleRow, device_seconds, normal_modules
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.ledger import Ledger
-from stepprof.analysis.ledger.accounts import OTHER
+from stepprof.analysis.ledger.accounts import OTHER, QUEUED_WORK
 from stepprof.analysis.ledger.lines import Line, Lines
 from stepprof.analysis.ledger.loop_lines import LoopLines
 from stepprof.analysis.run import Run
+from stepprof.analysis.run.queueing import true_step_cost
 from stepprof.analysis.run.workers import WorkerLine, worker_lines
 from stepprof.recording.frames import Frame, user_frame
+from stepprof.recording.model import Floats
 
 PARTS_OF_OTHER = ("evaluation", "checkpoint", "logging", "batches", "lines")
 NAMED_BY_FINDINGS = ("many_small_ops", "user_code")
@@ -32,7 +34,7 @@ class ForwardLine(NamedTuple):
 
 @dataclass
 class NormalStep:
-    seconds: float | None = None  # The mean of the normal steps.
+    seconds: float | None = None  # The normal steps' mean, by the slower of host and device.
     lines: list[Line] = field(default_factory=list)  # They sum to `seconds`.
     modules: list[ModuleRow] = field(default_factory=list)
     worker_lines: list[WorkerLine] = field(default_factory=list)
@@ -43,9 +45,20 @@ class NormalStep:
     communication_s: float | None = None  # In collectives that no work hid.
 
 
+def normal_seconds(run: Run, ledger: Ledger) -> float:
+    """What a normal step takes. Every output that gives this figure has it from here."""
+    if run.on_device or (cycle_s := true_step_cost(run)) is None:
+        return run.normal_s
+    # OneFlow's queue is timed only over whole cycles, which hold their evaluations too.
+    evaluates = np.array([each.cause == "evaluation" for each in ledger.accounts], bool)
+    slow = np.flatnonzero(run.settled & ~run.normal)
+    evaluation_s = ledger.mean_of(ledger.seconds, slow) @ evaluates * len(slow)
+    return max(cycle_s - float(evaluation_s / run.settled_or_normal.sum()), run.normal_s)
+
+
 def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> NormalStep:
-    rows, loop = np.flatnonzero(run.normal), LoopLines(run)
-    seconds = float(run.timeline.duration_s[rows].mean())
+    rows, loop = np.flatnonzero(run.prevailing), LoopLines(run)
+    seconds = normal_seconds(run, ledger)
     causes = ["data_wait" if loop.makes_batches(each) else None for each in ledger.accounts]
     lines = Lines(ledger, causes=causes).of(rows)
     backward = _backward_by_forward_line(run, lines)
@@ -53,6 +66,9 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
         if finding.pattern == "every_step" and finding.cause in NAMED_BY_FINDINGS:
             lines, backward = _name_after(run, finding, lines, backward)
     lines = _spread_contention(lines)
+    # A host that runs ahead waits for the rest of each step later, in a few long stalls.
+    if (ahead_s := seconds - run.timeline.duration_s[rows].mean()) > 1e-9:
+        lines.append(Line(None, None, QUEUED_WORK, float(ahead_s), 0.0))
     samples = run.timeline.counters.get("samples", np.zeros(len(run.timeline)))[rows]
     count = float(np.median(samples)) if np.isfinite(samples).all() else 0
     floor_s, floor_range_s = _floor(run)
@@ -62,7 +78,7 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
         normal_modules(run, ledger),
         worker_lines(run.timeline.workers),
         backward,
-        samples_per_s=count / float(run.took_s[rows].mean()) if count and seconds else None,
+        samples_per_s=count / seconds if count and seconds else None,
         floor_s=floor_s,
         floor_range_s=floor_range_s,
     )
@@ -70,30 +86,30 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
 
 def _floor(run: Run) -> tuple[float | None, tuple[float, float] | None]:
     """The device's work in a normal step, and the least and the most that it can be."""
-    rows = run.normal & (run.counter("device_span_s") > 0)
+    rows = run.prevailing & (run.counter("device_span_s") > 0)
     if not rows.any() or run.timeline.settings.get("launch_blocking"):
         return None, None
-    work_s = float(run.device_work_s[rows].mean())
+    work_s = min(float(run.device_work_s[rows].mean()), run.normal_s)
     if run.typical_step is not None:
         least, _, most = run.typical_step.work_s
     elif run.live:
         least, most = (run.counter(f"device_{n}_s")[rows].mean() for n in ("sure", "span"))
     else:
         return work_s, None
-    return work_s, (min(float(least), work_s), max(float(most), work_s))
+    return work_s, (min(float(least), work_s), min(max(float(most), work_s), run.normal_s))
 
 
-def split_other(run: Run, ledger: Ledger) -> dict[str, float]:
+def split_other(run: Run, ledger: Ledger, weights: Floats) -> dict[str, float]:
     """The seconds that the whole run spent outside the loader, the passes and the optimizer."""
     if not run.timeline.phases:
         return {}
     parts, loop = dict.fromkeys(PARTS_OF_OTHER, 0.0), LoopLines(run)
-    for account, seconds in zip(ledger.accounts, run.weights @ ledger.seconds, strict=True):
+    for account, seconds in zip(ledger.accounts, weights @ ledger.seconds, strict=True):
         if account.phase == OTHER:
             part = "batches" if loop.makes_batches(account) else account.cause
             parts[part if part in parts else "lines"] += float(seconds)
     # The ledger has no place for the user's named phases, and books them here too.
-    scale = min(float(run.phase("other") @ run.weights) / max(sum(parts.values()), 1e-12), 1)
+    scale = min(float(run.phase("other") @ weights) / max(sum(parts.values()), 1e-12), 1)
     return {part: seconds * scale for part, seconds in parts.items()}
 
 

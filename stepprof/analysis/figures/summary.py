@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepprof.analysis.figures.normal_step import normal_seconds
+from stepprof.analysis.ledger import Ledger
 from stepprof.analysis.run import Run
 from stepprof.analysis.run.queueing import ends_with_backlog, true_step_cost
-from stepprof.recording.model import PHASES, SkippedCheck
+from stepprof.recording.model import PHASES, Floats, SkippedCheck
 
 DEVICE_BOUND_SHARE, SURELY_WORKING_SHARE = 0.8, 0.5
+MAX_IDLE_SHARE = 0.3  # A device that idles for more is not the bound, whatever work may be unseen.
 INPUT_BOUND_SHARE = 0.3
 
 
@@ -22,12 +25,12 @@ class StepSummary:
     device_median_s: float | None = None
     true_cost_s: float | None = None  # What a step costs, where most steps only queue their work.
     warmup: int = 0  # The number of leading steps that were set apart.
-    normal_s: float | None = None  # The median without warm-up and slow steps.
+    normal_s: float | None = None  # The same as `NormalStep.seconds`.
     slow_median_s: float | None = None
     found_by: str = ""
 
 
-def summarise_steps(run: Run) -> StepSummary:
+def summarise_steps(run: Run, ledger: Ledger) -> StepSummary:
     timeline, slow = run.timeline, run.detection.slow
     untraced = run.duration[~run.left_out] if not run.left_out.all() else run.duration
     device = run.device_work_s if run.on_device else np.zeros(0)
@@ -41,18 +44,21 @@ def summarise_steps(run: Run) -> StepSummary:
         device_median_s=float(np.median(device)) if len(device) else None,
         true_cost_s=true_step_cost(run),
         warmup=int(run.detection.warmup.sum()),
-        normal_s=float(np.median(run.duration[run.normal])),
+        normal_s=normal_seconds(run, ledger),
         slow_median_s=float(np.median(run.duration[slow])) if len(slow) else None,
         found_by=timeline.step_source,
     )
 
 
-def phase_totals(run: Run) -> dict[str, float | None]:
+def phase_totals(run: Run, weights: Floats) -> dict[str, float | None]:
     """Where the source has no phases, all the time is `other`."""
     if not run.timeline.phases:
-        return {**dict.fromkeys(PHASES[:-1], 0.0), "other": run.total_s}
+        return {
+            **dict.fromkeys(PHASES[:-1], 0.0),
+            "other": float(run.timeline.duration_s @ weights),
+        }
     names = dict.fromkeys([*PHASES, *run.timeline.phases])
-    return {name: float(run.phase(name) @ run.weights) for name in names}
+    return {name: float(run.phase(name) @ weights) for name in names}
 
 
 def device_phase_totals(run: Run) -> dict[str, float]:
@@ -60,13 +66,14 @@ def device_phase_totals(run: Run) -> dict[str, float]:
     return {name: float(run.counter(key).sum()) for name, key in names.items() if run.has(key)}
 
 
-def bound_by(run: Run) -> str | None:
+def bound_by(run: Run, idle_share: float | None) -> str | None:
+    """`idle_share` is the device's, as the report gives it."""
     if not run.on_device and (run.timeline.device is not None or not run.timeline.phases):
         return None
     if run.timeline.settings.get("launch_blocking"):  # No event then finds the device at work.
         return None
     rows = run.settled_or_normal
-    if run.on_device and _is_bound_by_device(run):
+    if run.on_device and _is_bound_by_device(run, idle_share):
         return "device"
     waiting = run.phase("data")[rows].sum()
     share = INPUT_BOUND_SHARE if run.on_device else 0.5
@@ -75,21 +82,24 @@ def bound_by(run: Run) -> str | None:
     return "host" if run.on_device or "forward" in run.timeline.phases else None
 
 
-def _is_bound_by_device(run: Run) -> bool:
-    """Judged by the least and the most work: the estimate between them is unstable near a tie."""
-    rows = run.settled_or_normal
-    span = run.counter("device_span_s")[rows].sum()
-    least = most = run.counter("device_s")[rows].sum()
-    if run.typical_step is not None:
-        least, _, most = np.array(run.typical_step.work_s) * rows.sum()
-        least = max(least, run.counter("device_sure_s")[rows].sum())
-    return bool(least > SURELY_WORKING_SHARE * span and most > DEVICE_BOUND_SHARE * span)
+def _is_bound_by_device(run: Run, idle_share: float | None) -> bool:
+    """Near a tie the estimate of its work is unstable, so there the least and the most decide."""
+    idle_share = run.idle_fraction if idle_share is None else idle_share
+    if idle_share is None or idle_share > MAX_IDLE_SHARE:
+        return False
+    if idle_share <= 1 - DEVICE_BOUND_SHARE or run.typical_step is None:
+        return idle_share <= 1 - DEVICE_BOUND_SHARE
+    span_s = run.device_series.duration_s[run.normal].mean()
+    least, _, most = run.typical_step.work_s
+    least = max(least, run.counter("device_sure_s")[run.normal].mean())
+    return bool(least > SURELY_WORKING_SHARE * span_s and most > DEVICE_BOUND_SHARE * span_s)
 
 
 def overhead(run: Run) -> float | None:
-    if not run.has("overhead_s") or not run.total_s:
+    if not run.has("overhead_s") or not run.length_s:
         return None
-    return min(float(run.counter("overhead_s").sum() + run.timeline.own_s.sum()) / run.total_s, 1.0)
+    own_s = run.counter("overhead_s") + run.timeline.own_s
+    return min(float(own_s[~run.detection.warmup].sum()) / run.length_s, 1.0)
 
 
 def skipped_checks(run: Run) -> list[SkippedCheck]:

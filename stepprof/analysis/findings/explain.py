@@ -9,7 +9,7 @@ from stepprof.analysis.findings.causes.user_code import explain_unknown
 from stepprof.analysis.findings.deltas import PRESENT_SHARE, Delta, Evidence
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.findings.finding import Finding
-from stepprof.analysis.findings.savings import SavingsBudget, estimate_losses
+from stepprof.analysis.findings.savings import SavingsBudget, estimate_losses, is_paid_once
 from stepprof.analysis.findings.significance import is_sure
 from stepprof.analysis.run.labels import library_frame
 from stepprof.analysis.units import duration
@@ -90,4 +90,5 @@ def explain(
         together_with=tuple(each for each in together if each != site),
         lost_range_s=limits,
         names_lines=bool(sites),
+        is_paid_once=is_paid_once(evidence),
     )

@@ -30,6 +30,7 @@ class Finding:
     together_with: tuple[Frame, ...] = ()  # They must be fixed too for `lost_s` to be saved.
     lost_range_s: tuple[float, float] | None = None  # Where the device's work cannot all be seen.
     names_lines: bool = field(default=False, compare=False)  # Its sites' whole time is this cause.
+    is_paid_once: bool = field(default=False, compare=False)  # It is warm-up or a first compile.
 
     @property
     def is_spike(self) -> bool:

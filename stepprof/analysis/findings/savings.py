@@ -58,21 +58,25 @@ class SavingsBudget:
     """
 
     def __init__(self, run: Run, ledger: Ledger) -> None:
-        self._ledger, self._run_s = ledger, run.length_s
+        self._ledger, self._run_s, self._once_s = ledger, run.length_s, run.once_s
         self._pools = ledger.by_pool(run.weights @ ledger.seconds)
         is_bounded = run.live and run.on_device and run.idle_fraction is not None
         self._idle_s = (run.idle_fraction or 0) * run.length_s if is_bounded else np.inf
 
     def offer(self, evidence: Evidence, weights: Floats | float) -> float:
         """The most that its finding may promise. `weights` are the steps in each unit."""
-        lost = min(float((evidence.delta.lost[evidence.units] * weights).sum()), self._run_s)
+        lost = float((evidence.delta.lost[evidence.units] * weights).sum())
+        once_s = self._once_s * is_paid_once(evidence)
+        lost = min(lost, self._run_s + once_s)
         if not _removes_work(evidence.delta):
-            lost = min(lost, self._idle_s)
+            lost = min(lost, self._idle_s + once_s)
         shares = self._pool_shares(evidence)
         return float((np.minimum(lost * shares, self._pools).sum()) if shares.any() else lost)
 
     def spend(self, evidence: Evidence, lost: float) -> None:
         self._pools = np.maximum(self._pools - lost * self._pool_shares(evidence), 0)
+        if is_paid_once(evidence):
+            self._once_s, lost = max(self._once_s - lost, 0), max(lost - self._once_s, 0)
         self._run_s = max(self._run_s - lost, 0)
         self._idle_s = max(self._idle_s - lost * (not _removes_work(evidence.delta)), 0)
 
@@ -84,6 +88,14 @@ class SavingsBudget:
             evidence.diff.pools[evidence.delta.columns], evidence.by_account, len(self._pools)
         )
         return np.asarray(seconds / max(evidence.seconds, 1e-30))
+
+
+def is_paid_once(evidence: Evidence) -> bool:
+    """Whether its seconds are among those that the run's length leaves out."""
+    run, rows = evidence.run, evidence.rows
+    if evidence.delta.cause == "recompile":
+        return bool(run.host_clock.once_s[rows].any())
+    return bool(run.detection.warmup[rows].mean() > 0.5)
 
 
 def _removes_work(delta: Delta) -> bool:

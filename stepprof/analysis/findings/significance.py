@@ -82,11 +82,13 @@ def is_large(run: Run, pattern: str, delta: Delta, each_s: Floats, total_s: floa
         return True
     if not run.live and pattern == "sporadic":
         typical = float(np.median(run.detection.baseline_s))
-        return bool(total_s > 0.005 * run.total_s or each_s.max() > 2 * typical)
+        return bool(total_s > 0.005 * run.length_s or each_s.max() > 2 * typical)
     least = LEAST[pattern][may_be_machines(delta)]
     total_s *= SAVED_OF_BOUND if delta.fix_only_reduces_cost else 1
     share, extra_s, whole = least.share, MIN_EXTRA_S, run.length_s
-    if pattern == "every_step":
+    if pattern == "warmup":
+        whole += run.once_s
+    elif pattern == "every_step":
         # A run's first steps may be far longer than the rest, and say nothing of what all pay.
         step_s = run.took_s[run.normal].mean()
         if delta.fix_only_reduces_cost:  # Its lines were booked without their waits for a core.
@@ -102,7 +104,7 @@ def is_large(run: Run, pattern: str, delta: Delta, each_s: Floats, total_s: floa
 def beyond_hiccups(run: Run, cause: str, seconds: Floats, baseline: Floats) -> Bools:
     """Which of these stalls, that keep no rhythm, a healthy run would not have."""
     usual = HICCUPS[cause in OF_THE_MACHINE]
-    if not run.live or seconds.sum() > max(usual.share * run.total_s, 4 * usual.seconds):
+    if not run.live or seconds.sum() > max(usual.share * run.length_s, 4 * usual.seconds):
         return np.ones(len(seconds), bool)
     return seconds > np.maximum(usual.seconds, usual.steps * baseline)
 

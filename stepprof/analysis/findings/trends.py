@@ -22,6 +22,7 @@ from stepprof.analysis.findings.significance import (
 )
 from stepprof.analysis.ledger import Ledger, book_device
 from stepprof.analysis.run import Run
+from stepprof.analysis.run.run import SAME_LEVEL_RATIO
 from stepprof.analysis.units import duration
 from stepprof.recording.model import Bools, Floats, Ints
 
@@ -29,7 +30,6 @@ MAJOR_SHARE = 0.25  # Of a rise, for a delta to be a finding.
 SLOW_START_RATIO = 1.2
 MIN_LEVEL_STEPS = 10  # A warm-up of fewer steps is no level of its own.
 MAX_DRIFT_BREAK = 0.2  # Of the run.
-SAME_LEVEL_RATIO = 1.33
 LOOP_EDGE_STEPS = 3
 
 

@@ -1,6 +1,7 @@
 """One timeline with its detection. This is where a normal step is defined."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,8 +9,19 @@ from stepprof.analysis.detection import Detection, Series, detect
 from stepprof.analysis.replay import TypicalStep, build_typical_step
 from stepprof.analysis.run import live_stalls, logged_work
 from stepprof.analysis.run.labels import TrainerFrames, find_trainer_frames, label_stacks
+from stepprof.analysis.run.paid_once import paid_once
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import EVALUATING, OUTSIDE, Bools, Floats, OpTrace, Table, Timeline
+
+SAME_LEVEL_RATIO = 1.33
+
+
+class Clock(NamedTuple):
+    """Each step's time as the host or the device measured it."""
+
+    seconds: Floats
+    baseline_s: Floats
+    once_s: Floats  # The part that went to warm-up or to compilation.
 
 
 def untraced_seconds(timeline: Timeline) -> Floats:
@@ -84,7 +96,8 @@ class Run:
     @property
     def settled_or_normal(self) -> Bools:
         """A very short run has no settled step."""
-        return self.settled if self.settled.any() else self.normal
+        rows = self.settled & self.recurring
+        return rows if rows.any() else self.normal
 
     @cached_property
     def took_s(self) -> Floats:
@@ -92,9 +105,83 @@ class Run:
         return np.maximum(self.duration, self.counter("device_span_s"))
 
     @cached_property
-    def length_s(self) -> float:
+    def normal_on_device(self) -> Bools:
+        """A step that the host went through as usual may have queued far more work."""
+        normal = self.normal.copy()
+        if self.on_device:
+            normal &= ~self.device_detection.warmup
+            normal[self.device_detection.slow] = False
+        return normal if normal.any() else self.normal
+
+    @cached_property
+    def prevailing(self) -> Bools:
+        """The normal steps at the level that most of the run keeps. They are "a normal step".
+
+        The mean of the steps before and after a shift would be a time that none of them took.
+        """
+        found = self.device_detection if self.on_device else self.detection
+        normal = self.normal_on_device
+        times = self.device_series.duration_s if self.on_device else self.duration
+        edges = sorted(each.row for each in found.shifts)
+        stretch = np.searchsorted(edges, np.arange(len(times)), "right")
+        sums, counts = (np.bincount(stretch, each * normal) for each in (times, 1.0))
+        levels = (sums / np.maximum(counts, 1))[stretch]
+        usual = np.quantile(levels[normal], 0.5, method="higher")
+        is_near = (levels <= SAME_LEVEL_RATIO * usual) & (usual <= SAME_LEVEL_RATIO * levels)
+        return np.asarray(normal & is_near)
+
+    @cached_property
+    def normal_s(self) -> float:
+        """A normal step's mean time. A host that runs ahead of its device only launches it."""
+        rows = self.prevailing
+        clocks = [self.timeline.duration_s]
+        if self.on_device:
+            clocks.append(self.device_series.duration_s)
+        return max(float(each[rows].mean()) for each in clocks)
+
+    @cached_property
+    def compile_s(self) -> Floats:
+        events = [each for each in self.timeline.events if each.kind == "compile"]
+        rows = np.array([each.row for each in events], np.int64)
+        timed = self.timeline.sum_by_row(rows, np.array([each.seconds for each in events]))
+        return np.maximum(timed, self._sampled("recompile"))
+
+    @cached_property
+    def host_clock(self) -> Clock:
+        return self._clock(self.timeline.duration_s, self.detection)
+
+    @cached_property
+    def device_clock(self) -> Clock:
+        return self._clock(self.counter("device_span_s"), self.device_detection)
+
+    def _clock(self, seconds: Floats, found: Detection) -> Clock:
+        warmup = self.detection.warmup | found.warmup
+        once_s = paid_once(seconds, warmup, self.normal_s, self.compile_s)
+        return Clock(seconds, found.baseline_s, once_s)
+
+    @cached_property
+    def deciding_clock(self) -> Clock:
         """A host that only queues work is done long before the device."""
-        return max(self.total_s, float(self.counter("device_span_s").sum()))
+        clocks = [self.host_clock, self.device_clock] if self.on_device else [self.host_clock]
+        return max(clocks, key=lambda each: float((each.seconds - each.once_s) @ self.weights))
+
+    @cached_property
+    def length_s(self) -> float:
+        """The run without what is paid once. Every percentage and limit is a share of this."""
+        clock = self.deciding_clock
+        return float((clock.seconds - clock.once_s) @ self.weights)
+
+    @cached_property
+    def once_s(self) -> float:
+        """The rest of the run. The device's clock starts late, and may miss a slow first step."""
+        whole_s = max(self.total_s, float(self.deciding_clock.seconds @ self.weights))
+        return max(whole_s - self.length_s, 0)
+
+    @cached_property
+    def recurring(self) -> Bools:
+        """The steps that a longer run would have more of: all that hold nothing paid once."""
+        rows = ~self.detection.warmup & (self.host_clock.once_s == 0)
+        return rows if rows.any() else self.normal
 
     @cached_property
     def device_series(self) -> Series:

@@ -1,6 +1,8 @@
-"""Each phase's share of the whole run."""
+"""Each phase's share of the run."""
 
 from stepprof.analysis.figures import Figures
+from stepprof.analysis.figures.normal_step import split_other
+from stepprof.analysis.figures.summary import phase_totals
 from stepprof.analysis.sections.section import Section
 
 MIN_SHARE = 0.005  # A smaller share would be written as 0%.
@@ -18,12 +20,17 @@ def phases_section(figures: Figures) -> Section:
 
 
 def _describe(figures: Figures) -> list[str]:
-    total_s = figures.steps.total_s
-    phases = {name: seconds for name, seconds in figures.phases.items() if seconds}
+    """The shares leave out warm-up and compilation, which the JSON's totals include."""
+    run, ledger = figures.run, figures.ledger
+    if run is None or ledger is None:
+        return []
+    weights = run.weights * run.recurring
+    phases = {name: seconds for name, seconds in phase_totals(run, weights).items() if seconds}
+    total_s, other = sum(phases.values()), split_other(run, ledger, weights)
     if not total_s or not phases.keys() - {"other"}:
         return []
     text = f"Time: {', '.join(_list_shares(phases, total_s))}."
-    parts = _list_shares({OTHER_NAMES[key]: s for key, s in figures.other.items()}, total_s)
+    parts = _list_shares({OTHER_NAMES[key]: s for key, s in other.items()}, total_s)
     # The plain lines are listed last, and alone they would say no more than "other" does.
     if parts and not parts[0].startswith(OTHER_NAMES["lines"]):
         text += f" Other is {', '.join(parts)}."

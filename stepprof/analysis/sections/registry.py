@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from stepprof.analysis.figures import Figures
-from stepprof.analysis.sections import device, normal_step, ops, phases, source, totals
+from stepprof.analysis.sections import device, normal_step, ops, phases, source, totals, wall
 from stepprof.analysis.sections.memory_levels import memory_levels_section
 from stepprof.analysis.sections.section import Section
 from stepprof.features import feature_modules
@@ -30,6 +30,7 @@ SECTIONS: list[MakeSection] = [
     lambda figures: Section("overhead", figures.overhead),
     lambda figures: Section("skipped_checks", figures.skipped_checks),
     lambda figures: Section("notes", figures.notes),
+    wall.wall_section,
 ]
 
 

@@ -37,7 +37,7 @@ def _claim_full_queue(unclaimed: UnclaimedTime) -> None:
 
 
 def _explain_launch_queue(evidence: Evidence) -> Explanation:
-    cost = float(np.nanmean(evidence.run.timeline.counters["device_span_s"][evidence.run.settled]))
+    cost = evidence.run.normal_s
     return Explanation(
         f"The host was {duration(evidence.now('device_lag_s'))} ahead of the device, which never "
         f"idled. The short steps only queued work: a step really costs {duration(cost)}.",
