@@ -1,9 +1,9 @@
 """A file, a pipe or standard input that can be read from the start as often as a reader likes."""
 
 import bz2
-import codecs
 import gzip
 import io
+import json
 import lzma
 import os
 import shutil
@@ -33,12 +33,6 @@ _UNPACKERS: dict[bytes, Callable[[BinaryIO], io.BufferedIOBase]] = {
     b"\xfd7zXZ\x00": lzma.LZMAFile,
     **{b"BZh%d1AY&SY" % level: bz2.BZ2File for level in range(1, 10)},
 }
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Source:
@@ -56,6 +50,8 @@ class Source:
         self._unpack = next((v for k, v in _UNPACKERS.items() if magic.startswith(k)), None)
         with io.BufferedReader(_Stream(self, None)) as stream:
             self.head: bytes = stream.read(HEAD_BYTES)
+        # It tells UTF-8, UTF-16 and UTF-32 apart in any text, with or without a byte-order mark.
+        self.encoding = json.detect_encoding(self.head)
 
     def open(self) -> BinaryIO:
         """A fresh unpacked stream from the start. It cannot seek."""
@@ -64,19 +60,6 @@ class Source:
     def text(self) -> TextIO:
         """The same as text. CR and CRLF read as a newline, and bad bytes as U+FFFD."""
         return io.TextIOWrapper(self.open(), self.encoding, errors="replace")
-
-    @property
-    def encoding(self) -> str:
-        for mark, encoding in _BYTE_ORDER_MARKS:
-            if self.head.startswith(mark):
-                return encoding
-        # With no mark, UTF-16 gives itself away by a zero in every other byte.
-        even, odd = self.head[0:512:2], self.head[1:512:2]
-        if odd.count(0) > 0.9 * len(odd) and 0 not in even:
-            return "utf-16-le"
-        if even.count(0) > 0.9 * len(even) and 0 not in odd:
-            return "utf-16-be"
-        return "utf-8-sig"
 
     @property
     def head_text(self) -> str:
