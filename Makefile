@@ -4,13 +4,16 @@ ONEFLOW_VENV := .venv-oneflow
 PIP := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal -ra
 
-.PHONY: demo test test-slow smoke recordings lint env oneflow-env test-env
+.PHONY: demo test test-quick test-slow smoke recordings lint env oneflow-env test-env
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/stepprof run examples/periodic_stall.py
 
 test: test-env
 	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
+
+test-quick: env
+	$(VENV)/bin/python -m pytest --no-processes -m 'not slow' -ra $(PYTEST_ARGS)
 
 test-slow: test-env
 	$(PYTEST) -m slow $(PYTEST_ARGS)

@@ -12,12 +12,16 @@ from tests.replay import replaying
 from tests.replay.scenarios import SCENARIOS
 from tests.support import ONEFLOW_PYTHON, ROOT
 
+pytest_plugins = ["tests.processes.plugin"]
+
 
 # This runs first, because `-m` must see the marks that it adds.
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         mode = item.callspec.params.get("run_of") if hasattr(item, "callspec") else None
+        if mode == "live":
+            item.add_marker(pytest.mark.starts_process)
         if mode == "live" and not item.get_closest_marker("also_live"):
             item.add_marker(pytest.mark.slow)
         if mode != "replayed" and item.get_closest_marker("cuda") and not _has_cuda():

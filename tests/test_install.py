@@ -10,6 +10,8 @@ import pytest
 
 from tests.support import PACKAGE_FOLDERS, ROOT
 
+pytestmark = pytest.mark.fresh
+
 
 def run(*command, **options):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)

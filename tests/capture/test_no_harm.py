@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import PROGRAMS, call, report_of, stepprof, write_script
 
+pytestmark = pytest.mark.fresh
+
 SCENARIOS = ["eager,own_profiler", "compiled", "transforms,own_modes"]
 EVERY_STEP = ["--trace-steps", "0-200"]
 

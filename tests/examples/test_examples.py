@@ -5,6 +5,7 @@ import pytest
 from tests.support import ROOT, call, report_of
 
 
+@pytest.mark.fresh
 def test_wrap_loop(tmp_path):
     result = call([sys.executable, ROOT / "examples/wrap_loop.py"], cwd=tmp_path)
     assert "checkpoint 20.0 25" in result.stdout, result.stderr

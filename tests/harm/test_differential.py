@@ -20,6 +20,7 @@ from tests.replay.launching import LOCAL_ONLY
 from tests.support import STEPPROF, environment
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.fresh
 
 PROGRAM = Path(__file__).parent / "programs/realistic.py"
 ALL_STEPS, SOME_STEPS, ATTACHED_STEPS = 64, 20, 8

@@ -9,6 +9,8 @@ import pytest
 import stepprof as api
 from tests.support import STEPPROF, call, environment, stepprof, write_script
 
+pytestmark = pytest.mark.fresh
+
 LOOP = """
     import os, time, stepprof
     with stepprof.profile(quiet=True) as prof:
