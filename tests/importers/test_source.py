@@ -55,6 +55,14 @@ def test_text_hides_the_encoding_and_line_ends(tmp_path, encoding):
         assert text.read() == source.head_text == "5 µs\n6\n7\n"
 
 
+@pytest.mark.parametrize("damage", [b"\xff\xfe", b"\xe2\x96", b"\xb5"])
+@pytest.mark.parametrize("rest", ["", "\n6 µs\n"])
+def test_broken_bytes_in_utf_8_spoil_only_themselves(tmp_path, damage, rest):
+    path = saved(tmp_path, "5 µs █".encode() + damage + rest.encode())
+    with open_source(path) as source, source.text() as text:
+        assert text.read().replace("\ufffd", "") == "5 µs █" + rest
+
+
 def test_a_cut_off_gzip_file_is_read_up_to_the_cut(tmp_path):
     packed = gzip.compress(CONTENT)
     recording = import_path(str(saved(tmp_path, packed[: len(packed) // 2])))

@@ -17,6 +17,7 @@ SECONDS_PER = {
     **dict.fromkeys(_words("s sec secs second seconds"), 1.0),
     **dict.fromkeys(_words("ms msec msecs millis millisecond milliseconds"), 1e-3),
     **dict.fromkeys(_words("us μs µs usec micros microsecond microseconds"), 1e-6),
+    "\ufffds": 1e-6,  # This is how "µs" reads in a file that was saved as Windows-1252.
     **dict.fromkeys(_words("ns nsec nanos nanosecond nanoseconds"), 1e-9),
     **dict.fromkeys(_words("min mins minute minutes"), 60.0),
     **dict.fromkeys(_words("h hr hrs hour hours"), 3600.0),
@@ -100,7 +101,7 @@ _COUNTERS = (
 def split_words(name: str) -> tuple[str, ...]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", unicodedata.normalize("NFKC", name))
     spaced = re.sub(r"end.to.end", "e2e", spaced.lower().replace("_", " "))
-    return tuple(re.findall(r"[^\W_]+", _JOINED.sub(r"\1 \2", spaced)))
+    return tuple(re.findall(r"[^\W_]+|(?<![^\W_])\ufffds\b", _JOINED.sub(r"\1 \2", spaced)))
 
 
 def without_run(name: str) -> str:

@@ -21,7 +21,7 @@ _SUFFIX = re.compile(rf" ?{SUFFIX}(?![\w/]| ?[:=]| per )", re.IGNORECASE)
 _OTHER_SUFFIX = re.compile(r"^(?:\S+| \S+/\S+)(?=\s+(?:\w|- ))")  # the last number's "GiB", "tok/s"
 _SEPARATOR = re.compile(r"[|,;{}\t>%]|\](?=.*\w)|^\)|\s{2,}|\s-+\s|[:=.]\s|=")
 _OUT_OF = re.compile(r"\s*(?:/|of)\s*")
-_BRACKETED = re.compile(r"^ ?[(\[]([mµμun]?s|sec|seconds)[)\]]")
+_BRACKETED = re.compile(r"^ ?[(\[]([mµμ\ufffdun]?s|sec|seconds)[)\]]")
 _NAME_AFTER = re.compile(r" ([A-Za-z_]+)\.?\s*[,;|)\]+]")
 _FILLER = re.compile(r"\b(?:np\.\w+|tensor|[aA]rray)\(\[?$|(?<=\w) {2,}\| *$")
 _TIME_FOR = re.compile(r"(?i)(.*(?:time|duration).*) (?:for|of|at|in|on) (step|iter\w*|batch)")

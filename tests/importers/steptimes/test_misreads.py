@@ -346,3 +346,9 @@ def test_another_fraction_on_the_line_is_not_the_epochs_length(text):
 def test_a_smaller_last_value_with_no_newline_is_not_cut_off(row):
     lines = [row.format(n, ms) for n, ms in enumerate([250.1, 251.3, 249.8, 252.4, 99.5])]
     assert len(timeline("\n".join(["step,ms"] * ("," in row) + lines))) == 5
+
+
+@pytest.mark.parametrize("line", ["step {} | time 250 µs", "step {} | time (µs): 250"])
+def test_microseconds_in_windows_1252_are_not_seconds(line):
+    log = "".join(line.format(step) + "\n" for step in range(1, 30))
+    assert timeline(log.encode("cp1252")).duration_s == pytest.approx([250e-6] * 29)

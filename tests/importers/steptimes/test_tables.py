@@ -28,6 +28,10 @@ SAME_AS_CLEAN = {
     .replace("_", ",").replace("\n", '"\n"').join('""')[:-2],
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "UTF-16": CLEAN.encode("utf-16"),
+    "Windows-1252": "\n".join(["step,time (µs)", *(f"{n},{s * 1e6:.0f}" for n, s in ROWS), ""])
+    .encode("cp1252"),
+    "Windows-1252, unit in the cells":
+    "\n".join(["step,time", *(f"{n},{s * 1e6:.0f} µs" for n, s in ROWS), ""]).encode("cp1252"),
     "title rows": "Step time report,,\nRun,42,\n\n" + CLEAN,
     "sep line": "sep=;\n" + SEMICOLONS,
     "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
