@@ -22,8 +22,11 @@ test-slow: test-env
 recordings: test-env
 	$(VENV)/bin/python -m tests.replay.record $(ONLY)
 
+# The tests start stepprof hundreds of times, in several Pythons that may not write bytecode.
 test-env: env oneflow-env
-	@$(VENV)/bin/python -m compileall -q stepprof  # the tests start it hundreds of times
+	@for python in $(VENV)/bin/python $(ONEFLOW_VENV)/bin/python build/python3*/bin/python; do \
+	  [ ! -x $$python ] || $$python -m compileall -q stepprof models || exit; \
+	done
 
 # The newest Python and the oldest PyTorch, each in an environment of several GB.
 smoke:

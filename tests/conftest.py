@@ -7,6 +7,8 @@ import pytest
 # Spinning thread pools on a shared machine would be the loudest stall of all.
 # NumPy reads this when it is imported, so it comes before the imports below.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Hugging Face reads this on import too, so the servers that programs are forked from must have it.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 from tests.replay import replaying
 from tests.replay.scenarios import SCENARIOS

@@ -7,10 +7,12 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from stepprof import analyze
+from tests.processes.forking import FreshPopen
 
 ROOT = Path(__file__).parent.parent
 PROGRAMS = Path(__file__).parent / "programs"
@@ -41,16 +43,18 @@ def environment(**extra):
     }
 
 
-def call(command, cwd=None, env=None, **options):
-    return subprocess.run(
-        [str(word) for word in command],
-        cwd=cwd,
-        env=environment(**(env or {})),
-        capture_output=True,
-        text=True,
-        timeout=300,
-        **options,
-    )
+def call(command, cwd=None, env=None, fresh=False, **options):
+    """With `fresh`, this one process is no fork, as if its test had the mark of that name."""
+    with mock.patch.object(subprocess, "Popen", FreshPopen if fresh else subprocess.Popen):
+        return subprocess.run(
+            [str(word) for word in command],
+            cwd=cwd,
+            env=environment(**(env or {})),
+            capture_output=True,
+            text=True,
+            timeout=300,
+            **options,
+        )
 
 
 def stepprof(*arguments, **options):

@@ -5,8 +5,6 @@ import pytest
 
 from tests.support import PROGRAMS, call, report_of, stepprof, write_script
 
-pytestmark = pytest.mark.fresh
-
 SCENARIOS = ["eager,own_profiler", "compiled", "transforms,own_modes"]
 EVERY_STEP = ["--trace-steps", "0-200"]
 
@@ -20,7 +18,10 @@ def check_same(folder, arguments):
     plain = call([sys.executable, *program], cwd=folder, input="typed\n")
     assert plain.returncode == 7, plain.stderr
     for options in ([], EVERY_STEP):
-        profiled = stepprof("run", "-q", *options, *program, cwd=folder, input="typed\n")
+        # One run starts capture before PyTorch is imported. The other differs only in its steps.
+        profiled = stepprof(
+            "run", "-q", *options, *program, cwd=folder, input="typed\n", fresh=not options
+        )
         assert without_time_stamps(profiled.stderr) == without_time_stamps(plain.stderr)
         assert (profiled.stdout, profiled.returncode) == (plain.stdout, 7)
     assert report_of(folder / "stepprof-runs")["costliest_ops"]
@@ -76,11 +77,13 @@ UNDONE = """
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.fresh
 def test_every_patch_is_undone(tmp_path, device):
     result = call([sys.executable, write_script(tmp_path, UNDONE), device], cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.fresh
 def test_a_traceback_is_the_program_s_own(tmp_path):
     script = write_script(
         tmp_path,
@@ -99,6 +102,7 @@ def test_a_traceback_is_the_program_s_own(tmp_path):
         assert profiled.stderr.startswith(plain.stderr)
 
 
+@pytest.mark.fresh
 def test_importing_stepprof_imports_no_framework_or_analysis(tmp_path):
     script = write_script(
         tmp_path,

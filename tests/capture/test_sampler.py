@@ -13,7 +13,10 @@ from stepprof.capture.alarm import SKIPPED_CHECK
 from stepprof.capture.live_steps import LiveSteps
 from tests.support import PROGRAMS, call, finding_for, line_of, write_script
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="prompt samples need Linux")
+pytestmark = [
+    pytest.mark.fresh,
+    pytest.mark.skipif(sys.platform != "linux", reason="prompt samples need Linux"),
+]
 
 # A sampler that waits for the GIL is off by 50 points or more here. The benchmark holds ours to 5.
 TOLERANCE = 0.2

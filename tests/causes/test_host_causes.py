@@ -57,6 +57,7 @@ def test_other_patterns(run_of, scenario, cause, pattern, tag):
 
 
 @pytest.mark.also_live
+@pytest.mark.fresh
 def test_a_healthy_run_raises_no_alarm_and_its_final_save_is_no_step(run_of):
     report = run_of("host/healthy")
     assert alarms(report) == []

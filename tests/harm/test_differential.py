@@ -16,11 +16,11 @@ from pathlib import Path
 import pytest
 
 import stepprof
+from tests.processes.forking import FreshPopen
 from tests.replay.launching import LOCAL_ONLY
 from tests.support import STEPPROF, environment
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.fresh
 
 PROGRAM = Path(__file__).parent / "programs/realistic.py"
 ALL_STEPS, SOME_STEPS, ATTACHED_STEPS = 64, 20, 8
@@ -45,10 +45,11 @@ class Job:
             (self.gates / gate).touch()
         start = [*STEPPROF, "run", "-q", "-o", self.out, *prefix] if prefix else [sys.executable]
         command = [*start, PROGRAM, name, device, self.gates, *last_step]
-        self.process = subprocess.Popen(
+        # How capture starts is a part of what is tested. The other jobs start without it.
+        self.process = (FreshPopen if prefix else subprocess.Popen)(
             list(map(str, command)),
             cwd=self.work,
-            env=environment(CUDASIM_DEVICES="2", **LOCAL_ONLY),
+            env=environment(**LOCAL_ONLY, **({"CUDASIM_DEVICES": "2"} if device == "cuda" else {})),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -84,7 +85,7 @@ class Job:
 def attach_for_a_while(job):
     job.reach("attached")
     command = [*STEPPROF, "attach", job.process.pid, "--steps", ATTACHED_STEPS, "-q", "-o", job.out]
-    with subprocess.Popen(
+    with FreshPopen(
         list(map(str, command)), env=environment(), stdout=subprocess.PIPE, text=True
     ) as attacher:
         try:

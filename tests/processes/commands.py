@@ -9,14 +9,8 @@ ROOT = Path(__file__).parents[2]
 STEPPROF = ("stepprof.api.sources", "stepprof.cli.run", "stepprof.render.terminal")
 # Any optimizer imports Dynamo, which takes as long as the rest of PyTorch.
 TORCH = (*STEPPROF, "torch", "torch._dynamo")
-# The first pattern that a program's text matches names its imports.
-IMPORTS = {
-    r"(import|from) lightning\b": (*TORCH, "lightning"),
-    r"(import|from) transformers\b": (*TORCH, "transformers.trainer"),
-    r"\btorch\b": TORCH,
-}
 # Only these variables may differ from the server's. Another might be read as a library loads.
-_READ_LATER = re.compile(r"STEPPROF_\w+|PYTEST_\w+|PYTHONPATH|MASTER_(ADDR|PORT)|GLOO_\w+")
+_READ_LATER = re.compile(r"(STEPPROF|PYTEST|MASTER|GLOO|SLURM|DVC)_\w+|PYTHONPATH")
 _USUAL_PATHS = [ROOT, ROOT / "tests/programs", ROOT / "stepprof/capture/bootstrap"]
 
 
@@ -29,8 +23,9 @@ def imports_for(command, folder):
     if is_stepprof and command[3:4] != ["run"]:
         return STEPPROF
     text = "\n".join(_text_of(word, folder) for word in command[1:])
-    found = (modules for pattern, modules in IMPORTS.items() if re.search(pattern, text))
-    return next(found, STEPPROF if is_stepprof else None)
+    if re.search(r"\b(torch|lightning|transformers)\b", text):
+        return TORCH
+    return STEPPROF if is_stepprof else None
 
 
 def is_same_start_up(environment, server_environment):

@@ -1,7 +1,9 @@
 """Gives each test its way of starting processes: as forks, afresh, or not at all."""
 
+import os
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -38,19 +40,21 @@ def pytest_configure(config):
 
 
 class Forks:
-    def __init__(self):
-        self._servers = forking.Servers()
-        self._popen = forking.popen_class(self._servers.fork)
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self):
+        servers = forking.Servers()
+        self._popen = forking.popen_class(servers.fork)
+        try:
+            return (yield)
+        finally:
+            servers.stop()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item):
-        with pytest.MonkeyPatch.context() as patch:
-            if not _is_fresh(item):
-                patch.setattr(subprocess, "Popen", self._popen)
+        popen = forking.FreshPopen if _is_fresh(item) else self._popen
+        # Dynamo sets a variable as it loads. If that stayed, no later test would get a fork.
+        with mock.patch.dict(os.environ), mock.patch.object(subprocess, "Popen", popen):
             return (yield)
-
-    def pytest_unconfigure(self):
-        self._servers.stop()
 
 
 class NoProcesses:

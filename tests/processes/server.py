@@ -4,7 +4,10 @@
 program's stacks, and the interpreter ends in its usual way, with the program's exit status.
 """
 
+import atexit
+import ctypes
 import functools
+import gc
 import importlib
 import os
 import runpy
@@ -22,8 +25,12 @@ PR_SET_PDEATHSIG = 1
 
 
 def serve():
+    libraries = []
+    atexit.register(_leave_allocated, libraries)  # The first to register runs last.
     for module in sys.argv[1:]:
         importlib.import_module(module)
+    own = {*sys.stdlib_module_names, "__main__", "__mp_main__", "sitecustomize", "stepprof"}
+    libraries += [name for name in sys.modules if name.partition(".")[0] not in own]
     assert len(os.listdir("/proc/self/task")) == 1, "a fork would lack a thread of an import"
     # The first entry comes from `-c`. The checkout goes last, where an installed package would be.
     sys.path[:] = [*sys.path[2:], sys.path[1]]
@@ -63,6 +70,9 @@ def _fork_launcher_and_program(request, streams):
         with far_end:
             return forking.receive_request(far_end)
     far_end.close()
+    # The launcher never uses PyTorch, so it exits without running that library's C++ destructors.
+    libc = ctypes.CDLL(None)
+    libc.on_exit(libc._exit, None)
 
     def start_program(request, streams, prepare):
         if prepare is None:  # The launcher prepares the signals of the program, and of no other.
@@ -116,6 +126,13 @@ def _seed_again():
         sys.modules["numpy.random"].seed()
     if "torch" in sys.modules:
         sys.modules["torch"].default_generator.seed()
+
+
+def _leave_allocated(libraries):
+    """Taking the libraries apart at exit would copy most of the server's memory into the fork."""
+    modules = [sys.modules.pop(name, None) for name in libraries]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(modules))
+    gc.freeze()
 
 
 def _close(*descriptors):

@@ -84,6 +84,11 @@ def test_a_marked_test_gets_no_fork(tmp_path):
     assert not is_fork
 
 
+def test_one_call_can_ask_for_no_fork(tmp_path):
+    is_fork, _ = describe(tmp_path, sys.executable, "train.py", fresh=True)
+    assert not is_fork
+
+
 def test_each_fork_draws_its_own_random_numbers(tmp_path):
     draws = "random.random(), numpy.random.rand(), torch.rand(1, dtype=float).item()"
     script = write_script(tmp_path, f"import random, numpy, torch; print({draws})")

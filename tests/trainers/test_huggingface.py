@@ -13,7 +13,6 @@ PROGRAM = runs.PROGRAMS / "train_huggingface.py"
 
 @pytest.fixture
 def report(run_of):
-    """Its live tests are `fresh`, so that capture patches the trainer as that is imported."""
     return run_of("trainers/huggingface")
 
 
@@ -23,7 +22,6 @@ def results(tmp_path_factory):
 
 
 @pytest.mark.also_live
-@pytest.mark.fresh
 def test_steps_are_updates_and_neither_micro_batches_nor_evaluation(report):
     assert runs.numbers(report["source"]["path"]) == list(range(1, 71))
     assert "Steps: the Trainer's global_step" in report["text"]
@@ -34,7 +32,6 @@ def test_steps_are_updates_and_neither_micro_batches_nor_evaluation(report):
     ("cause", "period"), [("checkpoint", 10), ("evaluation", 13), ("logging", 17)]
 )
 @pytest.mark.also_live
-@pytest.mark.fresh
 def test_each_stall_is_named_on_the_trainers_own_steps(report, cause, period):
     runs.assert_on_beat(support.finding_for(report, cause, "periodic"), range(period, 71, period))
 

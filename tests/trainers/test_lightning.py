@@ -14,7 +14,6 @@ PROGRAM = runs.PROGRAMS / "fit_lightning.py"
 
 @pytest.fixture
 def report(run_of):
-    """Its live tests are `fresh`, so that capture patches the trainer as that is imported."""
     return run_of("trainers/lightning")
 
 
@@ -24,7 +23,6 @@ def results(tmp_path_factory):
 
 
 @pytest.mark.also_live
-@pytest.mark.fresh
 def test_steps_are_updates_and_neither_micro_batches_nor_validation(report):
     assert runs.numbers(report["source"]["path"]) == list(range(125))
     assert "Steps: Lightning's global_step" in report["text"]
@@ -35,7 +33,6 @@ def test_steps_are_updates_and_neither_micro_batches_nor_validation(report):
     [("user_code", 4, 11), ("logging", 16, 17), ("checkpoint", 19, 20), ("evaluation", 24, 25)],
 )
 @pytest.mark.also_live
-@pytest.mark.fresh
 def test_each_stall_is_named(report, cause, first, period):
     runs.assert_on_beat(support.finding_for(report, cause), range(first, 125, period))
 
@@ -47,7 +44,6 @@ def test_the_line_is_the_users_and_not_the_call_of_fit(report):
 
 
 @pytest.mark.also_live
-@pytest.mark.fresh
 def test_the_closure_is_no_part_of_the_optimizer_phase(report):
     phases = report["phases"]
     assert all(phases[name] > 0 for name in ("data", "forward", "backward", "optimizer"))
