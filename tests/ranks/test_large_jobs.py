@@ -28,6 +28,7 @@ def summary(report):
     ]
 
 
+@pytest.mark.starts_process
 def test_a_save_a_straggler_and_staggered_collections_are_all_found(monkeypatch, tmp_path):
     stalls = [SAVE, Stall((33,), slice(None), 0.02, "data", line=22)]
     stalls += [Stall((r,), [1 + 3 * r], 0.2, "forward", "gc") for r in range(RANKS)]
@@ -36,6 +37,7 @@ def test_a_save_a_straggler_and_staggered_collections_are_all_found(monkeypatch,
     assert summary(surveyed) == [(f.cause, f.rank, f.lost_s) for f in whole.findings]
 
 
+@pytest.mark.starts_process
 def test_stalls_on_ranks_that_were_not_read_are_still_counted(monkeypatch, tmp_path):
     stalls = [Stall((rank,), [5 + 3 * rank], 0.6) for rank in range(RANKS)]
     whole, surveyed = both_reports(monkeypatch, tmp_path, stalls)
@@ -44,12 +46,14 @@ def test_stalls_on_ranks_that_were_not_read_are_still_counted(monkeypatch, tmp_p
     assert {each.cause for each in surveyed.findings} == {"user_code", "straggler"}
 
 
+@pytest.mark.starts_process
 def test_a_rank_that_was_killed_is_among_those_read(monkeypatch, tmp_path):
     _, surveyed = both_reports(monkeypatch, tmp_path, [], lengths={41: 200})
     assert "Rank 41 is still going, or was killed." in surveyed.notes
     assert surveyed.findings == []
 
 
+@pytest.mark.starts_process
 def test_progress_is_told_and_a_damaged_file_is_named(monkeypatch, tmp_path):
     simulate(tmp_path, ranks=40, steps=20)
     (tmp_path / "rank7-0.stepprof").write_bytes(b"")

@@ -132,6 +132,7 @@ def test_a_second_loop_is_reported_with_its_stall(tmp_path):
     assert "from step 3 turns of the loop" in report["steps"]["found_by"]
 
 
+@pytest.mark.starts_process
 def test_the_training_loader_is_described_and_not_that_of_validation(tmp_path):
     model, optimizer = small.make()
 
@@ -146,6 +147,7 @@ def test_the_training_loader_is_described_and_not_that_of_validation(tmp_path):
     assert "on the training thread" in evidence and "workers" not in evidence
 
 
+@pytest.mark.starts_process
 def test_workers_that_stop_when_their_iterator_is_dropped_are_loader_time(tmp_path, monkeypatch):
     iterator = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
     stop_worker = iterator._mark_worker_as_unavailable
@@ -168,6 +170,7 @@ def test_workers_that_stop_when_their_iterator_is_dropped_are_loader_time(tmp_pa
     assert "user_code" not in causes(report)
 
 
+@pytest.mark.starts_process
 def test_a_stateful_loader_s_workers_are_known_and_their_start_is_timed(tmp_path):
     from torchdata.stateful_dataloader import StatefulDataLoader
 

@@ -130,12 +130,14 @@ def test_a_report_without_nsys_gives_the_command(report):
         read(report)
 
 
+@pytest.mark.starts_process
 def test_a_report_is_exported_where_nsys_is_installed(report, tmp_path):
     export = write_export(tmp_path / "made", annotated())
     install_nsys(tmp_path, f'[ "$1 $3" = "export sqlite" ] && [ -s "$6" ] && cp {export} "$5"')
     assert len(read(report).timelines[0]) == 3
 
 
+@pytest.mark.starts_process
 def test_a_failed_export_passes_the_reason_on(report, tmp_path):
     install_nsys(tmp_path, "echo 'Version is too new' >&2; exit 1")
     with pytest.raises(StepprofError, match="Version is too new"):
