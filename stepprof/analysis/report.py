@@ -1,12 +1,13 @@
 """The result of an analysis: its figures, and the sections that every output shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from stepprof.analysis.figures import Figures
 from stepprof.analysis.sections.json_values import as_json
 from stepprof.analysis.sections.section import Room, Section, Size
-from stepprof.analysis.sections.table import Table, in_reading_order
+from stepprof.analysis.sections.table import Table, in_reading_order, side_of_bound
 
 SCHEMA = 1
 AnyReport = TypeVar("AnyReport", bound="Report")
@@ -16,6 +17,7 @@ AnyReport = TypeVar("AnyReport", bound="Report")
 class Report(Figures):
     sections: list[Section] = field(default_factory=list, repr=False, compare=False)
     top: int | None = None  # How many lines and modules its tables show, if not the usual number.
+    read_with: Sequence[str] = ()  # The options that a command needs to read its source again.
 
     @classmethod
     def copy_of(cls: type[AnyReport], figures: Figures) -> AnyReport:
@@ -24,10 +26,13 @@ class Report(Figures):
         vars(report).update(vars(figures))
         return report
 
-    def tables(self, size: Size) -> list[Table]:
-        """The tables of all sections, for an output of this size."""
-        room = Room(size, self.top)
-        return in_reading_order(table for each in self.sections for table in each.lay_out(room))
+    def tables(self, size: Size, rows: int = 6) -> list[Table]:
+        """The tables of all sections, for an output of this size. `rows` is for the screen."""
+        room = Room(size, self.top, rows)
+        tables = in_reading_order(table for each in self.sections for table in each.lay_out(room))
+        if size is not Size.SCREEN:
+            return tables
+        return [each for each in tables if each.side in (None, side_of_bound(self.bound_by))]
 
     def to_dict(self) -> dict[str, Any]:
         content = {each.key: as_json(each.json) for each in self.sections if each.key is not None}

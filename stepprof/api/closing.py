@@ -20,7 +20,7 @@ class _Draft(io.StringIO):
         return hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
 
 
-def print_closing_report(folder: str) -> None:
+def print_closing_report(folder: str, full: bool = False) -> None:
     """The program's own result stands, whatever happens here."""
     draft = _Draft()
     try:
@@ -29,7 +29,7 @@ def print_closing_report(folder: str) -> None:
 
             wait_for_ranks(folder)
             say("")
-            analyze(folder).print(draft)
+            analyze(folder).print(draft, full=full)
     except StepprofError as error:
         say(f"stepprof: {error}")
     except Exception as error:

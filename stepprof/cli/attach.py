@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=parse_count, metavar="N", help="record N steps (until Ctrl-C)")
     add("-o", "--out", default=DEFAULT_OUT, metavar="DIR", help="keep runs here (%(default)s)")
     add("--no-trace", action="store_const", const=(), dest="trace_steps", help="trace no ops")
+    add("--full", action="store_true", help="print every finding, table and note")
     add("-q", "--quiet", action="store_true", help="record without printing the report")
 
 
@@ -34,5 +35,5 @@ def run(args: argparse.Namespace) -> int:
                 "start the job with `stepprof run --step-on NAME`"
             ) from None
         print()
-        report.print(sys.stdout)
+        report.print(sys.stdout, full=args.full)
     return 0

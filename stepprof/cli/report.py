@@ -2,12 +2,18 @@
 
 import argparse
 import sys
+from functools import partial
 
 from stepprof.cli.common import add_reading_arguments, check_output, load_source, write_output
+from stepprof.recording.folders import DEFAULT_OUT
+
+READING_OPTIONS = ("step_on", "column", "unit", "pattern")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="a folder or a file; - for standard input")
+    meaning = "a folder or a file; - for standard input (the newest run in %(default)s)"
+    parser.add_argument("source", nargs="?", default=DEFAULT_OUT, metavar="SOURCE", help=meaning)
+    parser.add_argument("--full", action="store_true", help="print every finding, table and note")
     parser.add_argument("--json", action="store_true", help="print JSON alone")
     parser.add_argument("-o", "--output", metavar="FILE", help="write .json, .md, .html or .txt")
     parser.add_argument("--step-on", metavar="NAME", help="cut the steps again, at each of these")
@@ -24,16 +30,20 @@ def _count(text: str) -> int:
 def run(args: argparse.Namespace) -> int:
     from stepprof.analysis.analyze import analyze_recording
     from stepprof.render.printable import RENDERERS, format_of, to_json
-    from stepprof.render.terminal import print_report
+    from stepprof.render.terminal import print_report, to_text
 
     render = RENDERERS[format_of(args.output)] if args.output else None
+    if render is to_text:
+        render = partial(to_text, full=args.full)
     check_output(args.output or "", [args.source])
     report = analyze_recording(load_source(args.source, args))
     report.top = args.top
+    given = {name: value for name in READING_OPTIONS if (value := getattr(args, name))}
+    report.read_with = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
     if render is not None:
         write_output(args.output, [render(report)], [report.recording])
     if args.json:
         sys.stdout.write(to_json(report))
     elif render is None:
-        print_report(report, sys.stdout)
+        print_report(report, sys.stdout, args.full)
     return 0

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sync-each-step", action="store_true", help="wait for queued work at every phase")
     add("--nvtx-modules", action="store_true", help="add an NVTX range for each module")
     add("--nsys-steps", type=parse_steps, default=(), metavar="STEPS", help="nsys captures these")
+    add("--full", action="store_true", help="print every finding, table and note")
     add("-q", "--quiet", action="store_true", help="record without printing the report")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -56,5 +57,5 @@ def run(args: argparse.Namespace) -> int:
     if folder is not None and status != 0:
         set_mark(folder, CRASHED_MARK)
     if folder is not None and rank == 0 and not args.quiet:
-        run_until_interrupted(lambda: print_closing_report(folder), status)
+        run_until_interrupted(lambda: print_closing_report(folder, args.full), status)
     return exit_like(status)

@@ -130,6 +130,8 @@ class TracedOp(NamedTuple):
     bytes: int = 0
     syncs: int = 0
     explicit: bool = False  # also timed on every step, in `Timeline.calls`
+    # Its calls by module and shapes, if those differ. `site` has the first call's.
+    parts: tuple["TracedOp", ...] = ()
 
 
 class Spent(NamedTuple):

@@ -23,7 +23,7 @@ NOTABLE = 0.02  # A difference below this share of its kind's total is left to t
 _TITLES = {
     "phase": "Phase",
     "line": "Line",
-    "module": "Module",
+    "module": "Module in a normal step",
     "call": "Sync or copy",
     "op": "Op",
     "device": "Device",

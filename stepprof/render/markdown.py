@@ -5,14 +5,16 @@ from stepprof.analysis.report import Report
 from stepprof.analysis.sections.section import Size
 from stepprof.analysis.sections.table import Form, Table
 from stepprof.render import phrases
+from stepprof.render.sparkline import sparkline
 from stepprof.render.tables import escape, markdown_table, numeric_columns, row_texts
 
 
 def to_markdown(report: Report) -> str:
-    blocks = ["# stepprof report", f"**{escape(phrases.headline(report))}**"]
-    blocks += map(escape, phrases.opening(report))
+    leading = [*phrases.alarms(report), phrases.headline(report)]
+    blocks = ["# stepprof report", *(f"**{escape(each)}**" for each in leading)]
+    blocks += map(escape, filter(None, [*phrases.opening(report), phrases.extent(report)]))
     if report.steps.count > 1:
-        blocks.append(f"`{phrases.sparkline(report, 60)}`")
+        blocks.append(f"`{sparkline(report, 60)}`")
     blocks += filter(None, [phrases.all_clear(report)])
     for number, finding in enumerate(report.findings, 1):
         blocks += _finding(number, finding, report)
@@ -24,7 +26,7 @@ def to_markdown(report: Report) -> str:
 
 
 def _finding(number: int, finding: Finding, report: Report) -> list[str]:
-    points = [f"Cause: `{finding.cause}`", phrases.saving(finding, report).capitalize()]
+    points = [phrases.saving(finding, report).capitalize()]
     if finding.site is not None:
         source = f": {finding.site.source}" if finding.site.source else ""
         points.append(escape(f"Line: {phrases.location(finding.site)}{source}"))
@@ -41,4 +43,4 @@ def _table(table: Table) -> list[str]:
     blocks = [f"## {escape(table.title)}", markdown_table(rows, right)]
     if table.left_out:
         blocks.append(f"{table.left_out} more are in the JSON report.")
-    return blocks
+    return [*blocks, escape(table.caption)] if table.caption else blocks

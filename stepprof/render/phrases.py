@@ -8,11 +8,12 @@ import numpy as np
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.report import Report
-from stepprof.analysis.units import counted, duration
+from stepprof.analysis.sections.device import is_work_hidden
+from stepprof.analysis.units import counted, duration, place
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import Floats
+from stepprof.render.sparkline import device_times_if_ahead
 
-BARS = "▁▂▃▄▅▆▇█"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -21,14 +22,42 @@ def plain(text: str) -> str:
     return _CONTROL.sub(" ", text)
 
 
+def alarms(report: Report) -> list[str]:
+    """What went wrong with the program itself. It comes before everything else."""
+    return list(filter(None, [report.device_failure]))
+
+
 def headline(report: Report) -> str:
-    steps = report.steps
-    if not steps.count or steps.total_s is None or steps.normal_s is None:
+    if not report.steps.count or report.steps.normal_s is None:
         return "This source marks no steps, so its figures are totals."
+    return f"A normal step takes {duration(report.steps.normal_s)}{_name_bound(report)}."
+
+
+def _name_bound(report: Report) -> str:
+    if report.bound_by is None:
+        return ""
+    text, idle = f", bound by the {report.bound_by}", report.device.idle_fraction
+    if idle is None:
+        return text
+    if report.bound_by == "device":
+        return f"{text}, which idles {idle:.0%} of the run"
+    if is_work_hidden(report):
+        return f"{text}: the device keeps up with it"
+    up_to = "up to " if report.device_time_is_lower_bound else ""
+    return f"{text}: the device idles {up_to}{idle:.0%}"
+
+
+def extent(report: Report) -> str | None:
+    """How long the run is, and how many of its steps stalled."""
+    steps = report.steps
+    if not steps.count or steps.total_s is None:
+        return None
     spans = report.timeline.spans
     noun = "logged step" if _is_sampled(report) else "step"
     count = counted(steps.count if spans is None else int(spans.sum()), noun)
-    text = f"{count} in {duration(steps.total_s)}. A normal step takes {duration(steps.normal_s)}"
+    text = f"{count} in {duration(steps.total_s)}"
+    if (device_s := device_times_if_ahead(report)) is not None:
+        text += f" on the host, and {duration(float(device_s.sum()))} on the device"
     slow = _stalled_times(report)
     if len(slow):
         which = (
@@ -41,7 +70,7 @@ def headline(report: Report) -> str:
         else:
             text += f"; {which} took about {duration(float(np.median(slow)))}"
         text += "" if spans is None else " a step"
-    return " ".join(filter(None, [report.device_failure, text + "."]))
+    return f"{text}."
 
 
 def opening(report: Report) -> list[str]:
@@ -72,7 +101,7 @@ def _untraced_times(report: Report) -> Floats:
 
 def all_clear(report: Report) -> str | None:
     hung = any(timeline.open_step for timeline in report.recording.timelines)
-    if report.findings or hung or report.device_failure or not report.steps.count:
+    if report.findings or hung or alarms(report) or not report.steps.count:
         return None
     if report.steps.count < 10:
         return "Nothing stands out, though these are too few steps to show a rhythm."
@@ -134,35 +163,29 @@ def location(frame: Frame) -> str:
     return f"{file}:{frame.line} in {frame.function}"
 
 
-def sparkline(report: Report, width: int) -> str:
-    """Each bar is the slowest of some steps. If that would hide a period, fewer steps are drawn."""
-    times = _untraced_times(report)
-    times = times[report.steps.warmup :] if len(times) > report.steps.warmup else times
-    first = report.findings[0] if report.findings else None
-    if first is not None and first.period is not None and len(times) / width > first.period / 2:
-        times = times[: max(width, int(4 * first.period))]
-    if not len(times):
-        return ""
-    peaks = np.array([part.max() for part in np.array_split(times, min(width, len(times)))])
-    floor = float(np.percentile(times, 10))
-    # Unless a finding tells of a change between steps, the differences are noise and stay low.
-    varies = any(each.pattern not in ("every_step", "warmup") for each in report.findings)
-    ceiling = max(peaks.max(), (2 if varies else 4) * floor, 1e-12)
-    levels = np.clip((peaks - floor) / (ceiling - floor) * len(BARS), 0, len(BARS) - 1)
-    return "".join(BARS[int(level)] for level in levels)
+def short_location(frame: Frame) -> str:
+    return place(frame) if frame.function == "<module>" else f"{place(frame)} in {frame.function}"
 
 
-def notes(report: Report) -> list[str]:
+def notes(report: Report, with_details: bool = True) -> list[str]:
     """The sentences that follow the tables: the sections', and how the figures were obtained."""
-    lines = [note for section in report.sections for note in section.notes]
-    steps, found_by = report.steps, report.steps.found_by.rstrip(".")
+    lines: list[str] = []
+    for section in report.sections:
+        lines += [*section.notes, *(section.details if with_details else ())]
+    steps = report.steps
     if steps.count and steps.found_by:
         warmup = f" Warm-up: {counted(steps.warmup, 'step')}." if steps.warmup else ""
-        lines.append(f"Steps: {found_by}.{warmup}")
-    if (ranks := len(report.recording.ranks)) > 1:
-        lines.append(f"Ranks: {ranks}. The figures are rank {report.timeline.rank}'s.")
-    already_said = f"Step times: {found_by}.", report.device_failure
-    lines += [note for note in report.notes if note and note not in already_said]
+        lines.append(f"Steps: {steps.found_by.rstrip('.')}.{warmup}")
+    lines += caveats(report)
     if checks := [f"{each.check} ({each.reason})" for each in report.skipped_checks]:
         lines.append(f"Not checked: {'; '.join(checks)}.")
+    return lines
+
+
+def caveats(report: Report) -> list[str]:
+    """The notes without which the figures could be misread."""
+    already_said = f"Step times: {report.steps.found_by.rstrip('.')}.", *alarms(report)
+    lines = [note for note in report.notes if note and note not in already_said]
+    if (ranks := len(report.recording.ranks)) > 1:
+        lines.insert(0, f"Ranks: {ranks}. The figures are rank {report.timeline.rank}'s.")
     return lines

@@ -40,8 +40,9 @@ def format_of(path: str | os.PathLike[str]) -> str:
 
 
 class PrintableReport(Report):
-    def print(self, file: IO[str] | None = None) -> None:
-        print_report(self, file or sys.stdout)
+    def print(self, file: IO[str] | None = None, *, full: bool = False) -> None:
+        """Print the first screen, or with `full` every finding, table and note."""
+        print_report(self, file or sys.stdout, full)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """The file's ending picks the format."""

@@ -7,60 +7,85 @@ from rich.text import Text
 
 from stepprof.analysis.sections.table import Cell, Form, Role, Table
 from stepprof.render.phrases import plain
+from stepprof.render.prose import clip, flow, keep_end
 from stepprof.render.tables import align, column_widths, numeric_columns, row_texts
 
-MAX_NAME = 22  # A name is never cut shorter than this.
+MIN_NAME = 22  # Other columns give way before the names are cut shorter than this.
+GAP = 2
 
 
-def draw_table(table: Table, width: int) -> Iterator[Text]:
-    """The title stands where the first column's heading would."""
+def draw_table(table: Table, width: int, with_details: bool = False) -> list[Text]:
+    """The title stands where the first column's heading would, if there is room for it."""
     draw = _draw_list if table.form is Form.LIST else _draw_breakdown
-    yield from draw(table.without(table.find_columns(Role.ASIDE)), width)
+    lines = list(draw(table, width, with_details))
     if table.left_out:
-        yield Text(f"and {table.left_out} more", style="dim")
+        lines.append(Text(f"and {table.left_out} more", "dim"))
+    return lines + (flow(table.caption, width, "dim") if table.caption else [])
 
 
-def _draw_breakdown(table: Table, width: int) -> Iterator[Text]:
+def _draw_breakdown(table: Table, width: int, with_details: bool) -> Iterator[Text]:
     """If the rows are too wide, the names lose their beginnings."""
-    rows = _plain_rows(table)
-    widths = column_widths(rows)
-    widths[0] = min(widths[0], _room_for_names(widths, width, gap=2))
-    for number, (name, *cells) in enumerate(rows):
-        line = align([_shorten(name, widths[0]), *cells], widths, numeric_columns(table), gap=2)
-        yield Text(line, style="" if number else "bold")
+    table = _narrow(table.without(table.find_columns(Role.ASIDE)), width)
+    heading, *rows = _plain_rows(table)
+    widths = _fit_widths([heading, *rows], width)
+    yield from _draw_heading(table, heading, widths)
+    for name, *cells in rows:
+        yield Text(align([keep_end(name, widths[0]), *cells], widths, numeric_columns(table), GAP))
 
 
-def _draw_list(table: Table, width: int) -> Iterator[Text]:
+def _draw_list(table: Table, width: int, with_details: bool) -> Iterator[Text]:
     """If the rows are too wide, long names and the sites get lines of their own."""
     site = max(table.find_columns(Role.SITE), default=None)
-    origins = table.find_columns(Role.ORIGIN)
-    aligned = table.without([site, *origins])
+    origins, asides = table.find_columns(Role.ORIGIN), table.find_columns(Role.ASIDE)
+    aligned = _narrow(table.without([site, *origins, *asides]), width)
     heading, *rows = _plain_rows(aligned)
-    widths = column_widths([heading, *rows])
-    name_room = _room_for_names(widths, width, gap=1)
-    widths[0] = min(widths[0], name_room)
-    indent = sum(widths) + len(widths)
+    widths = _fit_widths([heading, *rows], width)
+    indent = sum(widths) + GAP * len(widths)
 
     cells_by_row = [row.cells for _, row in table.walk()]
     site_heading = "" if site is None else plain(table.columns[site].heading)
     sites = ["" if site is None else _name_site(cells[site]) for cells in cells_by_row]
     sites_fit = indent + max(map(cell_len, [site_heading, *sites])) <= width
 
-    def write(texts: list[str], site_text: str) -> str:
-        cells = [*texts, site_text] if sites_fit else texts
-        return align(cells, [*widths, 0], numeric_columns(aligned), gap=1)
+    yield from _draw_heading(
+        aligned, [*heading, site_heading] if sites_fit else heading, [*widths, 0]
+    )
+    for (name, *texts), site_text, cells in zip(rows, sites, cells_by_row, strict=True):
+        if cell_len(name) > widths[0] and (with_details or cell_len(name) <= width):
+            yield from flow(name, width)
+            name = ""
+        texts = [clip(Text(name), widths[0]).plain, *texts, site_text if sites_fit else ""]
+        yield Text(align(texts, [*widths, 0], numeric_columns(aligned), GAP))
+        places = [f"at {site_text}"] if site_text and not sites_fit else []
+        places += [f"from {cells[at].text}" for at in origins if cells[at].text]
+        details = [cells[at].text for at in reversed(asides) if with_details and cells[at].text]
+        if places or details:
+            yield from flow(", ".join(places + details), width, "dim", indent=2)
 
-    yield Text(write(heading, site_heading), style="bold")
-    for texts, site_text, cells in zip(rows, sites, cells_by_row, strict=True):
-        if cell_len(texts[0]) > name_room:
-            yield Text(texts[0])
-            texts[0] = ""
-        yield Text(write(texts, site_text))
-        if site_text and not sites_fit:
-            yield Text(f"  at {site_text}", style="dim")
-        for origin in (plain(f"from {cells[at].text}") for at in origins if cells[at].text):
-            fits_under_site = sites_fit and indent + cell_len(origin) <= width
-            yield Text(" " * (indent if fits_under_site else 2) + origin)
+
+def _draw_heading(table: Table, heading: list[str], widths: list[int]) -> Iterator[Text]:
+    title, *others = heading
+    if cell_len(title) > widths[0]:
+        yield Text(title, "bold")
+        title = ""
+    if line := align([title, *others], widths, numeric_columns(table), GAP):
+        yield Text(line, "bold")
+
+
+def _narrow(table: Table, width: int) -> Table:
+    """Drop columns until the others fit, so that no figure is cut. Words go before figures."""
+    while len(table.columns) > 1:
+        _, *rows = heading_and_rows = _plain_rows(table)
+        names = min(max(cell_len(row[0]) for row in rows), MIN_NAME)
+        if names + sum(each + GAP for each in column_widths(heading_and_rows)[1:]) <= width:
+            break
+        table = table.without([max(table.find_columns(Role.TEXT), default=len(table.columns) - 1)])
+    return table
+
+
+def _fit_widths(rows: list[list[str]], width: int) -> list[int]:
+    first, *others = column_widths(rows)
+    return [min(first, width - sum(each + GAP for each in others)), *others]
 
 
 def _plain_rows(table: Table) -> list[list[str]]:
@@ -68,14 +93,6 @@ def _plain_rows(table: Table) -> list[list[str]]:
     return [[plain(text) for text in row] for row in (heading, *row_texts(table))]
 
 
-def _room_for_names(widths: list[int], width: int, gap: int) -> int:
-    return max(width - sum(each + gap for each in widths[1:]), MAX_NAME)
-
-
 def _name_site(cell: Cell) -> str:
     """A line is never cut. A name that stands in for an unknown line may be."""
-    return plain(_shorten(cell.text, MAX_NAME) if cell.frame is None else cell.text)
-
-
-def _shorten(name: str, width: int) -> str:
-    return name if len(name) <= width else "…" + name[1 - width :]
+    return plain(keep_end(cell.text, MIN_NAME) if cell.frame is None else cell.text)

@@ -26,9 +26,9 @@ def test_top_shows_more_or_fewer_rows(unpacked):
     fewer, usual, more = (
         stepprof("report", run, *options).stdout for options in (["--top", 2], [], ["--top", 20])
     )
-    assert len(rows_of(fewer, "Modules")) == 2
+    assert len(rows_of(fewer, "Modules in a normal step")) == 2
     assert 2 < len(rows_of(usual, "A normal step")) < len(rows_of(more, "A normal step"))
-    assert max(map(len, usual.splitlines()[:-1])) <= 80
+    assert max(map(len, usual.splitlines())) <= 80
 
 
 def test_markdown_has_the_same_tables(unpacked, tmp_path):
@@ -40,7 +40,8 @@ def test_markdown_has_the_same_tables(unpacked, tmp_path):
 
 def test_a_comparison_names_the_modules_that_changed(unpacked):
     before, after = unpacked("steady/pairwise_loss"), unpacked("steady/pairwise_loss_fixed")
-    assert "Sequential.1" in stepprof("compare", before, after).stdout
+    text = stepprof("compare", before, after).stdout
+    assert "Sequential.1" in text and "Module in a normal step" in text
     changes = json.loads(stepprof("compare", before, after, "--json").stdout)["changes"]
     change = next(each for each in changes if each["kind"] == "module" and each["name"][-1] == "1")
     assert change["ratio"] < 0.1

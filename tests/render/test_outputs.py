@@ -10,7 +10,8 @@ from stepprof import analyze
 from stepprof.analysis.figures.suspects import Suspect
 from stepprof.analysis.findings.finding import Finding
 from stepprof.recording.frames import Frame
-from stepprof.render.phrases import sparkline
+from stepprof.render.markdown import to_markdown
+from stepprof.render.sparkline import sparkline
 from stepprof.render.terminal import to_text
 from tests.recording.writing import FakeRun
 from tests.support import STEPPROF, environment, stepprof
@@ -30,8 +31,9 @@ def recording(tmp_path_factory):
 def test_in_a_pipe_the_verdict_is_first_and_fits_80_columns(recording):
     text = stepprof("report", recording).stdout
     lines = text.splitlines()
-    assert lines[0].startswith("200 steps in 2") and "20 took about 1.0 s" in lines[0]
-    assert lines[3].startswith("1. Every 10 steps: your code") and "could save 20" in lines[3]
+    assert lines[0].startswith("A normal step takes 30.")
+    assert lines[1].startswith("200 steps in 2") and "20 took about 1.0 s" in lines[1]
+    assert lines[4].startswith("1. Every 10 steps: your code") and "could save 20" in lines[4]
     assert "train.py:88 in log   x = a[red]|`b`" in text
     assert max(map(len, lines)) <= 80 and len(lines) <= 24 and "\x1b" not in text
 
@@ -92,7 +94,7 @@ def test_a_wide_op_table_cuts_no_name_and_no_line_number():
 
 def test_a_log_of_every_tenth_step_says_that_it_counts_only_those(tmp_path):
     (tmp_path / "log").write_text("".join(f"iter {n}0: time 35.{n}ms\n" for n in range(1, 31)))
-    assert to_text(analyze(tmp_path / "log")).startswith("30 logged steps in 1.1 s.")
+    assert to_text(analyze(tmp_path / "log")).splitlines()[1] == "30 logged steps in 1.1 s."
 
 
 def on_a_device(folder, busy_s, traced_s=0.0):
@@ -104,19 +106,29 @@ def on_a_device(folder, busy_s, traced_s=0.0):
         start = run.now
         run.step((work, seconds), forward=0.01, own=0.6 * traced_s * (step == 6))
         run.device_work(start, busy_s)
-    return " ".join(to_text(analyze(run.finish())).split())
+    return " ".join(to_text(analyze(run.finish()), full=True).split())
 
 
 @pytest.mark.parametrize(
-    ("busy_s", "said"),
+    ("busy_s", "bound", "said"),
     [
-        (0.027, "works 27.0 ms a step, idle 10% overall. The run is bound by the device"),
-        (0.015, "works at least 15.0 ms a step, idle at most 50% overall"),
-        (0.0002, "keeps up with the host, which hides how long it works"),
+        (0.027, "device, which idles 10% of the run", "works 27.0 ms a step, idle 10% overall"),
+        (
+            0.015,
+            "host: the device idles up to 50%",
+            "works at least 15.0 ms a step, idle at most 50% overall",
+        ),
+        (
+            0.0002,
+            "host: the device keeps up with it",
+            "keeps up with the host, which hides how long it works",
+        ),
     ],
 )
-def test_the_device_s_time_is_a_bound_where_it_keeps_up(tmp_path, busy_s, said):
-    assert f"GPU: {said}" in on_a_device(tmp_path, busy_s)
+def test_the_device_s_time_is_a_bound_where_it_keeps_up(tmp_path, busy_s, bound, said):
+    text = on_a_device(tmp_path, busy_s)
+    assert text.startswith(f"A normal step takes 30.0 ms, bound by the {bound}.")
+    assert f"GPU: {said}" in text
 
 
 def test_a_traced_step_is_no_bar_in_the_sparkline(tmp_path):
@@ -133,3 +145,25 @@ def test_a_finding_for_every_step_does_not_magnify_the_noise(tmp_path):
         Finding("every_step", "user_code", steps=[], lost_s=1.0, evidence="", fix="")
     )
     assert set(sparkline(report, 60)) == {"▁"}
+
+
+@pytest.mark.parametrize(
+    ("count", "period"), [(100, 10), (110, 7), (331, 23), (5000, 97), (900, 4)]
+)
+def test_the_sparkline_spaces_an_exact_period_evenly(count, period):
+    bars = sparkline(analyze([1.0 if n % period == 3 else 0.1 for n in range(count)]), 60)
+    peaks = [at for at, bar in enumerate(bars) if bar == "█"]
+    (gap,) = set(np.diff(peaks))
+    assert gap >= 3 and len(bars) <= 60
+    assert bars.endswith("…") or len(peaks) == len(range(3, count, period))
+
+
+def test_markdown_says_how_many_ops_it_leaves_out():
+    report = analyze([0.1] * 20)
+    report.suspects += [
+        Suspect(f"op{n}", "host_sync", "cuda", None, 1, 0.001, 8) for n in range(30)
+    ]
+    text = to_markdown(report)
+    assert "| op24 | host sync | 1 a step |" in text and "op25" not in text
+    assert "5 more are in the JSON report." in text
+    assert "bytes/step" in text and "bytes/step" in to_text(report)

@@ -39,7 +39,7 @@ def test_its_findings_are_ranked_among_the_others(report):
 
 def test_the_text_shows_it(report):
     shown = "<i>a|b</i> [2J"
-    text = to_text(report)
+    text = to_text(report, full=True)
     assert "\x1b" not in text and "1. Every step: mould" in text
     assert text.splitlines()[1] == f"Opening {shown}" and f"\nNote {shown}\n" in text
     assert (
@@ -48,9 +48,9 @@ def test_the_text_shows_it(report):
         f"  {shown}          1 kg    25%\n"
     ) in text
     assert (
-        f"Jars           n {shown} site\n"
-        f"{shown}              100 cook.py:7\n"
-        "                                from cook.py:3\n"
+        f"Jars            n {shown}  site\n"
+        f"{shown}               100  cook.py:7\n"
+        f"  from cook.py:3, on {shown}\n"
         "and 1 more\n"
     ) in text
 
@@ -66,7 +66,7 @@ def test_the_markdown_shows_it(report):
 
 @pytest.mark.parametrize("ending", [".txt", ".md", ".html"])
 def test_an_empty_column_or_table_is_left_out(report, ending):
-    text = RENDERERS[ending](report)
+    text = to_text(report, full=True) if ending == ".txt" else RENDERERS[ending](report)
     assert "Jars" in text and "colour of lid" not in text and "Crumbs" not in text
 
 

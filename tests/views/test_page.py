@@ -88,9 +88,9 @@ def test_the_keyboard_reaches_steps_frames_and_sorting(show):
     page.keyboard.press("Enter")
     assert "model(batch)" not in page.inner_text(".flame >> nth=0")
 
-    for order in (["10", "9"], ["9", "10"]):
+    for order in (["10 a step", "9 a step"], ["9 a step", "10 a step"]):
         page.press(".ops th button:has-text('calls')", "Enter")
-        assert page.locator(".ops td:nth-child(4)").all_inner_texts() == order
+        assert page.locator(".ops td:nth-child(3)").all_inner_texts() == order
 
 
 def test_hostile_names_stay_text(show):
@@ -143,6 +143,9 @@ def test_the_heat_map_shows_the_late_rank_by_step_number(show):
         page.mouse.move(*point_at(page, "#rank-plot", step, rank + 0.5))
         assert f"rank {rank}, step {step}" in page.inner_text("#tip")
         assert text in page.inner_text("#tip")
+    page.mouse.move(*point_at(page, "#rank-plot", 39, 2.5))
+    layer = page.inner_text("#rank-layers [aria-pressed=true]")
+    assert f"{layer}: 415 ms" in page.inner_text("#tip")
     assert painted(page, "#rank-plot", 39, 2.5, "hot")
     assert painted(page, "#rank-plot", 39, 1.5, "cold")
     page.click("button:text('Whole step')")
@@ -222,12 +225,12 @@ def test_a_notebook_shows_reports_without_changing_its_own_page(show):
         formatters.DisplayFormatter().format(stepprof.analyze([0.1] * count))[0]
         for count in (20, 30)
     ]
-    assert cells[0]["text/plain"].startswith("20 steps")
+    assert "\n20 steps in" in cells[0]["text/plain"]
     notebook = '<link rel="icon" href="data:,"><h1>Notebook</h1>'
     page = show(notebook + "".join(cell["text/html"] for cell in cells), ready="iframe")
     for frame, count in zip(page.frames[1:], (20, 30), strict=True):
         frame.wait_for_selector("#step-plot canvas")
-        assert frame.inner_text("h1").startswith(f"{count} steps")
+        assert frame.inner_text("h1 + p").startswith(f"{count} steps")
         assert frame.evaluate("origin") == "null"
         frame.click("#theme")  # The sandbox denies it the storage for this choice.
         assert frame.evaluate("getComputedStyle(document.body).colorScheme") == "dark"

@@ -27,10 +27,18 @@ class ModuleRow(NamedTuple):
     model: str
 
     @property
+    def host_s(self) -> float:
+        return self.forward_s + (self.backward_s or 0)
+
+    @property
+    def device_s(self) -> float:
+        """Of the passes that the device's clock could time."""
+        return (self.device_forward_s or 0) + (self.device_backward_s or 0)
+
+    @property
     def seconds(self) -> float:
         """Forward and backward, by the host's clock or the device's, whichever is longer."""
-        on_device = (self.device_forward_s or 0) + (self.device_backward_s or 0)
-        return max(self.forward_s + (self.backward_s or 0), on_device)
+        return max(self.host_s, self.device_s)
 
 
 def normal_modules(run: Run, ledger: Ledger) -> list[ModuleRow]:
@@ -92,14 +100,14 @@ def fold_repeats(modules: list[ModuleRow]) -> list[ModuleRow]:
                 name = f"{name[: index.start()]}*{name[index.end() :]}"
                 folded_kinds.append(kind)
         groups[(each.model, name, each.type, *folded_kinds)].append(each)
-    return [_add_up(key[1], group) for key, group in groups.items()]
+    return [add_up(key[1], group) for key, group in groups.items()]
 
 
 def name_module(module: ModuleRow, modules: list[ModuleRow]) -> str:
     """The model's class comes first where the name alone would not tell which one it is in."""
     if not module.name:
         return module.model
-    is_vague = module.name[0] in "*0123456789" or len({m.model for m in modules if m.name}) > 1
+    is_vague = module.name[0] in "*{0123456789" or len({m.model for m in modules if m.name}) > 1
     return f"{module.model}.{module.name}" if is_vague else module.name
 
 
@@ -112,29 +120,11 @@ def is_inside(inner: ModuleRow, outer: ModuleRow) -> bool:
     return inner.model == outer.model and fits and is_further and not is_other_kind
 
 
-def children_of(modules: list[ModuleRow], parent: ModuleRow | None) -> list[ModuleRow]:
-    """Judged by name. The items of a container that is never called count as its owner's."""
-    prefix = f"{parent.name}." if parent is not None and parent.name else ""
-    inside = [
-        each
-        for each in modules
-        if parent is None
-        or (each.model == parent.model and each.name and each.name.startswith(prefix))
-    ]
-    names = {(each.model, each.name) for each in inside}
-
-    def has_holder(module: ModuleRow) -> bool:
-        parts = module.name.split(".") if module.name else []
-        return any((module.model, ".".join(parts[:n])) in names for n in range(len(parts)))
-
-    return [each for each in inside if not has_holder(each)]
-
-
 def _is_item(module: ModuleRow) -> bool:
     return module.name.rpartition(".")[2].isdecimal()
 
 
-def _add_up(name: str, group: list[ModuleRow]) -> ModuleRow:
+def add_up(name: str, group: list[ModuleRow]) -> ModuleRow:
     def total(field: str) -> float | None:
         values = [getattr(each, field) for each in group]
         return None if None in values else sum(values)

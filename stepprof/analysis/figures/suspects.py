@@ -1,10 +1,13 @@
 """The suspect-op report: syncs, copies, CPU-placed ops and allocations, by line and by cost."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from stepprof.analysis.run import Run
+from stepprof.analysis.run.queueing import timed_ops
 from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import OUTSIDE, CallSite, DeviceTotals, OpTrace, Timeline, TracedOp
 
@@ -15,7 +18,10 @@ Key = tuple[str, str, str | None, Frame | str | None]
 
 @dataclass
 class Suspect:
-    """One op at one line. The figures are for the whole source where it has no steps."""
+    """One op at one line. The figures are for the whole source where it has no steps.
+
+    It names a module and shapes only if all its calls have those.
+    """
 
     op: str
     kind: str
@@ -28,33 +34,38 @@ class Suspect:
     shapes: str = ""
     module: str = ""
     origin: Frame | None = None  # For an upload, the line that made the tensor on the CPU.
+    # It is the host's "wait" or "launch", or the op's own "work".
+    time_is: str = "wait"
+    share_of_steps: float = 1.0  # Those that call it. The other figures are means over all steps.
+    traced_step: int | None = None  # The one step that it was measured in, if not in all.
 
 
 def find_suspects(timeline: Timeline, run: Run | None) -> list[Suspect]:
     """`run` is None for a source without steps, whose figures are then totals."""
     found = _timed_calls(timeline, run)
     if run is not None:
-        normal = run.normal_trace.ops if run.normal_trace is not None else []
-        _add_traced(found, normal, 1.0)
-        share = len(run.detection.slow) / len(timeline)
+        if run.normal_trace is not None:
+            _add_traced(found, run, run.normal_trace, 1.0)
         for trace in run.slow_traces:
-            _add_traced(
-                found, [op for op in trace.ops if op.explicit or _key(op.site) not in found], share
-            )
+            _add_traced(found, run, trace, len(run.detection.slow) / len(timeline))
         for suspect in found.values():
             if suspect.op == "backward":  # It is timed whole, but waits only for device work.
                 work = float(run.counter("device_s").mean())
                 suspect.seconds_per_step = min(suspect.seconds_per_step or 0, work)
+    _keep_labels_that_hold(found, timeline)
     _charge_uploads_to_origins(list(found.values()))
     ranked = sorted(found.values(), key=lambda each: (-(each.seconds_per_step or 0), each.kind))
     return ranked[:MAX_LISTED]
 
 
 def costliest_ops(run: Run, suspects: list[Suspect]) -> list[Suspect]:
-    """An op that is a suspect too has the suspect's figures, which are of all steps, not one."""
+    """A traced step's ops. One that is a suspect too has the suspect's row instead of its own."""
     trace = run.normal_trace or next(iter(run.timeline.traces), None)
+    if trace is None:
+        return []
     known = {_identify(each): each for each in suspects}
-    ops = [known.get(_identify(op), op) for op in _by_line(trace.ops if trace is not None else [])]
+    ops = [known[key] for key in dict.fromkeys(_key(op.site) for op in trace.ops) if key in known]
+    ops += _list_rows(run, trace, [op for op in trace.ops if _key(op.site) not in known])
     return sorted(ops, key=lambda op: -(op.seconds_per_step or 0))[:MAX_COSTLIEST]
 
 
@@ -63,10 +74,10 @@ def slow_step_ops(run: Run) -> list[Suspect]:
     if run.normal_trace is None or run.normal_trace.truncated:
         return []
     usual = {(op.site.op, user_frame(op.site.stack)) for op in run.normal_trace.ops}
-    extra: dict[Key, Suspect] = {}
+    extra: dict[tuple[Key, str, str], Suspect] = {}
     for trace in run.slow_traces:
         ops = [op for op in trace.ops if (op.site.op, user_frame(op.site.stack)) not in usual]
-        extra |= {_identify(op): op for op in _by_line(ops)}
+        extra |= {(_identify(op), op.module, op.shapes): op for op in _list_rows(run, trace, ops)}
     return sorted(extra.values(), key=lambda op: -(op.seconds_per_step or 0))[:MAX_COSTLIEST]
 
 
@@ -111,6 +122,7 @@ def _entry(found: dict[Key, Suspect], site: CallSite) -> Suspect:
         _key(site), Suspect(site.op, site.kind, site.device, user_frame(site.stack), 0.0, 0.0)
     )
     suspect.direction = site.direction
+    suspect.time_is = "work" if site.kind == "cpu_op" else "wait"
     suspect.shapes = suspect.shapes or site.shapes
     suspect.module = suspect.module or site.module
     suspect.origin = suspect.origin or user_frame(site.origin)
@@ -140,6 +152,13 @@ def _timed_calls(timeline: Timeline, run: Run | None) -> dict[Key, Suspect]:
     for site, count, seconds, moved in zip(timeline.call_sites, *sums, strict=True):
         if count:
             _add(_entry(found, site), count * repeats.get(_key(site), 1), seconds, moved)
+    if run is not None:
+        keys = {key: number for number, key in enumerate(found)}
+        key_of_site = np.array([keys.get(_key(site), -1) for site in timeline.call_sites], np.int64)
+        pairs = np.unique(key_of_site[calls["site"]] * len(timeline) + calls["row"])
+        calling = np.bincount(pairs[pairs >= 0] // len(timeline), minlength=len(keys))
+        for suspect, count in zip(found.values(), calling.tolist(), strict=True):
+            suspect.share_of_steps = count / steps
     return found
 
 
@@ -150,14 +169,30 @@ def _syncs_per_call(traces: list[OpTrace]) -> dict[Key, float]:
     }
 
 
-def _add_traced(found: dict[Key, Suspect], ops: list[TracedOp], share: float) -> None:
-    for op in ops:
+def _add_traced(found: dict[Key, Suspect], run: Run, trace: OpTrace, share: float) -> None:
+    """The traced step stands for this share of the steps. What is known already is not added."""
+    known = set(found) if trace is not run.normal_trace else set()
+    for op in trace.ops:
         if op.explicit:
             if _key(op.site) in found:
                 _entry(found, op.site)
-        elif op.site.kind != "op":
-            calls = op.syncs or op.calls
-            _add(_entry(found, op.site), calls * share, op.seconds * share, op.bytes * share)
+        elif op.site.kind != "op" and _key(op.site) not in known:
+            is_new, suspect = _key(op.site) not in found, _entry(found, op.site)
+            _add(suspect, (op.syncs or op.calls) * share, op.seconds * share, op.bytes * share)
+            suspect.share_of_steps = share
+            if is_new:
+                suspect.traced_step = int(run.timeline.numbers[trace.row])
+
+
+def _keep_labels_that_hold(found: dict[Key, Suspect], timeline: Timeline) -> None:
+    """A line may call an op in several modules, or with several shapes."""
+    traced = (part.site for trace in timeline.traces for op in trace.ops for part in _split(op))
+    for site in (*timeline.call_sites, *traced):
+        if (suspect := found.get(_key(site))) is not None:
+            if site.module not in ("", suspect.module):
+                suspect.module = ""
+            if site.shapes not in ("", suspect.shapes):
+                suspect.shapes = ""
 
 
 def _charge_uploads_to_origins(suspects: list[Suspect]) -> None:
@@ -172,8 +207,24 @@ def _charge_uploads_to_origins(suspects: list[Suspect]) -> None:
             maker.seconds_per_step = (maker.seconds_per_step or 0) + (upload.seconds_per_step or 0)
 
 
-def _by_line(ops: list[TracedOp]) -> list[Suspect]:
-    found: dict[Key, Suspect] = {}
-    for op in ops:
-        _add(_entry(found, op.site), op.calls, op.seconds, op.bytes)
-    return sorted(found.values(), key=lambda op: -(op.seconds_per_step or 0))
+def _split(op: TracedOp) -> Iterable[TracedOp]:
+    return op.parts or [op]
+
+
+def _list_rows(run: Run, trace: OpTrace, ops: list[TracedOp]) -> list[Suspect]:
+    """There is a row for each op, line, module and set of shapes."""
+    found: dict[tuple[str, str], dict[Key, Suspect]] = defaultdict(dict)
+    for part in (part for op in ops for part in _split(op)):
+        row = _entry(found[part.site.module, part.site.shapes], part.site)
+        _add(row, part.calls, part.seconds, part.bytes)
+        row.traced_step = int(run.timeline.numbers[trace.row])
+        if row.kind == "op":
+            row.time_is = "launch" if _is_only_launched(run, trace, row.device) else "work"
+    return [row for rows in found.values() for row in rows.values()]
+
+
+def _is_only_launched(run: Run, trace: OpTrace, device: str) -> bool:
+    settings = run.timeline.settings
+    if settings.get("asynchronous"):  # OneFlow's tracer waits for each op, where it can.
+        return trace.reason == "slow" or not timed_ops(run)
+    return device != "cpu" and not settings.get("launch_blocking")

@@ -7,7 +7,7 @@ from stepprof.analysis.figures.normal_step import CONTENTION, ForwardLine, Norma
 from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.ledger.lines import Line
 from stepprof.analysis.run.workers import WorkerLine
-from stepprof.analysis.sections.table import Cell, Column, Role, Row, Table, share_cell
+from stepprof.analysis.sections.table import Cell, Column, Role, Row, Side, Table, share_cell
 from stepprof.analysis.units import duration, place, sampled_duration
 from stepprof.recording.frames import Frame
 
@@ -15,14 +15,14 @@ MIN_SHARE = 0.01  # A smaller row is shown only on request.
 NOTABLE_BACKWARD_SHARE = 0.1
 # A line can be booked to these, though no finding has them as its cause.
 _ACCOUNT_TITLES = {
-    "unsampled": "not sampled",
+    "unsampled": "",
     "queued_work": "queued work",
     "other_stages": "waiting for a stage",
 }
-_LINE = Column("Line", needs_heading=False)
-_ACTIVITY = Column("", needs_heading=False)
-_TIME = Column("time", Role.NUMBER, needs_heading=False)
-_SHARE = Column("share", Role.SHARE, needs_heading=False)
+_LINE = Column("line")
+_ACTIVITY = Column("doing")
+_TIME = Column("time", Role.NUMBER)
+_SHARE = Column("share", Role.SHARE)
 
 
 def line_table(
@@ -30,7 +30,7 @@ def line_table(
 ) -> Table | None:
     """The `count` largest lines and the rest. There is no table if nothing is known of any line."""
     step_s = step.seconds
-    if not step_s or all(not each.site and each.cause == "unsampled" for each in step.lines):
+    if not step_s:
         return None
 
     def cells(name: Cell, activity: str, seconds: float, error_s: float = 0) -> list[Cell]:
@@ -39,7 +39,11 @@ def line_table(
 
     least_s = 0 if with_small_rows else MIN_SHARE * step_s
     lines = [each for each in _merge_lines(step.lines, trainer_lines) if each.seconds > least_s]
+    # Time of which nothing at all is known is a part of the rest.
+    lines = [each for each in lines if each.site or each.library_site or _name_activity(each)]
     shown = [each for each in lines if sampled_duration(each.seconds, each.error_s)][:count]
+    if not shown:
+        return None
     parts_of_backward = [
         Row(cells(Cell(f"for {place(each.site)}", frame=each.site), "", each.seconds))
         for each in _notable_backward(step.backward_lines, step_s)[: max(count // 3, 1)]
@@ -47,16 +51,18 @@ def line_table(
     backward = next((line for line in shown if line.cause == "backward"), None)
     rows = []
     for line in shown:
-        name = _line_cell(line.library_site or line.site)
+        frame, activity = line.library_site or line.site, _name_activity(line)
+        name, activity = (_line_cell(frame), activity) if frame else (Cell(activity), "")
         parts = parts_of_backward if line is backward else []
-        rows.append(Row(cells(name, _name_activity(line), line.seconds, line.error_s), parts))
+        rows.append(Row(cells(name, activity, line.seconds, line.error_s), parts))
     if (rest_s := step_s - sum(each.seconds for each in shown)) > MIN_SHARE * step_s:
         rows.append(Row(cells(Cell("the rest"), "", rest_s)))
     return Table(
-        "A normal step",
+        "A normal step on the host" if step.floor_s else "A normal step",
         [_LINE, _ACTIVITY, _TIME, _SHARE],
         rows,
-        subtitle=f"{duration(step_s)} on average",
+        side=Side.HOST,
+        subtitle=duration(step_s),
         description="A normal step by line",
         anchor="normal-step",
     )
@@ -74,7 +80,8 @@ def worker_table(lines: list[WorkerLine], count: int) -> Table:
         if share >= MIN_SHARE
     ]
     description = "The workers' time by line"
-    return Table("In the loader's workers", [_LINE, _SHARE], rows, description=description)
+    title = "In the loader's workers"
+    return Table(title, [_LINE, _SHARE], rows, side=Side.HOST, description=description)
 
 
 def _merge_lines(lines: list[Line], trainer_lines: list[Frame]) -> list[Line]:
@@ -99,12 +106,12 @@ def _merge_lines(lines: list[Line], trainer_lines: list[Frame]) -> list[Line]:
 def _name_activity(line: Line) -> str:
     if line.cause == "user_code" and line.library_site is not None:
         return "other"  # The line is a trainer's, so it must not be called "your code".
-    return _ACCOUNT_TITLES.get(line.cause) or cause_title(line.cause)
+    return _ACCOUNT_TITLES.get(line.cause, cause_title(line.cause))
 
 
 def _line_cell(frame: Frame | None) -> Cell:
     if frame is None:
-        return Cell("(no line)")
+        return Cell("outside Python code")
     if frame.function == "<module>":
         return Cell(place(frame), frame=frame)
     return Cell(f"{place(frame)} in {frame.function}", frame=frame)

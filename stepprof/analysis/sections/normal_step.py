@@ -5,12 +5,13 @@ from functools import partial
 
 from stepprof.analysis.figures import Figures
 from stepprof.analysis.sections.line_tables import line_table, worker_table
-from stepprof.analysis.sections.module_table import module_table
+from stepprof.analysis.sections.module_table import costliest_modules_table, module_tree_table
 from stepprof.analysis.sections.section import Room, Section, Size
-from stepprof.analysis.sections.table import Table
+from stepprof.analysis.sections.table import Side, Table, side_of_bound
 from stepprof.analysis.units import duration, number
 
 NOTABLE_WAIT_SHARE = 0.1
+NOTABLE_MODULE_SHARE = 0.05
 
 
 def normal_step_section(figures: Figures) -> Section:
@@ -33,11 +34,22 @@ def _tables(figures: Figures, room: Room) -> Iterator[Table]:
     trainer_lines = figures.run.trainer_lines if figures.run else []
     if lines := line_table(step, trainer_lines, count, with_small_rows=room.top is not None):
         yield lines
-    yield module_table(step.modules, count, as_tree=room.size is Size.PAGE)
+    if room.size is Size.PAGE:
+        yield module_tree_table(step.modules)
+    elif room.size is Size.DOCUMENT:
+        yield costliest_modules_table(step.modules, count, side=None)
+    elif _do_modules_matter(figures, side := side_of_bound(figures.bound_by)):
+        yield costliest_modules_table(step.modules, count, side)
     if room.top or room.size is Size.PAGE:
         yield worker_table(step.worker_lines, count)
     elif _waits_for_data(figures):
-        yield worker_table(step.worker_lines, count // 2)
+        yield worker_table(step.worker_lines, max(count // 2, 2))
+
+
+def _do_modules_matter(figures: Figures, side: Side) -> bool:
+    step = figures.normal_step
+    times = (each.device_s if side is Side.DEVICE else each.host_s for each in step.modules)
+    return max(times, default=0) > NOTABLE_MODULE_SHARE * (step.seconds or 0)
 
 
 def _waits_for_data(figures: Figures) -> bool:

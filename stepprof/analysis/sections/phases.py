@@ -11,12 +11,12 @@ OTHER_NAMES = {
     "checkpoint": "checkpoints",
     "logging": "logging",
     "batches": "batches made by hand",
-    "lines": "further lines",
+    "lines": "other lines",
 }
 
 
 def phases_section(figures: Figures) -> Section:
-    return Section("phases", figures.phases, notes=_describe(figures))
+    return Section("phases", figures.phases, details=_describe(figures))
 
 
 def _describe(figures: Figures) -> list[str]:
@@ -29,7 +29,8 @@ def _describe(figures: Figures) -> list[str]:
     total_s, other = sum(phases.values()), split_other(run, ledger, weights)
     if not total_s or not phases.keys() - {"other"}:
         return []
-    text = f"Time: {', '.join(_list_shares(phases, total_s))}."
+    whose = "The host's time" if figures.timeline.device else "Time"
+    text = f"{whose} over the whole run: {', '.join(_list_shares(phases, total_s))}."
     parts = _list_shares({OTHER_NAMES[key]: s for key, s in other.items()}, total_s)
     # The plain lines are listed last, and alone they would say no more than "other" does.
     if parts and not parts[0].startswith(OTHER_NAMES["lines"]):

@@ -15,6 +15,7 @@ SECTIONS: list[MakeSection] = [
     lambda figures: Section("steps", figures.steps),
     phases.phases_section,
     lambda figures: Section("other", figures.other),
+    device.device_step_section,
     normal_step.normal_step_section,
     lambda figures: Section("slow_steps", figures.slow_steps),
     lambda figures: Section("findings", figures.findings),

@@ -10,8 +10,8 @@ from stepprof.analysis.sections.table import Table
 
 
 class Size(Enum):
-    SCREEN = auto()  # The terminal's report, which should fit on one screen.
-    DOCUMENT = auto()  # Text of any length, such as Markdown.
+    SCREEN = auto()  # The terminal's first screen.
+    DOCUMENT = auto()  # Text of any length, such as Markdown or `--full`.
     PAGE = auto()  # The HTML page, which can fold what is long.
 
 
@@ -20,8 +20,10 @@ class Room(NamedTuple):
 
     size: Size
     top: int | None = None  # The number of rows that the user asked for with `--top`.
+    rows: int = 6  # How many rows a table may have on the screen, beside one for "the rest".
 
     def choose(self, screen: int, document: int, page: int) -> int:
+        screen = min(screen, self.rows)
         return {Size.SCREEN: screen, Size.DOCUMENT: document, Size.PAGE: page}[self.size]
 
 
@@ -33,6 +35,7 @@ class Section(NamedTuple):
     findings: Sequence[Finding] = ()  # They join the report's findings.
     opening: Sequence[str] = ()  # Sentences that follow the verdict.
     notes: Sequence[str] = ()  # Sentences that follow the tables.
+    details: Sequence[str] = ()  # Further notes, which the first screen never shows.
     plots: Callable[[], Iterable[Plot]] | None = None  # Only the page draws them.
 
     def lay_out(self, room: Room) -> list[Table]:

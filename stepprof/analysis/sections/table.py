@@ -15,6 +15,17 @@ class Form(Enum):
     LIST = auto()  # The rows are independent, so a page lets the reader sort them.
 
 
+class Side(Enum):
+    """Whose time a table shows. The first screen leaves out the side that is not the bound."""
+
+    HOST = auto()
+    DEVICE = auto()
+
+
+def side_of_bound(bound_by: str | None) -> Side:
+    return Side.DEVICE if bound_by == "device" else Side.HOST
+
+
 class Role(Enum):
     TEXT = auto()
     NUMBER = auto()
@@ -27,7 +38,7 @@ class Role(Enum):
 class Column(NamedTuple):
     heading: str
     role: Role = Role.TEXT
-    needs_heading: bool = True  # It is False where the cells are clear alone, as "3 ms" may be.
+    needs_heading: bool = True  # It is False where a cell is clear without it, as "3 ms" may be.
 
     @property
     def is_numeric(self) -> bool:
@@ -62,6 +73,8 @@ class Table:
     form: Form = Form.BREAKDOWN
     left_out: int = 0  # The reader is told that so many further rows are in the JSON.
     is_minor: bool = False  # It says less than the other tables, so it comes after them.
+    side: Side | None = None
+    caption: str = ""  # A sentence without which its figures could be misread.
     # Only a page uses the rest.
     subtitle: str = ""
     hint: str = ""  # A sentence on how to read it.

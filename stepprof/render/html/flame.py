@@ -1,5 +1,6 @@
 """The ledger as trees: the time of a slow step beside that of a normal one."""
 
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ MAX_FINDINGS = 8
 class Figure(NamedTuple):
     seconds: float = 0.0
     text: str | None = None  # It is None where the samples support no digit.
+    error_s: float = 0.0
 
 
 @dataclass
@@ -33,14 +35,23 @@ class Node:
     children: dict[Frame, "Node"] = field(default_factory=dict)
 
 
+class Contrast(NamedTuple):
+    name: str
+    steps: MarkedSteps
+    slow: Bools
+    normal: Bools
+    lines: frozenset[Frame] = frozenset()  # Those of a finding that is in every step.
+
+
 def flame_graphs(ranks: MarkedRanks) -> list[dict[str, Any]]:
     ledger_of = cache(lambda steps: book(steps.run, _fold))
     graphs = []
-    for name, steps, slow, normal in _list_contrasts(ranks) if ranks.shown.timeline.stacks else ():
+    contrasts = _list_contrasts(ranks) if ranks.shown.timeline.stacks else ()
+    for name, steps, slow, normal, lines in contrasts:
         untraced = slow & ~steps.run.traced
         sides = np.flatnonzero(untraced if untraced.any() else slow), np.flatnonzero(normal)
         root = _grow(ledger_of(steps), *sides)
-        tree = _write(root, root, {"name": "one step", "label": "one step", "user": True})
+        tree = _write(root, root, {"name": "one step", "label": "one step", "user": True}, lines)
         if tree["children"]:
             graphs.append(
                 {
@@ -53,7 +64,7 @@ def flame_graphs(ranks: MarkedRanks) -> list[dict[str, Any]]:
     return graphs
 
 
-def _list_contrasts(ranks: MarkedRanks) -> Iterator[tuple[str, MarkedSteps, Bools, Bools]]:
+def _list_contrasts(ranks: MarkedRanks) -> Iterator[Contrast]:
     shown, report = ranks.shown, ranks.shown.report
     for number, finding in enumerate(report.findings[:MAX_FINDINGS], 1):
         steps = ranks.at_fault(finding)
@@ -69,9 +80,14 @@ def _list_contrasts(ranks: MarkedRanks) -> Iterator[tuple[str, MarkedSteps, Bool
             if finding.faster:
                 slow, normal = ~steps.run.traced, slow
                 slow[0], slow[rows[0] :] = False, False
-        if slow.any() and normal.any():
-            yield f"{number}. {phrases.title(finding, report)}", steps, slow, normal
-    yield "All slow steps" if shown.slow.any() else "All steps", shown, shown.slow, shown.normal
+        name = f"{number}. {phrases.title(finding, report)}"
+        if finding.pattern == "every_step":
+            lines = filter(None, [finding.site, *finding.lines, *finding.together_with])
+            yield Contrast(name, steps, slow, normal, frozenset(lines))
+        elif slow.any() and normal.any():
+            yield Contrast(name, steps, slow, normal)
+    name = "All slow steps" if shown.slow.any() else "All steps"
+    yield Contrast(name, shown, shown.slow, shown.normal)
 
 
 def _grow(ledger: Ledger, slow: Ints, normal: Ints) -> Node:
@@ -85,7 +101,7 @@ def _grow(ledger: Ledger, slow: Ints, normal: Ints) -> Node:
             if len(path) == depth:
                 # A whole step is timed, whatever the samples say of its parts.
                 pairs = [(float(s[number]), errors[number] if path else 0.0) for s, errors in sides]
-                figures = [Figure(s, sampled_duration(s, error)) for s, error in pairs]
+                figures = [Figure(s, sampled_duration(s, error), error) for s, error in pairs]
                 nodes[path] = Node(slow=figures[0], normal=figures[1])
                 if path:
                     nodes[path[:-1]].children[path[-1]] = nodes[path]
@@ -101,18 +117,29 @@ def _fold(stack: Stack) -> Stack:
     return tuple(frames if len(frames) <= MAX_DEPTH else frames[:5] + frames[5 - MAX_DEPTH :])
 
 
-def _write(node: Node, root: Node, label: dict[str, Any]) -> dict[str, Any]:
+def _write(
+    node: Node, root: Node, label: dict[str, Any], lines: frozenset[Frame]
+) -> dict[str, Any]:
     def shows(figure: Figure, of_step: Figure) -> bool:
         return figure.text is not None and figure.seconds > MIN_SHARE * of_step.seconds
 
     children = [
-        _write(child, root, _label(frame))
+        _write(child, root, {**_label(frame), "blamed": frame in lines}, lines)
         for frame, child in sorted(node.children.items())
         if shows(child.slow, root.slow) or shows(child.normal, root.normal)
     ]
     seconds = {"slow": node.slow.seconds, "normal": node.normal.seconds}
     texts = {"slow": node.slow.text, "normal": node.normal.text}
-    return {**label, **seconds, "texts": texts, "children": children}
+    return {**label, **seconds, "texts": texts, "extra": _extra_share(node), "children": children}
+
+
+def _extra_share(node: Node) -> float:
+    """The part of a box's time in slow steps that is extra, beyond the error of sampling."""
+    slow, normal = node.slow, node.normal
+    if slow.text is None or not slow.seconds:
+        return 0.0
+    extra_s = slow.seconds - normal.seconds - math.hypot(slow.error_s, normal.error_s)
+    return round(max(extra_s / slow.seconds, 0.0), 3)
 
 
 def _label(frame: Frame) -> dict[str, Any]:

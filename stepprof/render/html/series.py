@@ -78,6 +78,7 @@ def phase_means(steps: MarkedSteps) -> dict[str, Any] | None:
         "x": steps.positions[firsts],
         "last": steps.positions[firsts + counts - 1],
         "counts": counts,
+        "traced": steps.positions[steps.run.traced],
         "names": [plain(name) for name in phases],
         "columns": [np.add.reduceat(column, firsts) / counts for column in phases.values()],
         "totals": [float(column.sum()) for column in phases.values()],

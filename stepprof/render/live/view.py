@@ -20,6 +20,7 @@ from stepprof.recording.model import Floats
 from stepprof.render import phrases
 from stepprof.render.live.follow import WatchedRun
 from stepprof.render.phrases import plain
+from stepprof.render.sparkline import BARS
 
 MAX_RANKS, MAX_PLACES, MAX_CALLERS, MAX_FINDINGS = 8, 3, 2, 3
 RECENT_STEPS = 200
@@ -118,8 +119,8 @@ def _recent_times(process: Process) -> Floats:
 
 def _draw_bars(times: Floats, ceiling: float) -> str:
     floor = float(np.percentile(times, 10))
-    levels = (times - floor) / (max(ceiling, 3 * floor, 1e-12) - floor) * len(phrases.BARS)
-    return "".join(phrases.BARS[int(level)] for level in levels.clip(0, len(phrases.BARS) - 1))
+    levels = (times - floor) / (max(ceiling, 3 * floor, 1e-12) - floor) * len(BARS)
+    return "".join(BARS[int(level)] for level in levels.clip(0, len(BARS) - 1))
 
 
 def _draw_trouble(processes: list[Process]) -> Iterator[RenderableType]:

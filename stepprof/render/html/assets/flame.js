@@ -13,9 +13,16 @@ function showFlames({ flames }) {
       drawFlame(target, graph, side, [graph.root]);
       return [title, target];
     });
+    byId("flame-colours").textContent = explainColours(graph);
     byId("flames").replaceChildren(...parts);
   };
   choice.onchange();
+}
+
+function explainColours({ slow, root }) {
+  if (slow) return "The redder a box, the more of its time is extra in slow steps.";
+  const hasBlame = (node) => node.blamed || node.children.some(hasBlame);
+  return hasBlame(root) ? "The finding's lines are red." : "";
 }
 
 /** `zoomed` leads from the root to the node that fills the width. Returns that node's box. */
@@ -52,7 +59,7 @@ function flameBox(node, graph, side) {
   const label = element("span", element("span", node.label), ...figures);
   const box = element(node.user ? "button" : "button.library", label);
   box.tabIndex = -1;
-  const extra = side === "slow" ? Math.max(1 - node.normal / node.slow, 0) : 0;
+  const extra = side === "slow" ? node.extra : Number(Boolean(node.blamed && node.texts.normal));
   box.style.setProperty("--extra", `${Math.round(100 * extra ** 2)}%`);
   const timeIn = (kind) => `${node.texts[kind] ?? "too few samples"} in a ${kind} step`;
   const explain = (at) =>

@@ -16,8 +16,15 @@ function showPhases({ phases, steps }, openStep) {
     const tops = colours.map((_, phase) => bars.map((bar) => sum(bar.means.slice(0, phase + 1))));
     return [bars.map((bar) => bar.x), ...tops.reverse()]; // the tallest is drawn first
   };
+  // Tracing may make a step many times as long, and that must not flatten the other bars.
+  const isTraced = (bar) => phases.traced.some((x) => x >= bar.first && x <= bar.last);
+  const isOnlyTraced = (bar) => {
+    const [first, end] = [bar.first, bar.last + 1].map((x) => search(steps.x, x));
+    return isTraced(bar) && steps.marks.subarray(first, end).every((mark) => mark === NORMAL);
+  };
   const range = () => {
-    const settled = bars.filter((bar) => steps.marks[nearest(steps.x, bar.first)] !== WARMUP);
+    const isWarmUp = (bar) => steps.marks[nearest(steps.x, bar.first)] === WARMUP;
+    const settled = bars.filter((bar) => !isWarmUp(bar) && !isOnlyTraced(bar));
     const heights = (settled.length ? settled : bars).map((bar) => sum(bar.means));
     return [0, 1.05 * Math.max(...heights, 0) || 1];
   };
@@ -29,6 +36,7 @@ function showPhases({ phases, steps }, openStep) {
     series: colours.map((name) => ({ fill: () => colour(name), width: 0, paths })).reverse(),
     y: { range },
     yAxis: { values: (_, ticks) => ticks.map(duration) },
+    draw: (drawn) => markClippedBars(drawn, bars),
     hover: (left, _, event) => {
       const bar = barAt(left);
       if (!bar) return;
@@ -38,7 +46,9 @@ function showPhases({ phases, steps }, openStep) {
         swatch(colours[at]),
         `${phases.names[at]}: ${duration(mean)}`,
       ]);
-      showTip(event, element("b", title), ...lines.reverse());
+      const clipped = isClipped(plot, bar) && `In all ${duration(sum(bar.means))}, beyond the axis`;
+      const traced = isTraced(bar) && "This includes the time that tracing the ops added.";
+      showTip(event, element("b", title), ...lines.reverse(), clipped, traced);
     },
     open: (left) => barAt(left) && openStep(target, barAt(left).first, barAt(left).last),
   });
@@ -50,6 +60,20 @@ function showPhases({ phases, steps }, openStep) {
 }
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
+const isClipped = (plot, bar) => sum(bar.means) > plot.scales.y.max;
+
+/** An arrow stands on a bar that goes on above the axis, as warm-up often does. */
+function markClippedBars(plot, bars) {
+  const { ctx, bbox } = plot;
+  const half = 4 * uPlot.pxRatio;
+  ctx.save();
+  ctx.beginPath();
+  for (const bar of bars.filter((each) => isClipped(plot, each) && isInView(each.x))) {
+    traceArrow(ctx, plot.valToPos(bar.x, "x", true), bbox.top - half, half);
+  }
+  Object.assign(ctx, { fillStyle: colour("text") }).fill();
+  ctx.restore();
+}
 
 /** The mean phases of the steps in view, in at most `most` bars. */
 function mergeIntoBars({ x, last, counts, columns }, most) {

@@ -19,9 +19,9 @@ function showRanks({ heat }, openStep) {
   const explain = (at, lane, column) => {
     const steps = nameSteps(...stepsOfColumn(heat, column));
     const value = layer.cells[lane * heat.columns + column];
-    const text = isNaN(value)
-      ? "not recorded"
-      : `${duration(value)}, usually ${duration(layer.usual)}`;
+    const isSlowest = heat.width > heat.stride || heat.ranks[lane].length > 1;
+    const time = `${isSlowest ? "up to " : ""}${duration(value)}, usually ${duration(layer.usual)}`;
+    const text = isNaN(value) ? "not recorded" : `${layer.name}: ${time}`;
     showTip(at, element("b", `${heat.lanes[lane]}, ${steps}`), text);
   };
   const clamp = (value, end) => Math.min(Math.max(Math.floor(value), 0), end - 1);
