@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ class News:
         self._since = self._averaged_until = since
         self._every = every
         self._seen_until = self._judged_until = -np.inf
-        self._told: set[int] = set()
+        self._told_s: dict[int, dict[str, float]] = {}  # By step, and then by cause.
 
     def look(self, is_last: bool) -> Iterator[list[Any]]:
         """A step is ripe at the look after its first, when its samples have been written too."""
@@ -64,21 +65,26 @@ class News:
     def _stalls(self, timeline: Timeline, rows: range) -> list[list[Any]]:
         """A short stall shows only once it has a rhythm, so earlier steps are looked at again."""
         report = analyze_recording(Recording([timeline]))
-        run, stalls = report.run, []
-        assert run is not None
-        row_of = {int(timeline.numbers[row]): row for row in rows}
-        self._told &= set(timeline.numbers.tolist())
-        for finding in (each for each in report.findings if each.is_spike):
-            for step in sorted(row_of.keys() & set(finding.steps) - self._told):
-                row = row_of[step]
-                seconds = run.duration[row] - run.detection.baseline_s[row]
-                if run.on_device and row in run.device_detection.slow:
-                    on_device = run.device_series.duration_s - run.device_detection.baseline_s
-                    seconds = max(seconds, on_device[row])
-                if seconds > 0:
-                    self._told.add(step)
-                    stalls.append(["stall", step, float(seconds), finding.cause, finding.site])
-        return sorted(stalls, key=lambda stall: stall[1])
+        ripe, known = set(timeline.numbers[rows].tolist()), set(timeline.numbers.tolist())
+        self._told_s = {step: told for step, told in self._told_s.items() if step in known}
+        parts: dict[int, list[list[Any]]] = defaultdict(list)
+        for finding in report.findings:
+            for step in ripe & finding.stalled_s.keys():
+                if (seconds := finding.stalled_s[step]) > 0:
+                    parts[step].append(["stall", step, seconds, finding.cause, finding.site])
+        return [stall for step in sorted(parts) for stall in self._untold(step, parts[step])]
+
+    def _untold(self, step: int, parts: list[list[Any]]) -> Iterator[list[Any]]:
+        """A later look may find a second cause in a step, or give a told stall another name."""
+        told = self._told_s.setdefault(step, {})
+        new = [part for part in parts if part[3] not in told]
+        left_s = sum(part[2] for part in parts) - sum(told.values())
+        for part in sorted(new, key=lambda part: -part[2]):
+            seconds, cause = part[2:4]
+            if left_s > seconds / 2:
+                left_s -= seconds
+                told[cause] = told.get(cause, 0) + seconds
+                yield part
 
     def _means(self, timeline: Timeline, ripe: int, is_last: bool) -> Iterator[list[Any]]:
         # A step's start may still move a little, so its middle says whether it has been counted.

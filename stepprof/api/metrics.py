@@ -19,6 +19,8 @@ class Metrics:
         self._on_stall = on_stall
         self._waiting: deque[tuple[int, dict[str, float]]] = deque(maxlen=MAX_WAITING)
         self._has_warned = False
+        self._stalled_step: int | None = None
+        self._stalled_s: dict[str, float] = {}
 
     def listeners(self, every: int) -> Listeners:
         return Listeners(self._add_stall, self._add_means, every)
@@ -37,7 +39,12 @@ class Metrics:
                         say(f"stepprof: a logger failed, training goes on ({error!r})")
 
     def _add_stall(self, stall: Stall) -> None:
-        self._waiting.append((stall.step, {f"stepprof/stall_s/{stall.cause}": stall.seconds}))
+        # Two lines may stall one step for one cause, and a dashboard keeps a step's last value.
+        if stall.step != self._stalled_step:
+            self._stalled_step, self._stalled_s = stall.step, {}
+        key = f"stepprof/stall_s/{stall.cause}"
+        self._stalled_s[key] = self._stalled_s.get(key, 0.0) + stall.seconds
+        self._waiting.append((stall.step, {key: self._stalled_s[key]}))
         if self._on_stall is not None:
             self._on_stall(stall)
 

@@ -37,10 +37,10 @@ with StandardImports():
 
 
 class Stall(NamedTuple):
-    """One slow step."""
+    """One cause's part of a slow step. A step that evaluates and then saves makes two."""
 
     step: int  # It is numbered as in the report.
-    seconds: float  # How much longer it took than a normal step.
+    seconds: float  # What this cause added to a normal step's time.
     cause: str
     site: Frame | None  # It has `file`, `line` and `function`.
 

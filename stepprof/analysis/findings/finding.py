@@ -30,6 +30,8 @@ class Finding:
     together_with: tuple[Frame, ...] = ()  # They must be fixed too for `lost_s` to be saved.
     lost_range_s: tuple[float, float] | None = None  # Where the device's work cannot all be seen.
     names_lines: bool = field(default=False, compare=False)  # Its sites' whole time is this cause.
+    # For a spike: its own part of the extra time in each of its steps, by the step's number.
+    stalled_s: dict[int, float] = field(default_factory=dict, compare=False, repr=False)
     is_paid_once: bool = field(default=False, compare=False)  # It is warm-up or a first compile.
 
     @property

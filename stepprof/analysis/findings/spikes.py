@@ -1,6 +1,6 @@
 """Findings for slow steps: each delta's steps, split into its rhythms and the rest."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from stepprof.analysis.findings.diff import Diff, diff_each, diff_means, share_o
 from stepprof.analysis.findings.explain import POOLED, explain, unexplained, unknown_unless_sure
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.findings.registry import find_deltas
+from stepprof.analysis.findings.saves import join_saves
 from stepprof.analysis.findings.savings import SavingsBudget
 from stepprof.analysis.findings.significance import (
     HICCUP_S,
@@ -17,8 +18,10 @@ from stepprof.analysis.findings.significance import (
     beyond_hiccups,
     is_large,
 )
+from stepprof.analysis.findings.spike_group import SpikeGroup
 from stepprof.analysis.ledger import Ledger, book_device
 from stepprof.analysis.run import Run
+from stepprof.analysis.units import counted
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Bools, Floats, Ints
 
@@ -26,20 +29,6 @@ MAJOR_SHARE, MINOR_SHARE = 0.25, 0.05  # These are shares of a step's extra time
 SLOW_SHARE = 0.2  # A step is slow if it takes this much longer than a normal one.
 MIN_STALL_S = 0.02
 ALSO_AT_THE_END = ("checkpoint", "evaluation", "logging")
-
-
-@dataclass(eq=False)
-class SpikeGroup:
-    """The slow steps of one delta that keep one rhythm, or that keep none."""
-
-    evidence: Evidence
-    weights: Floats | float  # How many steps each of the evidence's units stands for.
-    rhythm: Rhythm | None = None
-    on_host: Evidence | None = None  # For a stall of the device, the same as the host saw it.
-
-    @property
-    def total_s(self) -> float:
-        return float((self.evidence.delta.seconds[self.evidence.units] * self.weights).sum())
 
 
 def spike_findings(run: Run, ledger: Ledger, budget: SavingsBudget) -> list[Finding]:
@@ -72,7 +61,7 @@ def _list_stalls(run: Run, ledger: Ledger) -> list[SpikeGroup]:
     if len(rows := detection.slow):
         diff = diff_each(run, ledger, rows, (series.duration_s - detection.baseline_s)[rows])
         share_out_unsampled(diff, detection.rhythms)
-        stalls = _find_stalls(diff, series, detection, explained)
+        stalls = join_saves(_find_stalls(diff, series, detection, explained))
     for rhythm in () if on_device else detection.rhythms:
         if rhythm.faint or explained[rhythm.rows].mean() < 0.5:
             remaining = replace(rhythm, rows=rhythm.rows[~explained[rhythm.rows]])
@@ -146,7 +135,9 @@ def _find_rhythms(
 
 
 def _repeats(rhythm: Rhythm, stalls: list[SpikeGroup], detection: Detection) -> bool:
-    """Whether this rhythm and a known stall's are parts of one rhythm that detection found."""
+    """Whether it lies on a known stall's beat, or both are parts of one rhythm that was found."""
+    if any(each.rhythm and each.share_on_beat(rhythm.rows) > 0.7 for each in stalls):
+        return True
     whole = [
         each.rows for each in detection.rhythms if np.isin(rhythm.rows, each.rows).mean() > 0.7
     ]
@@ -237,10 +228,14 @@ def _explain(stall: SpikeGroup, budget: SavingsBudget) -> Finding:
     finding = explain(stall.evidence, "periodic" if rhythm else "sporadic", stall.weights, budget)
     if finding.site is None and stall.on_host is not None:
         finding.site = user_frame(stall.on_host.explanation.stack or ())
+    finding.stalled_s = dict(zip(finding.steps, stall.seconds_by_row.tolist(), strict=True))
     if rhythm is not None:
         finding.period, finding.period_s = float(rhythm.period), rhythm.period_s
         if rhythm.faint:
             finding.evidence += " It is too faint to see in any one step."
+        strays = np.setdiff1d(stall.evidence.rows, rhythm.rows)
+        if len(strays) and (count := round(len(strays) * (1 - stall.share_on_beat(strays)))):
+            finding.evidence += f" It also came in {counted(count, 'step')} off this beat."
     return finding
 
 
@@ -256,6 +251,8 @@ def _fold_strays(findings: list[Finding]) -> list[Finding]:
             ):
                 host.steps = sorted({*host.steps, *stray.steps})
                 host.lost_s = (host.lost_s or 0) + (stray.lost_s or 0)
+                for step, seconds in stray.stalled_s.items():
+                    host.stalled_s[step] = host.stalled_s.get(step, 0) + seconds
                 break
         else:
             kept.append(stray)

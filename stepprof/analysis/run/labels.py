@@ -53,7 +53,9 @@ _TRAINER_JOB = re.compile(
     r"|/loops/fetchers\.py:|lightning\S*/core/module\.py:log(_dict)?$"
 )
 _SAVES = re.compile(r"save|checkpoint|ckpt", re.IGNORECASE)
-_HANDLES_FILES = re.compile(r"\bopen\(|\bshutil\.|\bos\.(fsync|replace|rename|remove|unlink)\(")
+_PART_OF_A_SAVE = re.compile(
+    r"\bopen\(|\bshutil\.|\bos\.(fsync|replace|rename|remove|unlink)\(|\bstate_dict\("
+)
 _EVALUATES = re.compile(r"eval|valid|test|estimate_loss", re.IGNORECASE)
 _TRAINER = re.compile(r"/(pytorch_)?lightning\w*/|/transformers/trainer\w*\.py|/accelerate/")
 # Frames that only pass a call on.
@@ -85,7 +87,7 @@ def label_stacks(stacks: list[Stack], events: list[Event]) -> list[str]:
         if labels[index] != "user_code":
             continue
         functions = {(frame.file, frame.function) for frame in stack} - in_every_step
-        if functions & saving or _handles_saved_file(user_frame(stack), saving_lines):
+        if functions & saving or _is_part_of_a_save(stack, saving_lines):
             labels[index] = "checkpoint"
         elif functions & evaluating or any(stack[: len(each)] == each for each in passes):
             labels[index] = "evaluation"
@@ -104,6 +106,11 @@ def find_trainer_frames(stacks: list[Stack], sampled: Iterable[tuple[int, int]])
             phases[line, frame.file, frame.function].add(phase)
     several = [key for key, seen in phases.items() if len(seen) > 1]
     return frozenset(key for key in several if not is_framework(Frame(key[1], 0, key[2])))
+
+
+def is_save_call(stack: Stack) -> bool:
+    """Whether it stands in a library's function that writes a checkpoint."""
+    return bool(stack) and not stack[-1].user and _label(stack) == "checkpoint"
 
 
 def is_framework(frame: Frame) -> bool:
@@ -168,11 +175,10 @@ def _functions(stacks: list[Stack], name: re.Pattern[str]) -> set[tuple[str, str
     return found
 
 
-def _handles_saved_file(frame: Frame | None, saves: set[Frame]) -> bool:
-    """Truncating the old file, syncing the new one and copying it are part of a save."""
-    if frame is None or not _HANDLES_FILES.search(frame.source):
-        return False
-    return any(is_nearby(save, frame) for save in saves)
+def _is_part_of_a_save(stack: Stack, saves: set[Frame]) -> bool:
+    """Gathering the state, truncating the old file, syncing the new one and copying it all are."""
+    lines = [frame for frame in stack if frame.user and _PART_OF_A_SAVE.search(frame.source)]
+    return any(is_nearby(save, line) for line in lines for save in saves)
 
 
 def _is_main_loop(function: str) -> bool:

@@ -244,7 +244,10 @@ class Run:
 
     @cached_property
     def call_site_labels(self) -> list[str]:
-        return label_stacks([site.stack for site in self.timeline.call_sites], self.timeline.events)
+        """Only the samples may show that the function which makes a call is one that saves."""
+        stacks = [site.stack for site in self.timeline.call_sites]
+        everything = stacks + self.timeline.stacks if stacks else []
+        return label_stacks(everything, self.timeline.events)[: len(stacks)]
 
     @cached_property
     def stack_labels(self) -> list[str]:

@@ -66,13 +66,17 @@ def _work_on_the_values(unclaimed: UnclaimedTime, group: Bools, calls: Table) ->
     if diff.is_pooled or here is None or not reads:
         return np.zeros_like(group)
     count, moved = (diff.extra(per_step(diff.run, calls, n))[:, None] for n in ("count", "bytes"))
-    lines = [each.line if each.is_plain else None for each in diff.accounts]
+    # Whether a line shows as `cpu_op` depends only on whether a slow step happened to be traced.
+    is_host_work = diff.is_plain | diff.columns("cpu_op")
+    lines = [a.line if kept else None for a, kept in zip(diff.accounts, is_host_work, strict=True)]
     on_line = np.array([line == here for line in lines], bool)
     picking = on_line & (count >= MANY_READS) & (unclaimed.cells < count * MAX_S_BETWEEN_READS)
     follows = [
         line is not None and is_nearby(line, here) and line.line >= here.line for line in lines
     ]
-    computing = unclaimed.cells <= 2 * diff.extra("process_cpu_s")[:, None]
+    # This is judged once for all the steps, since a line is either a part of the job or not.
+    busy_s = (diff.extra("process_cpu_s") + diff.extra("runqueue_s"))[:, None]
+    computing = unclaimed.cells.sum(axis=0) <= 2 * (busy_s * (unclaimed.cells > 0)).sum(axis=0)
     using = np.array(follows, bool) & diff.is_rare & ~diff.in_model & (moved >= BULK_BYTES)
     return np.asarray(picking | (using & computing))
 

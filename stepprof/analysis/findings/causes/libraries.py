@@ -2,9 +2,12 @@
 
 from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.deltas import Evidence, Explainer, Explanation, UnclaimedTime
+from stepprof.analysis.run.labels import is_save_call
 from stepprof.analysis.units import counted, duration, size
+from stepprof.recording.frames import Stack
 
 MIN_WRITTEN_BYTES = 100_000
+SAVE_CALL_SHARE = 1 / 3  # Of the save's longest line.
 
 
 def _claim_compiling(unclaimed: UnclaimedTime) -> None:
@@ -31,12 +34,24 @@ def _explain_logging(evidence: Evidence) -> Explanation:
     )
 
 
+def _stack_of_save(evidence: Evidence) -> Stack:
+    """The call that saves stands for lines of like length, or chance would choose among them."""
+    least_s = SAVE_CALL_SHARE * max(evidence.lines.values(), default=0)
+    calls = (
+        account.stack
+        for account, _ in evidence.accounts
+        if account.line and evidence.lines[account.line] >= least_s and is_save_call(account.stack)
+    )
+    return next(calls, evidence.stack)
+
+
 def _explain_saving(evidence: Evidence) -> Explanation:
     written = evidence.extra("written_bytes")
     return Explanation(
         f"Saving took {evidence.took}"
         + (f" and wrote {size(written)}." if written > MIN_WRITTEN_BYTES else "."),
         "save less often, or copy the state and write it on another thread.",
+        _stack_of_save(evidence),
     )
 
 
