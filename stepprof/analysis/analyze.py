@@ -40,9 +40,6 @@ def _analyze_process(recording: Recording) -> Report:
 def _analyze_job(job: Job) -> Report:
     found = ranks.job_findings(job, find_findings)
     findings = sorted(found.findings, key=importance)
-    for finding in findings:
-        if finding.is_mere_wait:
-            finding.rank = None  # No rank is at fault.
     figures = gather_figures(job.recording, job.rank_to_show(findings), lambda *_: findings)
     figures.normal_step.communication_s = found.exchange_s
     return _add_sections(figures)

@@ -171,9 +171,23 @@ def test_a_wasteful_line_that_only_one_rank_runs_makes_it_a_straggler(tmp_path, 
     assert finding.lost_s == pytest.approx(20, rel=0.05)
 
 
-def test_a_shift_and_another_ranks_stalls_together_lose_no_more_than_the_run(tmp_path):
+def test_stalls_that_another_ranks_shift_hides_cost_only_what_they_did_before_it(tmp_path):
     loading = Stall((0,), slice(50, None), 1.0, "data")
     report = diagnose(tmp_path, loading, Stall((1,), slice(5, None, 5), 1.0))
-    assert (report.findings[0].cause, report.findings[0].pattern) == ("data_wait", "shift")
-    # The ranks' clocks differ by the time of one collective.
-    assert sum(each.lost_s for each in report.findings) <= 1.001 * report.steps.total_s
+    shift, stalls = report.findings
+    assert (shift.rank, shift.cause, shift.pattern) == (0, "data_wait", "shift")
+    assert (stalls.rank, stalls.cause, stalls.site.line) == (1, "user_code", STALL_LINE)
+    assert stalls.steps == list(range(5, 200, 5))
+    assert (shift.lost_s, stalls.lost_s) == pytest.approx((150, 9), rel=0.03)
+    assert "hides most of it" in stalls.evidence
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_whatever_the_ranks_do_together_they_lose_no_more_than_the_job_did(tmp_path, seed):
+    random, stalls = np.random.default_rng(seed), []
+    for line in (21, 22, 23):
+        steps = slice(int(random.choice([0, 5, 60])), None, int(random.choice([1, 1, 5, 8])))
+        part, seconds = random.choice(["data", "forward", "tail"]), random.choice([0.1, 0.5, 1])
+        stalls.append(Stall((int(random.integers(3)),), steps, seconds, str(part), line=line))
+    report = diagnose(tmp_path, *stalls, ranks=3)
+    assert 0 < sum(each.lost_s or 0 for each in report.findings) <= 1.001 * report.steps.total_s

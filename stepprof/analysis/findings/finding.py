@@ -45,12 +45,6 @@ class Finding:
     def advise(self, advice: Advice) -> None:
         self.fix, self.change = advice
 
-    def scale_loss(self, factor: float) -> None:
-        if self.lost_s is not None:
-            self.lost_s *= factor
-        if self.lost_range_s is not None:
-            self.lost_range_s = factor * self.lost_range_s[0], factor * self.lost_range_s[1]
-
     def to_dict(self) -> dict[str, Any]:
         return {
             "pattern": self.pattern,

@@ -34,7 +34,10 @@ class Lines:
         blanks = [_name(*each) for each in zip_longest(ledger.accounts, causes)]
         groups = [numbers.setdefault(key(blank), len(numbers)) for blank in blanks]
         self._ledger, self._groups = ledger, np.array(groups, np.int64)
-        self._blanks = [blanks[first] for first in np.unique(self._groups, return_index=True)[1]]
+        # A line that several accounts make up is named after the largest of them.
+        by_size = np.argsort(-ledger.seconds.sum(axis=0), kind="stable")
+        largest = by_size[np.unique(self._groups[by_size], return_index=True)[1]]
+        self._blanks = [blanks[number] for number in largest]
 
     def of(self, rows: Ints) -> list[Line]:
         """The lines of these steps, largest first. They sum to the steps' mean."""

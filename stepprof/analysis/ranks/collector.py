@@ -3,6 +3,7 @@
 import numpy as np
 
 from stepprof.analysis.findings.finding import Finding
+from stepprof.analysis.ranks.blame import Blame
 from stepprof.analysis.ranks.stalls import JobStall
 from stepprof.analysis.ranks.waits import Waits
 from stepprof.analysis.ranks.words import name_ranks, upper_first
@@ -34,8 +35,12 @@ def join_staggered_collections(stalls: list[JobStall], waits: Waits) -> list[Job
         return stalls
     collectors = np.flatnonzero(by_rank)
     who = upper_first(name_ranks([*lineup.ranks[collectors].tolist(), *surveyed]))
+    parts = [stall.finding for stall in stalls if stall.finding.cause == "gc"]
+    period, lines = _shared_period(parts), {part.site and part.site[1:3] for part in parts}
     finding = Finding(
-        pattern="sporadic",
+        pattern="sporadic" if period is None else "periodic",
+        period=period,
+        site=parts[0].site if len(lines) == 1 else None,
         cause="gc",
         steps=lineup.numbers[columns].tolist(),
         lost_s=lost,
@@ -46,16 +51,14 @@ def join_staggered_collections(stalls: list[JobStall], waits: Waits) -> list[Job
         f"{duration(most_s)} in all.",
         fix=FIX,
     )
-    _inherit(finding, [stall.finding for stall in stalls if stall.finding.cause == "gc"])
     owners = seconds[:, columns].argmax(axis=0)
-    joined = JobStall(finding, columns, owners, longest[columns], set(collectors.tolist()))
+    slack, finders = np.zeros(len(columns)), set(collectors.tolist())
+    joined = JobStall(Blame(finding, lost), columns, owners, longest[columns], slack, finders)
     return [joined, *(stall for stall in stalls if stall.finding.cause != "gc")]
 
 
-def _inherit(finding: Finding, parts: list[Finding]) -> None:
-    """Give the joined finding the line and the rhythm of its parts, where they agree."""
-    if len({part.site and part.site[1:3] for part in parts}) == 1:
-        finding.site = parts[0].site
+def _shared_period(parts: list[Finding]) -> float | None:
     periods = [part.period for part in parts if part.period is not None]
     if periods and len(periods) == len(parts) and max(periods) < 1.05 * min(periods):
-        finding.pattern, finding.period = "periodic", float(np.median(periods))
+        return float(np.median(periods))
+    return None

@@ -6,6 +6,7 @@ import numpy as np
 
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.findings.significance import OF_THE_MACHINE
+from stepprof.analysis.ranks.blame import Blame
 from stepprof.analysis.ranks.waits import Waits
 from stepprof.analysis.ranks.words import name_ranks, upper_first
 from stepprof.analysis.run import Run
@@ -21,20 +22,28 @@ MIN_PART = 0.1
 
 @dataclass(eq=False)
 class JobStall:
-    finding: Finding
+    blame: Blame
     columns: Ints
     owners: Ints  # The member that stalled, in each of the columns.
     lost: Floats  # The seconds lost in each of the columns.
+    slack: Floats  # How long that member would have waited there anyway, for a slower one.
     finders: set[int]  # The members in whose own steps it was found.
     may_be_a_wait: bool = False  # If so, another rank's stall at the same time explains it.
 
     @classmethod
-    def of(cls, finding: Finding, run: Run, owners: Ints, waits: Waits) -> "JobStall":
+    def of(
+        cls, finding: Finding, run: Run, owners: Ints, waits: Waits, slack: Floats
+    ) -> "JobStall":
         columns = waits.lineup.columns(finding.steps)
         weights = waits.excess[owners[columns], columns].astype(float) + 1e-9
         lost = (finding.lost_s or 0) * weights / weights.sum()
-        finders = set(owners[columns].tolist())
-        return cls(finding, columns, owners[columns], lost, finders, _may_be_a_wait(finding, run))
+        finders, blame = set(owners[columns].tolist()), Blame(finding, finding.lost_s)
+        may_be_a_wait = _may_be_a_wait(finding, run)
+        return cls(blame, columns, owners[columns], lost, slack[columns], finders, may_be_a_wait)
+
+    @property
+    def finding(self) -> Finding:
+        return self.blame.found
 
     def overlap(self, other: "JobStall") -> float:
         """The share of these steps that the other has too."""
@@ -51,16 +60,16 @@ def merge_stalls(stalls: list[JobStall], waits: Waits) -> list[JobStall]:
         else:
             _absorb(same, stall)
     for stall in merged:
-        stall.finding.steps = waits.lineup.numbers[stall.columns].tolist()
+        stall.blame.steps = waits.lineup.numbers[stall.columns].tolist()
         _name_rank(stall, [other for other in merged if other is not stall], waits)
     return merged
 
 
-def count_loss_once(stalls: list[JobStall], waits: Waits) -> list[Finding]:
+def count_loss_once(stalls: list[JobStall], waits: Waits, level_s: Floats) -> list[Blame]:
     """Ranks that stall at the same time cost the job only the longest of their stalls.
 
     A stall after one step's last collective runs beside one early in the next step, so neighbouring
-    slow steps share a budget: the time that they and the step after them really took.
+    slow steps share a budget: the time that they and the step after them took beyond `level_s`.
     """
     slow = np.zeros(len(waits.lineup.numbers) + 1, bool)
     for stall in stalls:
@@ -69,40 +78,31 @@ def count_loss_once(stalls: list[JobStall], waits: Waits) -> list[Finding]:
     starts = np.flatnonzero(slow & ~np.append(False, slow[:-1]))
     if not len(starts):
         return []
-    over = np.nan_to_num(waits.span - np.float32(waits.own_levels.max())) * slow
+    over = np.nan_to_num(waits.span - level_s.astype(np.float32)) * slow
     budget = np.add.reduceat(over, starts, axis=1).max(axis=0).astype(float)
     spent = np.zeros(len(starts))
     kept = []
     for stall in sorted(stalls, key=lambda s: (s.may_be_a_wait, -s.lost.sum())):
-        finding = stall.finding
         clusters = np.searchsorted(starts, stall.columns, "right") - 1
-        wanted = np.bincount(clusters, stall.lost, len(starts))
+        wanted = np.bincount(clusters, np.maximum(stall.lost - stall.slack, 0), len(starts))
         granted = np.where(spent > 0, np.clip(budget - spent, 0, wanted), wanted)
         spent += granted
         if granted.sum() < (1 - HIDDEN_SHARE) * wanted.sum():
             if stall.may_be_a_wait:
                 continue
-            finding.evidence += " A longer stall on another rank hides it, until that is fixed."
-        if finding.lost_s is not None:
-            finding.lost_s = float(granted.sum())
-        kept.append(finding)
+            stall.blame.remarks.append(
+                "A longer stall on another rank hides it, until that is fixed."
+            )
+        elif wanted.sum() < SHARED * stall.lost.sum():
+            stall.blame.remarks.append("A slower rank hides most of it, until that is fixed.")
+        if stall.blame.lost_s is not None:
+            stall.blame.lost_s = float(granted.sum())
+        kept.append(stall.blame)
     return kept
 
 
 def same_line(one: Finding, other: Finding) -> bool:
     return (one.cause, line_key(one.site)) == (other.cause, line_key(other.site))
-
-
-def say_who(finding: Finding, members: Ints, waits: Waits) -> None:
-    """Name the rank if there is one alone."""
-    ranks, count = waits.lineup.ranks[members].tolist(), len(waits.lineup.ranks)
-    finding.rank = ranks[0] if len(ranks) == 1 else None
-    if len(ranks) > 1:
-        everyone = "both ranks" if count == 2 else f"all {count} ranks"
-        if waits.lineup.unread is not None:
-            everyone += " that were read in full"
-        who = everyone if len(ranks) == count else name_ranks(ranks)
-        finding.evidence += f" It is the same on {who}."
 
 
 def _is_same(stall: JobStall, other: JobStall) -> bool:
@@ -141,11 +141,12 @@ def _absorb(stall: JobStall, other: JobStall) -> None:
     by_loss = np.argsort(-lost, kind="stable")
     stall.columns, longest = np.unique(columns[by_loss], return_index=True)
     stall.owners, stall.lost = owners[by_loss][longest], lost[by_loss][longest]
+    stall.slack = np.concatenate([stall.slack, other.slack])[by_loss][longest]
     stall.finders |= other.finders
 
 
 def _name_rank(stall: JobStall, others: list[JobStall], waits: Waits) -> None:
-    finding, ranks = stall.finding, waits.lineup.ranks
+    blame, ranks = stall.blame, waits.lineup.ranks
     excess = waits.excess[:, stall.columns]
     length = excess[stall.owners, np.arange(len(stall.columns))]
     # A step may hold several stalls. On a device the loss can be far less than the stall.
@@ -158,26 +159,25 @@ def _name_rank(stall: JobStall, others: list[JobStall], waits: Waits) -> None:
             alike[list(other.finders - stall.finders)] = False
     shares = np.bincount(stall.owners, length + 1e-9, len(ranks))
     if alike.sum() > 1:
-        say_who(finding, np.flatnonzero(alike), waits)
+        blame.put_on(np.flatnonzero(alike), waits.lineup)
     elif shares.max() < DOMINANT_SHARE * shares.sum():
-        finding.rank = None
         who = upper_first(name_ranks(ranks[stall.owners].tolist()))
-        finding.evidence += f" {who} stall on different steps, and each holds up the others."
+        blame.remarks.append(f"{who} stall on different steps, and each holds up the others.")
     else:
-        finding.rank = int(ranks[shares.argmax()])
-        finding.evidence += _how_others_waited(
+        blame.rank = int(ranks[shares.argmax()])
+        blame.remarks += _how_others_waited(
             stall, int(shares.argmax()), float(length.mean()), waits
         )
 
 
-def _how_others_waited(stall: JobStall, member: int, length_s: float, waits: Waits) -> str:
+def _how_others_waited(stall: JobStall, member: int, length_s: float, waits: Waits) -> list[str]:
     waited = waits.on_host if waits.on_device is None else waits.on_device
     after = np.minimum(stall.columns + 1, waited.shape[1] - 1)
     longest = np.nan_to_num(np.fmax(waited[:, stall.columns], waited[:, after])).mean(axis=1)
     held_up = np.flatnonzero(longest > SHARED * length_s)
     held_up = held_up[held_up != member]
     if not len(held_up) or not stall.lost.any():
-        return ""
+        return []
     who = upper_first(name_ranks(waits.lineup.ranks[held_up].tolist()))
     who = "The other ranks" if len(held_up) == len(longest) - 1 > 1 else who
-    return f" {who} waited {duration(min(float(np.median(longest[held_up])), length_s))} for it."
+    return [f"{who} waited {duration(min(float(np.median(longest[held_up])), length_s))} for it."]

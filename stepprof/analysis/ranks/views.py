@@ -87,19 +87,22 @@ def _borrow_clock_and_levels(timeline: Timeline, lender: Timeline) -> None:
 
 def _remove_host_waits(timeline: Timeline, waited: Floats) -> None:
     timeline.duration_s = timeline.duration_s - waited
-    left = waited
-    phases = sorted(timeline.phases, key=lambda name: (name != "backward", name == "data"))
-    for name in phases:
-        column = timeline.phases[name]
-        taken = np.clip(column - np.median(column), 0, left)
-        timeline.phases[name], left = column - taken, left - taken
-    waits = timeline.collectives[~timeline.collectives["on_device"]]
-    for name, is_gradients in (("backward", True), ("other", False)):  # The usual waits go too.
-        own = waits[(waits["kind"] == GRADIENTS) == is_gradients]
-        if len(own):
-            timed = np.minimum(timeline.sum_by_row(own["row"], own["seconds"]), left)
-            taken = np.minimum(timeline.phases[name], timed)
-            timeline.phases[name], left = timeline.phases[name] - taken, left - taken
+    waits, left = timeline.collectives[~timeline.collectives["on_device"]], waited.copy()
+
+    def take(phase: str, seconds: Floats) -> None:
+        taken = np.clip(seconds, 0, np.minimum(left, timeline.phases[phase]))
+        timeline.phases[phase] = timeline.phases[phase] - taken
+        left[:] -= taken
+
+    def take_timed(phase: str, own: Bools) -> None:
+        if own.any():
+            take(phase, timeline.sum_by_row(waits["row"][own], waits["seconds"][own]))
+
+    # Only a wait for gradients has a known phase. It goes first, or a stall would be taken for it.
+    take_timed("backward", waits["kind"] == GRADIENTS)
+    for name in sorted(timeline.phases, key=lambda name: (name != "backward", name == "data")):
+        take(name, timeline.phases[name] - np.median(timeline.phases[name]))
+    take_timed("other", waits["kind"] != GRADIENTS)
     _remove_from_collectives(timeline, waited, on_device=False)
 
     calls = timeline.calls
