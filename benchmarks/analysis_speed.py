@@ -19,9 +19,11 @@ from pathlib import Path
 import numpy as np
 
 import stepprof
-from stepprof.capture.sampler import FLUSH_INTERVAL_S, INTERVAL_S
+from stepprof.capture.core.inspection.budget import USUAL_INTERVAL_S
+from stepprof.capture.sampling.sampler import FLUSH_INTERVAL_S
 from stepprof.recording.format import SUFFIX
 from stepprof.recording.model import PHASES, Floats
+from stepprof.recording.old_formats import FORMAT_2_TABLES
 from stepprof.recording.writer import Writer
 from stepprof.steps import calls
 
@@ -64,12 +66,13 @@ def write_calls(writer: Writer) -> None:
 def write_recording(path: Path, normal: Floats, stalls: Floats) -> None:
     """Spans, counters, samples and flushes, each as often as capture writes them."""
     writer, random = Writer(), np.random.default_rng(1)
+    writer.declare(FORMAT_2_TABLES)
     writer.open(str(path), {"started": time.time(), "rank": 0, "world_size": 1, "restart": 0})
     writer.note("info", {"framework": "pytorch"})
     write_stacks(writer)
     write_calls(writer)
     stacks = random.integers(1, STACKS + 1, len(normal)).tolist()
-    sampled = (random.random(len(normal)) < STEP_S / INTERVAL_S).tolist()
+    sampled = (random.random(len(normal)) < STEP_S / USUAL_INTERVAL_S).tolist()
     now = cpu_s = next_flush = 0.0
     for work_s, stall_s, stack, is_sampled in zip(
         normal.tolist(), stalls.tolist(), stacks, sampled, strict=True
@@ -81,7 +84,7 @@ def write_recording(path: Path, normal: Floats, stalls: Floats) -> None:
             writer.row("spans", at, at + work_s * share, FIRST_CALL + kind, 0, size)
             at += work_s * share
         if is_sampled:
-            writer.row("samples", now + work_s / 2, stack, INTERVAL_S, stack % calls.OTHER, 0)
+            writer.row("samples", now + work_s / 2, stack, USUAL_INTERVAL_S, stack % calls.OTHER, 0)
         if stall_s:
             other = PHASES.index("other")
             writer.row("samples", now + work_s + stall_s / 2, STALL_STACK, stall_s, other, 0)

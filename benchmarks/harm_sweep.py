@@ -25,8 +25,7 @@ from torch.utils.checkpoint import checkpoint
 
 import stepprof
 from stepprof.api.sources import load
-from stepprof.capture.timed_steps import TimedSteps
-from stepprof.capture.tracing import Tracing
+from stepprof.capture.instruments.module_times.timed_steps import TimedSteps
 
 SETTINGS = ("plain", "autocast", "inference", "inference and autocast", "checkpoint")
 UNINITIALISED = re.compile(r"empty|resize")  # Their values are whatever the memory held.
@@ -167,10 +166,7 @@ def make_samples(case: Case, setting: str, limit: int | None) -> list[Call]:
 @contextlib.contextmanager
 def timing_every_step() -> Iterator[None]:
     """No option asks for this, as it would cost a run too much."""
-    with (
-        mock.patch.object(Tracing, "_may_time", return_value=True),
-        mock.patch.object(TimedSteps, "is_near", return_value=True),
-    ):
+    with mock.patch.object(TimedSteps, "_is_due", return_value=True):
         yield
 
 

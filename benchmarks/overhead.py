@@ -22,7 +22,7 @@ import torch
 from torch import nn
 
 import stepprof
-from stepprof.capture import sampler
+from stepprof.capture.sampling import sampler
 
 TINY_RATIO, LARGE_RATIO = 1.10, 1.01
 DEVICE_TINY_RATIO, DEEP_RATIO = 1.20, 1.03

@@ -24,7 +24,7 @@ from peers.environment import PROFILERS, install
 
 import stepprof
 from stepprof.api.sources import load
-from stepprof.capture.sampler import EARLY_INTERVAL_S
+from stepprof.capture.core.inspection.budget import EARLY_INTERVAL_S
 
 PROGRAM = Path(__file__).resolve().parents[1] / "tests" / "programs" / "mixed_lines.py"
 MIXES = [

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepprof.api.callbacks import ProfileCallback
-from stepprof.capture.trainers import LIGHTNING_PACKAGES
+from stepprof.capture.spans.trainers import LIGHTNING_PACKAGES
 
 __all__ = ["StepprofCallback"]
 

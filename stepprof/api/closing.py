@@ -3,8 +3,8 @@
 import io
 import sys
 
-from stepprof.capture.bootstrap.standard_imports import StandardImports
 from stepprof.capture.launch import wait_for_ranks
+from stepprof.capture.patching.standard_imports import StandardImports
 from stepprof.errors import StepprofError
 from stepprof.stderr import say
 

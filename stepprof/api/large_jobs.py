@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from stepprof.analysis.ranks.survey import Reduced, Survey, reduce_rank
-from stepprof.capture.counters import core_count
+from stepprof.capture.core.threads.cpu_time import core_count
 from stepprof.errors import StepprofError
 from stepprof.recording.assemble import assemble_outline
 from stepprof.recording.model import UnreadRanks

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from stepprof.api.stalls import Listeners, OnStall, Stall
-from stepprof.capture.ownership import is_interruption
+from stepprof.capture.patching.ownership import is_interruption
 from stepprof.stderr import say
 
 MAX_WAITING = 10_000

@@ -1,22 +1,21 @@
 """`stepprof.profile()` and `stepprof.phase()`."""
 
-from stepprof.capture.bootstrap.standard_imports import StandardImports
+from stepprof.capture.patching.standard_imports import StandardImports
 
 with StandardImports():
     import contextlib
     import functools
     import os
     import sys
-    import time
     from collections.abc import Callable, Iterable, Iterator
     from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
     from stepprof.api.closing import print_closing_report
     from stepprof.api.stalls import Listeners, OnStall, StallFeed
     from stepprof.capture.launch import new_run_folder
-    from stepprof.capture.named_phases import OpenPhase
     from stepprof.capture.options import Options
     from stepprof.capture.session import Session, active_session
+    from stepprof.capture.spans.named_phases import OpenPhase
     from stepprof.errors import StepprofError
     from stepprof.recording.folders import CRASHED_MARK, DEFAULT_OUT, set_mark
     from stepprof.stderr import say
@@ -54,7 +53,7 @@ class Profile:
             self._session.start()
         if self._listeners.on_stall is not None:
             self._feed = StallFeed(self._session, self._listeners)
-        self._session.marker.entered = time.perf_counter()
+        self._session.marker.enter_block()
         return self
 
     def __exit__(self, kind: object = None, error: object = None, trace: object = None) -> None:

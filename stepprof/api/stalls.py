@@ -14,10 +14,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from stepprof.capture import collector_pause
-from stepprof.capture.hidden_thread import HiddenThread
+from stepprof.capture.core.threads import collector_pause
+from stepprof.capture.core.threads.hidden_thread import HiddenThread
 from stepprof.capture.options import OPTIONS_VARIABLE
-from stepprof.capture.ownership import PACKAGE_FOLDER
+from stepprof.capture.patching.ownership import PACKAGE_FOLDER
 from stepprof.capture.session import Session
 from stepprof.recording.descriptors import HeldDescriptor
 from stepprof.recording.frames import Frame
@@ -29,7 +29,7 @@ ANSWER_MARK = "stepprof-news:"
 _FOLLOWER = """
 import sys
 sys.path[:] = sys.argv[1:]
-from stepprof.capture.bootstrap.standard_imports import StandardImports
+from stepprof.capture.patching.standard_imports import StandardImports
 with StandardImports():
     from stepprof.api.follower import serve
     serve()

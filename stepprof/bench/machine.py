@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepprof.capture.counters import core_count
+from stepprof.capture.core.threads.cpu_time import core_count
 
 BUSY_SHARE = 0.1  # of the cores' time, taken by other programs
 _IDLE_COLUMNS = (3, 4)  # of /proc/stat: idle and iowait

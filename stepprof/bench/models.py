@@ -14,7 +14,7 @@ from scipy import stats
 from stepprof.bench.frameworks import Framework
 from stepprof.bench.loading import describe_error
 from stepprof.bench.process import Worker, WorkerError
-from stepprof.capture.counters import core_count
+from stepprof.capture.core.threads.cpu_time import core_count
 from stepprof.errors import StepprofError
 
 WARM_UP_STEPS = 2

@@ -11,7 +11,7 @@ import numpy as np
 from stepprof.bench.cases import Case
 from stepprof.bench.frameworks import NAMES, Framework
 from stepprof.bench.process import Worker, WorkerError
-from stepprof.capture.counters import core_count
+from stepprof.capture.core.threads.cpu_time import core_count
 
 BUDGET_S, QUICK_BUDGET_S = 0.5, 0.04  # the timed part of one cell
 PROFILED_CALLS = (3, 30)  # the least and the most

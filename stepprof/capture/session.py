@@ -1,7 +1,6 @@
 """One process's recording, from attaching to the frameworks until every patch is undone."""
 
 import atexit
-import importlib
 import os
 import sys
 import threading
@@ -9,23 +8,19 @@ import time
 import traceback
 from types import ModuleType
 
-from stepprof.capture import collector_pause, launch, oneflow_libraries
-from stepprof.capture.adapter import Adapter
-from stepprof.capture.bootstrap.standard_imports import StandardImports
+from stepprof.capture import assembly, launch
 from stepprof.capture.control.step_limit import StepLimit
-from stepprof.capture.file_thread import FileThread
-from stepprof.capture.importlib_bootstrap_style import Observer
-from stepprof.capture.imports import ImportWatcher
-from stepprof.capture.journal import Journal
-from stepprof.capture.marking import Marker
-from stepprof.capture.named_phases import NamedPhases
+from stepprof.capture.core.file_thread import FileThread
+from stepprof.capture.core.journal import Journal
+from stepprof.capture.core.threads import collector_pause
+from stepprof.capture.oneflow import libraries as oneflow_libraries
 from stepprof.capture.options import Options
-from stepprof.capture.ownership import ignoring, is_interruption
-from stepprof.capture.patches import Patches
-from stepprof.capture.recorder import Recorder
-from stepprof.capture.sampler import Sampler
-from stepprof.capture.trainers import watch_trainers
-from stepprof.capture.workers import watch_workers
+from stepprof.capture.patching.ownership import ignoring, is_interruption
+from stepprof.capture.patching.standard_imports import StandardImports
+from stepprof.capture.sampling.sampler import Sampler
+from stepprof.capture.sampling.workers import watch_workers
+from stepprof.capture.spans.marking import Marker
+from stepprof.capture.spans.named_phases import NamedPhases
 from stepprof.recording import folders
 from stepprof.recording.permissions import copy_narrowed
 from stepprof.recording.writer import Writer
@@ -33,10 +28,7 @@ from stepprof.stderr import say
 from stepprof.steps.calls import FETCH
 from stepprof.version import __version__
 
-# Each module has `attach(recorder, patches, watcher)`.
-ADAPTERS = {"torch": "stepprof.capture.pytorch", "oneflow": "stepprof.capture.oneflow"}
 BEFORE_IMPORT = {"oneflow": oneflow_libraries.preload}
-
 DISK_WAIT_S = 30.0  # A recording that ends waits so long for its last write.
 
 _active: "Session | None" = None
@@ -61,13 +53,13 @@ class Session:
         self._whole_process = whole_process
         self._journal = Journal(Writer(collector_pause.rest))
         self._file_thread = FileThread(self._journal, self.fail)
-        self._limit: StepLimit | None = None
-        self._patches = Patches()
-        self._watcher = ImportWatcher(Observer(self.fail))
-        self.recorder = Recorder(self._journal, options, self._open, self.fail, self._file_thread)
-        self.marker = Marker(self.recorder, self._patches)
-        self.named_phases = NamedPhases(self.recorder)
-        self._sampler = Sampler(self.recorder, self._file_thread)
+        self.limit: StepLimit | None = None
+        self.core = assembly.make_core(
+            options, self._journal, self._file_thread, self._open, self.fail
+        )
+        self._recorder = self.core.recorder
+        self.marker, self.named_phases = Marker(self.core), NamedPhases(self.core)
+        self._sampler = Sampler(self.core, self._file_thread)
         self._stopped = False
 
     @property
@@ -79,16 +71,17 @@ class Session:
         global _active
         _active = self
         atexit.register(self.stop)
-        self._sampler.attach(self._patches)
-        for framework in ADAPTERS:
-            self._watcher.watch(framework, self._attach, BEFORE_IMPORT.get(framework))
-        watch_workers(self.recorder, self._patches, self._watcher, self._file_for_workers)
-        watch_trainers(self.recorder, self._patches, self._watcher)
+        self._sampler.attach()
+        assembly.install(self.core, assembly.FOR_EVERY_PROGRAM)
+        for framework in assembly.ADAPTERS:
+            self.core.imports.watch(framework, self._attach, BEFORE_IMPORT.get(framework))
+        watch_workers(self.core, self._file_for_workers)
         if self.options.step_on:
+            self._journal.facts(step_on=self.options.step_on)
             self.marker.step_on(self.options.step_on)
         if self.options.steps is not None and self.folder is not None:
-            self._limit = StepLimit(self.recorder)
-            self.recorder.on_step = self._check_limit
+            self.limit = StepLimit(self.core, self._file_thread)
+            self.core.events.after_step_start.append(self._check_limit)
 
     def stop(self) -> None:
         if not self._stopped:  # In a forked child the lock may be held for good.
@@ -101,23 +94,23 @@ class Session:
             if self._stopped:  # This thread was inside a hook, and may have begun something since.
                 self._release()
                 return
-            self._journal.writer.note("until", until)
-            self.recorder.finish()
-            self.recorder.meters.release()
-            self._watcher.stop()  # From another thread, it could make an import skip a finder.
+            self._journal.note("until", until)
+            self._recorder.finish()
+            self._recorder.release()
+            self.core.imports.stop()  # From another thread, it could make an import skip a finder.
 
     def _stop(self) -> None:
         if self._stopped:
             return
         try:
-            ended, self._limit = time.perf_counter(), None
+            ended, self.limit = time.perf_counter(), None
             self._sampler.stop()
             if not self.failed:
-                if not self.recorder.off:
-                    self.recorder.finish()
+                if not self._recorder.is_off:
+                    self._recorder.finish()
                 if self.file is None and not (self._whole_process or self.is_attached):
-                    self._open_file(self.recorder.meters.adapter)
-                self._journal.writer.note("end", ended)
+                    self._open_file()
+                self._journal.note("end", ended)
             if not self._file_thread.close(DISK_WAIT_S):
                 self.fail(TimeoutError("the recording's disk does not answer"))
         except Exception as error:
@@ -144,23 +137,23 @@ class Session:
         What the program raised, as from a signal handler, is no fault of ours and is raised again.
         """
         if is_interruption(error):
-            self.recorder.recover()
+            self._recorder.recover()
             raise error
-        is_in_hook = self.recorder.on_thread() and not self.recorder.off
+        is_in_hook = self._recorder.on_thread() and not self._recorder.is_off
         # The disk and the sampler have no part in counting steps, so `--steps` can do without them.
-        goes_on_counting = self._limit is not None and not is_in_hook
+        goes_on_counting = self.limit is not None and not is_in_hook
         if not goes_on_counting:
-            self.recorder.turn_off()
+            self._recorder.turn_off()
         if not self.failed:
             self.failed = True
             self._stop_recording(error, self._outlook(goes_on_counting))
-        elif self._limit is not None and is_in_hook:
+        elif self.limit is not None and is_in_hook:
             say(f"stepprof: steps can no longer be counted, {self._outlook(False)}")
-        if self._limit is not None and is_in_hook:
-            self._limit.end_now()
+        if self.limit is not None and is_in_hook:
+            self.limit.end_now()
 
     def _outlook(self, goes_on_counting: bool) -> str:
-        if self._limit is None:
+        if self.limit is None:
             return "training goes on"
         if goes_on_counting:
             return f"training goes on until its {self.options.steps:,} steps are made"
@@ -173,9 +166,8 @@ class Session:
             if os.environ.get("STEPPROF_DEBUG"):
                 say("".join(traceback.format_exception(error)))
         say(f"stepprof: recording stopped, {outlook} ({reason})")
-        if self.recorder.on_thread():
-            with ignoring(Exception):
-                self.recorder.meters.release()
+        if self._recorder.on_thread():
+            self._recorder.release()
         with ignoring(Exception):
             self._sampler.stop()
             self._journal.skip("later steps", f"recording stopped early ({reason})")
@@ -184,30 +176,32 @@ class Session:
     def _check_limit(self, at: float) -> None:
         if self.failed:
             self._journal.discard()
-        if self._limit is not None:
-            self._limit.at_step_start(at)
+        if self.limit is not None:
+            self.limit.at_step_start(at)
 
     def _attach(self, framework: ModuleType) -> None:
+        if framework.__name__ in self._recorder.adapters:  # `mock_torch` gives OneFlow two names.
+            return
         try:
             with StandardImports(() if self.is_attached else None):
-                adapter = importlib.import_module(ADAPTERS[framework.__name__])
-            adapter.attach(self.recorder, self._patches, self._watcher)
+                instruments = assembly.load(framework.__name__)
+            assembly.install(self.core, instruments)
         except Exception as error:
             self.fail(error)
 
-    def _open(self, adapter: Adapter) -> None:
+    def _open(self) -> None:
         if self.file is None:  # An interruption may have cut the first try short.
-            self._open_file(adapter)
+            self._open_file()
         if not self.failed:
             self._sampler.start()
-        if "multiprocessing.util" in sys.modules:  # its forked children skip atexit
+        if "multiprocessing.util" in sys.modules:  # Its forked children skip atexit.
             util = sys.modules["multiprocessing.util"]
-            self._patches.on_undo(util.Finalize(None, self._stop_child, exitpriority=0).cancel)
+            self.core.patches.on_undo(util.Finalize(None, self._stop_child, exitpriority=0).cancel)
 
     def _file_for_workers(self) -> str:
         """A loader starts its workers before the first step has begun."""
         if self.file is None:
-            self._open_file(self.recorder.meters.adapter)
+            self._open_file()
         assert self.file is not None
         return self.file
 
@@ -215,7 +209,8 @@ class Session:
         if sys.modules["multiprocessing"].parent_process() is not None:
             self.stop()
 
-    def _open_file(self, adapter: Adapter) -> None:
+    def _open_file(self) -> None:
+        adapter = self._recorder.adapter
         self.rank, self.world_size = adapter.ranks() or launch.ranks_from_environment()
         if self.folder is None:
             self.folder = launch.new_run_folder(self.options.out, self.rank, self.world_size)
@@ -233,21 +228,20 @@ class Session:
     def _release(self) -> None:
         global _active
         self._stopped = True
-        self.recorder.turn_off()
+        self._recorder.turn_off()
         if _active is self:
             _active = None
         atexit.unregister(self.stop)
-        self._watcher.stop()
-        for undo in (self.recorder.meters.release, self._patches.undo):
-            with ignoring(Exception):
-                undo()
+        self.core.imports.stop()
+        self._recorder.release()
+        with ignoring(Exception):
+            self.core.patches.undo()
 
     def leave_to_parent(self) -> None:
         """After a fork the file is the parent's. A child that trains gets one of its own."""
-        loader_worker = self.recorder.phase == FETCH
-        self.recorder.meters.ranges = None
+        loader_worker = self._recorder.phase == FETCH
         self.is_own_process = False
-        self._limit = None
+        self.limit = None
         self._release()
         self._journal.writer.close()  # The child lacks the thread that would close it.
         if self._whole_process and not loader_worker and not self.failed:

@@ -1,6 +1,6 @@
 """The `stepprof` command. Each subcommand is a module with `add_arguments` and `run`."""
 
-from stepprof.capture.bootstrap.standard_imports import StandardImports
+from stepprof.capture.patching.standard_imports import StandardImports
 
 # The user's modules are on our path too, through PYTHONPATH or `python -m stepprof`.
 with StandardImports():

@@ -5,8 +5,8 @@ import os
 
 from stepprof.api.closing import print_closing_report
 from stepprof.capture import launch
-from stepprof.capture.bootstrap.standard_imports import StandardImports
 from stepprof.capture.options import Options, parse_count, parse_steps
+from stepprof.capture.patching.standard_imports import StandardImports
 from stepprof.errors import StepprofError
 from stepprof.launcher.child import exit_like, run_child, run_until_interrupted
 from stepprof.launcher.command import find_command, recording_environment

@@ -5,11 +5,15 @@ Capture imports this module, so it and each feature's `__init__.py` use the stan
 
 import importlib
 from types import ModuleType
-from typing import Literal
 
 FEATURES = ("padding",)
 
 
-def feature_modules(side: Literal["capture", "section"]) -> list[ModuleType]:
-    """Import that side of every feature. A training process thus never loads the analysis."""
-    return [importlib.import_module(f"{__name__}.{name}.{side}") for name in FEATURES]
+def feature_sections() -> list[ModuleType]:
+    return [importlib.import_module(f"{__name__}.{name}.section") for name in FEATURES]
+
+
+def feature_instruments() -> dict[str, str | None]:
+    """The name of each one's `capture.py`, and the `FRAMEWORK` that it must wait for, if any."""
+    packages = (importlib.import_module(f"{__name__}.{name}") for name in FEATURES)
+    return {f"{each.__name__}.capture": each.FRAMEWORK for each in packages}

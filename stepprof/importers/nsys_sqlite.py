@@ -25,7 +25,7 @@ from stepprof.importers.activity.timeline import Advice, Built, build_timeline
 from stepprof.importers.activity.totals import GRAPH_NAME, guess_framework
 from stepprof.importers.activity.vocabulary import api_name
 from stepprof.importers.source import Source
-from stepprof.recording.model import Ints, Recording, Table
+from stepprof.recording.model import Ints, Recording, Rows
 
 SQLITE_MAGIC = b"SQLite format 3\0"
 REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
@@ -127,7 +127,7 @@ class _Export:
             self._strings[key] = str(found[0])
         return self._strings[key]
 
-    def spans(self) -> Table:
+    def spans(self) -> Rows:
         parts = [self._ranges(), self._runtime(), self._kernels(), self._copies(), self._rest()]
         return np.concatenate([np.fromiter(part, _ROW) for part in parts])
 
@@ -242,7 +242,7 @@ def _read_export(source: Source, export: _Export, step_on: str | None) -> Record
     return Recording(timelines, source.name, "nsys", list(dict.fromkeys(notes)))
 
 
-def _training_processes(rows: Table) -> list[int]:
+def _training_processes(rows: Rows) -> list[int]:
     """Those that gave a device work, in its order; else those that left any trace."""
     processes = rows["owner"] >> _THREAD_BITS
     for lowest in (Kind.KERNEL, Kind.RUNTIME, Kind.RANGE):
@@ -259,7 +259,7 @@ def _main_device(devices: Ints) -> int:
     return int(values[counts.argmax()])
 
 
-def _read_process(source: Source, export: _Export, rows: Table, step_on: str | None) -> Built:
+def _read_process(source: Source, export: _Export, rows: Rows, step_on: str | None) -> Built:
     spans = np.empty(len(rows), SPAN)
     for column in SPAN.names or ():
         spans[column] = rows[column]

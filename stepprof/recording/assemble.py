@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from stepprof.errors import StepprofError
-from stepprof.recording.counters import RUNNING_TOTAL_TABLES, add_counters
+from stepprof.recording.counters import add_counters
 from stepprof.recording.credentials import mask_credentials
 from stepprof.recording.cut_steps import read_cut_steps
-from stepprof.recording.format import NUMBERS_FOR_EACH_PROCESS
+from stepprof.recording.device_events import with_device_time_booked
+from stepprof.recording.format import NUMBERS_FOR_EACH_PROCESS, TABLES
 from stepprof.recording.frames import Frame, Stack
 from stepprof.recording.inner_times import add_backward_lines, add_module_times, add_workers
 from stepprof.recording.model import (
@@ -21,13 +22,15 @@ from stepprof.recording.model import (
     SAMPLE,
     CallSite,
     Event,
+    Ints,
     OpenStep,
     OpTrace,
+    Rows,
     SkippedCheck,
-    Table,
     Timeline,
     TracedOp,
 )
+from stepprof.recording.old_formats import FORMAT_1_TABLES, FORMAT_2_TABLES
 from stepprof.recording.recompile_reasons import without_values
 from stepprof.recording.records import Contents
 from stepprof.recording.sketches import add_sketches
@@ -41,6 +44,7 @@ _masked = lru_cache(maxsize=1 << 14)(mask_credentials)
 def assemble_timeline(
     contents: Contents, step_on: str | None = None, with_intervals: bool = False
 ) -> Timeline:
+    contents = with_device_time_booked(contents)
     stacks, samples = _read_stacks(contents), contents.tables["samples"]
     if not contents.has_cut_steps:
         spans = SpanSteps(contents, stacks, step_on)
@@ -56,7 +60,7 @@ def assemble_timeline(
         )
     _add_facts(timeline, contents)
     if len(timeline):
-        add_counters(timeline, contents.tables)
+        add_counters(timeline, contents)
         _renumber(timeline, contents.notes["number"])
     # The workers' stacks are numbered apart, and are none of this process's.
     own_stacks = {n: stack for n, stack in stacks.items() if n < NUMBERS_FOR_EACH_PROCESS}
@@ -69,16 +73,15 @@ def assemble_timeline(
 
 def assemble_outline(contents: Contents, step_on: str | None = None) -> Timeline:
     """Only the steps and their waits for other ranks, which is quick where those are timed."""
-    tables = contents.tables
-    if contents.has_cut_steps or not (
-        len(tables["collectives"]) or len(tables["device_collectives"])
-    ):
+    booked = with_device_time_booked(contents)
+    has_waits = len(booked.tables["collectives"]) or len(booked.tables["device_collectives"])
+    if contents.has_cut_steps or not has_waits:
         return assemble_timeline(contents, step_on)
     stacks = _read_stacks(contents)
     timeline = SpanSteps(contents, stacks, step_on).bare_timeline()
     _add_facts(timeline, contents)
     if len(timeline):
-        add_counters(timeline, tables | {name: tables[name][:0] for name in RUNNING_TOTAL_TABLES})
+        add_counters(timeline, booked, rules=("amount", "sum"))
     _add_open_step(timeline, contents, stacks)
     return timeline
 
@@ -119,7 +122,7 @@ def _renumber(timeline: Timeline, labels: list[list[Any]]) -> None:
 
 
 def _add_stack_data(
-    timeline: Timeline, contents: Contents, stacks: dict[int, Stack], samples: Table
+    timeline: Timeline, contents: Contents, stacks: dict[int, Stack], samples: Rows
 ) -> None:
     notes = contents.notes
 
@@ -133,6 +136,7 @@ def _add_stack_data(
     timeline.call_sites = list(sites.values())
     timeline.calls = _link(timeline, contents.tables["calls"], CALL, "site", list(sites))
     timeline.collectives = _read_collectives(timeline, contents, list(stacks))
+    timeline.tables = _read_instruments_tables(timeline, contents, list(stacks))
     add_sketches(timeline, notes["sketch"], sites, stacks, samples)
 
     rows = timeline.rows_at(np.array([at + seconds / 2 for at, _, seconds, *_ in notes["event"]]))
@@ -162,22 +166,46 @@ def _add_open_step(timeline: Timeline, contents: Contents, stacks: dict[int, Sta
             timeline.open_step = OpenStep(seconds, stacks.get(stack, ()), unix_time)
 
 
-def _read_collectives(timeline: Timeline, contents: Contents, stacks: list[int]) -> Table:
-    positions, parts = {number: index for index, number in enumerate(stacks)}, []
+def _read_collectives(timeline: Timeline, contents: Contents, stacks: list[int]) -> Rows:
+    parts = []
     for on_device, name in enumerate(("collectives", "device_collectives")):
         table = contents.tables[name]
         columns, waits = table.dtype.names or (), np.zeros(len(table), COLLECTIVE_WAIT)
         waits["row"], waits["seconds"] = timeline.rows_at(table["time"]), table[columns[1]]
         waits["stack"], waits["on_device"] = -1, on_device
         if "stack" in columns:
-            numbers, which = np.unique(table["stack"], return_inverse=True)
-            waits["stack"] = np.array([positions.get(n, -1) for n in numbers.tolist()], int)[which]
-            waits["kind"] = table["kind"]
+            waits["stack"], waits["kind"] = _positions(table["stack"], stacks), table["kind"]
         parts.append(waits[waits["row"] != OUTSIDE])
     return np.concatenate(parts)
 
 
-def _link(timeline: Timeline, table: Table, dtype: Any, key: str, known: list[int]) -> Table:
+def _read_instruments_tables(
+    timeline: Timeline, contents: Contents, stacks: list[int]
+) -> dict[str, Rows]:
+    """Those with more to them than figures for each step."""
+    tables = {}
+    for name, layout in contents.layouts.items():
+        is_read = name in TABLES or name in FORMAT_1_TABLES or name in FORMAT_2_TABLES
+        if is_read or all(column.count(":") == 2 for column in layout.split()[1:]):
+            continue
+        table = contents.tables[name]
+        columns = [each for each in table.dtype.names or () if each != "row"]
+        types = [(each, "i8" if each == "stack" else table.dtype[each]) for each in columns]
+        linked = tables[name] = np.zeros(len(table), [("row", "i8"), *types])
+        linked["row"] = timeline.rows_at(table["time"])
+        for each in columns:
+            linked[each] = _positions(table[each], stacks) if each == "stack" else table[each]
+    return tables
+
+
+def _positions(numbers: Ints, known: list[int]) -> Ints:
+    """Where each number stands among the known ones, or -1."""
+    positions = {number: index for index, number in enumerate(known)}
+    distinct, which = np.unique(numbers, return_inverse=True)
+    return np.array([positions.get(each, -1) for each in distinct.tolist()], np.int64)[which]
+
+
+def _link(timeline: Timeline, table: Rows, dtype: Any, key: str, known: list[int]) -> Rows:
     """Turn times into rows and ids into positions. Ids that damage left undefined are dropped."""
     table = table[np.isin(table[key], known)]
     linked = np.zeros(len(table), dtype)

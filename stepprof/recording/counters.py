@@ -1,120 +1,100 @@
 """Turns a file's time-stamped readings into one amount for each step."""
 
+from collections.abc import Callable, Container
+
 import numpy as np
 
-from stepprof.recording.model import MEMORY_LEVELS, PHASES, Floats, Ints, Table, Timeline
+from stepprof.recording.device_counters import device_counters
+from stepprof.recording.model import Floats, Timeline
+from stepprof.recording.records import Contents
 
-RUNNING_TOTAL_TABLES = ("host", "machine", "allocator", "cost")
-AMOUNT_TABLES = ("frozen", "held", "collections", "collectives", "tracing")
 ALWAYS_COUNTED = ("gc_s", "collective_s", "own_s")
 SLOW_RATIO = 1.5
 
 
-def add_counters(timeline: Timeline, tables: dict[str, Table]) -> None:
-    counters, ends = timeline.counters, timeline.start_s + timeline.duration_s
-    for table in (tables[name] for name in RUNNING_TOTAL_TABLES):
-        _add_running_totals(timeline, table)
-    for table in (tables[name] for name in AMOUNT_TABLES):
-        name = (table.dtype.names or ())[1]
-        if len(table) or name in ALWAYS_COUNTED:
-            amounts = timeline.sum_by_row(timeline.rows_at(table["time"]), table[name])
-            counters[name] = counters.get(name, 0) + amounts
-
+def add_counters(
+    timeline: Timeline, contents: Contents, rules: Container[str] | None = None
+) -> None:
+    """With `rules`, only the columns that have one of those."""
+    counters, steps = timeline.counters, _PerStep(timeline)
+    for name, layout in contents.layouts.items():
+        table = contents.tables[name]
+        times = np.ascontiguousarray(table["time"])
+        for column, _, *rule in (each.split(":") for each in layout.split() if len(table)):
+            # A rule that a later release has added is ignored, as an unknown table is.
+            if rule and rule[0] in RULES and (rules is None or rule[0] in rules):
+                values = table[column].astype(float)
+                is_known = np.isfinite(values)
+                known = (times, values) if is_known.all() else (times[is_known], values[is_known])
+                if len(known[0]) and (figures := RULES[rule[0]](steps, *known)) is not None:
+                    counters[column] = counters.get(column, 0) + figures
+    for name in ALWAYS_COUNTED:
+        counters.setdefault(name, np.zeros(len(timeline)))
     counters["own_s"] = np.minimum(counters["own_s"], timeline.duration_s)  # Part is an estimate.
-
-    clocks = tables["clocks"]
-    if len(clocks):
-        latest = np.maximum(np.searchsorted(clocks["time"], ends) - 1, 0)
-        for name in (clocks.dtype.names or ())[1:]:
-            counters[name] = clocks[name][latest].astype(float)
-
-    if len(probes := tables["subnormals"]):
-        counters["subnormal_share"] = np.interp(ends, probes["time"], probes["subnormal_share"])
-    if len(probes := tables["padding"]):
-        rows = timeline.rows_at(probes["time"])
-        count = timeline.sum_by_row(rows, np.ones(len(rows)))
-        sums = timeline.sum_by_row(rows, probes["filled_share"])
-        counters["filled_share"] = sums / np.where(count, count, np.nan)
-
-    if len(waits := tables["device_collectives"]):
-        rows = timeline.rows_at(waits["time"])
-        is_timed = timeline.sum_by_row(rows, np.ones(len(rows))) > 0
-        sums = timeline.sum_by_row(rows, waits["device_collective_s"])
-        counters["device_collective_s"] = np.where(is_timed, sums, np.nan)
-
-    if len(tables["device_work"]):
-        counters |= device_counters(tables["device_work"], timeline.start_s, ends)
+    if "own_cpu_s" in counters and "runqueue_s" in counters:
+        _book_own_threads(counters)
+    if len(work := contents.tables["device_work"]):
+        counters |= device_counters(work, steps.starts, steps.ends)
 
 
-def device_counters(work: Table, starts: Floats, ends: Floats) -> dict[str, Floats]:
-    """Each row of `work` lasts until the next. A step's edge may lie inside one.
-
-    Nothing shows that the host queued work before such an edge, so the device is taken to reach
-    it at once, and to do the row's work last.
-    """
-    work = work[np.argsort(work["time"], kind="stable")]
-    time, span = work["time"], work["span_s"].astype(float)
-    reached = time + work["lag_s"]
-
-    def locate(times: Floats) -> tuple[Ints, Floats]:
-        """The row of each time, and how much of the row's span is still to come."""
-        row = np.maximum(np.searchsorted(time, times, "right") - 1, 0)
-        return row, span[row] - np.clip(times - reached[row], 0, span[row])
-
-    edges = locate(starts), locate(ends)
-    # The device is found at a step's start, and its first event follows a moment later.
-    measured = (starts + (ends - starts) / 2 >= time[0]) & (ends <= time[-1])
-
-    def per_step(amounts: Floats, part_of: Floats) -> Floats:
-        """`amounts` are spread over the last `part_of` seconds of their rows."""
-        totals, share = np.cumsum(amounts), amounts / np.maximum(part_of, 1e-12)
-        before, after = (totals[r] - share[r] * np.minimum(left, part_of[r]) for r, left in edges)
-        return np.where(measured, np.maximum(after - before, 0), np.nan)
-
-    busy, sure = work["busy_s"].astype(float), work["sure_s"].astype(float)
-    counters = {
-        "device_span_s": per_step(span, span),
-        "device_s": per_step(busy, busy),
-        "device_sure_s": per_step(sure, sure),
-        "device_lag_s": np.where(measured, np.maximum(reached[edges[0][0]] - starts, 0), np.nan),
-    }
-    # A row that spans several phases is shared out as the rows of one phase are in this run.
-    model = {name: work["phase"] == PHASES.index(name) for name in PHASES[1:-1]}
-    typical = {
-        name: float(np.minimum(busy, _cap(busy[own]))[own].sum()) for name, own in model.items()
-    }
-    for name, own in model.items():
-        share = typical[name] / (sum(typical.values()) or 1)
-        weights = own + share * (work["phase"] >= len(PHASES))
-        counters[f"device_{name}_s"] = per_step(busy * weights, busy)
-    return counters
+def _book_own_threads(counters: dict[str, Floats]) -> None:
+    """On a shared core the training thread queues while our own threads run. That is our cost."""
+    behind_us_s = np.minimum(counters["runqueue_s"], counters["own_cpu_s"])
+    counters["runqueue_s"] = counters["runqueue_s"] - behind_us_s
+    if "sampling_s" in counters:  # That part of it is in the overhead already.
+        counters["overhead_s"] += np.maximum(behind_us_s - counters["sampling_s"], 0)
 
 
-def _cap(values: Floats) -> float:
-    """Warm-up and stalls must not decide the usual shares."""
-    return float(np.quantile(values, 0.9)) if len(values) else 0.0
+class _PerStep:
+    """Each method is one rule. It gets a column's times and values, and gives a figure a step."""
 
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline, seconds = timeline, timeline.duration_s
+        self.starts, self.ends = timeline.start_s, timeline.start_s + seconds
+        self._slow_starts = self.starts[seconds > SLOW_RATIO * np.median(seconds)]
 
-def _add_running_totals(timeline: Timeline, table: Table) -> None:
-    starts, ends = timeline.start_s, timeline.start_s + timeline.duration_s
-    all_times = np.ascontiguousarray(table["time"])
-    slow_starts = starts[timeline.duration_s > SLOW_RATIO * np.median(timeline.duration_s)]
-    for name in (table.dtype.names or ())[1:]:
-        times, values = all_times, table[name].astype(float)
-        if not (known := np.isfinite(values)).all():
-            times, values = times[known], values[known]
+    def total(self, times: Floats, values: Floats) -> Floats | None:
+        """A running total: how much it grew in the step."""
         if len(times) < 2:
-            continue
-        if name in MEMORY_LEVELS:
-            timeline.counters[name] = np.interp(ends, times, values)
-        elif values.min() == values.max():
-            timeline.counters[name] = np.zeros(len(timeline))
-        else:
-            if (values[1:] < values[:-1]).any():  # The user has reset it.
-                values = np.append(0, np.cumsum(np.maximum(np.diff(values), 0)))
-            times, values = _with_usual_rate_until(slow_starts, times, values)
-            timeline.counters[name] = np.interp(ends, times, values)
-            timeline.counters[name] -= np.interp(starts, times, values)
+            return None
+        if values.min() == values.max():
+            return np.zeros(len(self.starts))
+        if (values[1:] < values[:-1]).any():  # The user has reset it.
+            values = np.append(0, np.cumsum(np.maximum(np.diff(values), 0)))
+        times, values = _with_usual_rate_until(self._slow_starts, times, values)
+        return np.interp(self.ends, times, values) - np.interp(self.starts, times, values)
+
+    def level(self, times: Floats, values: Floats) -> Floats:
+        """Its value at the step's end, between the readings around that."""
+        return np.interp(self.ends, times, values)
+
+    def latest(self, times: Floats, values: Floats) -> Floats:
+        """The last reading before the step's end."""
+        return values[np.maximum(np.searchsorted(times, self.ends) - 1, 0)]
+
+    def amount(self, times: Floats, values: Floats) -> Floats:
+        """The sum of the step's rows."""
+        return self._timeline.sum_by_row(self._timeline.rows_at(times), values)
+
+    def sum(self, times: Floats, values: Floats) -> Floats:
+        """The same, but NaN in a step without a row, where it was not measured."""
+        return np.where(self.amount(times, np.ones(len(times))), self.amount(times, values), np.nan)
+
+    def mean(self, times: Floats, values: Floats) -> Floats:
+        return self.sum(times, values) / np.maximum(self.amount(times, np.ones(len(times))), 1)
+
+
+RULES: dict[str, Callable[[_PerStep, Floats, Floats], Floats | None]] = {
+    rule.__name__: rule
+    for rule in (
+        _PerStep.total,
+        _PerStep.level,
+        _PerStep.latest,
+        _PerStep.amount,
+        _PerStep.sum,
+        _PerStep.mean,
+    )
+}
 
 
 def _with_usual_rate_until(edges: Floats, times: Floats, totals: Floats) -> tuple[Floats, Floats]:

@@ -8,22 +8,14 @@ from pathlib import Path
 from stepprof.recording import format, records
 from stepprof.recording.assemble import assemble_timeline
 from stepprof.recording.model import Timeline
+from stepprof.recording.repeats import LASTING_NOTES
 
 READ_BYTES = 8 << 20
 SILENT_S = 3.0  # a live process writes twice a second
 LEAD_IN_STEPS = 16  # The finder needs some steps before the window to learn the loop's shape.
 _CUT_FROM = ("spans", "sightings", "step_counts")
-# The first value of each of these notes is a time.
-_TIMED_NOTES = (
-    "sketch",
-    "event",
-    "trace",
-    "op",
-    "join",
-    "number",
-    "module_times",
-    "backward_lines",
-)
+# The first value of any other note is a time, by which it leaves the window.
+_KEPT_NOTES = LASTING_NOTES | {"end", "drop", "phase", "open_step"}
 
 
 class Process:
@@ -96,12 +88,17 @@ class Process:
         tables, notes = self._contents.tables, self._contents.notes
         for name, table in tables.items():
             tables[name] = table[table["time"] >= (lead_in if name in _CUT_FROM else since)]
-        for kind in _TIMED_NOTES:
-            notes[kind] = [note for note in notes[kind] if note[0] >= since]
+        for kind in notes.keys() - _KEPT_NOTES:
+            notes[kind] = [note for note in notes[kind] if not _is_before(note, since)]
         self._contents.gaps = [time for time in self._contents.gaps if time >= lead_in]
         notes["number"].insert(0, [since, number])
         self._dropped += first
         self.timeline = assemble_timeline(self._contents)
+
+
+def _is_before(note: list[object], time: float) -> bool:
+    """A later release may write notes that begin with no time."""
+    return bool(note) and isinstance(note[0], float) and note[0] < time
 
 
 def _find_writer(pid: str, path: Path) -> str | None:

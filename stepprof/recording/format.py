@@ -3,7 +3,9 @@
 import struct
 from typing import NamedTuple
 
-VERSION = 2
+from stepprof.steps.calls import BACKWARD, FORWARD, OTHER, UPDATE
+
+VERSION = 3
 SUFFIX = ".stepprof"
 MAGIC = b"STEPPROF"
 PREAMBLE = struct.Struct("<8sH")  # MAGIC, VERSION
@@ -24,37 +26,31 @@ MORE_PHASES = "more phases"
 # What a wait for other ranks is for. GRADIENTS is the one at the end of a backward pass.
 COLLECTIVE, GRADIENTS, SEND, RECEIVE = range(4)
 
-# Numeric tables, as `name:struct code` columns. The header repeats this, so a later release can
-# add columns and still read older files. Every `time` is the process's monotonic clock.
-TABLES = {
+# A device event's flags, its `step_age_s` where it begins no step, and its phases.
+FIRST_OF_CLOCK, BEGINS_COLLECTIVE, BEGINS_PIECE = 1, 2, 4
+NO_STEP_BEGAN = -1.0
+SEVERAL_PHASES = OTHER + 1
+MODEL_PHASES = (FORWARD, BACKWARD, UPDATE, SEVERAL_PHASES)
+
+# A table's columns, each as `name:struct code` or `name:struct code:rule`. The first is `time:d`,
+# on the process's monotonic clock. A column with a rule becomes a figure for each step, and
+# `counters.py` has the rules. The header repeats every layout, so a release can add columns.
+Layout = str
+
+# These are the tables that a reader interprets itself. An instrument declares its own.
+TABLES: dict[str, Layout] = {
     "spans": "time:d end:d call:I shape:I value:d",
     "sightings": "time:d place:I is_stale:B",
     "step_counts": "time:d step:q",
-    # Running totals and levels.
-    "host": "time:d thread_cpu_s:d process_cpu_s:d system_cpu_s:d faults:d runqueue_s:d "
-    "rss_bytes:d written_bytes:d compiles:d queue_busy_s:d",
-    "machine": "time:d throttled_s:d steal_s:d",
-    "allocator": "time:d device_allocs:d device_frees:d device_retries:d "
-    "device_reserved_bytes:d device_allocated_bytes:d",
-    "cost": "time:d overhead_s:d",
-    "clocks": "time:d device_clock_mhz:f device_throttle:f",
-    # Shares that were probed in a timed step.
-    "padding": "time:d filled_share:f",
-    "subnormals": "time:d subnormal_share:f",
+    "samples": "time:d stack:I seconds:f phase:B thread:B",
+    "calls": "time:d site:I count:I seconds:f bytes:f waited_s:f idle_s:f",
+    "collectives": "time:d collective_s:f:amount stack:I kind:B",
+    "device_events": "time:d lag_s:f step_age_s:f phase:B flags:B kind:B site:I calls:I call_s:f "
+    "bytes:f later_wait_s:f folded:I folded_lag_s:f",
     # What a loader's worker did since its last row, in usual batches and in slow ones.
     "worker_batches": "time:d loader:Q is_slow:B batches:I seconds:f thread_cpu_s:f "
     "process_cpu_s:f runqueue_s:f pool_threads:H",
     "worker_samples": "time:d loader:Q is_slow:B stack:Q seconds:f",
-    # Amounts, each of which belongs to the step that its time lies in.
-    "frozen": "time:d frozen_s:d",
-    "held": "time:d held_s:f",
-    "collections": "time:d gc_s:f",
-    "collectives": "time:d collective_s:f stack:I kind:B",
-    "device_collectives": "time:d device_collective_s:f stack:I kind:B",
-    "tracing": "time:d own_s:f",
-    "samples": "time:d stack:I seconds:f phase:B thread:B",
-    "calls": "time:d site:I count:I seconds:f bytes:f waited_s:f idle_s:f",
-    "device_work": "time:d lag_s:f span_s:f busy_s:f sure_s:f phase:B",
 }
 
 
@@ -66,5 +62,5 @@ class Worker(NamedTuple):
     session: int  # An agent starts each worker in a new session, which its children inherit.
 
 
-def row_struct(table: str) -> struct.Struct:
-    return struct.Struct("<" + "".join(column[-1] for column in TABLES[table].split()))
+def row_struct(layout: Layout) -> struct.Struct:
+    return struct.Struct("<" + "".join(column.split(":")[1] for column in layout.split()))

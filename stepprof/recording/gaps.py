@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stepprof.recording.model import Bools, Floats, Ints, Table
+from stepprof.recording.model import Bools, Floats, Ints, Rows
 from stepprof.recording.records import Contents
 from stepprof.steps import calls
 from stepprof.steps.finder import SETTLED_STEPS
@@ -101,7 +101,7 @@ def _count_hidden_steps(
     return np.maximum.accumulate(np.maximum(hidden, 0)), is_known
 
 
-def _lead_of_capture(steps: Steps, counts: Table) -> Floats:
+def _lead_of_capture(steps: Steps, counts: Rows) -> Floats:
     """For each step, capture's number for it minus its row. NaN where that is not known."""
     rows = steps.rows(counts["time"])
     ahead = np.full(len(steps) + 1, np.nan)  # The extra entry is where NO_STEP goes.
@@ -119,7 +119,7 @@ def _stretches(flags: Bools) -> list[list[int]]:
     return [edges[at : at + 2].tolist() for at in range(0, len(edges), 2)]
 
 
-def _resumed_at(table: Table, since: Floats) -> Floats:
+def _resumed_at(table: Rows, since: Floats) -> Floats:
     """For each gap, the time from which every span is known again."""
     table = table[np.argsort(table["end"], kind="stable")]
     following = np.searchsorted(table["end"], since, "right")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from stepprof.recording.model import INTERVAL, OUTSIDE, Floats, Ints, Table, Timeline
+from stepprof.recording.model import INTERVAL, OUTSIDE, Floats, Ints, Rows, Timeline
 
 
-def list_intervals(timeline: Timeline, cuts: Floats, rows: Ints, phases: Ints) -> Table:
+def list_intervals(timeline: Timeline, cuts: Floats, rows: Ints, phases: Ints) -> Rows:
     """Between two neighbouring `cuts`, the row and the phase stay the same."""
     lasts = np.diff(cuts) > 0
     start, end, rows, phases = cuts[:-1][lasts], cuts[1:][lasts], rows[lasts], phases[lasts]
@@ -21,7 +21,7 @@ def list_intervals(timeline: Timeline, cuts: Floats, rows: Ints, phases: Ints) -
     return intervals
 
 
-def join_intervals(timelines: list[Timeline], phases: list[str]) -> Table | None:
+def join_intervals(timelines: list[Timeline], phases: list[str]) -> Rows | None:
     """For timelines that are put end to end. It is None if one of them has only totals."""
     parts, first = [np.zeros(0, INTERVAL)], 0
     for timeline in filter(len, timelines):

@@ -15,18 +15,18 @@ from stepprof.recording.frames import Stack
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
-Table = NDArray[Any]  # a structured array
+Rows = NDArray[Any]  # A structured array.
 
 OUTSIDE = -1
 PHASES = ("data", "forward", "backward", "optimizer", "other")
 EVALUATING = len(PHASES)  # A sample's phase during evaluation, which is a part of `other`.
 
 # The keys of `Timeline.counters`. Each is the amount within one step unless it is called a level.
-# NaN means not measured in that step.
+# NaN means not measured in that step. A feature's instrument may add its own.
 COUNTERS = {
     "thread_cpu_s": "CPU time of the training thread",
     "process_cpu_s": "CPU time of all threads",
-    "runqueue_s": "time the training thread was ready to run but had no core",
+    "runqueue_s": "time the training thread was ready to run but had no core, our threads apart",
     "throttled_s": "time the cgroup was held back by its CPU quota",
     "steal_s": "time the hypervisor took from each core",
     "frozen_s": "time in which no Python code ran and the process used no CPU",
@@ -48,13 +48,14 @@ COUNTERS = {
     "input_size": "elements in the inputs of the step's forward passes",
     "batches": "batches that the step got from its training loaders",
     "samples": "the samples in those batches, by their loaders' batch sizes",
-    "filled_share": "the share of a batch's tokens that are not padding, in timed steps only",
     "subnormal_share": "level: subnormal numbers among the parameters and the optimizer's state",
     "new_shapes": "forward passes whose input shapes the run had not seen before",
     "collective_s": "time waiting in collectives",
     "device_collective_s": "time in which collectives held up the device, where that was timed",
     "own_s": "time that stepprof itself added by tracing ops or timing modules",
     "overhead_s": "time in stepprof's hooks and its sampler, tracing apart",
+    "sampling_s": "the part of overhead_s in which samples held the GIL",
+    "own_cpu_s": "CPU time of stepprof's own threads",
     "loader_workers": "level: the workers of the loader that was waited for, if loaders differ",
     "device_span_s": "time on the device's clock from this step's start to the next one's",
     "device_s": "the part of that span in which the device worked (live: an estimate)",
@@ -205,8 +206,8 @@ class Sketch(NamedTuple):
 class Workers(NamedTuple):
     """Those of the training loaders. The tables are as in the file, on the timeline's clock."""
 
-    batches: Table
-    samples: Table
+    batches: Rows
+    samples: Rows
     stacks: dict[int, Stack]
 
 
@@ -275,9 +276,9 @@ class Timeline:
     phases: dict[str, Floats] = field(default_factory=dict)
     counters: dict[str, Floats] = field(default_factory=dict)
     stacks: list[Stack] = field(default_factory=list)
-    samples: Table = field(default_factory=lambda: np.zeros(0, SAMPLE))
+    samples: Rows = field(default_factory=lambda: np.zeros(0, SAMPLE))
     call_sites: list[CallSite] = field(default_factory=list)
-    calls: Table = field(default_factory=lambda: np.zeros(0, CALL))
+    calls: Rows = field(default_factory=lambda: np.zeros(0, CALL))
     traces: list[OpTrace] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     # Whole-source sums by name, under "op", "kernel", "cuda_call" and "copy".
@@ -301,11 +302,14 @@ class Timeline:
     losses: list[str] = field(default_factory=list)  # What damage to its file has cost.
     quoted_files: list[str] = field(default_factory=list)  # Those whose lines its frames hold.
     # When each phase ran. It is None where the source has only totals, or nobody has asked.
-    intervals: Table | None = None
+    intervals: Rows | None = None
     timed_steps: list[TimedStep] = field(default_factory=list)
     workers: Workers | None = None
     sketches: list[Sketch] = field(default_factory=list)
-    collectives: Table = field(default_factory=lambda: np.zeros(0, COLLECTIVE_WAIT))
+    collectives: Rows = field(default_factory=lambda: np.zeros(0, COLLECTIVE_WAIT))
+    # The instruments' own tables, with a `row` before their columns. A column named `stack`
+    # indexes `stacks`, or is -1.
+    tables: dict[str, Rows] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.duration_s)

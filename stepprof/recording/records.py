@@ -16,7 +16,8 @@ import numpy as np
 from stepprof.errors import StepprofError
 from stepprof.recording import format
 from stepprof.recording.framing import Record, differ_in_one_byte, find_records, unpack_payload
-from stepprof.recording.model import Table
+from stepprof.recording.model import Rows
+from stepprof.recording.old_formats import FORMAT_2_TABLES, with_rules
 from stepprof.recording.repeats import LASTING_NOTES
 from stepprof.version import __version__
 
@@ -27,10 +28,10 @@ ROWS_AT_ONCE = 4096  # few enough to stay in the cache
 class Contents:
     def __init__(self, header: dict[str, Any]) -> None:
         self.header = header
-        self.tables: dict[str, Table] = {
-            name: np.zeros(0, _row_type(columns))
-            for name, columns in (format.TABLES | header["tables"]).items()
-        }
+        self.layouts: dict[str, format.Layout] = {}
+        self.tables: dict[str, Rows] = {}
+        for name, layout in (format.TABLES | FORMAT_2_TABLES | header["tables"]).items():
+            self._declare(name, layout)
         self.notes: dict[str, list[list[Any]]] = defaultdict(list)
         self.intact_bytes = format.PREAMBLE.size
         self.damaged_bytes = self.repaired_bytes = 0
@@ -65,6 +66,9 @@ class Contents:
                 _unpack_batch(record.payload, chunks, self.notes)
             elif record.kind == format.REPEAT and self._counts_at_gap is not None:
                 self._restore(_repeated_notes(record), self._counts_at_gap)
+        for name, layout in self.notes["table"]:
+            if name not in self.header["tables"] and not len(self.tables.get(name, ())):
+                self._declare(name, layout)
         rows_before = len(self.tables["spans"])
         for name in chunks.keys() & self.tables.keys():
             self._add_rows(name, b"".join(chunks[name]))
@@ -88,6 +92,10 @@ class Contents:
             rest = others
         self.add(rest)
         self.damaged_bytes = len(data) - self.intact_bytes
+
+    def _declare(self, name: str, layout: format.Layout) -> None:
+        self.layouts[name] = with_rules(name, layout)
+        self.tables[name] = np.zeros(0, _row_type(layout))
 
     def _restore(self, repeated: list[list[Any]], counts_at_gap: dict[str, int]) -> None:
         """What is missing goes where the gap was, since a later `info` overrides an earlier one."""
@@ -135,8 +143,9 @@ def read_contents(path: Path) -> Contents:
     return contents
 
 
-def _row_type(columns: str) -> np.dtype[Any]:
-    return np.dtype([(column[:-2], "<" + column[-1]) for column in columns.split()])
+def _row_type(layout: format.Layout) -> np.dtype[Any]:
+    columns = (each.split(":") for each in layout.split())
+    return np.dtype([(name, "<" + code) for name, code, *_ in columns])
 
 
 def _take_steps(data: bytes, size: int) -> tuple[bytes, bytes]:

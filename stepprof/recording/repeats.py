@@ -7,7 +7,8 @@ from typing import Any
 
 # Later rows, or the whole run, depend on these. Any other note is about one moment.
 LASTING_NOTES = frozenset(
-    "header frame stack place call call_site module loader info skipped after until".split()  # noqa: SIM905
+    """header table frame stack place call call_site module loader info skipped after
+    until""".split()  # noqa: SIM905
 )
 DISTANCE_BYTES = 4096  # A disk loses whole blocks, and no block holds both copies.
 

@@ -9,9 +9,9 @@ from stepprof.recording.model import (
     OUTSIDE,
     CallSite,
     HiddenSync,
+    Rows,
     Sketch,
     SketchPiece,
-    Table,
     Timeline,
 )
 
@@ -23,7 +23,7 @@ def add_sketches(
     notes: list[list[Any]],
     sites: dict[int, CallSite],
     stacks: dict[int, Stack],
-    samples: Table,
+    samples: Rows,
 ) -> None:
     samples = samples[samples["thread"] == 0] if notes else samples
     for began, end, end_lag_s, rows in notes:

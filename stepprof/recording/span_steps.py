@@ -6,7 +6,7 @@ from stepprof.recording.format import MAX_PHASE_NAMES, MORE_PHASES
 from stepprof.recording.frames import Stack, user_frame
 from stepprof.recording.gaps import without_gaps
 from stepprof.recording.intervals import list_intervals
-from stepprof.recording.model import EVALUATING, PHASES, Bools, Event, Floats, Ints, Table, Timeline
+from stepprof.recording.model import EVALUATING, PHASES, Bools, Event, Floats, Ints, Rows, Timeline
 from stepprof.recording.records import Contents
 from stepprof.steps import calls
 from stepprof.steps.calls import Call, Place
@@ -56,7 +56,7 @@ class SpanSteps:
             timeline.events += self._events("update", updates[:1], timed=False)
         return timeline
 
-    def relabel_samples(self, samples: Table) -> Table:
+    def relabel_samples(self, samples: Rows) -> Rows:
         """Capture knows neither which passes are evaluation, nor the phases that the user names."""
         spans, samples = self._spans, samples.copy()
         named = self._named_track(len(PHASES))[0].at(samples["time"])
@@ -89,7 +89,7 @@ class SpanSteps:
         named = spans.select((labels < limit)[spans.call])
         return Track(named.start, named.end, labels[named.call]), list(names)
 
-    def intervals(self, timeline: Timeline) -> Table:
+    def intervals(self, timeline: Timeline) -> Rows:
         named = self._named_track(len(PHASES) + MAX_PHASE_NAMES + 1)[0]
         cuts, rows, labels = label_stretches(self._steps, self._base_track(), named)
         return list_intervals(timeline, cuts, rows, np.where(labels == NONE, calls.OTHER, labels))

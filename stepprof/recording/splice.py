@@ -1,5 +1,6 @@
 """Makes one timeline out of rows of several."""
 
+from collections import defaultdict
 from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
@@ -8,7 +9,7 @@ import numpy as np
 
 from stepprof.recording.frames import Stack
 from stepprof.recording.intervals import join_intervals
-from stepprof.recording.model import OUTSIDE, Bools, CallSite, Floats, Ints, Table, Timeline
+from stepprof.recording.model import OUTSIDE, Bools, CallSite, Floats, Ints, Rows, Timeline
 
 Key = TypeVar("Key", Stack, CallSite)
 
@@ -75,6 +76,7 @@ def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
     stacks: dict[Stack, int] = {}
     sites: dict[CallSite, int] = {}
     samples, calls, waits = [], [], []
+    tables: dict[str, list[Rows]] = defaultdict(list)
     for source, rows, targets, shift_s in pieces:
         moved = np.full(len(source) + 1, OUTSIDE)  # the extra entry is where OUTSIDE goes
         moved[rows] = targets
@@ -84,6 +86,9 @@ def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
         # The extra entry is where a wait without a stack goes.
         waits.append(_move(source.collectives, kept, moved, "stack", [*source.stacks, ()], stacks))
         calls[-1]["start_s"] += shift_s
+        for name, table in source.tables.items():
+            tables[name].append(_move(table, kept, moved, "stack", [*source.stacks, ()], stacks))
+            tables[name][-1]["time"] += shift_s
         spliced.events += [
             event._replace(row=int(moved[event.row]), start_s=event.start_s + shift_s)
             for event in source.events
@@ -99,15 +104,18 @@ def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
             each._replace(row=int(moved[each.row])) for each in source.sketches if kept[each.row]
         ]
     spliced.collectives = np.concatenate(waits)
+    spliced.tables = {name: np.concatenate(parts) for name, parts in tables.items()}
     spliced.stacks, spliced.samples = list(stacks), np.concatenate(samples)
     spliced.call_sites, spliced.calls = list(sites), np.concatenate(calls)
 
 
 def _move(
-    table: Table, kept: Bools, moved: Ints, key: str, known: list[Key], shared: dict[Key, int]
-) -> Table:
+    table: Rows, kept: Bools, moved: Ints, key: str, known: list[Key], shared: dict[Key, int]
+) -> Rows:
     table = table.compress(kept[table["row"]])
     table["row"] = moved[table["row"]]
+    if key not in (table.dtype.names or ()):
+        return table
     used, inverse = np.unique(table[key], return_inverse=True)
     numbers = [shared.setdefault(known[each], len(shared)) for each in used]
     table[key] = np.array(numbers, dtype=np.int64)[inverse]

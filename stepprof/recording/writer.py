@@ -2,10 +2,11 @@
 
 import json
 import os
+import struct
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -13,8 +14,6 @@ from stepprof.recording import format
 from stepprof.recording.descriptors import HeldFile
 from stepprof.recording.permissions import narrow_to_readers_of
 from stepprof.recording.repeats import Repeats
-
-_ROWS = {table: format.row_struct(table) for table in format.TABLES}
 
 
 def _record(kind: int, payload: bytes) -> bytes:
@@ -36,16 +35,29 @@ class Writer:
         self._file: HeldFile | None = None
         self._make = make
         self.last_write_s = 0.0
-        self._rows: dict[str, deque[bytes]] = {table: deque() for table in format.TABLES}
+        self._layouts: dict[str, format.Layout] = {}
+        self._structs: dict[str, struct.Struct] = {}
+        self._rows: dict[str, deque[bytes]] = {}
+        self._has_header = False
         self._notes: deque[list[Any]] = deque()
         self._repeats = Repeats()
         self._path = ""
         self._may_quote: dict[str, bool] = {}  # It is kept by the script's path.
+        self.declare(format.TABLES)
+
+    def declare(self, tables: Mapping[str, format.Layout]) -> None:
+        """The header describes the tables that are known by then, and a note each later one."""
+        for name, layout in tables.items():
+            self._structs[name], self._rows[name] = format.row_struct(layout), deque()
+            self._layouts[name] = layout
+            if self._has_header:
+                self.note("table", name, layout)
 
     def open(self, path: str, header: dict[str, Any]) -> None:
         self._file = HeldFile(path, os.O_WRONLY | os.O_APPEND, is_new=True)
         self._adopt(path)
-        header = {**header, "tables": format.TABLES}
+        self._has_header = True
+        header = {**header, "tables": self._layouts.copy()}
         record = _record(format.HEADER, json.dumps(header).encode())
         # Twice, because nothing else can be read without it.
         opening = format.PREAMBLE.pack(format.MAGIC, format.VERSION) + record + record
@@ -79,7 +91,7 @@ class Writer:
         return self._rows[table]
 
     def row(self, table: str, *values: float) -> None:
-        self._rows[table].append(_ROWS[table].pack(*values))
+        self._rows[table].append(self._structs[table].pack(*values))
 
     def note(self, kind: str, *values: Any) -> None:
         self._notes.append([kind, *values])
@@ -88,7 +100,8 @@ class Writer:
         if self._file is None:
             return
         # Rows first: a row that refers to a note is always queued after it.
-        tables = {name: b"".join(_take(rows)) for name, rows in self._rows.items() if rows}
+        queues = self._rows.copy()  # Another thread may declare a table meanwhile.
+        tables = {name: b"".join(_take(rows)) for name, rows in queues.items() if rows}
         notes = _take(self._notes)
         if tables or notes:
             sizes = {name: len(data) for name, data in tables.items()}
@@ -103,7 +116,7 @@ class Writer:
 
     def discard(self) -> None:
         self._notes.clear()
-        for rows in self._rows.values():
+        for rows in self._rows.copy().values():
             rows.clear()
 
     def close(self) -> None:

@@ -315,7 +315,7 @@ def test_a_trainer_s_steps_keep_their_numbers(start_job, tmp_path):
 def test_oneflow_below_a_shell(start_job, tmp_path, oneflow_python):
     script = """
         import itertools
-        from stepprof.capture import oneflow_libraries
+        from stepprof.capture.oneflow import libraries as oneflow_libraries
         oneflow_libraries.preload()
         import oneflow as flow
         model = flow.nn.Linear(4, 1)

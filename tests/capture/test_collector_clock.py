@@ -7,8 +7,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from stepprof.capture.collector_clock import CollectorClock
-from stepprof.capture.sites import Sites
+from stepprof.capture.core.stacks.sites import Sites
+from stepprof.capture.instruments.collector_clock import CollectorClock
 
 
 def make_garbage():
@@ -17,11 +17,11 @@ def make_garbage():
 
 @pytest.fixture
 def kinds_of(monkeypatch):
-    monkeypatch.setattr("stepprof.capture.collector_clock.EVENT_S", 0.0)
+    monkeypatch.setattr("stepprof.capture.instruments.collector_clock.EVENT_S", 0.0)
 
     def run(work):
         journal = Mock(before_flush=[])
-        clock, began = CollectorClock(journal), time.perf_counter()
+        clock, began = CollectorClock(Mock(journal=journal)), time.perf_counter()
         clock.start()
         try:
             frame = work()
@@ -30,7 +30,7 @@ def kinds_of(monkeypatch):
         thread = next(iter(clock._stamps))[3]
         clock.note_sample(Sites().at(frame), thread, began, time.perf_counter())
         journal.before_flush[0](time.perf_counter())
-        seconds = sum(each.args[2] for each in journal.writer.row.call_args_list)
+        seconds = sum(each.args[2] for each in journal.row.call_args_list)
         assert 0 < seconds < time.perf_counter() - began
         return [each.args[4] for each in journal.event.call_args_list]
 

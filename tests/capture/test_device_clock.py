@@ -1,31 +1,36 @@
 """Waiting and losing, on a fake clock and a fake stream."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from stepprof.capture import device_clock
-from stepprof.capture.calls import IDLE, WAITED
-from stepprof.recording.counters import device_counters
-from stepprof.recording.format import TABLES
+from stepprof.capture.core.events import Events
+from stepprof.capture.instruments.device_clock import clock, reader, sketches
+from stepprof.recording.device_counters import device_counters
+from stepprof.recording.device_events import with_device_time_booked
+from stepprof.recording.records import Contents
 from stepprof.steps.calls import BACKWARD, FORWARD, OTHER, UPDATE
-
-WORK = np.dtype([tuple(column.split(":")) for column in TABLES["device_work"].split()])
 
 
 class Stream:
     def __init__(self, monkeypatch, rate=1.0):
         self.now = self.busy_until = self.last_end = 10.0
         self.rate, self.rows, self.starts = rate, [], []
-        self.events_made = self.events_recorded = 0
-        monkeypatch.setattr(
-            device_clock, "time", SimpleNamespace(perf_counter=lambda: self.now, sleep=self.host)
+        self.events_made = self.events_recorded = self.readings = 0
+        fake_time = SimpleNamespace(perf_counter=lambda: self.now, sleep=self.host)
+        monkeypatch.setattr(clock, "time", fake_time)
+        for module in (reader, sketches):
+            monkeypatch.setattr(module, "perf_counter", fake_time.perf_counter)
+        self.contents, self.events = Contents({"tables": {}}), Events()
+        journal = SimpleNamespace(
+            queue_of=lambda _: self.rows,
+            note=lambda kind, *values: self.contents.notes[kind].append(values),
         )
-        writer = SimpleNamespace(row=lambda _, *row: self.rows.append(row))
-        calls = SimpleNamespace(write=lambda before: None)
-        journal = SimpleNamespace(writer=writer, note_later=lambda *_: None)
-        self.clock = device_clock.DeviceClock(self, journal, calls)
+        core = Mock(events=self.events, journal=journal)
+        core.recorder.phase, core.options.sync_each_step = OTHER, False
+        self.clock = clock.EventClock(core, self)
         self.calls = {phase: SimpleNamespace(precedes_gap=True) for phase in range(OTHER)}
 
     def record(self, spare):
@@ -39,11 +44,15 @@ class Stream:
         )
 
     def ask(self, question):
+        self.readings += 1
         question()
         return True
 
     def host(self, seconds):
         self.now += seconds
+
+    def queue(self, seconds):
+        self.busy_until = max(self.busy_until, self.now) + seconds
 
     def step(self, device_s, host_s=0.0):
         self.starts.append(self.now)
@@ -51,34 +60,39 @@ class Stream:
         self.phase(FORWARD, device_s, host_s)
 
     def phase(self, phase, device_s, host_s=0.0):
-        self.clock.open_phase(phase, self.now - self.last_end)
+        ending = self.events.phase[0](self.calls[phase], phase, self.now - self.last_end)
         self.host(host_s + 1e-7)
-        self.busy_until = max(self.busy_until, self.now) + device_s
-        self.clock.close_phase(self.calls[phase], OTHER)
+        self.queue(device_s)
+        if ending is not None:
+            ending()
         self.last_end = self.now
 
-    def sync(self):
-        point, began = self.clock.mark(OTHER), self.now
+    def sync(self, site=1):
+        point, began = self.clock.mark(), self.now
         self.now = max(self.now, self.busy_until)
-        point.call, point.call_s, point.done_by = [began] + [0.0] * 6, self.now - began, self.now
-        return point.call
+        point.call, point.done_by = (site, self.now - began, 4), self.now
 
     def finish(self):
-        starts, end = np.array(self.starts), self.now
-        self.clock.finish()
-        return device_counters(np.array(self.rows, WORK), starts, np.append(starts[1:], end))
+        starts, end, tables = np.array(self.starts), self.now, self.contents.tables
+        self.events.finish[0]()
+        tables["device_events"] = np.frombuffer(b"".join(self.rows), tables["device_events"].dtype)
+        self.booked = with_device_time_booked(self.contents)
+        return device_counters(
+            self.booked.tables["device_work"], starts, np.append(starts[1:], end)
+        )
 
 
 @pytest.mark.parametrize(("host_s", "saved_s"), [(0, 0), (0.005, 0.005), (0.5, 0.02)])
 def test_a_sync_costs_the_smaller_of_its_wait_and_the_idling_after_it(monkeypatch, host_s, saved_s):
-    stream, calls = Stream(monkeypatch), []
+    stream = Stream(monkeypatch)
     for _ in range(20):
         stream.step(0.02)
-        calls.append(stream.sync())
+        stream.sync()
         stream.host(host_s)
     stream.finish()
-    assert [call[WAITED] for call in calls] == pytest.approx([0.02] * 20)
-    assert [call[IDLE] for call in calls] == pytest.approx([saved_s] * 20, abs=1e-9)
+    calls = stream.booked.tables["calls"]
+    assert calls["waited_s"] == pytest.approx([0.02] * 20)
+    assert calls["idle_s"] == pytest.approx([saved_s] * 20, abs=1e-8)
 
 
 def test_a_host_that_runs_ahead_still_gets_each_step_s_device_time(monkeypatch):
@@ -132,3 +146,47 @@ def test_a_stall_that_is_moved_into_the_next_step_takes_its_idling_along(monkeyp
         stream.sync()
     spans = stream.finish()["device_span_s"]
     assert spans == pytest.approx([0.02] * 6 + [0.52] + [0.02] * 3, abs=1e-5)
+
+
+def test_short_steps_leave_their_events_to_be_read_several_at_a_time(monkeypatch):
+    stream = Stream(monkeypatch)
+    for _ in range(1000):
+        stream.step(0.0002)
+        stream.sync()
+    assert stream.readings < 1000 / 6 and len(stream.rows) > stream.events_recorded - 40
+
+
+@pytest.mark.parametrize("sites", [1, 2])
+def test_hundreds_of_reads_in_a_step_take_few_rows_and_keep_their_sums(monkeypatch, sites):
+    stream = Stream(monkeypatch)
+    for _ in range(60):
+        stream.step(0.0)
+        for read in range(200):
+            stream.host(0.0001)
+            stream.queue(0.0003)
+            stream.sync(site=1 + read % sites)
+        stream.host(0.001)
+    counters, calls = stream.finish(), stream.booked.tables["calls"]
+    assert len(stream.rows) < 60 * 200 / 3  # The first few steps are kept whole, for the replay.
+    assert calls["count"].tolist() == [200 / sites] * 60 * sites
+    assert calls["bytes"].sum() == 4 * 200 * 60
+    assert calls["waited_s"] == pytest.approx(0.06 / sites, rel=1e-4)
+    assert calls["idle_s"].sum() == pytest.approx(60 * 0.021, rel=0.01)
+    assert counters["device_s"] == pytest.approx([0.06] * 60, rel=1e-3)
+
+
+def test_a_sketched_step_is_cut_into_pieces_from_its_events(monkeypatch):
+    stream = Stream(monkeypatch)
+    for _ in range(5):
+        stream.step(0.03, host_s=0.001)
+        stream.sync(site=7)
+        stream.host(0.002)
+    stream.finish()
+    began, end, _, pieces = stream.booked.notes["sketch"][0]
+    assert end - began == pytest.approx(0.033, abs=1e-6)
+    assert pieces == [  # Phase, site, collective; then start, call, lag, span and work in µs.
+        [OTHER, 0, 0, 0, 0, 0, 0, 0],
+        [FORWARD, 0, 0, 0, 0, 0, 31000, 31000],
+        [OTHER, 0, 0, 1000, 0, 30000, 0, 0],
+        [OTHER, 7, 0, 1000, 30000, 30000, 2000, 0],
+    ]

@@ -17,8 +17,8 @@ LOOP = """
 """
 FAULTS = {
     "full disk": "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))",
-    "hook": "import stepprof.capture.live_steps as m; m.LiveSteps.catch_up = None",
-    "sampler": "import stepprof.capture.sampler as m; m.thread_stacks = None",
+    "hook": "import stepprof.capture.core.live_steps as m; m.LiveSteps.catch_up = None",
+    "sampler": "import stepprof.capture.sampling.sampler as m; m.thread_stacks = None",
 }
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stepprof.capture import file_thread, journal
+from stepprof.capture.core import file_thread, journal
 from stepprof.recording.writer import Writer
 
 
@@ -55,9 +55,9 @@ def test_naming_stacks_holds_no_step_back(disk, monkeypatch):
     disk.journal.note_later(endless_notes)
     disk.thread.write_soon()
     assert has_begun.wait(30)
-    disk.journal.writer.row("frozen", 1.0, 1.0)
+    disk.journal.writer.row("step_counts", 1.0, 1)
     disk.thread.write_last_step()
-    is_written = not disk.journal.writer.queue_of("frozen")
+    is_written = not disk.journal.writer.queue_of("step_counts")
     may_end.set()
     assert is_written
 

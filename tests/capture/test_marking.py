@@ -241,7 +241,7 @@ def test_a_marked_loop_of_bare_ops_is_traced(profile):
 
 
 def test_a_trace_that_is_full_lets_the_later_passes_run_untraced(profile, monkeypatch):
-    monkeypatch.setattr("stepprof.capture.op_collector.MAX_OPS", 3)
+    monkeypatch.setattr("stepprof.capture.core.inspection.op_collector.MAX_OPS", 3)
     model, is_traced = small.make()[0], []
     with profile(trace_steps=[1]) as prof:
         for _ in prof.steps(range(3)):

@@ -8,9 +8,10 @@ import pytest
 
 from stepprof import analyze
 from stepprof.api.sources import load
-from stepprof.capture import hidden_thread, other_threads
-from stepprof.capture.alarm import SKIPPED_CHECK
-from stepprof.capture.live_steps import LiveSteps
+from stepprof.capture.core.live_steps import LiveSteps
+from stepprof.capture.core.threads import hidden_thread
+from stepprof.capture.sampling import other_threads
+from stepprof.capture.sampling.gil.alarm import SKIPPED_CHECK
 from tests.support import PROGRAMS, call, finding_for, line_of, write_script
 
 pytestmark = [

@@ -64,7 +64,7 @@ def test_a_standard_module_never_exists_twice(tmp_path):
         tmp_path,
         """
         import sys
-        ours = sys.modules["stepprof.capture.counters"].threading
+        ours = sys.modules["stepprof.capture.core.threads.cpu_time"].threading
         assert "threading" not in sys.modules
         import threading, json.decoder, importlib, pickle
         assert threading is ours and json is sys.modules["stepprof.capture.options"].json

@@ -61,7 +61,7 @@ def test_a_device_that_never_catches_up_does_not_make_events_without_end(tmp_pat
     run(
         tmp_path,
         """
-        from stepprof.capture.pytorch.event_pool import MAX_EVENTS
+        from stepprof.capture.pytorch.devices.event_pool import MAX_EVENTS
         made = []
         class Event(torch.cuda.Event):
             def __init__(self, **_):
@@ -246,7 +246,7 @@ def test_what_our_threads_keep_during_backward_starts_no_collection_in_our_hooks
         tmp_path,
         """
         import gc
-        from stepprof.capture import collector_pause
+        from stepprof.capture.core.threads import collector_pause
         from stepprof.capture.pytorch import backward_split
         threads, kept, is_due = set(), [], []
         gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))

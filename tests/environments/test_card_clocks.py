@@ -7,7 +7,7 @@ import pytest
 
 pytest.importorskip("torch")
 
-from stepprof.capture.pytorch.card_clocks import CardClocks
+from stepprof.capture.pytorch.devices.card_clocks import CardClocks
 
 CARDS = {b"GPU-aaaa": 1100, b"GPU-bbbb": 1500, b"GPU-cccc": None, b"MIG-dddd": None}
 BOTH_CALLS = {"Event": lambda _: 4, "Throttle": lambda _: 8}

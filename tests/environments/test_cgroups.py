@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from stepprof.capture.counters import Throttling, cgroup_folders
+from stepprof.capture.instruments.counters.cgroups import Throttling, cgroup_folders
 
 V2 = "30 1 0:26 {root} {top}/unified rw shared:4 - cgroup2 cgroup2 rw"
 V1 = "31 1 0:27 {root} {top}/cpu rw - cgroup cgroup rw,cpu,cpuacct"

@@ -62,5 +62,5 @@ def test_a_function_that_was_compiled_earlier_is_seen_and_not_compiled_again(out
 
 def test_an_update_pays_nothing_for_this_in_a_program_that_compiles_nothing(outcomes):
     files = set(outcomes["compiles_nothing"]["recorded"])
-    assert "training.py" in files
+    assert "updates.py" in files
     assert not files & {"compiler.py", "compiled_updates.py", "importlib_bootstrap_style.py"}

@@ -7,8 +7,8 @@ import pytest
 
 import stepprof
 from stepprof.api.sources import load
-from stepprof.capture import profile_hook
-from stepprof.capture.frame_variables import CopyGuard
+from stepprof.capture.patching import profile_hook
+from stepprof.capture.patching.frame_variables import CopyGuard
 
 
 class Thing:
@@ -120,8 +120,8 @@ def test_no_variable_is_deleted_from_inside_a_listener_that_has_removed_itself(i
 
 def test_what_is_assigned_while_the_listener_runs_is_not_undone():
     torch = pytest.importorskip("torch")
-    from stepprof.capture.importlib_bootstrap_style import Observer
-    from stepprof.capture.pytorch.op_watch import OpWatch
+    from stepprof.capture.instruments.ops.op_watch import OpWatch
+    from stepprof.capture.patching.observer import Observer
 
     should_stop = False
 

@@ -6,8 +6,9 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from stepprof.capture.pytorch.device_group import DevicesInUse  # noqa: E402
-from stepprof.capture.pytorch.driver_access import DriverAccess  # noqa: E402
+from stepprof.capture.patching import torch_internals  # noqa: E402
+from stepprof.capture.pytorch.devices.device_group import DevicesInUse  # noqa: E402
+from stepprof.capture.pytorch.devices.driver_access import DriverAccess  # noqa: E402
 
 
 class Cuda:
@@ -67,7 +68,7 @@ def follower(monkeypatch):
     cuda = Cuda()
     monkeypatch.setattr(torch, "cuda", cuda)
     has_context = cuda.started.__contains__
-    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", has_context, raising=False)
+    monkeypatch.setattr(torch_internals, "has_cuda_context", has_context)
     return Follower(cuda)
 
 

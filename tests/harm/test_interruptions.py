@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from stepprof.capture import sites
-from stepprof.capture.ownership import is_interruption
+from stepprof.capture.core.stacks import sites
+from stepprof.capture.patching.ownership import is_interruption
 from tests.support import call
 
 PROGRAM = Path(__file__).parent / "programs" / "interrupted.py"

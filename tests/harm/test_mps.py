@@ -8,8 +8,8 @@ torch = pytest.importorskip("torch")
 
 
 def test_no_event_is_made_and_the_check_is_skipped(monkeypatch):
-    from stepprof.capture.pytorch.devices import TorchDevice
-    from stepprof.capture.pytorch.driver_access import DriverAccess
+    from stepprof.capture.pytorch.devices.device import TorchDevice
+    from stepprof.capture.pytorch.devices.driver_access import DriverAccess
 
     monkeypatch.setattr(torch, "Event", Mock())
     monkeypatch.setattr(torch, "accelerator", Mock(), raising=False)

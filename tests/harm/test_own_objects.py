@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import stepprof
-from stepprof.capture import alarm, gil_fields, thread_stacks
+from stepprof.capture.core.stacks import thread_stacks
+from stepprof.capture.sampling.gil import alarm, gil_fields
 from tests.support import PROGRAMS as SHARED_PROGRAMS
 from tests.support import call, other_python
 

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from stepprof.capture.pytorch.probes import filled_share, subnormal_share
+from stepprof.capture.instruments.subnormals import subnormal_share
+from stepprof.features.padding.capture import filled_share
 
 FILLED = torch.arange(32) < torch.tensor([[8], [8], [16], [32]])
 IDS = torch.arange(2, 130).view(4, 32)

@@ -56,7 +56,7 @@ def blocked_signal():
 
 
 def unlisted():
-    from stepprof.capture import thread_stacks
+    from stepprof.capture.core.stacks import thread_stacks
 
     original, asked = thread_stacks.running_threads, threading.Event()
 
@@ -139,7 +139,7 @@ def held_gil():
 
 
 def stopped_in_a_sample():
-    from stepprof.capture import thread_stacks
+    from stepprof.capture.core.stacks import thread_stacks
 
     original, resumed = thread_stacks.running_threads, threading.Event()
 

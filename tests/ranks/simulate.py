@@ -10,9 +10,9 @@ import numpy as np
 
 from stepprof.recording import format
 from stepprof.recording.model import PHASES
-from stepprof.recording.writer import Writer
+from stepprof.recording.old_formats import FORMAT_2_TABLES
 from stepprof.steps import calls
-from tests.recording.writing import SpanWriter
+from tests.recording.writing import SpanWriter, new_writer
 
 PARTS = {"data": 0.04, "forward": 0.3, "backward": 0.5, "optimizer": 0.1, "tail": 0.06}
 LINES = {"data": 10, "forward": 11, "backward": 12, "optimizer": 13, "tail": 14}
@@ -110,7 +110,7 @@ def _on_device(work, extra, sync_every):
 
 def _write(folder, rank, world_size, column, stalls, steps, options):
     restart, length = options.get("restart", 0), len(column["start"])
-    writer = Writer()
+    writer = new_writer()
     header = {"started": restart, "rank": rank, "world_size": world_size, "restart": restart}
     header |= options.get("headers", {}).get(rank, {})
     writer.open(str(folder / f"rank{rank}-{restart}{format.SUFFIX}"), header)
@@ -128,7 +128,7 @@ def _write(folder, rank, world_size, column, stalls, steps, options):
     spans = SpanWriter(writer)
     spans.number = options.get("first", 0)
     timed = options.get("timed", True)
-    host_columns = len(format.TABLES["host"].split()) - 1
+    host_columns = len(FORMAT_2_TABLES["host"].split()) - 1
     picks = np.random.default_rng(rank).choice(len(PARTS), 4 * length, p=list(PARTS.values()))
     picks, parts = picks.tolist(), list(PARTS)
     # One number stands for a step's end and the next one's start, as one reading of a clock does.

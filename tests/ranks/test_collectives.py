@@ -11,7 +11,7 @@ from tests.support import stepprof
 
 distributed = pytest.importorskip("torch.distributed")
 
-from stepprof.capture.pytorch.collectives import BLOCKING_GROUP_METHODS, GROUP_METHODS  # noqa: E402
+from stepprof.capture.instruments.collectives import BLOCKING_GROUP_METHODS, GROUP_METHODS  # noqa: E402
 
 PROGRAM = Path(__file__).parent / "programs/every_collective.py"
 NO_EXCHANGE = {"reconfigure"}  # It changes who is in the group.

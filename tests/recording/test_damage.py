@@ -18,8 +18,7 @@ from stepprof.recording.following import Process
 from stepprof.recording.framing import find_records
 from stepprof.recording.reader import newest_run, process_files, read_recording
 from stepprof.recording.records import read_contents
-from stepprof.recording.writer import Writer
-from tests.recording.writing import FakeRun
+from tests.recording.writing import FakeRun, new_writer
 from tests.replay import store
 from tests.replay.launching import launch
 from tests.replay.scenarios import SCENARIOS
@@ -66,7 +65,7 @@ def everything_in(path):
     return contents.header, rows, contents.notes, contents.damaged_bytes
 
 
-@pytest.mark.parametrize("version", ["version-1", "version-2"])
+@pytest.mark.parametrize("version", ["version-1", "version-2", "version-3"])
 def test_one_wrong_byte_in_a_released_recording_is_repaired(tmp_path, version):
     original = Path(__file__).with_name(version) / "rank0.stepprof"
     data, whole, chance = original.read_bytes(), everything_in(original), random.Random(0)
@@ -116,7 +115,7 @@ def test_a_zeroed_block_costs_only_its_batches(path):
 
 def test_a_lost_record_without_spans_costs_no_step(path):
     data = path.read_bytes()
-    worker = Writer()
+    worker = new_writer()
     worker.reopen(str(path))
     worker.row("frozen", 1.0, 1.0)
     worker.flush()
@@ -268,7 +267,7 @@ def test_a_later_release_s_format_is_not_taken_for_damage(tmp_path):
 def test_format_1_s_corrections_are_applied(tmp_path):
     original = Path(__file__).with_name("version-1") / "rank0.stepprof"
     (before,) = read_recording(original).timelines
-    path, writer, starts = tmp_path / original.name, Writer(), before.start_s.tolist()
+    path, writer, starts = tmp_path / original.name, new_writer(), before.start_s.tolist()
     path.write_bytes(original.read_bytes())
     writer.reopen(str(path))
     writer.note("drop", starts[5])

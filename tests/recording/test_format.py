@@ -65,7 +65,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 
 def test_a_file_from_before_a_table_was_added_opens(tmp_path, monkeypatch):
     with monkeypatch.context() as older:
-        older.delitem(format.TABLES, "clocks")
+        older.delitem(format.TABLES, "device_events")
         write(tmp_path)
     assert stepprof.analyze(tmp_path).steps.count == STEPS
 
@@ -106,9 +106,10 @@ def test_version_1_opens_whole():
     assert {"faults", "rss_bytes", "device_allocs", "device_lag_s"} <= set(timeline.counters)
 
 
-def test_version_2_opens_whole():
-    """Never rewrite this file either. It was recorded on a simulated device."""
-    folder = Path(__file__).with_name("version-2")
+@pytest.mark.parametrize("version", ["version-2", "version-3"])
+def test_a_version_with_spans_opens_whole(version):
+    """Never rewrite these files either. They were recorded on a simulated device."""
+    folder = Path(__file__).with_name(version)
     report = stepprof.analyze(folder)
     timeline = report.recording.timelines[0]
     assert report.recording.notes == [] and timeline.finished
@@ -121,3 +122,11 @@ def test_version_2_opens_whole():
     assert {"faults", "rss_bytes", "device_allocs", "device_lag_s"} <= set(timeline.counters)
     assert timeline.counters["evaluation_calls"].sum() == 6 and report.overhead > 0
     assert stepprof.analyze(folder, step_on="Linear").steps.count == 46
+
+
+def test_version_3_s_raw_events_give_each_step_its_syncs_and_the_replay_its_pieces():
+    timeline = stepprof.analyze(Path(__file__).with_name("version-3")).timeline
+    (read,) = [n for n, site in enumerate(timeline.call_sites) if site.op == "aten::item"]
+    reads = timeline.calls[timeline.calls["site"] == read]
+    assert set(reads["row"]) >= set(range(1, 40)) and set(reads["count"]) == {1}
+    assert {each.is_traced for each in timeline.sketches} == {False, True} and timeline.timed_steps

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import stepprof
-from stepprof.capture.journal import Journal
-from stepprof.capture.sites import Sites
+from stepprof.capture.core.journal import Journal
+from stepprof.capture.core.stacks.sites import Sites
 from stepprof.cli import main
 from stepprof.recording.permissions import copy_narrowed
 from stepprof.recording.writer import Writer

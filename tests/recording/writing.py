@@ -2,12 +2,20 @@
 
 import numpy as np
 
-from stepprof.capture.sampler import FLUSH_INTERVAL_S
+from stepprof.capture.sampling.sampler import FLUSH_INTERVAL_S
+from stepprof.recording.old_formats import FORMAT_2_TABLES
 from stepprof.recording.writer import Writer
 from stepprof.steps import calls
 
 FIRST_CALL = 10_000  # The stacks of the tests are numbered below it.
 LOOP, MAIN = 7, 1  # These are the ids of a loop and of a code object.
+
+
+def new_writer(*arguments):
+    """It knows the tables of the usual counters, and takes device time that is booked already."""
+    writer = Writer(*arguments)
+    writer.declare(FORMAT_2_TABLES)
+    return writer
 
 
 class SpanWriter:
@@ -48,7 +56,7 @@ class FakeRun:
         folder.mkdir(parents=True, exist_ok=True)
         self.path, self.now, self._ids, self._shapes = folder / name, 100.0, 0, 0
         self._noise = np.random.default_rng(0)
-        self.writer = Writer()
+        self.writer = new_writer()
         header = {"started": started, "rank": 0, "world_size": 1, "restart": 0}
         self.writer.open(str(self.path), header)
         self.spans = SpanWriter(self.writer)

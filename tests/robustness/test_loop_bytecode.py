@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from stepprof.capture.sites import Sites
+from stepprof.capture.core.stacks.sites import Sites
 
 
 def with_continue(at):

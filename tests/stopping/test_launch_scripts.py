@@ -112,7 +112,7 @@ def test_the_stop_does_not_need_the_recording_s_folder(tmp_path):
         from stepprof.capture.session import active_session
         def break_recording():
             shutil.rmtree("runs")
-            active_session().recorder.journal.flush = lambda *_: os.listdir("runs")
+            active_session().core.journal.flush = lambda *_: os.listdir("runs")
         try:
             train(lambda step: step == 5 and break_recording())
         finally:
@@ -127,9 +127,8 @@ def test_the_stop_does_not_need_the_recording_s_folder(tmp_path):
 def test_a_session_can_end_the_program_before_the_limit(tmp_path):
     write_old(tmp_path, "model")
     job = """
-        from stepprof.capture.control.step_limit import StepLimit
         from stepprof.capture.session import active_session
-        limit = StepLimit(active_session().recorder)
+        limit = active_session().limit
         try:
             train(lambda step: print(step) or step == 2 and limit.end_now())
         finally:

@@ -9,9 +9,8 @@ from stepprof.analysis.comparison import compare_reports
 from stepprof.recording import format
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import CALL, SAMPLE, CallSite, Event, Recording, Timeline
-from stepprof.recording.writer import Writer
 from stepprof.render.html import comparison_to_html
-from tests.recording.writing import SpanWriter
+from tests.recording.writing import SpanWriter, new_writer
 
 SHARES = {"data": 0.1, "forward": 0.3, "backward": 0.5, "optimizer": 0.1}
 HOSTILE = "</script><img src=x onerror=console.error(1)><!--\"'&amp;{{7*7}}\x1b[31m"
@@ -87,7 +86,7 @@ class GrowingFile:
     def __init__(self, folder, rank=0, world_size=1, restart=0, pid=0):
         folder.mkdir(parents=True, exist_ok=True)
         self.path = folder / f"rank{rank}-{pid}-{restart:04}{format.SUFFIX}"
-        self.writer, self.now = Writer(), 0.0
+        self.writer, self.now = new_writer(), 0.0
         header = {"started": time.time(), "rank": rank, "world_size": world_size}
         self.writer.open(str(self.path), {**header, "restart": restart})
         self.spans = SpanWriter(self.writer)

@@ -6,7 +6,7 @@ from functools import cache
 
 from stepprof.analysis.changes.change import Change
 from stepprof.analysis.changes.facts import Facts
-from stepprof.features import feature_modules
+from stepprof.features import feature_sections
 
 # The modules of this package that have `CHANGES`. A feature has its own in its `section.py`.
 CHANGE_MODULES = ("debugging",)
@@ -21,7 +21,7 @@ def built_in_changes() -> list[Change]:
 def registered_changes() -> tuple[Change, ...]:
     """They are loaded on first use, so that a feature may import the analysis."""
     changes = built_in_changes()
-    for feature in feature_modules("section"):
+    for feature in feature_sections():
         changes += getattr(feature, "CHANGES", ())
     for name, count in Counter(change.name for change in changes).items():
         if count > 1:

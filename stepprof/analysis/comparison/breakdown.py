@@ -13,7 +13,7 @@ from stepprof.analysis.ledger import Ledger
 from stepprof.analysis.ledger.lines import Lines
 from stepprof.analysis.units import place
 from stepprof.recording.frames import Frame, user_frame
-from stepprof.recording.model import OUTSIDE, Bools, Table, Timeline
+from stepprof.recording.model import OUTSIDE, Bools, Rows, Timeline
 
 _DEVICE_COUNTS = {
     "kernels": "kernel launches",
@@ -98,7 +98,7 @@ def _untraced(run: ComparedRun) -> Bools | None:
     return rows if rows.any() else run.kept
 
 
-def _sum_by(run: ComparedRun, table: Table, key: str, column: str) -> dict[int, float]:
+def _sum_by(run: ComparedRun, table: Rows, key: str, column: str) -> dict[int, float]:
     rows = _untraced(run)
     if rows is not None:
         table = table[(table["row"] != OUTSIDE) & rows[table["row"]]]

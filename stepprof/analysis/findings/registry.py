@@ -7,7 +7,7 @@ from stepprof.analysis.findings.cause import Cause, by_precedence
 from stepprof.analysis.findings.deltas import Delta, UnclaimedTime
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.findings.savings import estimate_losses
-from stepprof.features import feature_modules
+from stepprof.features import feature_sections
 
 # The modules of `causes/` that have `CAUSES`. Their order here has no effect.
 CAUSE_MODULES = (
@@ -38,7 +38,7 @@ def registered_causes() -> tuple[Cause, ...]:
     """By precedence. They are loaded on first use, so that a feature may import the analysis."""
     modules = [importlib.import_module(f"{__package__}.causes.{name}") for name in CAUSE_MODULES]
     causes = [cause for module in modules for cause in module.CAUSES]
-    for feature in feature_modules("section"):
+    for feature in feature_sections():
         causes += getattr(feature, "CAUSES", ())
     return tuple(by_precedence(causes))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stepprof.analysis.run import Run
-from stepprof.recording.model import Floats, Table
+from stepprof.recording.model import Floats, Rows
 
 HELD_GIL = 2  # This is a value of the samples' `thread` column.
 SAMPLE_REACH_S = 0.05
@@ -42,7 +42,7 @@ def waits_for_the_gil(run: Run) -> Floats:
     return np.asarray(np.maximum(np.minimum(off_cpu, busy) - _usual_share_of_stalls(run, busy), 0))
 
 
-def gil_holders(run: Run) -> Table:
+def gil_holders(run: Run) -> Rows:
     samples = run.timeline.samples
     return samples.compress((samples["thread"] == HELD_GIL) & (samples["row"] >= 0))
 

@@ -5,7 +5,7 @@ import numpy as np
 from stepprof.analysis.ranks.lineup import Lineup, Matrix
 from stepprof.recording.format import SEND
 from stepprof.recording.frames import line_key, user_frame
-from stepprof.recording.model import Floats, Ints, Table, Timeline
+from stepprof.recording.model import Floats, Ints, Rows, Timeline
 
 
 def shared_seconds(lineup: Lineup, on_device: bool) -> Floats:
@@ -51,7 +51,7 @@ def stage_of(timeline: Timeline) -> object:
     return tuple(zip(waits["kind"].tolist(), lines, strict=True)), frozenset(modules)
 
 
-def _in_columns(lineup: Lineup, member: int, on_device: bool) -> tuple[Ints, Table]:
+def _in_columns(lineup: Lineup, member: int, on_device: bool) -> tuple[Ints, Rows]:
     """A rank's waits in order, and the column of each."""
     timeline, rows = lineup.timelines[member], lineup.rows[member]
     columns = np.full(len(timeline) + 1, -1)

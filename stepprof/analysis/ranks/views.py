@@ -19,7 +19,7 @@ from stepprof.recording.model import (
     Bools,
     Floats,
     Ints,
-    Table,
+    Rows,
     Timeline,
 )
 from stepprof.recording.splice import Piece, splice
@@ -124,7 +124,7 @@ def _remove_host_waits(timeline: Timeline, waited: Floats) -> None:
     _shrink(samples, "seconds", training & in_model, left)
 
 
-def _shrink(table: Table, name: str, chosen: Bools, amounts: Floats) -> Floats:
+def _shrink(table: Rows, name: str, chosen: Bools, amounts: Floats) -> Floats:
     """Take each row's amount out of its chosen entries. Returns what they could not cover."""
     chosen = chosen & (table["row"] != OUTSIDE)
     rows = table["row"][chosen]

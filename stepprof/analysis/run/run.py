@@ -11,7 +11,7 @@ from stepprof.analysis.run import live_stalls, logged_work
 from stepprof.analysis.run.labels import TrainerFrames, find_trainer_frames, label_stacks
 from stepprof.analysis.run.paid_once import paid_once
 from stepprof.recording.frames import Frame
-from stepprof.recording.model import EVALUATING, OUTSIDE, Bools, Floats, OpTrace, Table, Timeline
+from stepprof.recording.model import EVALUATING, OUTSIDE, Bools, Floats, OpTrace, Rows, Timeline
 
 SAME_LEVEL_RATIO = 1.33
 
@@ -233,13 +233,13 @@ class Run:
         return float(self.device_idle_s[rows].sum() / self.counter("device_span_s")[rows].sum())
 
     @cached_property
-    def samples(self) -> Table:
+    def samples(self) -> Rows:
         """Of the training thread."""
         samples = self.timeline.samples
         return samples.compress((samples["thread"] == 0) & (samples["row"] != OUTSIDE))
 
     @cached_property
-    def calls(self) -> Table:
+    def calls(self) -> Rows:
         return self.timeline.calls.compress(self.timeline.calls["row"] != OUTSIDE)
 
     @cached_property

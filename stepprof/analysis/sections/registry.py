@@ -6,7 +6,7 @@ from stepprof.analysis.figures import Figures
 from stepprof.analysis.sections import device, normal_step, ops, phases, source, totals, wall
 from stepprof.analysis.sections.memory_levels import memory_levels_section
 from stepprof.analysis.sections.section import Section
-from stepprof.features import feature_modules
+from stepprof.features import feature_sections
 
 MakeSection = Callable[[Figures], Section]
 
@@ -38,6 +38,6 @@ SECTIONS: list[MakeSection] = [
 def make_sections(figures: Figures) -> list[Section]:
     """Those of the list above, and then those of each feature."""
     makers = list(SECTIONS)
-    for module in feature_modules("section"):
+    for module in feature_sections():
         makers += getattr(module, "SECTIONS", ())
     return [make(figures) for make in makers]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_ONEFLOW_LIBRARIES = Path(__file__).parents[2] / "capture" / "oneflow_libraries.py"
+_ONEFLOW_LIBRARIES = Path(__file__).parents[2] / "capture" / "oneflow" / "libraries.py"
 
 
 class Backend:

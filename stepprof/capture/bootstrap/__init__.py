@@ -1,1 +1,1 @@
-"""Brings capture into a process without disturbing the imports of its program."""
+"""Brings capture into a process: at its start under `run`, and from outside under `attach`."""

@@ -69,9 +69,9 @@ def _serve(link: object, package: str) -> None:
     from _frozen_importlib import module_from_spec
     from _frozen_importlib_external import spec_from_file_location
 
-    isolation = "stepprof.capture.bootstrap.standard_imports"
+    isolation = "stepprof.capture.patching.standard_imports"
     # Putting our folder on sys.path would expose another environment's packages.
-    for name, file in (("stepprof", "__init__"), (isolation, "capture/bootstrap/standard_imports")):
+    for name, file in (("stepprof", "__init__"), (isolation, "capture/patching/standard_imports")):
         if name not in sys.modules:
             spec = spec_from_file_location(name, f"{package}/{file}.py")
             assert spec is not None and spec.loader is not None
@@ -83,7 +83,7 @@ def _serve(link: object, package: str) -> None:
                 raise
     # PyTorch imports every other standard module that capture does, so those have no namesakes.
     with sys.modules[isolation].StandardImports(["resource"]):
-        from stepprof.capture.control.attachment import serve
+        from stepprof.capture.bootstrap.serving import serve
     serve(link, _thresholds.pop())
 
 

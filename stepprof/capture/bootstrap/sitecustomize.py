@@ -26,8 +26,8 @@ def _load_by_path(name: str, folder: str, file: str) -> None:
 
 
 def _start_recording() -> None:
-    isolation = "stepprof.capture.bootstrap.standard_imports"
-    _load_by_path(isolation, _HERE, "standard_imports.py")
+    isolation = "stepprof.capture.patching.standard_imports"
+    _load_by_path(isolation, _PACKAGE, "capture/patching/standard_imports.py")
     with sys.modules[isolation].StartUpImports():
         _load_by_path("stepprof", _PACKAGE, "__init__.py")
         from stepprof.stderr import say

@@ -4,7 +4,7 @@ import json
 import time
 from typing import Any
 
-from stepprof.capture import collector_pause
+from stepprof.capture.core.threads import collector_pause
 from stepprof.recording.descriptors import identify
 
 SEND_TIMEOUT_S = 5.0

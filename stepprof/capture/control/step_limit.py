@@ -3,50 +3,51 @@
 import sys
 import time
 
-from stepprof.capture.ownership import ignoring
-from stepprof.capture.recorder import Recorder
+from stepprof.capture.core.file_thread import FileThread
+from stepprof.capture.core.instrument import Core
+from stepprof.capture.patching.ownership import ignoring
 from stepprof.recording import folders
 
 DISK_WAIT_S = 2.0
 
 
-def has_real_steps(recorder: Recorder) -> bool:
+def has_real_steps(core: Core) -> bool:
     """Until its first update, a program with an optimizer only prepares, validates or accumulates.
 
     A loop that calls no model is taken for preparation too.
     """
-    finder = recorder.finder
+    finder, adapter = core.steps.finder, core.recorder.adapter
     if not finder.awaits_update:
         return True
-    return finder.has_seen_model and not recorder.meters.adapter.has_optimizer()
+    return finder.has_seen_model and not adapter.has_optimizer()
 
 
 class StepLimit:
     """Make it before the program's first line, or just after a fork."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, core: Core, file: FileThread) -> None:
         # A run without a limit does not pay for loading this.
         from stepprof.capture.control.stopping import member
 
-        count, folder = recorder.options.steps, recorder.options.run_folder
+        count, folder = core.options.steps, core.options.run_folder
         assert count is not None and folder is not None
-        self._recorder, self._count, self._folder = recorder, count, folder
-        self._member = member.join(recorder.options)
+        self._core, self._file, self._count, self._folder = core, file, count, folder
+        self._member = member.join(core.options)
         self._has_begun = self._has_said_it_learns = False
 
     def at_step_start(self, at: float) -> None:
-        recorder = self._recorder
+        steps = self._core.steps
         if not self._has_begun:
             self._has_begun = True
             self._member.job.note_first_step()
             if (is_rank := self._ranks()[1] > 1) or self._marks_its_steps():
                 self._member.note_training(is_rank)
-        if not self._has_said_it_learns and recorder.finder.rule.learns:
+        if not self._has_said_it_learns and steps.finder.rule.learns:
             self._has_said_it_learns = True
             self._member.note_learning(is_rank=self._ranks()[1] > 1)
         if self._member.is_stopping:
             self._member.stop_again()
-        elif recorder.steps.index >= self._count and self._may_end_job():
+        elif steps.index >= self._count and self._may_end_job():
             self._end_program(at)
 
     def end_now(self) -> None:
@@ -55,20 +56,21 @@ class StepLimit:
             self._end_program(time.perf_counter())
 
     def _ranks(self) -> tuple[int, int]:
+        adapter = self._core.recorder.adapter
         with ignoring(Exception):
-            return self._recorder.meters.adapter.ranks() or (0, 1)
+            return adapter.ranks() or (0, 1)
         return 0, 1
 
     def _may_end_job(self) -> bool:
-        return has_real_steps(self._recorder) and (self._ranks()[1] > 1 or not self._is_helper())
+        return has_real_steps(self._core) and (self._ranks()[1] > 1 or not self._is_helper())
 
     def _marks_its_steps(self) -> bool:
         """`--step-on` does not count, since it marks the calls of a helper too."""
-        return not (self._recorder.finder.is_guessing or self._recorder.options.step_on)
+        return not (self._core.steps.finder.is_guessing or self._core.options.step_on)
 
     def _is_helper(self) -> bool:
         """An actor or an evaluator beside the process that trains must not end the job."""
-        if self._recorder.finder.rule.learns or self._marks_its_steps():
+        if self._core.steps.finder.rule.learns or self._marks_its_steps():
             return False
         processes = sys.modules.get("multiprocessing")
         is_child = processes is not None and processes.parent_process() is not None
@@ -76,10 +78,10 @@ class StepLimit:
 
     def _end_program(self, at: float) -> None:
         rank, world_size = self._ranks()
-        self._recorder.steps.start = None  # Or a long wait would be reported as a step that hangs.
+        self._core.recorder.drop_running_step()
         with ignoring(Exception):  # The stop does not depend on the recording.
-            self._recorder.journal.writer.note("until", at)
-            self._recorder.file.write_all(DISK_WAIT_S)
+            self._core.journal.note("until", at)
+            self._file.write_all(DISK_WAIT_S)
         # The ranks on other machines see only this mark.
         folders.set_mark(self._folder, f"{folders.ENOUGH_MARK}{rank}")
 

@@ -11,7 +11,7 @@ from typing import Any
 from stepprof.capture.guard.holds import Holds
 from stepprof.capture.guard.rebinding import Handler, as_method
 from stepprof.capture.options import OPTIONS_VARIABLE
-from stepprof.capture.patches import Patches
+from stepprof.capture.patching.patches import Patches
 
 # Libraries run these to learn about the machine, and they write no file.
 HARMLESS = frozenset(

@@ -15,9 +15,9 @@ from stepprof.capture.guard.old_files import OldFiles
 from stepprof.capture.guard.rebinding import Handler, replace_everywhere, stand_in
 from stepprof.capture.guard.removals import Removals
 from stepprof.capture.guard.writes import Writes
-from stepprof.capture.importlib_bootstrap_style import Observer
-from stepprof.capture.imports import ImportWatcher
-from stepprof.capture.patches import Patches
+from stepprof.capture.patching.imports import ImportWatcher
+from stepprof.capture.patching.observer import Observer
+from stepprof.capture.patching.patches import Patches
 
 
 class FileGuard:

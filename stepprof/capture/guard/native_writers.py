@@ -8,8 +8,8 @@ from typing import Any
 
 from stepprof.capture.guard.rebinding import as_method, replace_everywhere
 from stepprof.capture.guard.writes import OVERWRITING, Writes
-from stepprof.capture.imports import ImportWatcher
-from stepprof.capture.patches import Patches
+from stepprof.capture.patching.imports import ImportWatcher
+from stepprof.capture.patching.patches import Patches
 
 _HDF5_FLAGS = {"w": OVERWRITING, "a": os.O_RDWR, "r+": os.O_RDWR}
 
@@ -34,11 +34,16 @@ class NativeWriters:
                 continue
 
     def _cover_torch(self, torch: ModuleType) -> None:
-        native = torch._C
-        writer = native.PyTorchFileWriter
+        if not hasattr(torch, "Tensor") or torch.__name__ != "torch":  # It only has the name.
+            return
+        from stepprof.capture.patching import torch_internals
+
+        writer = torch_internals.archive_writer
+        if writer is None:
+            return
         self._patches.set(writer, "__init__", as_method(writer.__init__, self._start_archive))
-        for owner in (native.ScriptModule, native.ScriptFunction):
-            for name in ("save", "_save_for_mobile"):
+        for owner in torch_internals.scripted_classes:
+            for name in torch_internals.SCRIPTED_SAVES:
                 if hasattr(owner, name):
                     self._patches.set(owner, name, as_method(getattr(owner, name), self._save))
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-from stepprof.capture.ownership import hide_frames
-from stepprof.capture.stand_ins import StandIn
+from stepprof.capture.patching.ownership import hide_frames
+from stepprof.capture.patching.stand_ins import StandIn
 
 Handler = Callable[..., Any]  # It is given the original, and then the call's own arguments.
 

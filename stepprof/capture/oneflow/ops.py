@@ -15,17 +15,17 @@ from typing import Any, NamedTuple
 
 import oneflow as flow
 
-from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords, Observer
-from stepprof.capture.journal import LiveCallSite
+from stepprof.capture.core.inspection.op_collector import OpCollector
+from stepprof.capture.core.inspection.shapes import describe_shapes, size_in_bytes
+from stepprof.capture.core.instrument import Core
+from stepprof.capture.core.journal import LiveCallSite
+from stepprof.capture.core.stacks.sites import Site
+from stepprof.capture.core.threads.cpu_time import thread_cpu_s
 from stepprof.capture.oneflow.tensors import device_type, tensors_in
 from stepprof.capture.oneflow.work_queue import WorkQueue
-from stepprof.capture.op_collector import OpCollector
-from stepprof.capture.other_threads import thread_cpu_s
-from stepprof.capture.ownership import is_interruption
-from stepprof.capture.recorder import Recorder
-from stepprof.capture.shapes import describe_shapes, size_in_bytes
-from stepprof.capture.sites import Site
-from stepprof.capture.stand_ins import MethodStandIn, StandIn
+from stepprof.capture.patching.observer import RAISED, Arguments, Keywords, Observer
+from stepprof.capture.patching.ownership import is_interruption
+from stepprof.capture.patching.stand_ins import MethodStandIn, StandIn
 from stepprof.steps.calls import FETCH
 
 UNTRACED = "untraced ops"  # such as a function that was imported by name
@@ -59,9 +59,9 @@ class _Running(NamedTuple):
 
 
 class OpTracer:
-    def __init__(self, recorder: Recorder, queue: WorkQueue) -> None:
-        self._recorder, self._queue = recorder, queue
-        self.observer = Observer(recorder.fail)
+    def __init__(self, core: Core, queue: WorkQueue) -> None:
+        self._core, self._recorder, self._queue = core, core.recorder, queue
+        self.observer = Observer(core.recorder.fail)
         self.collector: OpCollector | None = None
         self.in_graph = False  # what a graph calls is not the program's own
         self.depth = 0  # the calls inside an op or a read are part of it
@@ -74,7 +74,14 @@ class OpTracer:
         self._origins: dict[int, Site] = {}  # by tensor id: a reference would keep it alive
         self._sites: dict[tuple[int, str], Site] = {}
 
-    def start(self, collector: OpCollector, wait: bool) -> None:
+    def start(self, collector: OpCollector) -> bool:
+        # With other ranks, a wait that the program never makes could be for a rank that waits
+        # for us. And in a slow step, waiting would take away the stall that is being traced.
+        alone = flow.env.get_world_size() == 1 or self._core.options.sync_each_step
+        if not alone:
+            reason = "with several ranks they show only queueing: add --sync-each-step"
+            self._core.journal.skip("op times", reason)
+        wait = alone and collector.reason != "slow"
         began = perf_counter()
         self._wrappers = self._wrappers or [
             (owner, name, function, self._stand_in(owner, function, op_name(name)))
@@ -89,6 +96,7 @@ class OpTracer:
         collector.own_s += perf_counter() - made
         self.collector, self._wait, self.depth = collector, wait, 0
         self._workers, self._empty_ops_s, self._ops_begun = [], [], 0
+        return True
 
     def stop(self) -> None:
         collector, self.collector = self.collector, None
@@ -130,7 +138,7 @@ class OpTracer:
         except Exception as error:  # An exotic tensor costs its op's row, nothing more.
             if is_interruption(error):
                 raise
-            self._recorder.journal.skip("some traced ops", f"{op} raised {type(error).__name__}")
+            self._core.journal.skip("some traced ops", f"{op} raised {type(error).__name__}")
         finally:
             self.depth -= 1
 
@@ -138,13 +146,13 @@ class OpTracer:
         """OneFlow has no way to ask whether the program uses a device, so its tensors tell."""
         if device != "cpu" and not self._device_in_use:
             self._device_in_use = True
-            journal = self._recorder.journal
+            journal = self._core.journal
             journal.facts(device=flow.cuda.get_device_name())
             journal.skip("device time and allocator", "OneFlow has no events or memory statistics")
 
     def describe(self, call: LiveCallSite, tensors: list[Any]) -> LiveCallSite:
         """Add what only a traced step knows."""
-        module = ".".join(self.collector.modules) if self.collector is not None else ""
+        module = self.collector.module if self.collector is not None else ""
         origin = next(filter(None, (self._origins.get(id(each)) for each in tensors)), None)
         return call._replace(shapes=describe_shapes(tensors), module=module, origin=origin)
 
@@ -161,7 +169,7 @@ class OpTracer:
         elif self._workers and not self._device_in_use:
             seconds = min(seconds, self._workers_cpu_s() - worked)
         if seconds > UNTRACED_S:
-            site = self._recorder.sites.at(sys._getframe(2))
+            site = self._core.sites.at(sys._getframe(2))
             collector.add(LiveCallSite(UNTRACED, "op", "", site), seconds)
         if not self._ops_begun % CALIBRATE_EVERY:
             self._time_empty_op()
@@ -206,7 +214,7 @@ class OpTracer:
             return
         device = max(map(device_type, tensors), key="cpu".__ne__)
         self.note_device(device)
-        site = self._recorder.sites.at(sys._getframe(2))
+        site = self._core.sites.at(sys._getframe(2))
         call = self.describe(LiveCallSite(op, "op", device, site), inputs or outputs)
         on_host = self._device_in_use and device == "cpu" and self._recorder.phase != FETCH
         # Scalars belong on the CPU, and a view does no work there.

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import oneflow as flow
 
-from stepprof.capture.calls import BYTES, COUNT, SECONDS, WAITED, Row
-from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords
-from stepprof.capture.journal import LiveCallSite
+from stepprof.capture.core.call_ledger import BYTES, COUNT, SECONDS, WAITED, Row
+from stepprof.capture.core.inspection.shapes import size_in_bytes
+from stepprof.capture.core.instrument import Core
+from stepprof.capture.core.journal import LiveCallSite
 from stepprof.capture.oneflow.ops import OpTracer, op_name
 from stepprof.capture.oneflow.tensors import device_type, tensors_in
 from stepprof.capture.oneflow.work_queue import WorkQueue
-from stepprof.capture.ownership import is_interruption
-from stepprof.capture.patches import Patches
-from stepprof.capture.recorder import Recorder
-from stepprof.capture.shapes import size_in_bytes
+from stepprof.capture.patching.observer import Arguments, Keywords
+from stepprof.capture.patching.ownership import is_interruption
+from stepprof.capture.patching.patches import Patches
 
 ROUND_TRIP_S = 50e-6  # what a read costs when the queue is empty
 
@@ -64,10 +64,10 @@ _BLOCKING_OPS = ("allclose", "argwhere", "bincount", "equal", "masked_select", "
 
 
 class ReadWrappers:
-    def __init__(self, recorder: Recorder, queue: WorkQueue, tracer: OpTracer) -> None:
-        self._recorder, self._queue, self._tracer = recorder, queue, tracer
+    def __init__(self, core: Core, queue: WorkQueue, tracer: OpTracer) -> None:
+        self._core, self._queue, self._tracer = core, queue, tracer
         self._open: Row | None = None  # of the outermost call
-        recorder.on_recovery.append(self._forget_calls)
+        core.events.interruption.append(self._forget_calls)
 
     def install(self, patches: Patches) -> None:
         def wrap(owner: Any, name: str, classify: Classifier | Effect, op: str = "") -> None:
@@ -118,10 +118,10 @@ class ReadWrappers:
         self._open, self._tracer.depth, self._queue.in_known_wait = None, 0, False
 
     def _begin(self, op: str, effect: Effect, args: tuple[Any, ...]) -> _Timing | None:
-        recorder, tracer, queue = self._recorder, self._tracer, self._queue
-        if recorder.off or tracer.in_graph or queue.in_known_wait or not recorder.on_thread():
+        recorder, tracer, queue = self._core.recorder, self._tracer, self._queue
+        if recorder.is_off or tracer.in_graph or queue.in_known_wait or not recorder.on_thread():
             return None
-        if recorder.steps.start is None:
+        if self._core.steps.start is None:
             return None
         call, size = None, 0
         if self._open is None:
@@ -129,13 +129,14 @@ class ReadWrappers:
             device = device_type(tensors[0]) if tensors else "cpu"
             tracer.note_device(device)
             device = "cuda" if effect.direction == "to_device" else device
-            site = recorder.sites.at(sys._getframe(2))
+            site = self._core.sites.at(sys._getframe(2))
             if site.lines and site.lines[0][0].co_filename == flow.__file__:
                 return None  # OneFlow's own clean-up at exit
             call = LiveCallSite(op, effect.kind, device, site, effect.direction)
             call = tracer.describe(call, tensors) if tracer.collector is not None else call
             size = size_in_bytes(tensors) * effect.moves
-            self._open = recorder.meters.calls.row(call, perf_counter())
+            ledger = self._core.ledger
+            self._open = ledger.row(ledger.number_of(call), perf_counter())
         elif not effect.blocks:
             return None
         tracer.depth += 1

@@ -6,20 +6,22 @@ from typing import Any
 
 import oneflow as flow
 
-from stepprof.capture.graph_pass import GraphPass
-from stepprof.capture.hooks import Hooks
-from stepprof.capture.importlib_bootstrap_style import Arguments, Keywords
+from stepprof.capture.core.adapter import Adapter
+from stepprof.capture.core.events import notify
+from stepprof.capture.core.instrument import Core
+from stepprof.capture.core.recorder import NOT_ENTERED, Token
 from stepprof.capture.oneflow.ops import OpTracer
-from stepprof.capture.ownership import ignoring
-from stepprof.capture.patches import Patches
-from stepprof.capture.recorder import NOT_ENTERED, Token
+from stepprof.capture.patching.observer import Arguments, Keywords
+from stepprof.capture.patching.ownership import ignoring
+from stepprof.capture.patching.patches import Patches
+from stepprof.capture.spans.graph_pass import GraphPass, GraphSpans
 from stepprof.steps.calls import BACKWARD, INFERENCE, LEARNING, UPDATE
 
 
 class TrainingHooks:
-    def __init__(self, hooks: Hooks, tracer: OpTracer) -> None:
-        self._hooks, self._tracer = hooks, tracer
-        self._recorder, self._adapter = hooks.recorder, hooks.adapter
+    def __init__(self, core: Core, adapter: Adapter, graphs: GraphSpans, tracer: OpTracer) -> None:
+        self._core, self._recorder, self._adapter = core, core.recorder, adapter
+        self._graphs, self._tracer = graphs, tracer
         self.made_optimizer = False
         self.compiled_graphs = 0
         self._around = tracer.observer.around
@@ -69,14 +71,14 @@ class TrainingHooks:
 
         def enter(args: Arguments, kwargs: Keywords) -> GraphPass:
             graph = args[0]
-            if recorder.on_module is not None and recorder.on_thread():
-                recorder.on_module(type(graph))
+            if recorder.on_thread():
+                notify(self._core.events.before_module, type(graph))
             trains = bool(vars(graph).get("_opts"))
             role = LEARNING if trains else INFERENCE
-            return GraphPass(self._hooks, graph, role, trains, (*args[1:], *kwargs.values()))
+            return self._graphs.enter(graph, role, trains, (*args[1:], *kwargs.values()))
 
         traced = self._tracer.wrap(self._unwatched(original), "oneflow.nn.Graph")
-        return self._around(enter, lambda timed, _: timed.end())(traced)
+        return self._around(enter, self._graphs.leave)(traced)
 
     def _wrap_compile(self, original: Any) -> Any:
         recorder = self._recorder
@@ -84,9 +86,9 @@ class TrainingHooks:
         def leave(state: tuple[float, str], _: object) -> None:
             began, name = state
             self.compiled_graphs += 1
-            if not recorder.off:
-                site, seconds = recorder.sites.at(sys._getframe()), perf_counter() - began
-                recorder.journal.event("compile", began, seconds, site, name)
+            if not recorder.is_off:
+                site, seconds = self._core.sites.at(sys._getframe()), perf_counter() - began
+                self._core.journal.event("compile", began, seconds, site, name)
 
         around = self._around(lambda args, _: (perf_counter(), type(args[0]).__name__), leave)
         return around(self._unwatched(original))

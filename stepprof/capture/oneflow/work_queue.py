@@ -11,9 +11,9 @@ from time import perf_counter
 
 import oneflow as flow
 
-from stepprof.capture import hidden_thread
-from stepprof.capture.calls import IDLE, WAITED, Row
-from stepprof.capture.recorder import Recorder
+from stepprof.capture.core.call_ledger import IDLE, WAITED, Row
+from stepprof.capture.core.instrument import Core
+from stepprof.capture.core.threads import hidden_thread
 from stepprof.recording.descriptors import HeldFile
 
 TASKS = "/proc/self/task"
@@ -23,8 +23,8 @@ CLOSE_SHARE = 0.7
 
 
 class WorkQueue:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, core: Core) -> None:
+        self._recorder, self._steps, self._journal = core.recorder, core.steps, core.journal
         # Sync waits for this rank alone. It is taken before it is wrapped.
         self._sync = flow._oneflow_internal.eager.Sync
         self.in_known_wait = False  # the training thread is in a read, or in a wait of our own
@@ -51,9 +51,9 @@ class WorkQueue:
     def note_wait(self, row: Row, began: float, seconds: float) -> None:
         if len(self._waits) < MAX_WAITS:
             self._waits[id(row)] = row
-        index = self._recorder.steps.index
+        index = self._steps.index
         if self._recorder.evaluated_in == index > self._waited_in_step + 1:
-            self._recorder.journal.event("backlog", began, seconds, None)
+            self._journal.event("backlog", began, seconds, None)
         self._waited_in_step = index
 
     def read_busy_s(self) -> float:
@@ -68,7 +68,7 @@ class WorkQueue:
             reading = max(_active_s(self._schedstat), self._last_reading)
             self._busy_s += reading - self._last_reading
             self._last_reading = reading
-            if not self._recorder.off:  # else this is the last reading, long after the loop
+            if not self._recorder.is_off:  # else this is the last reading, long after the loop
                 self._charge_idling(now - self._read_at - (self._busy_s - before))
         if due and is_known:
             self._find_scheduler()
@@ -90,7 +90,7 @@ class WorkQueue:
         """Called on the sampler's thread while a step is overdue."""
         if self._draining or (not self.in_known_wait and self._waits_for_a_thread()):
             self.held_s += seconds
-            self._recorder.journal.writer.row("held", now, seconds)
+            self._journal.row("held", now, seconds)
 
     def close(self) -> None:
         if self._schedstat is not None:

@@ -4,26 +4,22 @@ Autograd numbers its nodes as the forward pass makes them, and runs the highest 
 the numbers at which the forward pass changed hands show where the backward pass does.
 """
 
-import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import torch
-
-from stepprof.capture.collector_room import make_room
-from stepprof.capture.device_clock import Tally
-from stepprof.capture.importlib_bootstrap_style import Observer
-from stepprof.capture.module_clock import Edges
-from stepprof.capture.ownership import ignoring
-from stepprof.capture.pytorch.placement import tensors_in
-from stepprof.capture.stopwatch import Stopwatch
+from stepprof.capture.core.device import Tally
+from stepprof.capture.core.inspection.stopwatch import Edges, Stopwatch
+from stepprof.capture.core.threads.collector_room import make_room
+from stepprof.capture.patching import torch_internals as internals
+from stepprof.capture.patching.observer import Observer
+from stepprof.capture.patching.ownership import ignoring
+from stepprof.capture.pytorch.tensors import tensors_in
 
 MAX_NODES = 100_000
 # A hook has at most so many objects at a time, and keeps its event and that event's record.
 HOOK_ALLOCATIONS, KEPT_BY_EACH_HOOK = 64, 2
-next_graph_node: Callable[[], int] = torch._C._autograd._get_sequence_nr
 
 
 def split_backward(
@@ -49,9 +45,13 @@ def split_backward(
         watch.start(outer)
 
     if edges and _runs_plain_hooks():
-        with ignoring(Exception), torch._C.DisableTorchFunction():
-            firsts, newest, owner = [first for first, _ in edges], next_graph_node(), unowned
-            numbered = ((node._sequence_nr(), node) for node in graph_nodes(roots))
+        with ignoring(Exception), internals.without_function_modes():
+            firsts, newest, owner = (
+                [first for first, _ in edges],
+                internals.next_graph_node(),
+                unowned,
+            )
+            numbered = ((internals.number_of_node(node), node) for node in graph_nodes(roots))
             # A node outside this range accumulates a leaf's gradient, or is of another thread.
             nodes = {number: node for number, node in numbered if firsts[0] <= number < newest}
             for number in sorted(nodes, reverse=True):
@@ -69,7 +69,7 @@ def split_backward(
 
 
 def is_in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
+    return bool(internals.running_graph_task() != -1)
 
 
 def graph_nodes(roots: Any) -> Iterator[Any]:
@@ -88,6 +88,4 @@ def _leave_gradients_alone(*_: object) -> None:
 
 def _runs_plain_hooks() -> bool:
     """Compiled autograd would compile our hooks, and `torch.func` would transform them."""
-    compiler = sys.modules.get("torch._dynamo.compiled_autograd")
-    is_compiled = getattr(compiler, "compiled_autograd_enabled", False)
-    return not (is_compiled or torch._C._are_functorch_transforms_active())
+    return not (internals.is_autograd_compiled() or internals.is_in_functorch())

@@ -5,8 +5,9 @@ from time import perf_counter
 from types import CodeType
 from typing import Any
 
-from stepprof.capture.journal import Journal
-from stepprof.capture.ownership import ignoring
+from stepprof.capture.core.journal import Journal
+from stepprof.capture.patching import torch_internals as internals
+from stepprof.capture.patching.ownership import ignoring
 from stepprof.recording.recompile_reasons import describe_recompile
 
 
@@ -17,8 +18,8 @@ class CompileWatch:
         self._reasons_seen: dict[int, int] = {}
 
     def count(self) -> int:
-        utils = sys.modules.get("torch._dynamo.utils")
-        convert = sys.modules.get("torch._dynamo.convert_frame")
+        utils = sys.modules.get(internals.DYNAMO_UTILS)
+        convert = sys.modules.get(internals.DYNAMO_CONVERTER)
         if utils is None or convert is None:
             return 0
         compiles = getattr(convert, "FRAME_COMPILE_COUNTER", None)

@@ -15,17 +15,17 @@ from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
-from stepprof.capture.adapter import Adapter
-from stepprof.capture.importlib_bootstrap_style import Observer
-from stepprof.capture.ownership import ignoring
-from stepprof.capture.patches import Patches
-from stepprof.capture.pytorch.methods import Compilations, MethodSet
-from stepprof.capture.pytorch.training import optimizer_identity
-from stepprof.capture.pytorch.update_ranges import optimizer_classes_in_use
-from stepprof.capture.recorder import NOT_ENTERED, Recorder
+from stepprof.capture.core.adapter import Adapter
+from stepprof.capture.core.instrument import Core
+from stepprof.capture.core.recorder import NOT_ENTERED
+from stepprof.capture.patching import torch_internals as internals
+from stepprof.capture.patching.method_sets import MethodSet
+from stepprof.capture.patching.observer import Observer
+from stepprof.capture.patching.ownership import ignoring
+from stepprof.capture.pytorch.compilations import Compilations
+from stepprof.capture.pytorch.updates import optimizer_classes_in_use, optimizer_identity
 from stepprof.steps.calls import UPDATE
 
-_OPTIMIZERS = "torch.optim.optimizer"
 _INLINED_OPTIMIZERS = "__import_torch_dot_optim_dot_optimizer"  # Dynamo adds this global.
 _READ_BY_EVERY_UPDATE = "_global_optimizer_pre_hooks"
 _GRAPH_PREFIX = "__compiled_fn"
@@ -36,14 +36,9 @@ class CompiledUpdates:
     """It is told when each compiled call starts and returns, and tells the recorder."""
 
     def __init__(
-        self,
-        recorder: Recorder,
-        adapter: Adapter,
-        patches: Patches,
-        observer: Observer,
-        compilations: Compilations,
+        self, core: Core, adapter: Adapter, observer: Observer, compilations: Compilations
     ) -> None:
-        self._recorder, self._adapter = recorder, adapter
+        self._recorder, self._adapter = core.recorder, adapter
         self._wrap = observer.around(self._note_update)
         # Only the globals hold a wrapper, so Dynamo can still free a graph that it has dropped.
         self._wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -52,8 +47,8 @@ class CompiledUpdates:
         self._updates: dict[int, tuple[int, type | None]] = {}
         self._contexts = MethodSet()
         self._contexts.add(contextlib.nullcontext, "__enter__", observer.around(self._note_context))
-        patches.on_undo(self._unwrap)
-        compilations.on_start.append(self._contexts.step_aside)
+        core.patches.on_undo(self._unwrap)
+        core.events.compilation.append(self._contexts.step_aside)
         compilations.on_result.append(self._note_compilation)
 
     def on_call(self) -> None:
@@ -73,19 +68,18 @@ class CompiledUpdates:
         self._wrap_if_update(code, getattr(result, "guarded_code", result))
 
     def _search_earlier_code(self) -> None:
-        frames, converter = (
-            sys.modules.get(f"torch._dynamo.{name}") for name in ("eval_frame", "convert_frame")
-        )
+        frames: Any = sys.modules.get(internals.DYNAMO_FRAMES)
+        converter: Any = sys.modules.get(internals.DYNAMO_CONVERTER)
         with ignoring(AttributeError):
-            for code in filter(None, [each() for each in converter.input_codes.seen]):  # type: ignore[union-attr]
-                for entry in frames._debug_get_cache_entry_list(code):  # type: ignore[union-attr]
+            for code in filter(None, [each() for each in converter.input_codes.seen]):
+                for entry in getattr(frames, internals.CACHE_ENTRIES)(code):
                     self._wrap_if_update(code, entry)
 
     def _wrap_if_update(self, code: CodeType, compiled: Any) -> None:
         """`compiled` has what Dynamo made of `code`, and its guards."""
         guards = getattr(compiled, "guard_manager", None) or getattr(compiled, "check_fn", None)
         scope = (getattr(guards, "global_scope", None) or {}).get("G")
-        if scope is None or self._recorder.off:
+        if scope is None or self._recorder.is_off:
             return
         is_step = _is_wrapper_of_step(code, scope)
         if is_step:
@@ -114,12 +108,14 @@ class CompiledUpdates:
             self._note_update()
 
     def _note_update(self, *_: object) -> None:
-        if not (self._recorder.updating or self._recorder.off):  # Else it has been seen already.
+        if not (
+            self._recorder.is_updating or self._recorder.is_off
+        ):  # Else it has been seen already.
             self._updates[get_ident()] = _running_optimizer()
 
 
 def _is_wrapper_of_step(code: CodeType, scope: dict[str, Any]) -> bool:
-    return code.co_name == "wrapper" and scope.get("__name__") == _OPTIMIZERS
+    return code.co_name == "wrapper" and scope.get("__name__") == internals.OPTIMIZER_MODULE
 
 
 def _running_optimizer() -> tuple[int, type | None]:

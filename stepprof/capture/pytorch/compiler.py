@@ -1,34 +1,42 @@
 """Keeps torch.compile from noticing stepprof, and watches its calls."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import repeat
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
 
-from stepprof.capture import stand_ins
-from stepprof.capture.importlib_bootstrap_style import Observer
-from stepprof.capture.ownership import hide_frames
-from stepprof.capture.patches import Patches
+from stepprof.capture.core.recorder import Recorder
+from stepprof.capture.patching import stand_ins
+from stepprof.capture.patching import torch_internals as internals
+from stepprof.capture.patching.observer import Observer
+from stepprof.capture.patching.ownership import hide_frames
+from stepprof.capture.patching.patches import Patches
 
 is_compiling = torch.compiler.is_dynamo_compiling
 _HOOKS = "enter_exit_hooks"
 _CONTEXTS = ("OptimizeContext", "RunOnlyContext")
 
 
+def observer_for(recorder: Recorder) -> Observer:
+    """Its wrappers only forward while Dynamo reads them."""
+    return Observer(recorder.fail, is_compiling)
+
+
 def is_building_graph() -> bool:
     """After dynamo, a backend runs the graph on fake tensors, with anomaly detection on."""
-    guards = sys.modules.get("torch._guards")
+    guards = sys.modules.get(internals.DYNAMO_GUARDS)
     return guards is not None and guards.TracingContext.try_get() is not None
 
 
-def keep_out_of_dynamo(modules: Iterable[ModuleType]) -> None:
+def keep_out_of_dynamo() -> None:
     """Dynamo compiles each function called after a graph break, ours too, unless told not to.
 
-    This goes to its C side because importing torch._dynamo takes more than a second.
+    This goes to its C side because importing Dynamo takes more than a second.
     """
+    modules = [each for name, each in list(sys.modules.items()) if name.startswith("stepprof.")]
     for code in (code for module in modules for code in _code_objects(module)):
         _skip(code)
     if _skip not in stand_ins.on_new_code:
@@ -36,7 +44,7 @@ def keep_out_of_dynamo(modules: Iterable[ModuleType]) -> None:
 
 
 def _skip(code: CodeType) -> None:
-    frames: Any = torch._C._dynamo.eval_frame
+    frames: Any = internals.frame_evaluation
     if hasattr(frames, "set_code_exec_strategy"):
         action = frames._FrameAction
         # What a wrapper forwards to is the program's, and must still be compiled.

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from stepprof.capture.graph_pass import GraphPass
-from stepprof.capture.hooks import Hooks
-from stepprof.capture.importlib_bootstrap_style import RAISED, Arguments, Keywords
-from stepprof.capture.patches import Patches
-from stepprof.capture.pytorch.driver_access import DriverAccess
+from stepprof.capture.patching.observer import RAISED, Arguments, Keywords, Observer
+from stepprof.capture.patching.patches import Patches
+from stepprof.capture.pytorch.devices.driver_access import DriverAccess
+from stepprof.capture.spans.graph_pass import GraphPass, GraphSpans
 from stepprof.steps.calls import LEARNING
 
 _GRAPH_CLASSES = (("cuda", "CUDAGraph"), ("xpu", "XPUGraph"), ("accelerator", "Graph"))
@@ -22,8 +21,8 @@ MAX_GRAPHS = 4096
 
 
 class GraphHooks:
-    def __init__(self, hooks: Hooks, driver: DriverAccess) -> None:
-        self._hooks, self._driver = hooks, driver
+    def __init__(self, spans: GraphSpans, driver: DriverAccess) -> None:
+        self._spans, self._driver = spans, driver
         self.captures = driver.captures
         self._holds_update: dict[int, bool] = {}  # Of each graph that we saw captured, by its id.
         self._unknown_replays = 0
@@ -32,15 +31,15 @@ class GraphHooks:
     def may_hide_updates(self) -> bool:
         return self._unknown_replays >= REPLAYS_WITHOUT_UPDATE
 
-    def install(self, patches: Patches) -> None:
-        around = self._hooks.observer.around
+    def install(self, patches: Patches, observer: Observer) -> None:
+        around = observer.around
         for module, name in _GRAPH_CLASSES:
             graph: Any = getattr(getattr(torch, module, None), name, None)
             patches.wrap(graph, "capture_begin", around(self._begin_capture, self._end_if_refused))
             # Recent releases can end a capture in two halves, of which this is the first.
             for ending in ("capture_end", "capture_end_pre"):
                 patches.wrap(graph, ending, around(lambda args, _: id(args[0]), self._end_capture))
-            patches.wrap(graph, "replay", around(self._enter_replay, lambda timed, _: timed.end()))
+            patches.wrap(graph, "replay", around(self._enter_replay, self._spans.leave))
 
     def note_update(self) -> None:
         """Call it during a capture. That may be another thread's, which the update is not in."""
@@ -70,4 +69,4 @@ class GraphHooks:
             return None
         holds_update = self._holds_update.get(id(args[0]))
         self._unknown_replays += holds_update is None
-        return GraphPass(self._hooks, args[0], LEARNING, holds_update)
+        return self._spans.enter(args[0], LEARNING, holds_update)

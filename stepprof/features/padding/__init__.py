@@ -1,1 +1,3 @@
 """Batches that are mostly padding."""
+
+FRAMEWORK = "torch"

@@ -21,7 +21,7 @@ from stepprof.importers.activity.model import NONE, NS, Activity, Kind, Numberin
 from stepprof.importers.activity.phases import Phases
 from stepprof.importers.activity.stacks import StackTrack
 from stepprof.importers.activity.steps import Steps
-from stepprof.recording.model import CALL, OUTSIDE, Bools, CallSite, Ints, Table
+from stepprof.recording.model import CALL, OUTSIDE, Bools, CallSite, Ints, Rows
 
 PAIR_GAP_NS = 100_000  # with no op to go by, a sync this soon after a copy is part of it
 HELD_NS = 200_000  # an upload from pageable memory that takes this long has held the host up
@@ -33,7 +33,7 @@ MIN_CPU_OP_SHARE = 0.001  # of the trace's time, for all calls of one op togethe
 class Found(NamedTuple):
     """Single calls, as columns."""
 
-    spans: Table
+    spans: Rows
     labels: list[tuple[str, str, str | None]]  # op, kind and direction
     waited: Ints
     drains: Bools  # the device's queue is empty when it returns
@@ -42,13 +42,13 @@ class Found(NamedTuple):
 @dataclass
 class CallFinder:
     activity: Activity
-    ops: Table  # the outermost of each thread
+    ops: Rows  # the outermost of each thread
     steps: Steps
     phases: Phases
     device: Device
     stacks: StackTrack
 
-    def find(self) -> tuple[list[CallSite], Table]:
+    def find(self) -> tuple[list[CallSite], Rows]:
         calls = self._training_calls()
         # Inside a library's op, the aten op says more: fbgemm::permute is slow for its aten::item.
         aten = outermost(self.activity.named(self.activity.ranges, words.ATEN_OP))
@@ -77,7 +77,7 @@ class CallFinder:
         table["idle_s"][drains] = self._idle_after(spans[drains], waited[drains]) * NS
         return list(sites), _sum_by_step(table)
 
-    def _training_calls(self) -> Table:
+    def _training_calls(self) -> Rows:
         """By thread. A thread that launches nothing, such as a watchdog, holds no step up."""
         activity, calls = self.activity, self.activity.runtime
         launches = activity.is_named(calls, words.LAUNCH) | activity.is_named(
@@ -89,7 +89,7 @@ class CallFinder:
         # With no steps to stand outside of, the profiler's own sync would be listed as a suspect.
         return by_thread(calls.compress(~self._is_closing_sync(calls)))
 
-    def _is_closing_sync(self, spans: Table) -> Bools:
+    def _is_closing_sync(self, spans: Rows) -> Bools:
         activity, runtime = self.activity, self.activity.runtime
         last = activity.named(runtime, words.DEVICE_SYNC)[-1:]
         if not activity.closing_sync or activity.cut_off or not len(last):
@@ -103,7 +103,7 @@ class CallFinder:
         found: Bools = (spans["start"] == start) & (spans["name"] == last["name"][0]) & closing
         return found
 
-    def _blocking(self, calls: Table, aten: Table) -> Found:
+    def _blocking(self, calls: Rows, aten: Rows) -> Found:
         """Syncs and blocking copies. PyTorch's copy is a memcpy and a sync, which count once."""
         activity, work = self.activity, self.activity.work
         is_copy, is_sync = (
@@ -160,7 +160,7 @@ class CallFinder:
             waited = np.maximum(wait_ends[blocks] - calls["start"], 0)
         return Found(calls, labels, waited, np.ones(len(calls), bool))
 
-    def _allocations(self, calls: Table, aten: Table) -> Found:
+    def _allocations(self, calls: Rows, aten: Rows) -> Found:
         activity = self.activity
         frees = activity.is_named(calls, words.DEVICE_FREE)
         kept = frees | activity.is_named(calls, words.DEVICE_ALLOC)
@@ -175,7 +175,7 @@ class CallFinder:
             calls, labels, self.device.busy.within(calls["start"], calls["end"]), frees[kept]
         )
 
-    def _cpu_ops(self, aten: Table) -> Found:
+    def _cpu_ops(self, aten: Rows) -> Found:
         """Ops that compute, never call the runtime, and run while the device wants for work."""
         activity, device = self.activity, self.device
         ranges = activity.named(activity.ranges, words.ATEN_OP)
@@ -200,12 +200,12 @@ class CallFinder:
         ]
         return Found(ops, labels, ops["end"] - ops["start"] - starved, np.zeros(len(ops), bool))
 
-    def _op_names(self, calls: Table, aten: Table) -> list[str]:
+    def _op_names(self, calls: Rows, aten: Rows) -> list[str]:
         names = np.append(aten["name"], NONE)[holders(aten, calls)]
         outer = np.append(self.ops["name"], NONE)[holders(self.ops, calls)]
         return self._texts(np.where(names != NONE, names, outer))
 
-    def _around(self, spans: Table) -> list[str]:
+    def _around(self, spans: Rows) -> list[str]:
         """The innermost annotation or autograd node: the only place known where no line is."""
         activity, ranges = self.activity, self.activity.ranges
         if self.stacks.known or not len(spans):
@@ -223,7 +223,7 @@ class CallFinder:
     def _texts(self, names: Ints) -> list[str]:
         return [self.activity.names[name] if name != NONE else "" for name in names.tolist()]
 
-    def _idle_after(self, calls: Table, waited: Ints) -> Ints:
+    def _idle_after(self, calls: Rows, waited: Ints) -> Ints:
         """The starved time that each wait could have covered, had the host run on instead.
 
         It is charged to the latest wait, and what exceeds that to those before it: of two syncs
@@ -265,7 +265,7 @@ def _label_blocking(
     return op or call, "device_copy" if is_copy else "host_sync", direction
 
 
-def _sum_by_step(single: Table) -> Table:
+def _sum_by_step(single: Rows) -> Rows:
     single = single[np.lexsort((single["start_s"], single["site"], single["row"]))]
     firsts = np.ones(len(single), bool)
     firsts[1:] = (np.diff(single["row"]) != 0) | (np.diff(single["site"]) != 0)

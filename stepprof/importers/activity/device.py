@@ -6,7 +6,7 @@ from stepprof.importers.activity import vocabulary as words
 from stepprof.importers.activity.intervals import Cover
 from stepprof.importers.activity.model import NONE, NS, Activity
 from stepprof.importers.activity.steps import Steps
-from stepprof.recording.model import Floats, Ints, Table
+from stepprof.recording.model import Floats, Ints, Rows
 
 
 class Device:
@@ -32,7 +32,7 @@ class Device:
         waited: Ints = self.busy.within(starts, ends) + unseen
         return waited
 
-    def work_of(self, calls: Table) -> Ints:
+    def work_of(self, calls: Rows) -> Ints:
         """The index of the device event that each runtime call queued, or NONE."""
         return _find(self._activity.work["link"], calls["link"])
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepprof.importers.activity.model import NONE, NS
-from stepprof.recording.model import Bools, Floats, Ints, Table
+from stepprof.recording.model import Bools, Floats, Ints, Rows
 
 # Each thread gets a stretch of one number line, so one sort or search serves all threads.
 LONGEST_TRACE_NS = 1 << 48  # 78 hours
@@ -27,7 +27,7 @@ class Cover:
         self._before = np.concatenate([[0], np.cumsum(self.ends - self.starts)])
 
     @classmethod
-    def of(cls, *parts: "Table | Cover") -> "Cover":
+    def of(cls, *parts: "Rows | Cover") -> "Cover":
         starts = [p.starts if isinstance(p, Cover) else p["start"] for p in parts]
         ends = [p.ends if isinstance(p, Cover) else p["end"] for p in parts]
         nothing = np.zeros(0, np.int64)
@@ -88,20 +88,20 @@ def thread_time(threads: Ints | int, times: Ints) -> Ints:
     return shifted
 
 
-def middles(spans: Table) -> Ints:
+def middles(spans: Rows) -> Ints:
     """Thread times. Rounded clocks blur a span's edges, so its middle decides what holds it."""
     return thread_time(spans["thread"], (spans["start"] + spans["end"]) // 2)
 
 
-def by_thread(spans: Table) -> Table:
+def by_thread(spans: Rows) -> Rows:
     return spans.take(np.argsort(spans["thread"], kind="stable"))
 
 
-def in_time_order(spans: Table) -> Table:
+def in_time_order(spans: Rows) -> Rows:
     return spans.take(np.lexsort((-spans["end"], spans["start"])))
 
 
-def outermost(spans: Table) -> Table:
+def outermost(spans: Rows) -> Rows:
     """Those inside no other on their thread, sorted by thread and then by time."""
     spans = by_thread(spans)
     reach = np.maximum.accumulate(thread_time(spans["thread"], spans["end"]))
@@ -110,16 +110,16 @@ def outermost(spans: Table) -> Table:
     return spans.compress(outer)
 
 
-def commonest_thread(spans: Table) -> int:
+def commonest_thread(spans: Rows) -> int:
     return int(np.bincount(spans["thread"]).argmax())
 
 
-def on_one_thread(spans: Table) -> Table:
+def on_one_thread(spans: Rows) -> Rows:
     """The outermost of those on the thread that has the most."""
     return outermost(spans[spans["thread"] == commonest_thread(spans)]) if len(spans) else spans
 
 
-def holders(outer: Table, spans: Table) -> Ints:
+def holders(outer: Rows, spans: Rows) -> Ints:
     """For each span the index of the one in `outer` (from `outermost`) that holds it, or NONE."""
     if not len(outer):
         return np.full(len(spans), NONE)
@@ -134,7 +134,7 @@ def count_between(times: Ints, starts: Ints, ends: Ints) -> Ints:
     return counts
 
 
-def nest(spans: Table) -> Nesting:
+def nest(spans: Rows) -> Nesting:
     """`spans` are sorted by thread and then by time. They need not nest perfectly."""
     starts = thread_time(spans["thread"], spans["start"]).tolist()
     ends = thread_time(spans["thread"], spans["end"]).tolist()

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from stepprof.recording.model import Bools, Table
+from stepprof.recording.model import Bools, Rows
 
 NS = 1e-9
 NONE = -1
@@ -55,10 +55,10 @@ class Activity:
     """Each table is sorted by start, an outer span before those inside it."""
 
     names: list[str]
-    ranges: Table
-    functions: Table
-    runtime: Table
-    work: Table  # on the device
+    ranges: Rows
+    functions: Rows
+    runtime: Rows
+    work: Rows  # on the device
     origin: int  # the tracer's clock at our time 0
     end: int
     stack_texts: list[str] = field(default_factory=list)
@@ -66,7 +66,7 @@ class Activity:
     cut_off: bool = False  # any kind of span may be missing, at any time
 
     @classmethod
-    def from_spans(cls, spans: Table, names: list[str]) -> "Activity":
+    def from_spans(cls, spans: Rows, names: list[str]) -> "Activity":
         """Takes `spans` over. There must be at least one."""
         origin = int(spans["start"].min())
         spans["start"] -= origin
@@ -83,14 +83,14 @@ class Activity:
             end=int(spans["end"].max()),
         )
 
-    def names_in(self, spans: Table) -> dict[int, str]:
+    def names_in(self, spans: Rows) -> dict[int, str]:
         return {i: self.names[i] for i in np.flatnonzero(np.bincount(spans["name"])).tolist()}
 
-    def is_named(self, spans: Table, pattern: re.Pattern[str]) -> Bools:
+    def is_named(self, spans: Rows, pattern: re.Pattern[str]) -> Bools:
         matches = np.zeros(len(self.names), bool)
         matches[[i for i, name in self.names_in(spans).items() if pattern.search(name)]] = True
         found: Bools = matches[spans["name"]]
         return found
 
-    def named(self, spans: Table, pattern: re.Pattern[str]) -> Table:
+    def named(self, spans: Rows, pattern: re.Pattern[str]) -> Rows:
         return spans.compress(self.is_named(spans, pattern))

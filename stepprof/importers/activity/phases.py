@@ -9,7 +9,7 @@ from stepprof.importers.activity import vocabulary as words
 from stepprof.importers.activity.intervals import Cover, count_between, distinct, holders, outermost
 from stepprof.importers.activity.model import NONE, NS, Activity, Kind
 from stepprof.importers.activity.steps import Steps
-from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, Table
+from stepprof.recording.model import OUTSIDE, PHASES, Bools, Floats, Ints, Rows
 
 OTHER = PHASES.index("other")
 _SEED_DRAW = re.compile(r"^aten::random_$")
@@ -46,7 +46,7 @@ class Phases:
         return dict(zip(self.names, sums, strict=True)) if sums[:OTHER].any() else {}
 
 
-def find_phases(activity: Activity, ops: Table, thread: int, evaluation: Table) -> Phases:
+def find_phases(activity: Activity, ops: Rows, thread: int, evaluation: Rows) -> Phases:
     """`ops` are the outermost ops of all threads."""
     ranges = activity.ranges
     labels = ranges.compress((ranges["thread"] == thread) & ~activity.is_named(ranges, words.OP))
@@ -79,7 +79,7 @@ def find_phases(activity: Activity, ops: Table, thread: int, evaluation: Table) 
     return Phases([*PHASES, *(name for name, _ in own)], layers, loader_starts)
 
 
-def _backward_passes(nodes: Table, ops: Table) -> Cover:
+def _backward_passes(nodes: Rows, ops: Rows) -> Cover:
     """Autograd's nodes, joined wherever the training thread ran no op of its own between them."""
     busy = Cover.of(nodes)
     own = ops["start"][holders(nodes, ops) == NONE]
@@ -104,7 +104,7 @@ def _forward_passes(activity: Activity, backward: Cover, thread: int) -> Cover:
     return Cover(np.maximum(starts, np.append(0, backward.ends[:-1])), backward.starts)
 
 
-def _loader_starts(activity: Activity, ops: Table, fetches: Table) -> Cover:
+def _loader_starts(activity: Activity, ops: Rows, fetches: Rows) -> Cover:
     """iter() has no range, but it draws a seed with `random_` just before the first fetch."""
     draws = activity.named(ops, _SEED_DRAW)["start"]
     draws = draws[~Cover.of(fetches).holds(draws)]
@@ -120,7 +120,7 @@ def _loader_starts(activity: Activity, ops: Table, fetches: Table) -> Cover:
     return Cover(np.where(direct, draws, fetches_after["start"]), fetches_after["end"])
 
 
-def _own_phases(activity: Activity, labels: Table) -> list[tuple[str, Cover]]:
+def _own_phases(activity: Activity, labels: Rows) -> list[tuple[str, Cover]]:
     """The ranges of `stepprof.phase`, the shortest last: it is the likeliest to be inside."""
     own = labels[labels["kind"] == Kind.OWN_RANGE]
     covers = [

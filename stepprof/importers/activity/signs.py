@@ -17,7 +17,7 @@ from stepprof.importers.activity.intervals import (
 )
 from stepprof.importers.activity.model import Activity, Kind
 from stepprof.importers.activity.spans import Description, Series, call_of, instants, lasting, merge
-from stepprof.recording.model import PROFILER_MARKS, Bools, Ints, Table
+from stepprof.recording.model import PROFILER_MARKS, Bools, Ints, Rows
 from stepprof.steps import calls
 from stepprof.steps.spans import Spans
 
@@ -38,7 +38,7 @@ def describe_signs(activity: Activity) -> Iterator[Description]:
     yield from _forward_passes(activity, labels)
 
 
-def _profiler_marks(activity: Activity, labels: Table) -> Iterator[Description]:
+def _profiler_marks(activity: Activity, labels: Rows) -> Iterator[Description]:
     marks = activity.named(labels, words.PROFILER_STEP)
     if len(marks):
         marks = marks[marks["thread"] == commonest_thread(marks)]
@@ -47,7 +47,7 @@ def _profiler_marks(activity: Activity, labels: Table) -> Iterator[Description]:
         yield _announced(activity, marks, numbers, True, PROFILER_MARKS)
 
 
-def _numbered_ranges(activity: Activity, labels: Table, source: str = "") -> Iterator[Description]:
+def _numbered_ranges(activity: Activity, labels: Rows, source: str = "") -> Iterator[Description]:
     series: dict[str, dict[int, int]] = defaultdict(dict)
     for index, name in activity.names_in(labels).items():
         if match := words.NUMBERED_STEP.match(name):
@@ -64,7 +64,7 @@ def _numbered_ranges(activity: Activity, labels: Table, source: str = "") -> Ite
             yield _announced(activity, marks, numbers, skips, source or named)
 
 
-def _named_ranges(activity: Activity, labels: Table) -> Iterator[Description]:
+def _named_ranges(activity: Activity, labels: Rows) -> Iterator[Description]:
     candidates = activity.named(labels, words.NAMED_STEP)
     for name, text in activity.names_in(candidates).items():
         marks = on_one_thread(candidates[candidates["name"] == name])
@@ -72,14 +72,14 @@ def _named_ranges(activity: Activity, labels: Table) -> Iterator[Description]:
             yield _announced(activity, marks, np.arange(len(marks)), False, f'the ranges "{text}"')
 
 
-def _hold_passes(activity: Activity, labels: Table, marks: Table) -> bool:
+def _hold_passes(activity: Activity, labels: Rows, marks: Rows) -> bool:
     """False for a "step" that stands beside the forward passes: that is the optimizer's."""
     passes = activity.named(labels, words.FORWARD)
     return not len(passes) or bool(Cover.of(marks).holds(passes["start"]).any())
 
 
 def _announced(
-    activity: Activity, marks: Table, numbers: Ints, is_pause: Bools | bool, source: str
+    activity: Activity, marks: Rows, numbers: Ints, is_pause: Bools | bool, source: str
 ) -> Description:
     """`is_pause` says of each gap between two marks whether it belongs to no step."""
     paused = marks[np.append(is_pause & (marks["end"][:-1] < marks["start"][1:]), True)]
@@ -93,7 +93,7 @@ def _announced(
     return Description(merge(series, activity.end), int(marks["thread"][0]))
 
 
-def _updates(activity: Activity, labels: Table, pattern: re.Pattern[str]) -> Iterator[Description]:
+def _updates(activity: Activity, labels: Rows, pattern: re.Pattern[str]) -> Iterator[Description]:
     updates = on_one_thread(activity.named(labels, pattern))
     if not len(updates):
         return
@@ -110,7 +110,7 @@ def _updates(activity: Activity, labels: Table, pattern: re.Pattern[str]) -> Ite
     yield Description(merge(series, activity.end), thread, "the optimizer's ranges", "optimizer")
 
 
-def _is_last_optimizer(activity: Activity, labels: Table, updates: Table) -> Bools:
+def _is_last_optimizer(activity: Activity, labels: Rows, updates: Rows) -> Bools:
     """Optimizers that take turns make one update together, which the last of them completes."""
     passes = activity.is_named(labels, words.AUTOGRAD) | activity.is_named(labels, words.BACKWARD)
     is_last = np.ones(len(updates), bool)
@@ -121,7 +121,7 @@ def _is_last_optimizer(activity: Activity, labels: Table, updates: Table) -> Boo
     return is_last
 
 
-def _fed_updates(activity: Activity, fetches: Table, ends: Ints) -> Spans:
+def _fed_updates(activity: Activity, fetches: Rows, ends: Ints) -> Spans:
     """The fetches, and the updates that end at `ends`, as far as the trace holds both."""
     ends = ends[ends > fetches["start"][0]]
     is_used = fetches["start"] < ends[-1]
@@ -142,7 +142,7 @@ def _fed_updates(activity: Activity, fetches: Table, ends: Ints) -> Spans:
     return merge(series, until)
 
 
-def _fetches_alone(activity: Activity, labels: Table) -> Iterator[Description]:
+def _fetches_alone(activity: Activity, labels: Rows) -> Iterator[Description]:
     fetches = on_one_thread(fetches_in(activity, labels))
     if len(fetches) < 2:
         return
@@ -163,19 +163,19 @@ def _fetches_alone(activity: Activity, labels: Table) -> Iterator[Description]:
     yield Description(merge(series, activity.end), int(fetches["thread"][0]), "the loader's ranges")
 
 
-def _forward_passes(activity: Activity, labels: Table) -> Iterator[Description]:
+def _forward_passes(activity: Activity, labels: Rows) -> Iterator[Description]:
     passes = on_one_thread(activity.named(labels, words.FORWARD))
     if len(passes) > 1:
         spans = merge([lasting(call_of(calls.FORWARD), passes)], activity.end)
         yield Description(spans, int(passes["thread"][0]), "the forward ranges")
 
 
-def fetches_in(activity: Activity, ranges: Table) -> Table:
+def fetches_in(activity: Activity, ranges: Rows) -> Rows:
     fetches = activity.named(ranges, words.LOADER_FETCH)
     return fetches if len(fetches) else activity.named(ranges, words.DATA)
 
 
-def first_work(activity: Activity, updates: Table) -> Series:
+def first_work(activity: Activity, updates: Rows) -> Series:
     """What leads to the first update. A marked forward pass leaves the program's setup out."""
     passes = activity.named(activity.ranges, words.FORWARD)
     for spans in (passes, activity.ranges):

@@ -7,7 +7,7 @@ import numpy as np
 
 from stepprof.importers.activity.intervals import seconds
 from stepprof.importers.activity.model import NS
-from stepprof.recording.model import Floats, Ints, Table
+from stepprof.recording.model import Floats, Ints, Rows
 from stepprof.steps.calls import Call, Place
 from stepprof.steps.spans import Spans
 
@@ -37,7 +37,7 @@ def call_of(kind: int, owner: int = 0, role: int = 0, name: str = "") -> Call:
     return Call(kind, Place(), owner, role, names=[name] if name else [])
 
 
-def lasting(call: Call, ranges: Table) -> Series:
+def lasting(call: Call, ranges: Rows) -> Series:
     return Series([call], seconds(ranges["start"]), seconds(ranges["end"]))
 
 

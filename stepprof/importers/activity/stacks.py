@@ -22,7 +22,7 @@ from stepprof.importers.activity.model import NONE, NS, Activity, Numbering
 from stepprof.importers.activity.phases import OTHER, Phases
 from stepprof.importers.activity.steps import Steps
 from stepprof.recording.frames import Frame, Stack, is_library_file, user_frame
-from stepprof.recording.model import OUTSIDE, PHASES, SAMPLE, Ints, Table
+from stepprof.recording.model import OUTSIDE, PHASES, SAMPLE, Ints, Rows
 
 MAX_DEPTH = 200  # frames kept of a deeper stack: the innermost
 
@@ -62,7 +62,7 @@ class StackTrack:
         self.known = bool(len(spans))
         self._track = nesting._replace(owners=np.append(numbers, NONE)[nesting.owners])
 
-    def of(self, spans: Table, training_thread: int) -> list[Stack]:
+    def of(self, spans: Rows, training_thread: int) -> list[Stack]:
         """Autograd's thread runs for the training thread, so it takes that one's line."""
         times = middles(spans)
         behalf = thread_time(training_thread, times % LONGEST_TRACE_NS)
@@ -70,7 +70,7 @@ class StackTrack:
         chosen = {pair: self._with_user_line(*pair) for pair in set(pairs)}
         return [chosen[pair] for pair in pairs]
 
-    def sample(self, steps: Steps, phases: Phases) -> tuple[list[Stack], Table]:
+    def sample(self, steps: Steps, phases: Phases) -> tuple[list[Stack], Rows]:
         """The training thread's time by step, stack and phase."""
         changes = self._track.changes
         changes = changes[changes // LONGEST_TRACE_NS == steps.thread] % LONGEST_TRACE_NS
@@ -94,7 +94,7 @@ class StackTrack:
         stack = self._stack(own)
         return stack if own == other or user_frame(stack) else self._stack(other) + stack
 
-    def _number_nodes(self, functions: Table, parents: Ints) -> Ints:
+    def _number_nodes(self, functions: Rows, parents: Ints) -> Ints:
         nodes = Numbering[tuple[int, int]]()
         numbers = [NONE] * (len(functions) + 1)  # the extra one is the parent of the outermost
         pairs = zip(parents.tolist(), functions["name"].tolist(), strict=True)

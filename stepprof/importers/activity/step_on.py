@@ -8,7 +8,7 @@ from stepprof.importers.activity.intervals import on_one_thread
 from stepprof.importers.activity.model import Activity
 from stepprof.importers.activity.signs import fetches_in, first_work
 from stepprof.importers.activity.spans import Description, call_of, instants, lasting, merge
-from stepprof.recording.model import Table
+from stepprof.recording.model import Rows
 from stepprof.steps import calls
 from stepprof.steps.marks import dotted
 
@@ -38,7 +38,7 @@ def describe_named(activity: Activity, name: str) -> Iterator[Description]:
         yield Description(merge(series, activity.end), int(found["thread"][0]), step_on=name)
 
 
-def _candidates(activity: Activity, name: str) -> Iterator[tuple[int, Table]]:
+def _candidates(activity: Activity, name: str) -> Iterator[tuple[int, Rows]]:
     """The spans that the name may mean, the likeliest first, each with its kind of call."""
     ranges, functions = activity.ranges, activity.functions
     kind = _PHASE_KINDS.get(name, calls.PHASE)

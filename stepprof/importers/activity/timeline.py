@@ -15,7 +15,7 @@ from stepprof.importers.activity.stacks import StackTrack
 from stepprof.importers.activity.steps import Steps, cut_steps
 from stepprof.importers.activity.totals import Totals, add_total, count_device_totals
 from stepprof.recording.intervals import list_intervals
-from stepprof.recording.model import OUTSIDE, Event, Floats, SkippedCheck, Table, Timeline
+from stepprof.recording.model import OUTSIDE, Event, Floats, Rows, SkippedCheck, Timeline
 
 
 class Advice(NamedTuple):
@@ -84,7 +84,7 @@ def _drop_inner_driver_calls(activity: Activity) -> None:
         )
 
 
-def _find_happenings(activity: Activity, thread: int) -> dict[str, Table]:
+def _find_happenings(activity: Activity, thread: int) -> dict[str, Rows]:
     """The spans of each kind of event, on the training thread."""
     found = {}
     for kind, pattern in words.EVENT_RANGES.items():
@@ -95,7 +95,7 @@ def _find_happenings(activity: Activity, thread: int) -> dict[str, Table]:
 
 
 def _list_events(
-    activity: Activity, happenings: dict[str, Table], steps: Steps, stacks: StackTrack
+    activity: Activity, happenings: dict[str, Rows], steps: Steps, stacks: StackTrack
 ) -> list[Event]:
     events = []
     for kind, spans in happenings.items():
@@ -110,9 +110,9 @@ def _list_events(
 
 
 def _count(
-    activity: Activity, steps: Steps, phases: Phases, happenings: dict[str, Table]
+    activity: Activity, steps: Steps, phases: Phases, happenings: dict[str, Rows]
 ) -> dict[str, Floats]:
-    def per_step(spans: Table) -> Floats:
+    def per_step(spans: Rows) -> Floats:
         rows = steps.rows(spans["start"])
         return np.bincount(rows[rows != OUTSIDE], minlength=len(steps.starts)).astype(np.float64)
 
@@ -135,10 +135,10 @@ def _count(
     return counters
 
 
-def _sum_totals(activity: Activity, ops: Table) -> Totals:
+def _sum_totals(activity: Activity, ops: Rows) -> Totals:
     work = activity.work
     moves = work["kind"] >= Kind.COPY
-    groups: list[tuple[str, Table, Callable[[str], str]]] = [
+    groups: list[tuple[str, Rows, Callable[[str], str]]] = [
         ("op", ops, str),
         ("kernel", work.compress(~moves), str),
         ("cuda_call", activity.runtime, words.api_name),

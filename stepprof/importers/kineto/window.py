@@ -13,7 +13,7 @@ from stepprof.importers.activity.model import NONE, SPAN, Activity, Kind, Number
 from stepprof.importers.activity.timeline import Advice, build_timeline
 from stepprof.importers.kineto.decode import Document, Event, TraceDecoder
 from stepprof.importers.source import Source
-from stepprof.recording.model import Ints, Table, Timeline
+from stepprof.recording.model import Ints, Rows, Timeline
 
 ADVICE = Advice(
     steps="give the profiler a schedule and call prof.step() in the loop",
@@ -159,7 +159,7 @@ def _number(numbering: Numbering[Any], keys: Iterable[Any]) -> Ints:
     return np.fromiter(map(numbering.__getitem__, keys), np.int64)
 
 
-def _nanoseconds(microseconds: Table) -> Ints:
+def _nanoseconds(microseconds: Rows) -> Ints:
     """Whole and fraction apart: a Unix time in nanoseconds is too long for a float."""
     whole = np.floor(microseconds)
     fraction = np.rint((microseconds - whole) * 1000)

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepprof.capture.control.attachment import Position
 from stepprof.capture.control.link import Link
-from stepprof.capture.ownership import PACKAGE_FOLDER
+from stepprof.capture.patching.ownership import PACKAGE_FOLDER
 from stepprof.launcher import processes
 from stepprof.launcher.attaching.entering import Debugger, has_remote_exec, remote_exec
 from stepprof.launcher.attaching.targets import Refusal, Target

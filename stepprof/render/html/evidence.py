@@ -10,7 +10,7 @@ from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.ledger.lines import Line, Lines
 from stepprof.analysis.units import counted, duration, place, sampled_duration, size, whole
 from stepprof.recording.frames import user_frame
-from stepprof.recording.model import Floats, Ints, Table
+from stepprof.recording.model import Floats, Ints, Rows
 from stepprof.render.html.steps import MarkedRanks, MarkedSteps
 from stepprof.render.phrases import plain
 
@@ -183,7 +183,7 @@ def _round(seconds: float) -> float:
     return float(f"{np.nan_to_num(seconds):.4g}")
 
 
-def _total(calls: Table, site: int) -> float:
+def _total(calls: Rows, site: int) -> float:
     return float(np.nansum(calls["seconds"][calls["site"] == site]))
 
 

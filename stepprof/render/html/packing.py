@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stepprof.recording.model import Table
+from stepprof.recording.model import Rows
 
 DROPPED_BITS = 13  # of a float32's 23, which leaves three and a half digits
 
@@ -18,7 +18,7 @@ DROPPED_BITS = 13  # of a float32's 23, which leaves three and a half digits
 def pack(data: dict[str, Any]) -> str:
     arrays = bytearray()
 
-    def add_array(values: Table) -> dict[str, Any]:
+    def add_array(values: Rows) -> dict[str, Any]:
         whole = values.dtype.kind != "f"
         numbers = np.diff(values, prepend=0).astype("<f8") if whole else _round(values)
         entry = {"$array": "differences" if whole else "floats", "at": len(arrays)}
@@ -30,6 +30,6 @@ def pack(data: dict[str, Any]) -> str:
     return base64.b64encode(zlib.compress(index.encode() + b"\n" + arrays, 5)).decode()
 
 
-def _round(values: Table) -> Table:
+def _round(values: Rows) -> Rows:
     bits = values.astype("<f4").view("<u4") + np.uint32(1 << DROPPED_BITS - 1)
     return np.asarray(bits >> np.uint32(DROPPED_BITS) << np.uint32(DROPPED_BITS))

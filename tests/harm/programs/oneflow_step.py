@@ -7,7 +7,7 @@ import tempfile
 import warnings
 
 import stepprof
-from stepprof.capture.oneflow_libraries import preload
+from stepprof.capture.oneflow.libraries import preload
 
 preload()
 import oneflow as flow  # noqa: E402

@@ -114,7 +114,7 @@ def sub_interpreters():
 
 
 def fork_during_a_pause():
-    from stepprof.capture import collector_pause
+    from stepprof.capture.core.threads import collector_pause
 
     expected, get_threshold = gc.get_threshold(), gc.get_threshold
     collector_pause.begin(0)

@@ -57,7 +57,7 @@ with stepprof.profile("runs", quiet=True) as bare:
 
 with stepprof.profile("runs", quiet=True) as placed:
     # There is no GPU to test on, so tell the tracer that it has seen a tensor on one.
-    active_session().recorder.adapters["oneflow"].tracer._device_in_use = True
+    active_session().core.recorder.adapters["oneflow"].tracer._device_in_use = True
     for _ in placed.steps(range(8)):
         made = flow.linspace(0, 1, 8)  # <made>
         made.reshape(2, 4).exp()  # <used>

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import stepprof
-from stepprof.capture.oneflow_libraries import preload
+from stepprof.capture.oneflow.libraries import preload
 
 preload()
 for folder, *command in [argument.split() for argument in sys.argv[1:]]:

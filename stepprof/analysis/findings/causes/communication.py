@@ -10,7 +10,7 @@ from stepprof.analysis.findings.deltas import Delta, Evidence, Explanation, Uncl
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration
 from stepprof.recording.format import GRADIENTS, SEND
-from stepprof.recording.model import Ints, Table
+from stepprof.recording.model import Ints, Rows
 
 REAL_WAIT_SHARE = 0.1  # Of the usual longest wait in a step.
 MOSTLY = 0.5
@@ -56,7 +56,7 @@ def count_exchanges(run: Run, rows: Ints) -> int:
     return _count_real(gradients, timed)
 
 
-def _count_real(waits: Table, steps: int) -> int:
+def _count_real(waits: Rows, steps: int) -> int:
     """How often a step really waits. Passes under no_sync and hidden collectives hardly do."""
     rows, which = np.unique(waits["row"], return_inverse=True)
     longest = np.zeros(len(rows))
@@ -64,7 +64,7 @@ def _count_real(waits: Table, steps: int) -> int:
     return round(float((waits["seconds"] > REAL_WAIT_SHARE * np.median(longest)).sum()) / steps)
 
 
-def _waits_in(run: Run, rows: Ints) -> tuple[Table, int]:
+def _waits_in(run: Run, rows: Ints) -> tuple[Rows, int]:
     """These steps' waits in collectives, and the number of steps that timed them."""
     waits = run.timeline.collectives
     waits = waits[(waits["on_device"] == run.on_device) & np.isin(waits["row"], rows)]

@@ -17,7 +17,7 @@ from stepprof.analysis.ledger.timed import call_account
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration, place, size
 from stepprof.recording.frames import is_nearby
-from stepprof.recording.model import Bools, Floats, Table
+from stepprof.recording.model import Bools, Floats, Rows
 
 BULK_BYTES = 1e6
 LONG_STEP_OPS = 4000  # CUDA queues about 1,000 launches, and many ops launch none.
@@ -46,18 +46,18 @@ def is_call(account: Account) -> bool:
     return account.is_timed and account.cause in ("host_sync", "device_copy", "cpu_op", "allocator")
 
 
-def calls_of(run: Run, accounts: list[Account]) -> Table:
+def calls_of(run: Run, accounts: list[Account]) -> Rows:
     keys = {(each.cause, each.detail, each.line) for each in accounts}
     sites = map(call_account, run.timeline.call_sites)
     is_theirs = np.array([(each.cause, each.detail, each.line) in keys for each in sites], bool)
     return run.calls.compress(is_theirs[run.calls["site"]])
 
 
-def per_step(run: Run, calls: Table, name: str) -> Floats:
+def per_step(run: Run, calls: Rows, name: str) -> Floats:
     return run.timeline.sum_by_row(calls["row"], np.nan_to_num(calls[name]))
 
 
-def _work_on_the_values(unclaimed: UnclaimedTime, group: Bools, calls: Table) -> Bools:
+def _work_on_the_values(unclaimed: UnclaimedTime, group: Bools, calls: Rows) -> Bools:
     """Reading values one by one also costs the tiny ops that pick them out. And what the lines just
     after a bulk download compute goes with that download."""
     diff, sites = unclaimed.diff, unclaimed.diff.run.timeline.call_sites
@@ -81,7 +81,7 @@ def _work_on_the_values(unclaimed: UnclaimedTime, group: Bools, calls: Table) ->
     return np.asarray(picking | (using & computing))
 
 
-def _explain(calls: Table, evidence: Evidence) -> Explanation:
+def _explain(calls: Rows, evidence: Evidence) -> Explanation:
     run, diff, delta = evidence.run, evidence.diff, evidence.delta
     calls = calls[np.isin(calls["row"], evidence.rows)]
     cost = np.nan_to_num(calls["seconds"] - calls["waited_s"] + calls["idle_s"])

@@ -10,7 +10,7 @@ from typing import Any
 from stepprof.capture.control.stopping import board
 from stepprof.capture.control.stopping.board import Board
 from stepprof.capture.guard.rebinding import as_method, replace_everywhere
-from stepprof.capture.patches import Patches
+from stepprof.capture.patching.patches import Patches
 
 
 class EnoughSteps(SystemExit):

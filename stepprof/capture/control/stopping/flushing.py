@@ -8,7 +8,7 @@ import sys
 from itertools import chain, compress, repeat, starmap
 from typing import Any
 
-from stepprof.capture.ownership import ignoring
+from stepprof.capture.patching.ownership import ignoring
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 

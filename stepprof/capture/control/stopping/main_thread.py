@@ -7,12 +7,17 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
-from stepprof.capture import collector_pause
 from stepprof.capture.control.stopping import process_tree
 from stepprof.capture.control.stopping.exits import EnoughSteps
 from stepprof.capture.control.stopping.thread_activity import UNKNOWN, activity_of, standard_name
-from stepprof.capture.hidden_thread import HiddenThread
-from stepprof.capture.thread_stacks import RawStack, read_own_stack, read_stack, why_unsafe
+from stepprof.capture.core.stacks.thread_stacks import (
+    RawStack,
+    read_own_stack,
+    read_stack,
+    why_unsafe,
+)
+from stepprof.capture.core.threads import collector_pause
+from stepprof.capture.core.threads.hidden_thread import HiddenThread
 
 POLL_S = 0.01
 ANSWER_S = 0.2

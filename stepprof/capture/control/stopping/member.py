@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import NoReturn
 
-from stepprof.capture import collector_pause
 from stepprof.capture.control.stopping import board, parents, process_tree
 from stepprof.capture.control.stopping.board import Board
 from stepprof.capture.control.stopping.exits import EnoughSteps, Exits, is_handling_stop
@@ -21,11 +20,12 @@ from stepprof.capture.control.stopping.main_thread import MainThreadExit, is_exi
 from stepprof.capture.control.stopping.save_files import SaveFiles
 from stepprof.capture.control.stopping.save_watch import SaveWatch
 from stepprof.capture.control.stopping.thread_activity import describe
+from stepprof.capture.core.stacks.thread_stacks import read_own_stack
+from stepprof.capture.core.threads import collector_pause
+from stepprof.capture.core.threads.hidden_thread import HiddenThread
 from stepprof.capture.guard.file_guard import FileGuard
-from stepprof.capture.hidden_thread import HiddenThread
 from stepprof.capture.options import Options
-from stepprof.capture.ownership import hide_frames, ignoring
-from stepprof.capture.thread_stacks import read_own_stack
+from stepprof.capture.patching.ownership import hide_frames, ignoring
 from stepprof.stderr import say
 
 POLL_S = 0.01

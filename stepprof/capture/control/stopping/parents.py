@@ -8,7 +8,7 @@ from types import FrameType
 
 from stepprof.capture.control.stopping import process_tree
 from stepprof.capture.control.stopping.thread_activity import frames_from, standard_name
-from stepprof.capture.ownership import is_ours
+from stepprof.capture.patching.ownership import is_ours
 
 _LAUNCHING_PACKAGES = ("torch.multiprocessing", "torch.distributed")
 _RETURNS = {code for name, code in opcode.opmap.items() if name.startswith("RETURN_")}

@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterator
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from stepprof.capture import thread_stacks
+from stepprof.capture.core.stacks import thread_stacks
 from stepprof.capture.guard.old_files import locate
-from stepprof.capture.ownership import ignoring, is_ours
+from stepprof.capture.patching.ownership import ignoring, is_ours
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 

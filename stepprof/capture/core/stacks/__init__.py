@@ -1,0 +1,1 @@
+"""Reads call stacks, and keeps them without keeping anything of the program's."""

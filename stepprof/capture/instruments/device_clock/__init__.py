@@ -1,0 +1,1 @@
+"""Records events on the device, which tell when it worked."""

@@ -1,0 +1,1 @@
+"""Times each module's forward and backward passes in a few steps."""

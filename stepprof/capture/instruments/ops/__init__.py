@@ -1,0 +1,1 @@
+"""Traces PyTorch's ops in a few steps."""

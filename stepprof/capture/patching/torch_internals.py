@@ -1,0 +1,117 @@
+"""Every private name of PyTorch's that stepprof uses. Import it only once torch has been imported.
+
+A release may rename any of them, so a test looks for each one on each supported version.
+"""
+
+import sys
+from typing import Any
+
+import torch
+
+missing: list[str] = []  # The names that every supported PyTorch has, and that this one lacks.
+
+
+def _find(path: str, is_required: bool = True) -> Any:
+    found: Any = torch
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    if found is None and is_required:
+        missing.append(f"torch.{path}")
+    return found
+
+
+native = _find("_C")
+_HAS_CUDA = bool(_find("_C._has_cuda"))
+
+# Function modes and other ways in which the program may be watching ops.
+without_function_modes = _find("_C.DisableTorchFunction")
+has_torch_function = _find("_C._has_torch_function_unary")
+count_function_modes = _find("_C._len_torch_function_stack")
+function_mode_at = _find("_C._get_function_stack_at")
+push_function_mode = _find("_C._push_on_torch_function_stack")
+pop_function_mode = _find("_C._pop_torch_function_stack")
+count_dispatch_modes = _find("_C._len_torch_dispatch_stack")
+is_jit_tracing = _find("_C._is_tracing")
+is_profiler_on = _find("_C._autograd._profiler_enabled")
+is_in_functorch = _find("_C._are_functorch_transforms_active")
+
+# Ops and tensors.
+schemas_of_op = _find("_C._jit_get_schemas_for_operator")
+plain_tolist = _find("_C.TensorBase.tolist")
+is_view = _find("_C.TensorBase._is_view")
+address_of_tensor = _find("_C.TensorBase._cdata.__get__")
+OP_MODULES_PATTERN = r"torch(\._C\._(nn|linalg|special|fft|sparse|nested))?$"
+REGISTERED_OPS_PREFIX = "torch._ops."
+
+
+def name_of_registered_op(op: Any) -> str:
+    return str(getattr(op, "overloadpacket", op)._qualified_op_name)
+
+
+# Modules, autograd and optimizers.
+MODULE_CALL = "_call_impl"
+module_call_entry = _find("nn.Module._wrapped_call_impl.__code__")
+RUN_BACKWARD = "_engine_run_backward"  # It is an attribute of `torch.autograd`.
+_find(f"nn.Module.{MODULE_CALL}")
+_find(f"autograd.{RUN_BACKWARD}")
+next_graph_node = _find("_C._autograd._get_sequence_nr")
+running_graph_task = _find("_C._current_graph_task_id")
+queue_final_callback = _find("autograd.Variable._execution_engine.queue_callback")
+OPTIMIZER_MODULE = "torch.optim.optimizer"
+_optimizers = sys.modules.get(OPTIMIZER_MODULE)
+counter_read_code = getattr(getattr(_optimizers, "_get_value", None), "__code__", None)
+
+
+def number_of_node(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def has_hooks_after_update(optimizer: Any) -> bool:
+    shared = getattr(_optimizers, "_global_optimizer_post_hooks", True)
+    return bool(shared or getattr(optimizer, "_optimizer_step_post_hooks", True))
+
+
+# Devices. The bindings are under the public functions, and a build has only its own devices'.
+current_cuda_stream = _find("_C._cuda_getCurrentStream", _HAS_CUDA)
+current_cuda_device = _find("_C._cuda_getDevice", _HAS_CUDA)
+has_cuda_context = _find("_C._cuda_hasPrimaryContext", _HAS_CUDA)
+_find("_C._cuda_synchronize", _HAS_CUDA)
+_find("_C._cuda_emptyCache", _HAS_CUDA)
+SYNCHRONIZE_BINDINGS = {
+    "_cuda_synchronize": "cuda.synchronize",
+    "_accelerator_synchronizeDevice": "accelerator.synchronize",
+    "_xpu_synchronize": "xpu.synchronize",
+    "_mps_deviceSynchronize": "mps.synchronize",
+}
+EMPTY_CACHE_BINDINGS = ("_cuda_emptyCache", "_xpu_emptyCache", "_accelerator_emptyCache")
+BROADCAST_BUFFERS = "_broadcast_coalesced"  # It is an attribute of `torch.distributed`.
+
+# These open a file in native code.
+archive_writer = _find("_C.PyTorchFileWriter")
+scripted_classes = _find("_C.ScriptModule"), _find("_C.ScriptFunction")
+SCRIPTED_SAVES = ("save", "_save_for_mobile")
+
+# The compiler. Importing it takes more than a second, so its modules are used only once the
+# program has loaded them.
+DYNAMO_FRAMES = "torch._dynamo.eval_frame"
+DYNAMO_CONVERTER = "torch._dynamo.convert_frame"
+DYNAMO_TENSORS = "torch._dynamo.variables.tensor"
+DYNAMO_UTILS = "torch._dynamo.utils"
+DYNAMO_GUARDS = "torch._guards"
+COMPILED_AUTOGRAD = "torch._dynamo.compiled_autograd"
+COMPILE_FRAME = "_compile"
+CACHE_ENTRIES = "_debug_get_cache_entry_list"
+# What is looked up in each of them.
+COMPILER_NAMES = {
+    DYNAMO_FRAMES: ("OptimizeContext", "RunOnlyContext", CACHE_ENTRIES),
+    DYNAMO_CONVERTER: (COMPILE_FRAME, "FRAME_COMPILE_COUNTER", "input_codes"),
+    DYNAMO_UTILS: ("guard_failures",),
+    DYNAMO_GUARDS: ("TracingContext",),
+    COMPILED_AUTOGRAD: ("compiled_autograd_enabled",),
+    DYNAMO_TENSORS: (),
+}
+frame_evaluation = _find("_C._dynamo.eval_frame")
+
+
+def is_autograd_compiled() -> bool:
+    return bool(getattr(sys.modules.get(COMPILED_AUTOGRAD), "compiled_autograd_enabled", False))

@@ -1,0 +1,1 @@
+"""The only code that reads and writes the interpreter's own record of the GIL."""

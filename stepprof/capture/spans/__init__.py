@@ -1,0 +1,1 @@
+"""Hears the edges of the calls that all frameworks share, and tells the recorder."""
