@@ -6,7 +6,7 @@ Capture imports this module, so it and each feature's `__init__.py` use the stan
 import importlib
 from types import ModuleType
 
-FEATURES = ("padding",)
+FEATURES = ("padding", "work")
 
 
 def feature_sections() -> list[ModuleType]:

@@ -1,0 +1,3 @@
+"""The model's own work: its operations, their rate, and what could make them quicker."""
+
+FRAMEWORK = "torch"
