@@ -1,14 +1,17 @@
 PYTHON ?= python3
+WORKERS := 2
 VENV := .venv
 ONEFLOW_VENV := .venv-oneflow
 PIP := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
-PYTEST := $(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal -ra
+PYTEST = $(VENV)/bin/python -m pytest --numprocesses $(WORKERS) --dist worksteal -ra
 
 .PHONY: demo test test-quick test-slow smoke recordings lint env oneflow-env test-env
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/stepprof run examples/periodic_stall.py
 
+# Planted stalls mostly sleep, so it takes a third worker to keep two cores busy.
+test: WORKERS := 3
 test: test-env
 	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
 

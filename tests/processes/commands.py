@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -23,7 +24,7 @@ def imports_for(command, folder):
     if is_stepprof and command[3:4] != ["run"]:
         return STEPPROF
     text = "\n".join(_text_of(word, folder) for word in command[1:])
-    if re.search(r"\b(torch|lightning|transformers)\b", text):
+    if re.search(r"\b(torch|lightning|transformers)\b", text) and find_spec("torch"):
         return TORCH
     return STEPPROF if is_stepprof else None
 

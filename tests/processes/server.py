@@ -16,6 +16,7 @@ import site
 import socket
 import subprocess
 import sys
+import threading
 from importlib.machinery import SourceFileLoader
 
 from tests.processes import forking
@@ -31,7 +32,7 @@ def serve():
         importlib.import_module(module)
     own = {*sys.stdlib_module_names, "__main__", "__mp_main__", "sitecustomize", "stepprof"}
     libraries += [name for name in sys.modules if name.partition(".")[0] not in own]
-    assert len(os.listdir("/proc/self/task")) == 1, "a fork would lack a thread of an import"
+    assert threading.active_count() == 1, "a fork would lack a thread that an import has started"
     # The first entry comes from `-c`. The checkout goes last, where an installed package would be.
     sys.path[:] = [*sys.path[2:], sys.path[1]]
     request, streams = _fork_for_each(socket.socket(fileno=os.dup(0)))
