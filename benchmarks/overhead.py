@@ -2,6 +2,7 @@
 
 python benchmarks/overhead.py            # a tiny step and a 10 ms step
 python benchmarks/overhead.py --device cuda   # the same on a GPU, 150 layers, and ResNet-50
+python benchmarks/overhead.py --only short   # the first 200 steps of a 10 ms job, all included
 python benchmarks/overhead.py --early    # at the sampling rate of a run's first seconds
 python benchmarks/overhead.py --long     # memory, file size and own stalls over a million steps
 """
@@ -22,12 +23,14 @@ import torch
 from torch import nn
 
 import stepprof
-from stepprof.capture.sampling import sampler
+from stepprof.capture.core.inspection import budget
 
 TINY_RATIO, LARGE_RATIO = 1.10, 1.01
 DEVICE_TINY_RATIO, DEEP_RATIO = 1.20, 1.03
+SHORT_RUN_STEPS, SHORT_RUN_RATIO = 200, 1.04
 MAX_GROWTH_MB, MAX_STEP_BYTES, MAX_STALL_S = 30, 100, 0.002
-SETTLING_STEPS = 36  # They hold the traced step, and the first steps, which are written at once.
+# These hold the traced step, the early timed ones, and those that are written at once.
+SETTLING_STEPS = 60
 
 
 def make_step(
@@ -79,16 +82,45 @@ def alternate(
     return statistics.median(plain), ratios, statistics.median(once)
 
 
-def report(name: str, plain: float, ratios: list[float], once: float, target: float) -> bool:
-    ratio = statistics.median(ratios)
-    margin = round(math.sqrt(len(ratios)))  # in ranks: a 95% interval for the median
+def median_with_interval(ratios: list[float]) -> tuple[float, float, float]:
+    margin = round(math.sqrt(len(ratios)))  # So many ranks to each side give a 95% interval.
     low, high = (sorted(ratios)[len(ratios) // 2 + side * margin] for side in (-1, 1))
+    return statistics.median(ratios), low, high
+
+
+def report(name: str, plain: float, ratios: list[float], once: float, target: float) -> bool:
+    ratio, low, high = median_with_interval(ratios)
     print(
         f"{name}: {plain * 1e6:,.0f} µs plain, {ratio:.3f} times with stepprof "
         f"({low:.3f} to {high:.3f}), {(ratio - 1) * plain * 1e6:+.0f} µs; target {target}. "
         f"The first {SETTLING_STEPS} steps add {once * 1e3:.1f} ms, once."
     )
     return ratio <= target
+
+
+def short_run(step: Callable[[], None], pairs: int) -> bool:
+    """Each recording is timed whole, from before it starts until its file is closed."""
+    plain, ratios, reported = [], [], []
+    time_steps(step, SETTLING_STEPS)
+    with tempfile.TemporaryDirectory() as folder:
+        for pair in range(pairs):
+            seconds = {}
+            for profiled in (False, True) if pair % 2 else (True, False):
+                began = time.perf_counter()
+                with stepprof.profile(folder, quiet=True) if profiled else nullcontext():
+                    for _ in range(SHORT_RUN_STEPS):
+                        step()
+                seconds[profiled] = time.perf_counter() - began
+            plain.append(seconds[False])
+            ratios.append(seconds[True] / seconds[False])
+            reported.append(stepprof.analyze(folder).overhead or 0.0)
+    ratio, low, high = median_with_interval(ratios)
+    print(
+        f"the first {SHORT_RUN_STEPS} steps: {statistics.median(plain):.2f} s plain, {ratio:.3f} "
+        f"times with stepprof ({low:.3f} to {high:.3f}); target {SHORT_RUN_RATIO}. "
+        f"The report gives an overhead of {statistics.median(reported):.1%}."
+    )
+    return ratio <= SHORT_RUN_RATIO
 
 
 def ten_millisecond_step(device: str) -> Callable[[], None]:
@@ -176,14 +208,16 @@ def main() -> int:
     parser.add_argument("--blocks", type=int, default=200)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--early", action="store_true")
-    parser.add_argument("--only", nargs="+", default=["tiny", "10ms", "deep", "resnet"])
+    parser.add_argument("--only", nargs="+", default=["short", "tiny", "10ms", "deep", "resnet"])
     args = parser.parse_args()
     torch.set_num_threads(1)
     if args.long:
         return 0 if long_run(args.long) else 1
-    if not args.early:  # Each block is a new recording, and would never reach the lasting rate.
-        sampler.EARLY_S = 1e-6
     on_device, few_blocks, met = args.device != "cpu", max(args.blocks // 3, 9), True
+    if "short" in args.only:
+        met &= short_run(ten_millisecond_step(args.device), max(args.blocks // 10, 9))
+    if not args.early:  # Each block is a new recording, and would never reach the lasting rate.
+        budget.EARLY_S = budget.SHORT_RUN_S = 1e-6
     if "tiny" in args.only:
         step, target = make_step(16, 8, args.device), DEVICE_TINY_RATIO if on_device else TINY_RATIO
         met &= report("tiny step", *alternate(step, 300, args.blocks), target)
