@@ -5,7 +5,7 @@ so adding or removing one makes Dynamo compile again. It has no guard on the cla
 """
 
 import sys
-from types import CodeType, FrameType
+from types import CodeType, FrameType, MethodType
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from stepprof.capture.core.adapter import Adapter
 from stepprof.capture.core.events import end
 from stepprof.capture.core.instrument import Core
 from stepprof.capture.core.recorder import NOT_ENTERED, Token
+from stepprof.capture.patching.method_sets import MethodSet
 from stepprof.capture.patching.observer import Arguments, Keywords, Observer
 from stepprof.capture.patching.ownership import hide_frames, is_interruption, is_running
 from stepprof.capture.pytorch.graphs import GraphHooks
@@ -26,39 +27,46 @@ STEP_WRAPPER: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: None)._
 
 
 class UpdateSpans:
-    """No wrapper of ours guards the range's two methods, so they hand on their own faults."""
+    """It stands for the `__exit__` of ranges, which a `with` statement looks up as it begins.
+
+    No wrapper of ours guards its two methods, so they hand on their own faults.
+    """
 
     def __init__(
         self, core: Core, adapter: Adapter, observer: Observer, graphs: GraphHooks
     ) -> None:
-        self._core, self._recorder, self._adapter = core, core.recorder, adapter
+        self._recorder, self._scheduler, self._adapter = core.recorder, core.scheduler, adapter
+        self._on_end, self._on_updated = core.events.update_end, core.events.updated
         self._graphs, self._captures = graphs, graphs.captures
         # The update in progress: its token, and the id and code of the frame that runs it.
         self._running: tuple[Token, int, CodeType] | None = None
-        self._range_class = self._make_range_class()
+        self.__wrapped__: Any = record_function.__exit__
+        self._exit_update = self._make_exit(self.__wrapped__)
         core.events.interruption.append(self._forget)
         scaler = observer.around(self._enter_scaler, core.recorder.leave)
         core.patches.wrap(torch.amp.GradScaler, "step", scaler)
-        core.patches.set(record_function, "name", self)
+        stand_ins = MethodSet()
+        stand_ins.add_stand_in(record_function, "__exit__", self)
+        core.patches.on_undo(stand_ins.discard)
+        core.events.compilation.append(stand_ins.step_aside)
+        stand_ins.apply()
 
-    def __set__(self, opened: Any, name: Any) -> None:
-        """It stands on the class of ranges. Without a `__get__`, reading a name runs nothing."""
-        opened.__dict__["name"] = name
+    def __get__(self, opened: Any, owner: Any = None) -> Any:
+        if opened is None:
+            return self.__wrapped__
+        name = getattr(opened, "name", None)
         if type(name) is not str or not name.startswith(_UPDATE_PREFIX):
-            return
+            return MethodType(self.__wrapped__, opened)
         try:
             try:
-                if type(opened) is not record_function:
-                    return
-                opened.__class__, frame = self._range_class, sys._getframe(2)
+                frame = sys._getframe(1)
                 if self._running is not None:
                     self.end_if_abandoned(frame.f_back)  # A new frame may have the old id.
                 if self._captures:
                     self._graphs.note_update()
                 optimizer = frame.f_locals.get("self")
-                owner, caller = optimizer_identity(optimizer), frame.f_back or frame
                 token = self._recorder.enter(
-                    self._adapter, caller, UPDATE, owner, 0, type(optimizer)
+                    self._adapter, frame.f_back, UPDATE, optimizer_identity(optimizer), 0, type(optimizer)
                 )
                 if token is not NOT_ENTERED:
                     self._running = token, id(frame), frame.f_code
@@ -67,6 +75,7 @@ class UpdateSpans:
         except BaseException as error:
             hide_frames(error)
             raise
+        return MethodType(self._exit_update, opened)
 
     def end_if_abandoned(self, innermost: FrameType | None) -> None:
         """A signal's handler may have kept us from hearing of its end, so look for its frame."""
@@ -75,34 +84,32 @@ class UpdateSpans:
             return
         if not is_running(running[1], running[2], innermost):
             self._running = None
-            end(self._core.events.update_end)
+            end(self._on_end)
             recorder.leave(running[0])
 
-    def _make_range_class(self) -> type:
-        updates, recorder, scheduler = self, self._recorder, self._core.scheduler
-        on_end, on_updated = self._core.events.update_end, self._core.events.updated
+    def _make_exit(self, original: Any) -> Any:
+        recorder, scheduler, on_end = self._recorder, self._scheduler, self._on_end
 
-        class UpdateRange(record_function):
-            def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        def exit_update(opened: Any, kind: Any, error: Any, traceback: Any) -> None:
+            try:
                 try:
-                    try:
-                        while on_end:
-                            on_end.pop()()
-                        running, frame = updates._running, sys._getframe(1)
-                        if running is not None and running[1] == id(frame):
-                            updates._running = None
-                            recorder.leave(running[0])
-                            if scheduler.allows_probes:
-                                scheduler.probe(on_updated, frame.f_locals.get("self"))
-                    except BaseException as fault:
-                        recorder.fail(fault)
-                    finally:
-                        record_function.__exit__(self, kind, error, traceback)
+                    while on_end:
+                        on_end.pop()()
+                    running, frame = self._running, sys._getframe(1)
+                    if running is not None and running[1] == id(frame):
+                        self._running = None
+                        recorder.leave(running[0])
+                        if scheduler.allows_probes:
+                            scheduler.probe(self._on_updated, frame.f_locals.get("self"))
                 except BaseException as fault:
-                    hide_frames(fault)
-                    raise
+                    recorder.fail(fault)
+                finally:
+                    original(opened, kind, error, traceback)
+            except BaseException as fault:
+                hide_frames(fault)
+                raise
 
-        return UpdateRange
+        return exit_update
 
     def _enter_scaler(self, args: Arguments, kwargs: Keywords) -> Token | None:
         """The scaler may skip the optimizer, and that is still a step."""
