@@ -16,6 +16,7 @@ from stepprof.capture.patching.ownership import hide_frames
 from stepprof.capture.patching.patches import Patches
 
 is_compiling = torch.compiler.is_dynamo_compiling
+_kept_out: set[str] = set()  # The names of the modules that an earlier recording has seen to.
 _HOOKS = "enter_exit_hooks"
 _CONTEXTS = ("OptimizeContext", "RunOnlyContext")
 
@@ -36,9 +37,11 @@ def keep_out_of_dynamo() -> None:
 
     This goes to its C side because importing Dynamo takes more than a second.
     """
-    modules = [each for name, each in list(sys.modules.items()) if name.startswith("stepprof.")]
-    for code in (code for module in modules for code in _code_objects(module)):
-        _skip(code)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("stepprof.") and name not in _kept_out:
+            for code in _code_objects(module):
+                _skip(code)
+            _kept_out.add(name)
     if _skip not in stand_ins.on_new_code:
         stand_ins.on_new_code.append(_skip)
 

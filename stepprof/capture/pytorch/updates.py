@@ -66,7 +66,12 @@ class UpdateSpans:
                     self._graphs.note_update()
                 optimizer = frame.f_locals.get("self")
                 token = self._recorder.enter(
-                    self._adapter, frame.f_back, UPDATE, optimizer_identity(optimizer), 0, type(optimizer)
+                    self._adapter,
+                    frame.f_back,
+                    UPDATE,
+                    optimizer_identity(optimizer),
+                    0,
+                    type(optimizer),
                 )
                 if token is not NOT_ENTERED:
                     self._running = token, id(frame), frame.f_code

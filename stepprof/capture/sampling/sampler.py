@@ -21,6 +21,7 @@ FLUSH_INTERVAL_S = 0.5
 OPEN_STEP_S = 1.0
 GAP_S = 0.002  # A shorter time between two spans cannot move a step's edge by much.
 COSTS_KEPT = 9
+POLLING_S = 0.0005  # A sample that is later than this has spent CPU time in waiting for the GIL.
 
 TABLES = {
     "frozen": "time:d frozen_s:d:amount",
@@ -50,8 +51,10 @@ class Sampler(Ticker):
         self._held: tuple[Site, int, float, float, float] | None = None
         self._site: Site | None = None
         self._holding_s = 0.0  # How long samples have held the GIL.
-        self._costs_s: list[float] = []  # The CPU time of the latest samples.
+        self._costs_s: list[float] = []  # The CPU time of the latest samples, with their waking.
         self._sample_s = 0.0  # Their median.
+        self._cpu_s = 0.0  # This thread's, at the last sample.
+        self._usual_s = core.scheduler.sampling_interval(0.0, 0.0)  # Between two samples.
         self._looked_at = 0.0  # When this thread last knew that it had missed no stall.
         core.journal.declare(TABLES)
 
@@ -80,29 +83,30 @@ class Sampler(Ticker):
 
     def _on_tick(self, tick: Tick) -> None:
         now = self._looked_at = tick.taken
-        cpu_s = time.thread_time()
         waited_for_gil = self._sleeps is not None and sleeps_of_this_thread() > self._sleeps + 1
         self._sample(tick, waited_for_gil)
         self._holding_s += time.perf_counter() - now
-        self._note_sample_cost(time.thread_time() - cpu_s)
+        self._note_sample_cost(tick)
         self._standstills.note_delay(tick.due, now)
         if now >= self._next_flush:
             self._next_flush = now + FLUSH_INTERVAL_S
             self._flush(now)
         self._sample_if_held_up()
 
-    def _note_sample_cost(self, seconds: float) -> None:
-        costs = self._costs_s
-        costs.append(seconds)
+    def _note_sample_cost(self, tick: Tick) -> None:
+        costs, before, self._cpu_s = self._costs_s, self._cpu_s, time.thread_time()
+        has_polled = tick.was_prompt and tick.taken - tick.due > POLLING_S
+        costs.append(self._sample_s if has_polled else self._cpu_s - before)
         if len(costs) == COSTS_KEPT:
-            self._sample_s = sorted(costs)[COSTS_KEPT // 2]
+            age_s, self._sample_s = tick.taken - self._began, sorted(costs)[COSTS_KEPT // 2]
+            self._usual_s = self._core.scheduler.sampling_interval(age_s, self._sample_s)
             costs.clear()
 
     def _interval(self, now: float) -> float:
         steps = self._steps
         if steps.index != self._typical_at and (steps.index < 64 or not self._typical):
             self._typical, self._typical_at = steps.typical(), steps.index
-        usual = self._core.scheduler.sampling_interval(now - self._began, self._sample_s)
+        usual = self._usual_s
         if self._others.held_gil:  # Where threads compete, each sample delays a turn.
             usual = max(usual, USUAL_INTERVAL_S)
         age = now - (steps.start or now)
