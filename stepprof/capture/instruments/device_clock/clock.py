@@ -80,10 +80,11 @@ class EventClock:
             if (event := self.device.record(spare[-1] if spare else None)) is not None:
                 del spare[-1:]
                 self._events_left -= 1
-                point = self._newest = Point()
+                point = Point()
                 point.event, point.time, point.tally = event, now, self._tally
                 point.phase = self._recorder.phase if phase is None else phase
-                self._unread.append(point)
+                self._unread.append(point)  # Only now, since an interruption may come anywhere.
+                self._newest = point
         if sketch is not None and begins_piece:
             if point is None or len(sketch.pieces) >= MAX_PIECES:
                 self._end_sketch(None)
