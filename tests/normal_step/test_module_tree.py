@@ -57,3 +57,12 @@ def test_a_name_stands_for_exactly_its_members():
 def test_every_other_layer_has_a_short_name():
     layers = [(str(n), "ReLU" if n % 2 else "Linear", 1 if n % 2 else 9) for n in range(40)]
     assert list(outline(model(*layers))) == ["{0,2,…,38}", "{1,3,…,39}"]
+
+
+def test_what_a_module_spends_outside_its_parts_keeps_a_row():
+    modules = model(("blocks.0", "Block", 10), ("blocks.0.mlp", "Linear", 8))
+    rows = costliest_modules_table(modules, 6, None).rows
+    assert [[cell.text for cell in row.cells[:3]] for row in rows] == [
+        ["blocks.0.mlp", "Linear", "8.0 s"],
+        ["blocks.0", "its own code and hooks", "2.0 s"],
+    ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from operator import attrgetter
+from typing import Any
 
 from stepprof.analysis.figures.module_tree import Branch, Seconds, grow_module_tree
 from stepprof.analysis.figures.modules import ModuleRow, name_module
@@ -10,6 +11,7 @@ from stepprof.analysis.units import duration
 
 MIN_SHARE = 0.01
 MIN_PARTS_SHARE = 0.7  # Parts that leave out more of a module's time would hide where it goes.
+NOTABLE_OWN_SHARE = 0.1  # Of the model's time, spent in a module's own code and its hooks.
 OPEN_SHARE = 0.25  # In the tree, a module with this much of the model's time starts open.
 TITLE = "Modules in a normal step"
 HINT = (
@@ -93,7 +95,17 @@ def _choose_modules(roots: list[Branch], count: int, seconds: Seconds) -> list[M
         own_s = seconds(largest.total)
         if own_s < MIN_PARTS_SHARE * parts_s or (has_room and parts_s > MIN_PARTS_SHARE * own_s):
             waiting += largest.parts
+            if own_s - parts_s > NOTABLE_OWN_SHARE * whole_s:
+                chosen.append(Branch(_outside_parts(largest), [], []))
         else:
             chosen.append(largest)
     totals = [each.total for each in chosen if seconds(each.total) > MIN_SHARE * whole_s]
     return sorted(totals, key=seconds, reverse=True)[:count]
+
+
+def _outside_parts(branch: Branch) -> ModuleRow:
+    def rest(field: str) -> Any:
+        whole, *parts = (getattr(each.total, field) for each in (branch, *branch.parts))
+        return None if whole is None or None in parts else max(whole - sum(parts), 0.0)
+
+    return branch.total._replace(type="its own code and hooks", **{f: rest(f) for f in BOTH_TIMES})
