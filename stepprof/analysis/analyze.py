@@ -29,7 +29,7 @@ def analyze_recording(recording: Recording) -> Report:
 
 def _analyze_process(recording: Recording) -> Report:
     figures = gather_figures(recording, 0, find_findings)
-    figures.notes += _notes_on_ending(figures.timeline)
+    figures.notes += _notes_on_ending(figures.timeline, bool(recording.failures))
     report = _add_sections(figures)
     if report.timeline.world_size > 1 or report.is_live:
         for finding in report.findings:
@@ -76,8 +76,8 @@ def importance(finding: Finding) -> tuple[int, float]:
     return 0, -(finding.lost_s or 0)
 
 
-def _notes_on_ending(timeline: Timeline) -> list[str]:
-    notes = [] if timeline.finished else ["The run is still going, or was killed."]
+def _notes_on_ending(timeline: Timeline, has_failed: bool) -> list[str]:
+    notes = [] if timeline.finished or has_failed else ["The run is still going, or was killed."]
     if timeline.open_step is not None:
         frame = user_frame(timeline.open_step.stack)
         where = f" at {place(frame)} in {frame.function}" if frame is not None else ""

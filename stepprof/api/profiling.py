@@ -12,6 +12,7 @@ with StandardImports():
 
     from stepprof.api.closing import print_closing_report
     from stepprof.api.stalls import Listeners, OnStall, StallFeed
+    from stepprof.capture.endings import is_failure
     from stepprof.capture.launch import new_run_folder
     from stepprof.capture.options import Options
     from stepprof.capture.session import Session, active_session
@@ -59,13 +60,15 @@ class Profile:
     def __exit__(self, kind: object = None, error: object = None, trace: object = None) -> None:
         session, self._is_open = self._session, False
         assert session is not None
+        failure = error if isinstance(error, BaseException) and is_failure(error) else None
         if self._is_inner:
-            self._keep_own_copy(session)
+            self._keep_own_copy(session, failure)
             self._close_feed()
             return
+        session.note_exit(failure)
         session.stop()
         self._close_feed()
-        if _is_crash(error) and session.folder is not None:
+        if failure is not None and session.folder is not None:
             set_mark(session.folder, CRASHED_MARK)
         if not self._quiet and not session.failed and session.rank == 0 and session.is_own_process:
             print_closing_report(self.path or "")
@@ -102,13 +105,13 @@ class Profile:
         if feed is not None:
             feed.close()
 
-    def _keep_own_copy(self, session: Session) -> None:
+    def _keep_own_copy(self, session: Session, failure: BaseException | None) -> None:
         """One process has one recording. An inner block that names a folder gets a copy there."""
         if not self._own_folder or session.file is None:
             return
         try:
             folder = new_run_folder(self._options.out, session.rank, session.world_size)
-            session.copy_to(folder)
+            session.copy_to(folder, failure)
             self._folder = folder
         except OSError as error:
             say(f"stepprof: cannot write to {self._options.out}: {error}")
@@ -190,10 +193,6 @@ class Phase:
                 return original(*args, **kwargs)
 
         return in_phase
-
-
-def _is_crash(error: object) -> bool:
-    return error.code not in (None, 0) if isinstance(error, SystemExit) else error is not None
 
 
 def _is_compiling() -> bool:

@@ -8,7 +8,7 @@ import time
 import traceback
 from types import ModuleType
 
-from stepprof.capture import assembly, launch
+from stepprof.capture import assembly, endings, launch
 from stepprof.capture.control.step_limit import StepLimit
 from stepprof.capture.core.file_thread import FileThread
 from stepprof.capture.core.journal import Journal
@@ -70,7 +70,7 @@ class Session:
     def start(self) -> None:
         global _active
         _active = self
-        atexit.register(self.stop)
+        atexit.register(self._stop_at_exit)
         self._sampler.attach()
         assembly.install(self.core, assembly.FOR_EVERY_PROGRAM)
         for framework in assembly.ADAPTERS:
@@ -87,6 +87,18 @@ class Session:
         if not self._stopped:  # In a forked child the lock may be held for good.
             with self.stopping:
                 self._stop()
+
+    def note_exit(self, error: BaseException | None) -> None:
+        """Call it just before `stop`, if the program is ending."""
+        if not self._stopped:
+            with ignoring(Exception):
+                self._journal.note(*_exit_note(error))
+                if error is not None and self.folder is not None:
+                    endings.note_killed_ranks(self.folder, error)
+
+    def _stop_at_exit(self) -> None:
+        self.note_exit(endings.uncaught_error())
+        self.stop()
 
     def end_steps(self, until: float) -> None:
         """The part of stopping that only the training thread can do. Any thread can do the rest."""
@@ -121,12 +133,13 @@ class Session:
     def flush(self) -> None:
         self._file_thread.write_all(DISK_WAIT_S)
 
-    def copy_to(self, folder: str) -> None:
+    def copy_to(self, folder: str, error: BaseException | None = None) -> None:
         """Save the recording so far as a finished one, with the running step if that is whole."""
         assert self.file is not None
         self.flush()
         copy = Writer()
         copy.reopen(copy_narrowed(self.file, folder))
+        copy.note(*_exit_note(error))
         copy.note("end", time.perf_counter())
         copy.flush()
         copy.close()
@@ -207,6 +220,7 @@ class Session:
 
     def _stop_child(self) -> None:
         if sys.modules["multiprocessing"].parent_process() is not None:
+            self.note_exit(endings.error_of_child())
             self.stop()
 
     def _open_file(self) -> None:
@@ -231,7 +245,7 @@ class Session:
         self._recorder.turn_off()
         if _active is self:
             _active = None
-        atexit.unregister(self.stop)
+        atexit.unregister(self._stop_at_exit)
         self.core.imports.stop()
         self._recorder.release()
         with ignoring(Exception):
@@ -246,6 +260,11 @@ class Session:
         self._journal.writer.close()  # The child lacks the thread that would close it.
         if self._whole_process and not loader_worker and not self.failed:
             Session(self.options, whole_process=True).start()
+
+
+def _exit_note(error: BaseException | None) -> tuple[str, str | None, float, int]:
+    """An exception's message may hold anything, so only its class is written."""
+    return "exit", None if error is None else type(error).__name__, time.time(), os.getpid()
 
 
 def _after_fork() -> None:

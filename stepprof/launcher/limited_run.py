@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 
 from stepprof.capture.control.stopping import board
 from stepprof.capture.control.stopping.board import Board
@@ -19,7 +20,13 @@ HOLDS_SHOWN = 10
 LONGEST_SUBJECT = 200
 
 
-def run_some_steps(command: list[str], environment: dict[str, str], options: Options) -> int:
+def run_some_steps(
+    command: list[str],
+    environment: dict[str, str],
+    options: Options,
+    on_start: Callable[[int], None],
+) -> int:
+    """`on_start` gets the program's process id."""
     folder = options.run_folder
     assert folder is not None
     notes = Board(_make_private_folder())
@@ -28,7 +35,12 @@ def run_some_steps(command: list[str], environment: dict[str, str], options: Opt
         options = options._replace(board=notes.folder, launcher=os.getpid(), started=time.time())
         leftovers = Leftovers(folder, notes, options.started)
         environment = {**environment, OPTIONS_VARIABLE: options.encode()}
-        status = run_child(command, environment, leftovers.watch, leftovers.hear_signal)
+
+        def watch(pid: int, helpers: list[int]) -> None:
+            on_start(pid)
+            leftovers.watch(pid, helpers)
+
+        status = run_child(command, environment, watch, leftovers.hear_signal)
         if not leftovers.finish(status):
             return status
         _say_what_was_held_back(notes)

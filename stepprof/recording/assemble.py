@@ -22,6 +22,7 @@ from stepprof.recording.model import (
     SAMPLE,
     CallSite,
     Event,
+    Exit,
     Ints,
     OpenStep,
     OpTrace,
@@ -100,6 +101,8 @@ def _add_facts(timeline: Timeline, contents: Contents) -> None:
     frames = (Frame(*fields) for _, *fields in contents.notes["frame"])
     timeline.quoted_files = sorted({frame.file for frame in frames if frame.source})
     timeline.finished = bool(contents.notes["end"])
+    for error, unix_time, pid, *_ in contents.notes["exit"]:
+        timeline.exit = Exit(error and str(error), float(unix_time), int(pid))
 
 
 def _read_stacks(contents: Contents) -> dict[int, Stack]:
@@ -146,13 +149,31 @@ def _add_stack_data(
     ]
     ops = defaultdict(list)
     for at, site, *sums in notes["op"]:
-        ops[at].append(TracedOp(call_site(site), *sums))
+        ops[at].append(_traced_op(call_site(site), sums))
     rows = timeline.rows_at(np.array([at for at, *_ in notes["trace"]]))
     timeline.traces = [
         OpTrace(int(row), reason, ops[at], truncated)
         for row, (at, reason, truncated) in zip(rows, notes["trace"], strict=True)
         if row != OUTSIDE
     ]
+
+
+def _traced_op(site: CallSite, fields: list[Any]) -> TracedOp:
+    op, parts = TracedOp(site, *fields[:5]), fields[5] if len(fields) > 5 else []
+    # A tracer may have corrected the op's time after it had added up the parts.
+    scale = op.seconds / (sum(part[3] for part in parts) or 1)
+    split = (
+        TracedOp(
+            site._replace(module=module, shapes=shapes),
+            calls,
+            scale * seconds,
+            size,
+            syncs,
+            op.explicit,
+        )
+        for module, shapes, calls, seconds, size, syncs in parts
+    )
+    return op._replace(parts=tuple(split))
 
 
 def _detail(kind: str, text: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stepprof.recording.failures import Failure
 from stepprof.recording.frames import Stack
 
 Floats = NDArray[np.float64]
@@ -263,6 +264,14 @@ class OpenStep(NamedTuple):
     unix_time: float
 
 
+class Exit(NamedTuple):
+    """How a process left Python, or a program left its `profile()` block."""
+
+    error: str | None  # The class of the exception, and never its message.
+    unix_time: float
+    pid: int
+
+
 @dataclass
 class Timeline:
     """The steps of one process."""
@@ -297,6 +306,7 @@ class Timeline:
     skipped: list[SkippedCheck] = field(default_factory=list)
     finished: bool = True  # False: still running, or killed
     open_step: OpenStep | None = None
+    exit: Exit | None = None
     later_loops: list[int] = field(default_factory=list)  # The first row of each further loop.
     notes: list[str] = field(default_factory=list)  # What its steps leave out.
     losses: list[str] = field(default_factory=list)  # What damage to its file has cost.
@@ -376,6 +386,7 @@ class Recording:
     kind: str = "recording"  # or sequence, table, log, tensorboard, kineto, nsys, nsys_stats
     notes: list[str] = field(default_factory=list)  # what the reader chose, skipped or mended
     unread: UnreadRanks | None = None
+    failures: list[Failure] = field(default_factory=list)  # As the processes' parents saw them.
 
     @property
     def ranks(self) -> list[int]:

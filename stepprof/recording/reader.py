@@ -5,7 +5,8 @@ from pathlib import Path
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.recording.assemble import assemble_timeline
 from stepprof.recording.attempts import Process, number_attempts
-from stepprof.recording.folders import CRASHED_MARK, NOT_LOADED_MARK, RUN_MARKER
+from stepprof.recording.failures import read_failures
+from stepprof.recording.folders import CRASHED_MARK, NOT_LOADED_MARK, RUN_MARKER, ranks_with_enough
 from stepprof.recording.format import SUFFIX
 from stepprof.recording.model import Recording
 from stepprof.recording.records import (
@@ -77,13 +78,29 @@ def read_recording(
         raise NoStepsError(f"--step-on {step_on} fits no call in {run}: {STEP_ON_ADVICE}")
     if not recording.timelines:
         raise NoStepsError(f"no steps were recorded in {run}: {_why_no_steps(run, read)}")
+    _add_failures(recording, run if run.is_dir() else run.parent, read)
     return recording
+
+
+def _add_failures(recording: Recording, folder: Path, read: list[Process]) -> None:
+    # A failure from before the last process began is one that the job was restarted after.
+    last_start = max(header["started"] for header, _ in read)
+    recording.failures = [
+        each for each in read_failures(str(folder)) if each.unix_time > last_start
+    ]
+    if ranks_with_enough(str(folder)) and not recording.failures:
+        # The launcher has found that whatever was raised came of its own stop, under `--steps`.
+        for timeline in recording.timelines:
+            timeline.exit = None
 
 
 def _why_no_steps(run: Path, read: list[Process]) -> str:
     for _, timeline in read:
         if timeline.device_error is not None:
             return f"the device failed in the first one ({timeline.device_error})"
+    for _, timeline in read:
+        if timeline.exit is not None and timeline.exit.error is not None:
+            return f"the program crashed with {timeline.exit.error} before a step was complete"
     if (run / CRASHED_MARK).exists():
         return CRASHED_ADVICE
     if (run / NOT_LOADED_MARK).exists() and not process_files(run):

@@ -24,7 +24,8 @@ def plain(text: str) -> str:
 
 def alarms(report: Report) -> list[str]:
     """What went wrong with the program itself. It comes before everything else."""
-    return list(filter(None, [report.device_failure]))
+    said = [sentence for section in report.sections for sentence in section.alarms]
+    return list(filter(None, [*said, report.device_failure]))
 
 
 def headline(report: Report) -> str:
@@ -109,6 +110,9 @@ def all_clear(report: Report) -> str | None:
     noise = (
         f" ({counted(strays, 'step')} ran a little long, too little to matter)" if strays else ""
     )
+    # A recording that was not closed may be that of a job which was killed unseen.
+    if not all(timeline.finished for timeline in report.recording.timelines):
+        return f"Nothing stands out in the steps that were recorded{noise}."
     return f"No stalls, and no slowdown{noise}."
 
 

@@ -59,8 +59,9 @@ def _draw_list(table: Table, width: int, with_details: bool) -> Iterator[Text]:
         places = [f"at {site_text}"] if site_text and not sites_fit else []
         places += [f"from {cells[at].text}" for at in origins if cells[at].text]
         details = [cells[at].text for at in reversed(asides) if with_details and cells[at].text]
-        if places or details:
-            yield from flow(", ".join(places + details), width, "dim", indent=2)
+        fits_together = cell_len(", ".join(places + details)) + 2 <= width
+        for group in filter(None, [places + details] if fits_together else [places, details]):
+            yield from flow(", ".join(group), width, "dim", indent=2)
 
 
 def _draw_heading(table: Table, heading: list[str], widths: list[int]) -> Iterator[Text]:

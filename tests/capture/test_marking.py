@@ -214,8 +214,9 @@ def test_ops_are_traced_where_asked_and_never_make_a_spike(profile, trainer):
         traced[steps] = prof.report()
     rows = {steps: [t.row for t in r.recording.timelines[0].traces] for steps, r in traced.items()}
     assert (rows[()], rows[(2, 9)], rows[None][0]) == ([], [2, 9], 6)
-    (linear,) = [op for op in traced[None].costliest_ops if op.op == "aten::addmm"]
-    assert (linear.module, linear.calls_per_step) == ("Sequential.0", 2)
+    linears = {op.module: op for op in traced[None].costliest_ops if op.op == "aten::addmm"}
+    linear = linears["Sequential.0"]
+    assert [op.calls_per_step for op in linears.values()] == [1, 1]
     assert linear.site.function == "train" and "[4, 16]" in linear.shapes
     assert traced[None].suspects == []
 

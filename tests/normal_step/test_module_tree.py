@@ -64,5 +64,5 @@ def test_what_a_module_spends_outside_its_parts_keeps_a_row():
     rows = costliest_modules_table(modules, 6, None).rows
     assert [[cell.text for cell in row.cells[:3]] for row in rows] == [
         ["blocks.0.mlp", "Linear", "8.0 s"],
-        ["blocks.0", "its own code and hooks", "2.0 s"],
+        ["blocks.0", "outside its parts", "2.0 s"],
     ]

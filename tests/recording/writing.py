@@ -52,12 +52,12 @@ class SpanWriter:
 
 
 class FakeRun:
-    def __init__(self, folder, name="rank0.stepprof", started=0.0):
+    def __init__(self, folder, name="rank0.stepprof", started=0.0, rank=0, world_size=1):
         folder.mkdir(parents=True, exist_ok=True)
         self.path, self.now, self._ids, self._shapes = folder / name, 100.0, 0, 0
         self._noise = np.random.default_rng(0)
         self.writer = new_writer()
-        header = {"started": started, "rank": 0, "world_size": 1, "restart": 0}
+        header = {"started": started, "rank": rank, "world_size": world_size, "restart": 0}
         self.writer.open(str(self.path), header)
         self.spans = SpanWriter(self.writer)
 

@@ -72,7 +72,13 @@ def _join_attempts(timelines: list[Timeline]) -> Timeline:
         shifts_s.append(clock - float(each.start_s[0]))
         clock = float(each.start_s[-1] + each.duration_s[-1]) + shifts_s[-1]
     joined, last = concatenate(timelines, shifts_s), timelines[-1]
-    return replace(joined, restart=last.restart, finished=last.finished, open_step=last.open_step)
+    return replace(
+        joined,
+        restart=last.restart,
+        finished=last.finished,
+        open_step=last.open_step,
+        exit=last.exit,
+    )
 
 
 def _sort_into_jobs(recording: Recording) -> list[list[Attempt]]:

@@ -108,4 +108,4 @@ def _outside_parts(branch: Branch) -> ModuleRow:
         whole, *parts = (getattr(each.total, field) for each in (branch, *branch.parts))
         return None if whole is None or None in parts else max(whole - sum(parts), 0.0)
 
-    return branch.total._replace(type="its own code and hooks", **{f: rest(f) for f in BOTH_TIMES})
+    return branch.total._replace(type="outside its parts", **{f: rest(f) for f in BOTH_TIMES})

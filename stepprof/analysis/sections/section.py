@@ -36,6 +36,7 @@ class Section(NamedTuple):
     opening: Sequence[str] = ()  # Sentences that follow the verdict.
     notes: Sequence[str] = ()  # Sentences that follow the tables.
     details: Sequence[str] = ()  # Further notes, which the first screen never shows.
+    alarms: Sequence[str] = ()  # Sentences on what went wrong, which come before the verdict.
     plots: Callable[[], Iterable[Plot]] | None = None  # Only the page draws them.
 
     def lay_out(self, room: Room) -> list[Table]:

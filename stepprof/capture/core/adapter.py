@@ -53,7 +53,7 @@ class Adapter:
         return 0
 
     def split_backward(
-        self, watch: Stopwatch, roots: Any, edges: Edges, unowned: Tally | None
+        self, watch: Stopwatch, roots: Any, edges: Edges, unowned: Tally | None, hooked: Edges
     ) -> Callable[[], None]:
         """Have the watch follow a backward pass that is about to run. Call the result after it."""
         return lambda: None

@@ -89,9 +89,9 @@ class TorchAdapter(Adapter, Instrument):
         self._updates.end_if_abandoned(innermost)
 
     def split_backward(
-        self, watch: Stopwatch, roots: Any, edges: Edges, unowned: Tally | None
+        self, watch: Stopwatch, roots: Any, edges: Edges, unowned: Tally | None, hooked: Edges
     ) -> Callable[[], None]:
-        return backward_split.split_backward(self._observer, watch, roots, edges, unowned)
+        return backward_split.split_backward(self._observer, watch, roots, edges, unowned, hooked)
 
     def _watch_loaders(self) -> None:
         loaders = LoaderSpans(self._core, self, self._observer, torch.utils.data.dataloader)

@@ -23,9 +23,17 @@ HOOK_ALLOCATIONS, KEPT_BY_EACH_HOOK = 64, 2
 
 
 def split_backward(
-    observer: Observer, watch: Stopwatch, roots: Any, edges: Edges, unowned: Tally | None
+    observer: Observer,
+    watch: Stopwatch,
+    roots: Any,
+    edges: Edges,
+    unowned: Tally | None,
+    hooked: Edges,
 ) -> Callable[[], None]:
-    """Call it just before the pass, and call what it returns afterwards."""
+    """Call it just before the pass, and call what it returns afterwards.
+
+    `hooked` has the ends of the modules whose forward hooks may have put hooks on their outputs.
+    """
     watch.stop()
     handles: list[Any] = []
     outer = watch.tally
@@ -54,7 +62,18 @@ def split_backward(
             numbered = ((internals.number_of_node(node), node) for node in graph_nodes(roots))
             # A node outside this range accumulates a leaf's gradient, or is of another thread.
             nodes = {number: node for number, node in numbered if firsts[0] <= number < newest}
+            ends, later = [end for end, _ in hooked], None
             for number in sorted(nodes, reverse=True):
+                # A tensor's hooks run before any hook of its node, so the clock must change hands
+                # as the node before that one ends.
+                if (
+                    later is not None
+                    and (at := bisect_right(ends, later))
+                    and ends[at - 1] > number
+                ):
+                    owner = hooked[at - 1][1]
+                    handles.append(nodes[later].register_hook(hook(owner)))
+                later = number
                 if (tally := edges[bisect_right(firsts, number) - 1][1]) is not owner:
                     handles.append(nodes[number].register_prehook(hook(tally)))
                     owner = tally

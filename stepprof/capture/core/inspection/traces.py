@@ -148,5 +148,6 @@ class TracedStep(Inspection):
     def _notes(self, start: float) -> Iterator[list[Any]]:
         collector, journal = self._collector, self._core.journal
         for key, (call, sums) in collector.ops.items():
-            yield ["op", start, journal.call_site_fields(call), *sums, key[-1]]
+            fields = journal.call_site_fields(call)
+            yield ["op", start, fields, *sums, key[-1], collector.parts_of(key)]
         yield ["trace", start, collector.reason, collector.full]

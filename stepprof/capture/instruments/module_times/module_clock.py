@@ -28,8 +28,8 @@ class Node:
         self.calls, self.forward, self.backward = 0, Tally(), Tally()
 
 
-# What `leave` puts back: the running node and tally, and whether the module was a compiled one.
-Visit = tuple[Node, Tally | None, bool]
+# What `leave` needs: the node and tally that ran, and whether the module is compiled and hooked.
+Visit = tuple[Node, Tally | None, bool, bool]
 
 
 class ModuleClock:
@@ -38,6 +38,7 @@ class ModuleClock:
         self.whole = self._running = Node(WHOLE, None)
         self.backward_depth = 0  # Checkpointing runs backward passes inside the program's.
         self.edges: dict[int, Edges] = defaultdict(list)  # By thread.
+        self._hooked: dict[int, Edges] = defaultdict(list)  # Where modules with hooks ended.
         self.deepest = 0
         self._nodes: list[Node] = []
         self._last_node_of: dict[int, Node] = {}
@@ -59,7 +60,8 @@ class ModuleClock:
             watch.start(watch.tally)
             return None
         self._is_in_compiled = is_compiled = _is_compiled(module)
-        visit, self._running = (caller, watch.tally, is_compiled), node
+        has_hooks = bool(vars(module).get("_forward_hooks"))
+        visit, self._running = (caller, watch.tally, is_compiled, has_hooks), node
         node.calls += not self.backward_depth
         self.edges[get_ident()].append((self._adapter.next_graph_node(), node.backward))
         watch.start(node.backward if self.backward_depth else node.forward)
@@ -67,9 +69,12 @@ class ModuleClock:
 
     def leave(self, visit: Visit) -> None:
         self.watch.stop()
-        self._running, tally, was_compiled = visit
+        node, (self._running, tally, was_compiled, has_hooks) = self._running, visit
         self._is_in_compiled &= not was_compiled
-        self.edges[get_ident()].append((self._adapter.next_graph_node(), self._running.backward))
+        end = self._adapter.next_graph_node()
+        self.edges[get_ident()].append((end, self._running.backward))
+        if has_hooks:
+            self._hooked[get_ident()].append((end, node.backward))
         self.watch.start(tally)
 
     def enter_backward(self, roots: Any, is_on_training_thread: bool) -> Ending | None:
@@ -77,7 +82,8 @@ class ModuleClock:
         if self.is_overrun or not (is_nested or is_on_training_thread):
             return None
         edges, unowned = self.edges[get_ident()], self.watch.tally or self.whole.backward
-        end_split = self._adapter.split_backward(self.watch, roots, edges, unowned)
+        hooked = self._hooked[get_ident()]
+        end_split = self._adapter.split_backward(self.watch, roots, edges, unowned, hooked)
         self.backward_depth += 1
 
         def leave() -> None:

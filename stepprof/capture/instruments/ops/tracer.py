@@ -127,7 +127,7 @@ class OpTracer(Instrument):
         lines = self._lines
         assert lines is not None
         began, added_before_s = perf_counter(), lines.watch.added_s
-        end_split = self._adapter.split_backward(lines.watch, roots, lines.edges, lines.unseen)
+        end_split = self._adapter.split_backward(lines.watch, roots, lines.edges, lines.unseen, [])
 
         def end() -> None:
             end_split()
