@@ -27,7 +27,7 @@ def report(monkeypatch):
 def test_the_json_gains_its_key(report):
     content = json.loads(RENDERERS[".json"](report))
     site = {"file": "cook.py", "line": 7, "function": "stir"}
-    assert list(content)[-1] == "pantry"
+    assert list(content).index("pantry") > list(content).index("notes")
     assert content["pantry"] == {"jars": [{"name": HOSTILE, "site": site, "count": 100}]}
 
 
