@@ -112,11 +112,10 @@ class TextReport:
             return
         short = {each.title: each for each in self._report.tables(Size.SCREEN, FEWEST_ROWS)}
         for at, table in enumerate(self._report.tables(Size.SCREEN, MOST_ROWS)):
+            early = Priority.LATER_TABLES if at and not table.keeps_place else Priority.FIRST_TABLE
             # A row for "the rest" follows those that were asked for, and further ones are cut.
             forms = {
-                Priority.LATER_TABLES if at else Priority.FIRST_TABLE: short.get(
-                    table.title, table
-                ).cut(FEWEST_ROWS + 2),
+                early: short.get(table.title, table).cut(FEWEST_ROWS + 2),
                 Priority.MORE_ROWS: table.cut(MOST_ROWS + 2),
             }
             yield {priority: draw_table(form, self._width) for priority, form in forms.items()}

@@ -124,6 +124,8 @@ def test_a_host_that_never_waits_is_shown_on_the_device_s_clock(replay):
 
 def test_a_suspect_keeps_its_place_only_where_it_costs_something(replay):
     assert "Suspect ops" in replay("cuda/item_then_host_work")["screen"]
+    assert "Suspect ops" in replay("cuda/periodic_cpu_op")["screen"]
+    assert "Timed in one traced step alone: " in replay("cuda/many_syncs")["screen"]
     waits_only = replay("cuda/periodic_mask")
     assert "Suspect ops" in waits_only["text"] and "Suspect ops" not in waits_only["screen"]
 

@@ -47,8 +47,10 @@ def _tables(figures: Figures, room: Room) -> Iterator[Table]:
 
 
 def _do_modules_matter(figures: Figures, side: Side) -> bool:
+    """A model with no modules inside it would only repeat the rows of the passes."""
     step = figures.normal_step
-    times = (each.device_s if side is Side.DEVICE else each.host_s for each in step.modules)
+    modules = step.modules if len(step.modules) > 1 else []
+    times = (each.device_s if side is Side.DEVICE else each.host_s for each in modules)
     return max(times, default=0) > NOTABLE_MODULE_SHARE * (step.seconds or 0)
 
 

@@ -44,11 +44,10 @@ def _suspect_tables(figures: Figures, room: Room) -> Iterator[Table]:
         least_s = MIN_SHARE * (figures.steps.normal_s or 0)
         ops = [op for op in ops if op.seconds_per_step is None or op.seconds_per_step >= least_s]
     table = _op_table("Suspect ops", ops, room, is_per_step=figures.steps.count > 0)
-    if room.size is not Size.SCREEN and any(op.traced_step is not None for op in ops):
-        table = replace(
-            table, caption="A row that names a step was seen in that traced step alone."
-        )
-    yield table.cut(room.choose(SUSPECTS_ON_SCREEN, OPS_IN_DOCUMENT, OPS_ON_PAGE))
+    count = room.choose(SUSPECTS_ON_SCREEN, OPS_IN_DOCUMENT, OPS_ON_PAGE)
+    traced = dict.fromkeys(op.op for op in ops[:count] if op.traced_step is not None)
+    caption = f"Timed in one traced step alone: {', '.join(traced)}." if traced else ""
+    yield replace(table, keeps_place=True, caption=caption).cut(count)
 
 
 def _costs_something(figures: Figures) -> bool:

@@ -73,6 +73,7 @@ class Table:
     form: Form = Form.BREAKDOWN
     left_out: int = 0  # The reader is told that so many further rows are in the JSON.
     is_minor: bool = False  # It says less than the other tables, so it comes after them.
+    keeps_place: bool = False  # On the first screen it gets its lines as early as the first table.
     side: Side | None = None
     caption: str = ""  # A sentence without which its figures could be misread.
     # Only a page uses the rest.
