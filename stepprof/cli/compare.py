@@ -97,6 +97,8 @@ def _format(comparison: Comparison, ending: str) -> str:
 
 
 def _gate(comparison: Comparison, percent: float) -> int:
+    if comparison.refusal is not None:
+        raise StepprofError(f"--fail-if-slower cannot judge: {comparison.refusal}.")
     if comparison.ratio is None or comparison.verdict == "unknown":
         raise StepprofError("--fail-if-slower cannot judge: each source needs at least two steps.")
     slowdown = f"A step is {comparison.ratio - 1:.1%} slower"

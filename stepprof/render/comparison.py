@@ -83,6 +83,8 @@ def headline(comparison: Comparison) -> str:
     ratio = f"a step takes {_ratio(comparison.ratio)} as long"
     if comparison.interval is None:
         return f"No verdict: {ratio}, from too few steps to judge."
+    if comparison.refusal is not None:
+        return f"No verdict: {ratio}, but {comparison.refusal}. Run both on a quiet machine."
     verdict = {"faster": "Faster", "slower": "Slower"}.get(comparison.verdict, "No clear change")
     low, high = map(_ratio, comparison.interval)
     return f"{verdict}: {ratio} (95% interval {low} to {high})."

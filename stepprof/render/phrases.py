@@ -12,6 +12,7 @@ from stepprof.analysis.sections.device import is_work_hidden
 from stepprof.analysis.units import counted, duration, place
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import Floats
+from stepprof.render.marked_steps import NORMAL, MarkedSteps
 from stepprof.render.sparkline import device_times_if_ahead
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -88,16 +89,11 @@ def _is_sampled(report: Report) -> bool:
 
 
 def _stalled_times(report: Report) -> Floats:
-    """The times of those slow steps that belong to a finding."""
-    timeline = report.timeline
-    found = [step for each in report.findings if each.is_spike for step in each.steps]
-    found = np.intersect1d(found, report.slow_steps).tolist()
-    times = _untraced_times(report)[np.isin(timeline.numbers, found)]
-    return times[times > (report.steps.normal_s or 0)]
-
-
-def _untraced_times(report: Report) -> Floats:
-    return np.zeros(0) if report.run is None else report.run.duration
+    """The times of the steps that belong to a finding, which are the plot's coloured dots."""
+    if report.run is None:
+        return np.zeros(0)
+    is_stalled = MarkedSteps(report, report.timeline).marks > NORMAL
+    return np.asarray(report.run.took_s[is_stalled])
 
 
 def all_clear(report: Report) -> str | None:

@@ -20,7 +20,7 @@ from stepprof.recording.model import (
     Timeline,
 )
 from stepprof.render.html.flame import flame_graphs
-from stepprof.render.html.steps import MarkedRanks
+from stepprof.render.marked_steps import MarkedRanks
 from tests.replay import store
 from tests.replay.scenarios import SCENARIOS
 

@@ -10,7 +10,7 @@ import stepprof
 from stepprof.cli import main
 from stepprof.recording.model import Timeline, Total
 from stepprof.render.html import series, to_html
-from stepprof.render.html.steps import MarkedRanks, MarkedSteps
+from stepprof.render.marked_steps import MarkedRanks, MarkedSteps
 from stepprof.render.phrases import plain
 from tests.views.pages import drag, painted, point_at, ranges
 from tests.views.samples import HOSTILE, make_ranks, make_timeline, report_on

@@ -1,6 +1,5 @@
 """Where two sides differ: by phase, line, op, kernel, CUDA call and copy."""
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from pathlib import PurePath
@@ -10,7 +9,7 @@ import numpy as np
 
 from stepprof.analysis.comparison.result import CostChange, Pair
 from stepprof.analysis.ledger import Ledger
-from stepprof.analysis.ledger.lines import Lines
+from stepprof.analysis.ledger.across import BookedSteps, diff_lines
 from stepprof.analysis.units import place
 from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import OUTSIDE, Bools, Rows, Timeline
@@ -35,7 +34,6 @@ class _Amount(NamedTuple):
     name: str
     calls: float | None
     seconds: float | None
-    error_s: float = 0.0  # Of a sampled time.
 
 
 def find_changes(before: list[ComparedRun], after: list[ComparedRun]) -> list[CostChange]:
@@ -43,9 +41,14 @@ def find_changes(before: list[ComparedRun], after: list[ComparedRun]) -> list[Co
     sides = [[_tabulate(run) for run in side] for side in (before, after)]
     changes = []
     for table in sides[0][0]:
-        if all(table in tables for side in sides for tables in side):
+        if not all(table in tables for side in sides for tables in side):
+            continue
+        if table[0] == "line" and all(map(_is_booked, before + after)):
+            found = _diff_ledgers(before, after)
+        else:
             old, new = (_average([tables[table] for tables in side]) for side in sides)
-            changes += sorted(_pair_up(table[0], old, new), key=_size, reverse=True)
+            found = _pair_up(table[0], old, new)
+        changes += sorted(found, key=_size, reverse=True)
     return changes
 
 
@@ -64,7 +67,7 @@ def _tabulate(run: ComparedRun) -> dict[tuple[str, str], list[_Amount]]:
     steps = 1 if run.kept is None else len(timeline)
     tables = {("phase", ""): _phases(run)} if timeline.phases and len(timeline) else {}
     if len(timeline.samples):
-        tables["line", ""] = list(_lines(run))
+        tables["line", ""] = [] if _is_booked(run) else list(_total_lines(run))
     if timeline.device or len(timeline.calls):
         tables["call", "imported" if timeline.totals else "live"] = list(_calls(run))
     if run.kept is not None and (traced := _traced_ops(timeline)):
@@ -108,19 +111,32 @@ def _sum_by(run: ComparedRun, table: Rows, key: str, column: str) -> dict[int, f
     return {int(at): float(sums[at]) for at in np.unique(table[key])}
 
 
-def _lines(run: ComparedRun) -> Iterator[_Amount]:
+def _is_booked(run: ComparedRun) -> bool:
+    return run.ledger is not None and run.kept is not None
+
+
+def _diff_ledgers(before: list[ComparedRun], after: list[ComparedRun]) -> Iterator[CostChange]:
+    def booked(run: ComparedRun) -> BookedSteps:
+        rows = _untraced(run)
+        assert run.ledger is not None and rows is not None
+        return BookedSteps(run.ledger, np.flatnonzero(rows))
+
+    for old, new in diff_lines(list(map(booked, before)), list(map(booked, after)), line_key):
+        assert new.site is not None
+        seconds, error_s = Pair(old.seconds, new.seconds), Pair(old.error_s, new.error_s)
+        yield CostChange("line", _name_line(new.site), None, seconds, error_s)
+
+
+def _total_lines(run: ComparedRun) -> Iterator[_Amount]:
     """A source without steps has no ledger. It is a trace, so its stacks were timed."""
-    rows, samples = _untraced(run), run.timeline.samples
-    if run.ledger is None or rows is None:
-        sums = _sum_by(run, samples[samples["thread"] == 0], "stack", "seconds")
-        amounts = [(user_frame(run.timeline.stacks[n]), s, 0.0) for n, s in sums.items()]
-    else:
-        lines = Lines(run.ledger, key=lambda line: line_key(line.site)).of(np.flatnonzero(rows))
-        amounts = [(line.site, line.seconds, line.error_s) for line in lines]
-    for frame, seconds, error_s in amounts:
-        if frame is not None:
-            name = f"{place(frame)} {frame.source.strip() or frame.function}"
-            yield _Amount(line_key(frame), name, None, seconds, error_s)
+    samples = run.timeline.samples
+    for stack, seconds in _sum_by(run, samples[samples["thread"] == 0], "stack", "seconds").items():
+        if (frame := user_frame(run.timeline.stacks[stack])) is not None:
+            yield _Amount(line_key(frame), _name_line(frame), None, seconds)
+
+
+def _name_line(frame: Frame) -> str:
+    return f"{place(frame)} {frame.source.strip() or frame.function}"
 
 
 def _calls(run: ComparedRun) -> Iterator[_Amount]:
@@ -158,7 +174,6 @@ def _average(runs: list[list[_Amount]]) -> dict[Hashable, _Amount]:
             same[0].name,
             mean([each.calls for each in same]),
             mean([each.seconds for each in same]),
-            math.hypot(*(each.error_s for each in same)) / len(runs),
         )
         for key, same in groups.items()
     }
@@ -174,7 +189,7 @@ def _pair_up(
         absent = _Amount(key, amount.name, 0.0, 0.0)
         old, new = before.get(key, absent), after.get(key, absent)
         calls, seconds = pair(old.calls, new.calls), pair(old.seconds, new.seconds)
-        yield CostChange(kind, amount.name, calls, seconds, Pair(old.error_s, new.error_s))
+        yield CostChange(kind, amount.name, calls, seconds)
 
 
 def _size(change: CostChange) -> tuple[float, ...]:

@@ -15,6 +15,7 @@ from stepprof.analysis.comparison.findings import match_findings
 from stepprof.analysis.comparison.interval import ASSUMED_SPREAD, estimate_ratio
 from stepprof.analysis.comparison.modules import find_module_changes
 from stepprof.analysis.comparison.result import Comparison, Side
+from stepprof.analysis.comparison.verdict import judge
 from stepprof.analysis.report import Report
 from stepprof.errors import StepprofError
 
@@ -40,23 +41,21 @@ def compare_reports(before: list[Report], after: list[Report]) -> Comparison:
         for reports, costs in ((before, old), (after, new))
     ]
     notes = _label_notes(list(_note_side(before, old)), list(_note_side(after, new)))
+    verdict = judge(interval, before, after)
+    modules = find_module_changes(before, after, None if verdict.refusal else interval)
+    notes += filter(None, [verdict.caveat])
     return Comparison(
-        verdict=_judge(interval),
+        verdict=verdict.name,
         ratio=ratio,
         interval=interval,
         before=_summarise(before, old),
         after=_summarise(after, new),
         per_step=per_step,
         findings=match_findings(before, after, per_step),
-        changes=find_changes(*runs) + find_module_changes(before, after),
+        changes=find_changes(*runs) + modules,
         notes=[*notes, *_note_method(before, after, per_step, interval is not None)],
+        refusal=verdict.refusal,
     )
-
-
-def _judge(interval: tuple[float, float] | None) -> str:
-    if interval is None:
-        return "unknown"
-    return "faster" if interval[1] < 1 else "slower" if interval[0] > 1 else "no_change"
 
 
 def _summarise(reports: list[Report], costs: list[Cost | None]) -> Side:

@@ -34,6 +34,7 @@ class CostChange:
     seconds: Pair | None
     error_s: Pair = EXACT  # Of sampled seconds.
     is_in_parts: bool = False  # For a module: the change is mostly that of one module inside it.
+    interval: tuple[float, float] | None = None  # For a module: of the ratio of its seconds.
 
     @property
     def is_beyond_chance(self) -> bool:
@@ -66,6 +67,7 @@ class Comparison:
     findings: list[FindingChange]
     changes: list[CostChange]
     notes: list[str]
+    refusal: str | None = None  # Why the verdict is unknown, although there is an interval.
 
     def is_slower_by(self, percent: float) -> bool:
         return self.verdict == "slower" and (self.ratio or 0) > 1 + percent / 100
@@ -85,17 +87,19 @@ class Comparison:
             },
             "changes": [
                 {"kind": kind, "name": name, "unit": unit, **pair._asdict(), "ratio": pair.ratio}
-                for kind, name, unit, pair in self._list_amounts()
+                | {"interval": list(interval) if interval else None}
+                for kind, name, unit, pair, interval in self._list_amounts()
             ],
             "notes": self.notes,
+            "refusal": self.refusal,
         }
 
-    def _list_amounts(self) -> Iterator[tuple[str, str, str, Pair]]:
+    def _list_amounts(self) -> Iterator[tuple[str, str, str, Pair, tuple[float, float] | None]]:
         for each in self.findings:
-            yield "finding", each.finding.cause, "seconds", each.lost_s
+            yield "finding", each.finding.cause, "seconds", each.lost_s, None
         for change in self.changes:
             if change.calls and change.calls.size:
-                yield change.kind, change.name, "calls", change.calls
+                yield change.kind, change.name, "calls", change.calls, None
             if change.seconds and change.seconds.size:
                 name = f"{change.name} time" if change.calls else change.name
-                yield change.kind, name, "seconds", change.seconds
+                yield change.kind, name, "seconds", change.seconds, change.interval

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from stepprof.analysis.figures import Figures
 from stepprof.analysis.sections import device, normal_step, ops, phases, source, totals, wall
+from stepprof.analysis.sections.contention import contention_section
 from stepprof.analysis.sections.ended_by import ended_by_section
 from stepprof.analysis.sections.memory_levels import memory_levels_section
 from stepprof.analysis.sections.section import Section
@@ -34,6 +35,7 @@ SECTIONS: list[MakeSection] = [
     lambda figures: Section("notes", figures.notes),
     ended_by_section,
     wall.wall_section,
+    contention_section,
 ]
 
 

@@ -10,7 +10,7 @@ from stepprof.render import comparison as words
 from stepprof.render.html.page import render_page
 from stepprof.render.html.report import name_source
 from stepprof.render.html.series import thin_rows
-from stepprof.render.html.steps import MarkedSteps
+from stepprof.render.marked_steps import MarkedSteps
 
 MAX_POINTS = 200_000  # of all runs together
 

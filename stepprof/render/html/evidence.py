@@ -11,7 +11,7 @@ from stepprof.analysis.ledger.lines import Line, Lines
 from stepprof.analysis.units import counted, duration, place, sampled_duration, size, whole
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Floats, Ints, Rows
-from stepprof.render.html.steps import MarkedRanks, MarkedSteps
+from stepprof.render.marked_steps import MarkedRanks, MarkedSteps
 from stepprof.render.phrases import plain
 
 MAX_STEPS = 3000  # The shown rank gets this many, and the other ranks share as many again.

@@ -15,7 +15,7 @@ from stepprof.analysis.units import counted, place, sampled_duration
 from stepprof.recording.frames import Frame, Stack
 from stepprof.recording.model import Bools, Ints
 from stepprof.render import phrases
-from stepprof.render.html.steps import MarkedRanks, MarkedSteps
+from stepprof.render.marked_steps import MarkedRanks, MarkedSteps
 
 MIN_SHARE = 0.002  # A narrower box would not be two pixels wide.
 MAX_DEPTH = 40

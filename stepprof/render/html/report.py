@@ -13,7 +13,7 @@ from stepprof.render.html.evidence import describe_steps
 from stepprof.render.html.flame import flame_graphs
 from stepprof.render.html.page import render_page
 from stepprof.render.html.plots import describe_plot
-from stepprof.render.html.steps import NORMAL, MarkedRanks
+from stepprof.render.marked_steps import NORMAL, MarkedRanks
 
 COLOURS = 8  # --c0 to --c7 in page.css
 NOTEBOOK_HEIGHT = 760

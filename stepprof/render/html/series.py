@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stepprof.recording.model import Bools, Floats, Ints
-from stepprof.render.html.steps import MarkedRanks, MarkedSteps
+from stepprof.render.marked_steps import MarkedRanks, MarkedSteps
 from stepprof.render.phrases import plain
 
 MAX_POINTS = 1_000_000

@@ -35,6 +35,7 @@ def claim_inputs(unclaimed: UnclaimedTime, eligible: Bools, is_queued: bool = Fa
     is_first &= ~is_larger | (
         (unclaimed.left(eligible) > 2 * most * step_s) & ~_size_recurs(diff, sizes)
     )
+    is_first &= diff.now((np.arange(len(sizes)) == 0) * 1.0) == 0  # Any first step has new shapes.
     # One new shape that meets one stall may be chance.
     if is_new[diff.reference].mean() <= MAX_NEW_SHARE and is_first.sum() >= 2 - diff.is_pooled:
         is_usual = is_queued | diff.in_model | ~diff.is_rare

@@ -1,4 +1,4 @@
-"""Steps as the page draws them, each marked as normal, warm-up, slow or part of a finding."""
+"""Steps as the page draws them and the headline counts them: normal, warm-up, slow or stalled."""
 
 from collections.abc import Sequence
 from functools import cached_property
