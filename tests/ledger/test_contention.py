@@ -37,3 +37,25 @@ def test_a_stall_that_computes_no_more_than_a_normal_step_is_contention():
 def test_more_work_is_blamed_for_the_waits_that_it_brings():
     found = periodic_findings(cpu_s=(0.03, 0.18), queued_s=(0.06, 0.36))
     assert found == [("user_code", pytest.approx(6 * 0.45, rel=0.02))]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rhythm_that_contention_drowns_keeps_its_whole_loss(seed):
+    """The model computes for 10 ms and queues for long, and every tenth step sleeps for 20 ms."""
+    random, steps = np.random.default_rng(seed), 300
+    queued_s = random.exponential(0.03, steps)
+    forward_s, sleep_s = 0.01 + queued_s, 0.02 * (np.arange(steps) % 10 == 9)
+    phases = dict.fromkeys(PHASES, np.zeros(steps)) | {"forward": forward_s, "other": sleep_s}
+    samples = [(row, 0, forward_s[row], PHASES.index("forward"), 0) for row in range(steps)]
+    samples += [(row, 1, 0.02, PHASES.index("other"), 0) for row in np.flatnonzero(sleep_s)]
+    timeline = Timeline.from_durations(
+        forward_s + sleep_s,
+        phases=phases,
+        counters={"thread_cpu_s": np.full(steps, 0.01), "runqueue_s": queued_s},
+        stacks=[(Frame("train.py", n, "main", source=s),) for n, s in enumerate(["f()", "g()"])],
+        samples=np.array(sorted(samples), SAMPLE),
+    )
+    findings = analyze_recording(Recording([timeline])).findings
+    (finding,) = [each for each in findings if each.pattern == "periodic"]
+    assert (finding.cause, finding.period, finding.site.source) == ("user_code", 10, "g()")
+    assert finding.lost_s == pytest.approx(sleep_s.sum(), rel=0.1)

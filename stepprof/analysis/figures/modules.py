@@ -41,7 +41,7 @@ class ModuleRow(NamedTuple):
         return max(self.host_s, self.device_s)
 
 
-def normal_modules(run: Run, ledger: Ledger) -> list[ModuleRow]:
+def normal_modules(run: Run, ledger: Ledger, step_s: float) -> list[ModuleRow]:
     """Each module's time in a normal step, in the order of their first calls."""
     steps = _usual_steps(run)
     by_module: dict[Module, list[list[float]]] = defaultdict(list)
@@ -57,7 +57,7 @@ def normal_modules(run: Run, ledger: Ledger) -> list[ModuleRow]:
     whole = usual.pop(ALL_PASSES, None)
     if whole is None:
         return []
-    forward_scale, backward_scale = _scales(run, ledger, whole[[1, 4]])
+    forward_scale, backward_scale = _scales(run, ledger, whole[[1, 4]], step_s)
     has_backward = bool(whole[4])
     rows = []
     for module, (calls, *times) in usual.items():
@@ -147,10 +147,10 @@ def _usual_steps(run: Run) -> list[TimedStep]:
     return [each for each in steps if not run.detection.warmup[each.row]] or steps
 
 
-def _scales(run: Run, ledger: Ledger, timed_s: Floats) -> Floats:
+def _scales(run: Run, ledger: Ledger, timed_s: Floats, step_s: float) -> Floats:
     """A few steps give the modules' shares, and all the normal ones give each pass's length."""
-    if run.timeline.runs_ahead:  # Its phases time only the queueing.
-        return np.ones(2)
+    if run.timeline.runs_ahead:  # Its phases time only the queueing, and waiting slows a module.
+        return np.full(2, min(step_s / max(timed_s.sum(), 1e-12), 1))
     phases = [each.phase for each in ledger.accounts]
     rows = np.flatnonzero(run.prevailing)
     usual = np.bincount(phases, ledger.mean(rows), len(PHASES))[1:3]

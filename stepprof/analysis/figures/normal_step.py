@@ -20,8 +20,6 @@ from stepprof.recording.model import Floats
 
 PARTS_OF_OTHER = ("evaluation", "checkpoint", "logging", "batches", "lines")
 NAMED_BY_FINDINGS = ("many_small_ops", "user_code")
-PLAIN = (*NAMED_BY_FINDINGS, "forward", "backward", "optimizer", "unsampled")
-CONTENTION = ("cpu_contention", "gil_contention")
 
 
 class ForwardLine(NamedTuple):
@@ -65,7 +63,6 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
     for finding in findings:
         if finding.pattern == "every_step" and finding.cause in NAMED_BY_FINDINGS:
             lines, backward = _name_after(run, finding, lines, backward)
-    lines = _spread_contention(lines)
     # A host that runs ahead waits for the rest of each step later, in a few long stalls.
     if (ahead_s := seconds - run.timeline.duration_s[rows].mean()) > 1e-9:
         lines.append(Line(None, None, QUEUED_WORK, float(ahead_s), 0.0))
@@ -75,7 +72,7 @@ def describe_normal_step(run: Run, ledger: Ledger, findings: list[Finding]) -> N
     return NormalStep(
         seconds,
         sorted(lines, key=lambda each: -each.seconds),
-        normal_modules(run, ledger),
+        normal_modules(run, ledger, seconds),
         worker_lines(run.timeline.workers),
         backward,
         samples_per_s=count / seconds if count and seconds else None,
@@ -151,20 +148,3 @@ def _name_after(
         named.append(line)
     named += [Line(site, None, finding.cause, s, 0.0) for site, s in moved.items() if s]
     return named, [each for each in backward if each.site not in charged]
-
-
-def _spread_contention(lines: list[Line]) -> list[Line]:
-    """Give waits for a core or the GIL the sites of the plain lines that they were taken from."""
-    plain = [each for each in lines if each.cause in PLAIN]
-    whole_s = sum(each.seconds for each in plain)
-    waits = [each for each in lines if each.cause in CONTENTION and each.site is None and whole_s]
-    spread = [
-        Line(*line[:2], wait.cause, wait.seconds * line.seconds / whole_s, 0.0)
-        for wait in waits
-        for line in plain
-    ]
-    merged: dict[tuple[object, ...], Line] = {}
-    for line in spread:
-        same = merged.get(line[:3])
-        merged[line[:3]] = line._replace(seconds=line.seconds + (same.seconds if same else 0))
-    return [*(each for each in lines if each not in waits), *merged.values()]

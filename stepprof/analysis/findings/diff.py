@@ -150,6 +150,9 @@ def diff_each(run: Run, ledger: Ledger, rows: Ints, excess: Floats) -> Diff:
         before[:, pools == pool] = usual[:, None] * shares[pools == pool]
         pool_growth[pool] = np.maximum(column[rows] - usual, 0)
     grown = np.maximum(table[:, numbers].toarray() - before, 0)
+    # A step that was found slow without its waits for a core has an excess that leaves them out.
+    is_queueing = np.array([ledger.accounts[n].cause == "cpu_contention" for n in numbers], bool)
+    grown[np.ix_(run.drowned[rows] & (not ledger.is_of_device), is_queueing)] = 0
     _fit(grown, pools, pool_growth, excess)
     return Diff(run, rows, contrast.reference, False, ledger, excess, numbers, before, grown)
 

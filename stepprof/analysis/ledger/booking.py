@@ -154,5 +154,15 @@ def _move_contention(run: Run, sheet: Sheet) -> None:
     if not any(each.any() for each in waits.values()):
         return
     plain_share = sheet.total(lambda each: each.is_plain) / np.maximum(run.duration, 1e-12)
+    in_normal_steps = np.unique(run.samples["stack"][run.normal[run.samples["row"]]])
+    usual_lines = {user_frame(run.timeline.stacks[each]) for each in in_normal_steps}
+
+    def is_usual(account: Account) -> bool:
+        return account.is_plain and (account.in_model or account.line in usual_lines)
+
     for cause, seconds in waits.items():
-        sheet.move(seconds * np.minimum(plain_share, 1), lambda a: a.is_plain, Account(cause))
+        seconds = seconds * np.minimum(plain_share, 1)
+        if cause == "cpu_contention":
+            # A stall's own waits have been left with it, so these are the usual work's.
+            seconds = seconds - sheet.move(seconds * ~run.normal, is_usual, Account(cause))
+        sheet.move(np.maximum(seconds, 0), lambda each: each.is_plain, Account(cause))

@@ -28,11 +28,14 @@ def add_measured_stalls(found: Detection, series: Series, *measured: Floats) -> 
         found.rhythms = find_rhythms(series, slow, times[slow] - found.baseline_s[slow]) + faint
 
 
-def add_drowned_rhythms(found: Detection, series: Series, queued_s: Floats) -> None:
-    """Look for rhythms again with the waits for a core taken out, since they hide short stalls."""
-    times = series.duration_s
+def add_drowned_rhythms(found: Detection, series: Series, queued_s: Floats) -> Bools:
+    """Look for rhythms again with the waits for a core taken out, since they hide short stalls.
+
+    Returns the steps that were found only so.
+    """
+    times, drowned = series.duration_s, np.zeros(len(series), bool)
     if queued_s.sum() < BUSY_MACHINE_SHARE * times.sum() or np.median(times) < MIN_STEP_S:
-        return
+        return drowned
     own_time = np.maximum(times - queued_s, 0.1 * times)
     calm = detect(replace(series, duration_s=own_time))
     for rhythm in calm.rhythms:
@@ -44,6 +47,8 @@ def add_drowned_rhythms(found: Detection, series: Series, queued_s: Floats) -> N
         found.slow = np.union1d(found.slow, missed)
         others = [each for each in found.rhythms if np.isin(each.rows, rows).mean() < 0.5]
         found.rhythms = [*others, replace(rhythm, rows=rows)]
+        drowned[missed] = True
+    return drowned
 
 
 def drop_tracing_spikes(found: Detection, series: Series, own_s: Floats, tries: list[int]) -> None:

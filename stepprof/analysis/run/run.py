@@ -51,11 +51,14 @@ class Run:
         self.left_out: Bools = self.traced | self.stub  # They enter no baseline and no median.
         self.series = self.series_of(self.duration)
         self.detection: Detection = detect(self.series)
+        self.drowned = np.zeros(len(timeline), bool)  # Slow only without their waits for a core.
         if live:
             found, series = self.detection, self.series
             measured = self.counter("evaluation_s"), self._sampled("checkpoint")
             live_stalls.add_measured_stalls(found, series, *measured)
-            live_stalls.add_drowned_rhythms(found, series, self.counter("runqueue_s"))
+            self.drowned = live_stalls.add_drowned_rhythms(
+                found, series, self.counter("runqueue_s")
+            )
             tries = [trace.row for trace in timeline.traces if trace.reason == "normal"]
             live_stalls.drop_tracing_spikes(found, series, tracing_s, tries)
             live_stalls.estimate_traced_steps(found, series, timeline.duration_s, self.traced)

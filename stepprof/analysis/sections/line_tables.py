@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 
-from stepprof.analysis.figures.normal_step import CONTENTION, ForwardLine, NormalStep
+from stepprof.analysis.figures.normal_step import ForwardLine, NormalStep
 from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.ledger.lines import Line
 from stepprof.analysis.run.workers import WorkerLine
@@ -85,15 +85,13 @@ def worker_table(lines: list[WorkerLine], count: int) -> Table:
 
 
 def _merge_lines(lines: list[Line], trainer_lines: list[Frame]) -> list[Line]:
-    """Make one row of each user's line and cause, and one of each kind of contention.
+    """Make one row of each user's line and cause.
 
     A trainer runs everything under one line, such as `fit()`, so there the library's lines stay.
     """
     merged: dict[Hashable, Line] = {}
     for line in lines:
-        if line.cause in CONTENTION:
-            line = line._replace(site=None, library_site=None)
-        elif line.site not in trainer_lines and line.site is not None:
+        if line.site not in trainer_lines and line.site is not None:
             line = line._replace(library_site=None)
         key = line.site, line.library_site, line.cause
         if (same := merged.get(key)) is not None:
