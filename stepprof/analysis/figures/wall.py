@@ -1,13 +1,20 @@
 """The process's life, from its start to its last step's end, in parts that do not overlap."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.ledger import Ledger
 from stepprof.analysis.run import Run
-from stepprof.recording.model import Floats
+from stepprof.recording.frames import Frame, user_frame
+from stepprof.recording.model import Floats, Timeline
+
+
+class StartUpLine(NamedTuple):
+    site: Frame
+    seconds: float
 
 
 @dataclass
@@ -18,6 +25,7 @@ class Wall:
     evaluation_s: float | None = None
     checkpoint_s: float | None = None
     stalls_s: float | None = None  # The other slow steps' extra time, where a finding has them.
+    start_up_lines: list[StartUpLine] = field(default_factory=list)
 
 
 def split_wall(run: Run, ledger: Ledger, findings: list[Finding]) -> Wall:
@@ -44,13 +52,39 @@ def split_wall(run: Run, ledger: Ledger, findings: list[Finding]) -> Wall:
         step for each in findings if each.is_spike and not each.is_mere_wait for step in each.steps
     ]
     stalls_s = take(extra * np.isin(run.timeline.numbers, stalled))
+    start_up_s = _start_up_seconds(run.timeline)
     return Wall(
+        start_up_s=start_up_s,
+        start_up_lines=_start_up_lines(run.timeline, start_up_s or 0),
         warm_up_s=run.once_s,
         training_s=float(left @ run.weights),
         evaluation_s=evaluation_s,
         checkpoint_s=checkpoint_s,
         stalls_s=stalls_s,
     )
+
+
+def _start_up_seconds(timeline: Timeline) -> float | None:
+    """After a restart, it is the first attempt's."""
+    table = timeline.tables.get("start_up")
+    if table is None or not len(table):
+        return None
+    return max(float(timeline.start_s[0] - table["began"][0]), 0)
+
+
+def _start_up_lines(timeline: Timeline, start_up_s: float) -> list[StartUpLine]:
+    table = timeline.tables.get("start_up_lines")
+    if table is None or not len(table):
+        return []
+    table = table[(table["time"] == table["time"][0]) & (table["stack"] >= 0)]
+    # The first step is seen to have begun only at its first call, so the samples may reach into it.
+    scale = min(start_up_s / max(float(table["seconds"].sum()), 1e-12), 1)
+    lines = [
+        StartUpLine(site, scale * seconds)
+        for stack, seconds in table[["stack", "seconds"]].tolist()
+        if (site := user_frame(timeline.stacks[stack])) is not None
+    ]
+    return sorted(lines, key=lambda each: -each.seconds)
 
 
 def _booked(ledger: Ledger, cause: str) -> Floats:

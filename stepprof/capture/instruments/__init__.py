@@ -9,8 +9,10 @@ INSTRUMENTS: dict[str, str | None] = {
     "module_times.timed_steps": None,
     "nvtx_ranges": None,
     "sync_each_step": None,
+    "start_up": None,
     "ops.tracer": "torch",
     "syncs.wrappers": "torch",
     "collectives": "torch",
     "subnormals": "torch",
+    "start_up_lines": "torch",
 }
