@@ -2,11 +2,13 @@
 
 import json
 import sys
+from collections import Counter
 
 import pytest
 
 import stepprof
 from stepprof.api.follower import News
+from tests.replay import store
 from tests.support import STEPPROF, call, write_script
 from tests.views.samples import GrowingFile
 
@@ -84,3 +86,13 @@ def test_no_step_is_lost_or_repeated_as_the_window_moves(tmp_path):
 def test_it_must_be_callable():
     with pytest.raises(stepprof.StepprofError, match="on_stall must be a function"):
         stepprof.profile(on_stall="print")
+
+
+def test_a_step_with_two_causes_is_told_as_the_report_has_it(tmp_path):
+    (file,) = store.unpack("accounting/save_after_validation", tmp_path).iterdir()
+    told = Counter()
+    for _, _, seconds, cause, _ in News(file, since=0.0, every=0).look(is_last=True):
+        told[cause] += seconds
+    lost = {each.cause: each.lost_s for each in stepprof.analyze(file).findings if each.is_spike}
+    assert lost.keys() == {"evaluation", "checkpoint"}
+    assert told == pytest.approx(lost, rel=0.02)

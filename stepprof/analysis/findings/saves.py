@@ -4,11 +4,36 @@ from dataclasses import replace
 
 import numpy as np
 
-from stepprof.analysis.findings.deltas import Delta, Evidence
+from stepprof.analysis.findings.deltas import Delta, Evidence, UnclaimedTime
 from stepprof.analysis.findings.spike_group import SpikeGroup
 from stepprof.recording.frames import is_nearby
+from stepprof.recording.model import Bools
 
 MOSTLY = 0.7
+
+
+def group_saves(unclaimed: UnclaimedTime) -> list[Bools]:
+    """Each save's accounts. A short save gets few samples, so its lines seem to take turns."""
+    groups: list[Bools] = []
+    for group in unclaimed.stalling_together(unclaimed.diff.columns("checkpoint")):
+        if (same := next((g for g in groups if _take_turns(unclaimed, g, group)), None)) is None:
+            groups.append(group)
+        else:
+            same |= group
+    return groups
+
+
+def _take_turns(unclaimed: UnclaimedTime, one: Bools, other: Bools) -> bool:
+    """Whether neighbouring lines fill different beats of one rhythm."""
+    diff = unclaimed.diff
+    lines = [[diff.accounts[n].line for n in np.flatnonzero(each)] for each in (one, other)]
+    if diff.is_pooled or not any(a and b and is_nearby(a, b) for a in lines[0] for b in lines[1]):
+        return False
+    mine, theirs = (diff.rows[unclaimed.left(each) > 0] for each in (one, other))
+    return np.isin(theirs, mine).mean() < MOSTLY and any(
+        min(np.isin(rows, rhythm.rows).mean() for rows in (mine, theirs)) > MOSTLY
+        for rhythm in diff.run.detection.rhythms
+    )
 
 
 def join_saves(stalls: list[SpikeGroup]) -> list[SpikeGroup]:

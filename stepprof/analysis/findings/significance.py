@@ -91,7 +91,7 @@ def is_large(run: Run, pattern: str, delta: Delta, each_s: Floats, total_s: floa
     elif pattern == "every_step":
         # A run's first steps may be far longer than the rest, and say nothing of what all pay.
         step_s = run.took_s[run.normal].mean()
-        if delta.fix_only_reduces_cost:  # Its lines were booked without their waits for a core.
+        if _is_booked_without_waits(run, delta):
             step_s -= waits_for_a_core(run)[run.normal].mean()
         whole = float(step_s * run.weights[~run.stub].sum())
         if run.on_device and not may_be_machines(delta):
@@ -99,6 +99,11 @@ def is_large(run: Run, pattern: str, delta: Delta, each_s: Floats, total_s: floa
     floor = max(share * whole, least.total_s if run.live or pattern == "warmup" else 0)
     longest = each_s.max() if pattern == "sporadic" else each_s.mean()
     return bool(longest > least.each_s or (each_s.mean() >= extra_s and total_s >= floor))
+
+
+def _is_booked_without_waits(run: Run, delta: Delta) -> bool:
+    """Plain lines are booked without their waits for a core, and so judged without them too."""
+    return delta.fix_only_reduces_cost or (delta.cause == "allocator" and not run.on_device)
 
 
 def beyond_hiccups(run: Run, cause: str, seconds: Floats, baseline: Floats) -> Bools:

@@ -1,5 +1,7 @@
 """`allocator`: the device's pool grows, retries or is emptied; the host faults in new pages."""
 
+import re
+
 import numpy as np
 
 from stepprof.analysis.findings.cause import Cause, Tier, in_slower_steps
@@ -10,6 +12,7 @@ from stepprof.recording.model import Bools, Floats
 
 MAX_ALLOCATION_S = 0.3
 MIN_FORK_S = 0.005
+_MAKES_AN_ARRAY = re.compile(r"\.(new_)?(zeros|ones|full|empty)(_like)?\(|\.(clone|copy|tile)\(")
 MIN_KERNEL_SHARE = 0.35
 MIN_FAULTS_PER_S = 1000  # huge pages fault 512 times less often
 EMPTY_CACHE_FIX = "remove the empty_cache() call: PyTorch reuses the memory it has cached."
@@ -87,6 +90,30 @@ def _claim_page_faults(unclaimed: UnclaimedTime) -> None:
     unclaimed.claim(faulted[:, None] & computed & diff.is_plain, "allocator", _explain_faults)
 
 
+def _claim_large_temporary(unclaimed: UnclaimedTime) -> None:
+    """A line that makes an array, and takes about as long as the kernel does over its pages.
+
+    That cost wanders, so it is one cause whether every step pays it alike or some pay more.
+    """
+    diff = unclaimed.diff
+    lines = {each.line for each in diff.accounts if each.line is not None}
+    columns = [
+        diff.is_plain & np.array([each.line == line for each in diff.accounts], bool)
+        for line in sorted(lines)
+        if _MAKES_AN_ARRAY.search(line.source)
+    ]
+    if not columns:
+        return
+    largest = max(columns, key=lambda each: float(unclaimed.left(each).sum()))
+    seconds, kernel_s = unclaimed.left(largest), diff.extra("system_cpu_s")
+    # A stall keeps the waits for a core that it brings, and a normal step's line does not.
+    computing_s = seconds - diff.extra("runqueue_s") * (not diff.is_steady)
+    fits = (kernel_s / 2 <= seconds) & (computing_s <= 2 * kernel_s) & (kernel_s > 0)
+    fits &= diff.now("faults") >= np.maximum(MIN_FAULTS_PER_S * kernel_s, 10)
+    fits &= diff.is_steady | (diff.extra("thread_cpu_s") <= 2 * kernel_s)
+    unclaimed.claim(fits[:, None] & largest, "allocator", _explain_faults, is_bound=diff.is_steady)
+
+
 def _allocation_seconds(run: Run) -> float:
     """One allocation from the driver, as the traced steps timed it."""
     ops = [op for trace in run.timeline.traces for op in trace.ops if op.site.kind == "allocator"]
@@ -144,6 +171,16 @@ CAUSES = [
         _claim_device_allocations,
         when=in_slower_steps,
         before={"allocator.page_faults": "the driver faults in host pages as it allocates"},
+    ),
+    ALLOCATOR.shown_by(
+        "large_temporary",
+        Tier.COUNTED,
+        _claim_large_temporary,
+        before={"new_shape": "it claims one line, and new shapes a share of all that are left"},
+        after={
+            "larger_input": "a larger input is why the array is larger",
+            "allocator.page_faults": "steps with more faults than usual may fault on several lines",
+        },
     ),
     ALLOCATOR.shown_by(
         "page_faults",

@@ -1,7 +1,8 @@
 """`recompile`, `checkpoint` and `logging`, which the stacks give away."""
 
 from stepprof.analysis.findings.cause import Cause, Tier
-from stepprof.analysis.findings.deltas import Evidence, Explainer, Explanation, UnclaimedTime
+from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
+from stepprof.analysis.findings.saves import group_saves
 from stepprof.analysis.run.labels import is_save_call
 from stepprof.analysis.units import counted, duration, size
 from stepprof.recording.frames import Stack
@@ -14,17 +15,14 @@ def _claim_compiling(unclaimed: UnclaimedTime) -> None:
     unclaimed.claim(unclaimed.diff.columns("recompile"), "recompile", _explain_compiling)
 
 
-def _claim_each_stall(cause: str, explain: Explainer, unclaimed: UnclaimedTime) -> None:
-    for group in unclaimed.stalling_together(unclaimed.diff.columns(cause)):
-        unclaimed.claim(group, cause, explain, is_bound=unclaimed.diff.is_steady)
-
-
 def _claim_saving(unclaimed: UnclaimedTime) -> None:
-    _claim_each_stall("checkpoint", _explain_saving, unclaimed)
+    for group in group_saves(unclaimed):
+        unclaimed.claim(group, "checkpoint", _explain_saving, is_bound=unclaimed.diff.is_steady)
 
 
 def _claim_logging(unclaimed: UnclaimedTime) -> None:
-    _claim_each_stall("logging", _explain_logging, unclaimed)
+    for group in unclaimed.stalling_together(unclaimed.diff.columns("logging")):
+        unclaimed.claim(group, "logging", _explain_logging, is_bound=unclaimed.diff.is_steady)
 
 
 def _explain_logging(evidence: Evidence) -> Explanation:
