@@ -20,7 +20,7 @@ from tests.comparison.reports import amounts, compare, report
 def finding(cause, line=None, source="", period=None):
     site = line and Frame("/src/train.py", line, "main", source=source)
     return Finding(
-        "periodic" if period else "every_step", cause, [], 2.0, "", "", period, site=site
+        "periodic" if period else "every_step", cause, [], 2.0, "", "", period=period, site=site
     )
 
 
