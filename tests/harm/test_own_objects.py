@@ -77,3 +77,30 @@ def test_on_another_version_it_is_not_made(monkeypatch):
     monkeypatch.setattr(gil_fields, "TESTED_VERSIONS", ())
     with pytest.raises(gil_fields.Unavailable, match="not been tested"):
         gil_fields.GilFields(5000, pytest.fail)
+
+
+SWITCHED = """
+import pickle, sys
+from stepprof.capture.patching.stand_ins import SwitchableMethod
+original, seen = list.copy, []
+class Numbers(list):
+    copy = SwitchableMethod(lambda instance, owner: lambda: "ours")
+method = vars(Numbers)["copy"]
+method.__wrapped__ = original
+assert Numbers([1]).copy() == "ours"
+method.look_up_with(original.__get__)
+numbers = Numbers([1])
+sys.setprofile(lambda _, event, __: seen.append(event))
+copied = numbers.copy()
+sys.setprofile(None)
+assert copied == method([1]) == [1] and "call" not in seen
+assert Numbers.copy is original is pickle.loads(pickle.dumps(method)) and method == original
+numbers.copy = "the program's own"
+assert numbers.copy == "the program's own"
+"""
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_method_that_is_handed_back_is_the_original_and_runs_no_python(version):
+    result = call([other_python(version), "-W", "error", "-c", SWITCHED])
+    assert (result.returncode, result.stderr) == (0, "")

@@ -1,8 +1,9 @@
 """How red a box of a flame graph is."""
 
+from stepprof.render.html.steps import MarkedRanks
+
 from stepprof import analyze
 from stepprof.render.html.flame import flame_graphs
-from stepprof.render.html.steps import MarkedRanks
 from tests.replay import store
 
 

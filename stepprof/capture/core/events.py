@@ -87,3 +87,18 @@ def end(endings: list[Any], *arguments: Any) -> None:
 def stop_listening(listeners: list[Any], listener: object) -> None:
     if listener in listeners:
         listeners.remove(listener)
+
+
+class Subscription:
+    """Listeners that come and go together. Each pair is an event and its listener."""
+
+    def __init__(self, *pairs: tuple[list[Any], Any]) -> None:
+        self._pairs = pairs
+
+    def start(self, is_first: bool = False) -> None:
+        for listeners, listener in self._pairs:
+            listeners.insert(0 if is_first else len(listeners), listener)
+
+    def stop(self) -> None:
+        for listeners, listener in self._pairs:
+            stop_listening(listeners, listener)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepprof.capture.core.device import DeviceClock
-from stepprof.capture.core.events import Ending
+from stepprof.capture.core.events import Ending, Subscription
 from stepprof.capture.core.inspection.module_names import ModuleCall
 from stepprof.capture.core.instrument import Core, Instrument
 
@@ -98,18 +98,24 @@ class NsightRanges(Instrument):
         def enter_module(call: ModuleCall) -> Ending | None:
             return ranges.push(_module_label(call)) if call.is_on_training_thread else None
 
+        listening: list[tuple[list[Any], Any]] = [
+            (events.step, start_step),
+            (events.fetch, open_fetch),
+            (events.phase, lambda _, phase, __: ranges.push(PHASE_NAMES[phase])),
+            (events.named_phase, ranges.push),
+            (events.pause, ranges.end_step),
+        ]
+        if core.options.nvtx_modules:
+            listening.append((events.module, enter_module))
+        subscription = Subscription(*listening)
+
         def release() -> None:
+            subscription.stop()
             if os.getpid() == self._process:  # A forked child has none of its parent's ranges.
                 ranges.close()
 
-        events.step.append(start_step)
-        events.fetch.append(open_fetch)
-        events.phase.append(lambda _, phase, __: ranges.push(PHASE_NAMES[phase]))
-        events.named_phase.append(ranges.push)
-        events.pause.append(ranges.end_step)
         events.release.append(release)
-        if core.options.nvtx_modules:
-            events.module.append(enter_module)
+        subscription.start()
 
     def _is_accumulating(self) -> bool:
         """Micro-batches before the first update will be joined, but a range cannot be."""

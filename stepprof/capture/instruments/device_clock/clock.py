@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepprof.capture.core.device import MAX_UNREAD_EVENTS, Device, Point, Tally
-from stepprof.capture.core.events import Ending, stop_listening
+from stepprof.capture.core.events import Ending, Subscription
 from stepprof.capture.core.inspection.op_collector import OpCollector
 from stepprof.capture.core.instrument import Core
 from stepprof.capture.core.live_calls import LiveCall
@@ -53,22 +53,20 @@ class EventClock:
         self._tally: Tally | None = None
         self._is_stopped = False
         events = core.events
-        self._listening: list[tuple[list[Any], Any]] = [
+        self._listening = Subscription(
             (events.step, self.start_step),
             (events.fetch, self._open_fetch),
             (events.phase, self._open_phase),
             (events.trace, self._sketch_trace),
             (events.pause, self._mark_end),
             (events.finish, self._finish),
-        ]
-        for listeners, listener in self._listening:
-            listeners.insert(0, listener)  # What other listeners queue belongs to the new phase.
+        )
+        self._listening.start(is_first=True)  # What other listeners queue belongs to the new phase.
 
     def stop(self) -> None:
         """A timed step may still hold this clock, but its events are now a later one's."""
         self._is_stopped = True
-        for listeners, listener in self._listening:
-            stop_listening(listeners, listener)
+        self._listening.stop()
 
     def mark(
         self, always: bool = False, phase: int | None = None, begins_piece: bool = True

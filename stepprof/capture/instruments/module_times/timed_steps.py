@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from stepprof.capture.core.device import DeviceClock
-from stepprof.capture.core.events import Ending, stop_listening
+from stepprof.capture.core.events import Ending, Subscription
 from stepprof.capture.core.inspection.forecast import Forecast
 from stepprof.capture.core.inspection.module_names import ModuleCall, ModuleName
 from stepprof.capture.core.inspection.op_collector import OpCollector
@@ -134,21 +134,19 @@ class TimedStep(Inspection):
     ) -> None:
         self._core, self._clock, self._write, self._on_end = core, clock, write, on_end
         self._is_running = self._is_spoiled = False
-        self._listening: list[tuple[list[Any], Any]] = [
+        self._listening = Subscription(
             (core.events.module, self._enter_module),
             (core.events.backward, self._enter_backward),
             (core.events.interruption, self._give_up),
-        ]
+        )
 
     def start(self) -> bool:
         self._is_running = True
-        for listeners, listener in self._listening:
-            listeners.append(listener)
+        self._listening.start()
         return True
 
     def stop(self, end: float) -> float:
-        for listeners, listener in self._listening:
-            stop_listening(listeners, listener)
+        self._listening.stop()
         if not self._is_running:
             return 0.0
         watch, step_start, self._is_running = self._clock.watch, self._core.steps.start, False
@@ -163,8 +161,7 @@ class TimedStep(Inspection):
     def _give_up(self) -> None:
         """An interruption has left the clock inside some module."""
         self._is_spoiled = True
-        for listeners, listener in self._listening:
-            stop_listening(listeners, listener)
+        self._listening.stop()
 
     def _enter_module(self, call: ModuleCall) -> Ending | None:
         clock, recorder = self._clock, self._core.recorder

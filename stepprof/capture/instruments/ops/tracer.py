@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from stepprof.capture.core.device import DeviceClock
-from stepprof.capture.core.events import Ending, stop_listening
+from stepprof.capture.core.events import Ending, Subscription
 from stepprof.capture.core.inspection.op_collector import OpCollector
 from stepprof.capture.core.inspection.shapes import describe_shapes
 from stepprof.capture.core.inspection.traces import TracePlan
@@ -42,12 +42,12 @@ class OpTracer(Instrument):
         self._backward_syncs: int | None = None  # It is None outside a backward pass.
         self._explicit_syncs: int | None = None  # Printing a tensor, for one, makes several.
         events = core.events
-        self._while_tracing: list[tuple[list[Any], Any]] = [
+        self._while_tracing = Subscription(
             (events.backward, self._begin_backward),
             (events.wait, self._begin_explicit),
             (events.wait_on_another_thread, self._note_read_on_another_thread),
             (events.op, self._begin_wrapped_op),
-        ]
+        )
         events.device.append(self._follow_device)
         events.compilation.append(self._step_aside)
         core.patches.on_undo(self.stop)
@@ -70,15 +70,13 @@ class OpTracer(Instrument):
             self._rows = None
             journal.skip("op tracing", profile_hook.TAKEN)
             return False
-        for listeners, listener in self._while_tracing:
-            listeners.append(listener)
+        self._while_tracing.start()
         collector.own_s += perf_counter() - began
         return True
 
     def stop(self) -> None:
         self._stop_watching()
-        for listeners, listener in self._while_tracing:
-            stop_listening(listeners, listener)
+        self._while_tracing.stop()
         rows, self._rows = self._rows, None
         lines, self._lines = self._lines, None
         if rows is not None and lines is not None:
