@@ -4,6 +4,7 @@ import numpy as np
 
 from stepprof.analysis import ranks
 from stepprof.analysis.figures import Figures, gather_figures
+from stepprof.analysis.findings.causes.collector import join_symptoms
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.findings.leaks import leak_findings
 from stepprof.analysis.findings.savings import SavingsBudget
@@ -60,6 +61,7 @@ def find_findings(run: Run, ledger: Ledger | None = None) -> list[Finding]:
     findings = spike_findings(run, ledger, budget)
     findings += trend_findings(run, ledger, budget, calm)
     findings += steady_findings(run, ledger, np.flatnonzero(calm & run.normal), budget)
+    findings = join_symptoms(findings)
     if all(finding.cause != "allocator" for finding in findings):
         findings += leak_findings(run)
     if not any(finding.faster for finding in findings if run.live):

@@ -49,9 +49,9 @@ def whole(count: float) -> str:
     return f"1 in {1 / count:,.0f}" if 0 < count < 2 / 3 else f"{count:,.0f}"
 
 
-def counted(count: float, noun: str) -> str:
+def counted(count: float, noun: str, plural: str = "") -> str:
     text = f"{count:,.0f}"
-    return f"{text} {noun}" if text == "1" else f"{text} {noun}s"
+    return f"{text} {noun}" if text == "1" else f"{text} {plural or noun + 's'}"
 
 
 def place(frame: Frame) -> str:

@@ -16,7 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--full", action="store_true", help="print every finding, table and note")
     parser.add_argument("--json", action="store_true", help="print JSON alone")
     parser.add_argument("-o", "--output", metavar="FILE", help="write .json, .md, .html or .txt")
-    parser.add_argument("--step-on", metavar="NAME", help="cut the steps again, at each of these")
+    parser.add_argument(
+        "--step-on",
+        metavar="NAME",
+        help="cut the steps again, at these calls or by the loop at FILE:LINE",
+    )
     parser.add_argument("--top", type=_count, metavar="N", help="show so many lines and modules")
     add_reading_arguments(parser)
 

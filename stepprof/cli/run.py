@@ -20,7 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--out", default=DEFAULT_OUT, metavar="DIR", help="keep runs here (%(default)s)")
     add("--steps", type=parse_count, metavar="N", help="end the program after N steps")
-    add("--step-on", metavar="NAME", help="a step is one call of this module class or function")
+    add(
+        "--step-on",
+        metavar="NAME",
+        help="a step is one call of this class or function, or a turn at FILE:LINE",
+    )
     add("--trace-steps", type=parse_steps, metavar="STEPS", help="trace ops here, as in 10,20-22")
     add("--no-trace", action="store_const", const=(), dest="trace_steps", help="trace no ops")
     add("--sync-each-step", action="store_true", help="wait for queued work at every phase")

@@ -14,7 +14,7 @@ from stepprof.recording.cut_steps import read_cut_steps
 from stepprof.recording.device_events import with_device_time_booked
 from stepprof.recording.format import NUMBERS_FOR_EACH_PROCESS, TABLES
 from stepprof.recording.frames import Frame, Stack
-from stepprof.recording.inner_times import add_backward_lines, add_module_times, add_workers
+from stepprof.recording.inner_times import add_backward_lines, add_module_times, read_workers
 from stepprof.recording.model import (
     CALL,
     COLLECTIVE_WAIT,
@@ -51,7 +51,7 @@ def assemble_timeline(
         spans = SpanSteps(contents, stacks, step_on)
         timeline, samples = spans.timeline(), spans.relabel_samples(samples)
         timeline.intervals = spans.intervals(timeline) if with_intervals else None
-        add_workers(timeline, contents, stacks, spans.training_loaders)
+        timeline.workers = read_workers(contents, stacks, spans.training_loaders)
     elif step_on is None:
         timeline = read_cut_steps(contents)
     else:

@@ -16,6 +16,8 @@ SYNC = b"\xf5\x9c"
 RECORD = struct.Struct("<2sBII")
 HEADER, STEP, BATCH, REPEAT = 1, 2, 3, 4  # Only format 1 has STEP records.
 
+# The kinds of data set. The first two are a `TensorDataset`, and a stream is an `IterableDataset`.
+TENSORS, DEVICE_TENSORS, INDEXED, STREAM = "tensors", "device_tensors", "indexed", "stream"
 # A loader's workers append to their parent's file, so each numbers its notes in a range of its own.
 NUMBERS_FOR_EACH_PROCESS = 1 << 32
 

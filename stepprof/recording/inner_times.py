@@ -37,18 +37,16 @@ def add_backward_lines(timeline: Timeline, contents: Contents, stacks: dict[int,
             trace.backward.append(BackwardLine(stacks.get(stack, ()), _spent(spent[:3])))
 
 
-def add_workers(
-    timeline: Timeline, contents: Contents, stacks: dict[int, Stack], loaders: set[int]
-) -> None:
-    """`loaders` are those that feed training."""
+def read_workers(contents: Contents, stacks: dict[int, Stack], loaders: set[int]) -> Workers | None:
     batches, samples = (
         table[np.isin(table["loader"], list(loaders))]
         for table in (contents.tables["worker_batches"], contents.tables["worker_samples"])
     )
-    if len(batches):
-        samples = samples[np.isin(samples["stack"], list(stacks))]
-        known = {number: stacks[number] for number in np.unique(samples["stack"]).tolist()}
-        timeline.workers = Workers(batches, samples, known)
+    if not len(batches):
+        return None
+    samples = samples[np.isin(samples["stack"], list(stacks))]
+    known = {number: stacks[number] for number in np.unique(samples["stack"]).tolist()}
+    return Workers(batches, samples, known)
 
 
 def _rows_of(timeline: Timeline, notes: list[list[float]]) -> list[int]:

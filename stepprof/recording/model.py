@@ -42,6 +42,8 @@ COUNTERS = {
     "evaluation_s": "time in evaluation passes and their loader",
     "evaluation_calls": "forward passes in eval or no-grad mode",
     "loader_start_s": "the part of the data phase spent in iter() and the first next()",
+    "worker_start_s": "the part of that in which workers were started or stopped",
+    "rollout_calls": "forward passes that collect data for later updates",
     "named_data_s": "the part of the user's named phases that was spent in a fetch",
     "named_forward_s": "the same for forward passes",
     "named_backward_s": "the same for backward passes",
@@ -205,11 +207,47 @@ class Sketch(NamedTuple):
 
 
 class Workers(NamedTuple):
-    """Those of the training loaders. The tables are as in the file, on the timeline's clock."""
+    """What a loader's workers did. The tables are as in the file, on the timeline's clock."""
 
     batches: Rows
     samples: Rows
     stacks: dict[int, Stack]
+
+
+# One `iter()`, `next()` or shutdown, with its role as in `steps.calls`. `start_s` is the part of
+# `seconds` in which workers were started or stopped, and which persistent workers would save.
+FETCH = np.dtype([("row", "i4"), ("role", "i1"), ("seconds", "f8"), ("start_s", "f8")])
+
+
+class LoaderSetup(NamedTuple):
+    """None stands for what was not recorded."""
+
+    is_persistent: bool | None = None
+    pins_memory: bool | None = None
+    prefetch_factor: int | None = None
+    dataset: str | None = None  # format.py has the kinds.
+    has_own_collate: bool | None = None
+    shuffles: bool | None = None  # It is None for any other sampler too.
+    is_remade: bool = False  # The program makes a new loader for each pass.
+    is_in_daemon: bool = False
+    gives_device_tensors: bool = False
+
+
+@dataclass(eq=False)
+class Loader:
+    """Loaders that follow one another on one line count as one."""
+
+    workers: int
+    batch_size: int | None
+    setup: LoaderSetup
+    for_evaluation: bool
+    is_data_loader: bool  # If not, it is another iterable that a trainer or the user has marked.
+    stack: Stack  # Where its batches are fetched.
+    work: Workers | None = None
+    fetches: Rows = field(default_factory=lambda: np.zeros(0, FETCH))  # Also those in no step.
+
+    def fetches_in(self, rows: Ints) -> Rows:
+        return self.fetches[np.isin(self.fetches["row"], rows)]
 
 
 @dataclass
@@ -314,7 +352,8 @@ class Timeline:
     # When each phase ran. It is None where the source has only totals, or nobody has asked.
     intervals: Rows | None = None
     timed_steps: list[TimedStep] = field(default_factory=list)
-    workers: Workers | None = None
+    workers: Workers | None = None  # Those of all the training loaders.
+    loaders: list[Loader] = field(default_factory=list)
     sketches: list[Sketch] = field(default_factory=list)
     collectives: Rows = field(default_factory=lambda: np.zeros(0, COLLECTIVE_WAIT))
     # The instruments' own tables, with a `row` before their columns. A column named `stack`

@@ -15,6 +15,7 @@ from stepprof.recording.records import (
     read_contents,
     read_header,
 )
+from stepprof.steps.loop_rule import names_a_line
 
 NO_STEPS_ADVICE = (
     "name the model or function that starts a step with --step-on NAME, or call prof.step()"
@@ -22,6 +23,10 @@ NO_STEPS_ADVICE = (
 STEP_ON_ADVICE = (
     "a recording knows its phases, its optimizers, the modules that the loop itself calls and the "
     "functions around those calls. For an inner module, use `stepprof run --step-on`"
+)
+LINE_ADVICE = (
+    "that line must be in a loop that calls a model, a loader or an optimizer, and a recording "
+    "made before version 0.2 does not know its loops' lines"
 )
 NOT_LOADED_ADVICE = (
     "stepprof was never loaded into the program. It needs Python 3.10 or later, started without "
@@ -75,7 +80,8 @@ def read_recording(
     if not recording.timelines and losses:
         raise NoStepsError(f"no steps could be read in {run}. {losses[0]}")
     if not recording.timelines and step_on is not None:
-        raise NoStepsError(f"--step-on {step_on} fits no call in {run}: {STEP_ON_ADVICE}")
+        advice = LINE_ADVICE if names_a_line(step_on) else STEP_ON_ADVICE
+        raise NoStepsError(f"--step-on {step_on} fits no call in {run}: {advice}")
     if not recording.timelines:
         raise NoStepsError(f"no steps were recorded in {run}: {_why_no_steps(run, read)}")
     _add_failures(recording, run if run.is_dir() else run.parent, read)

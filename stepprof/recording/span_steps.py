@@ -6,6 +6,7 @@ from stepprof.recording.format import MAX_PHASE_NAMES, MORE_PHASES
 from stepprof.recording.frames import Stack, user_frame
 from stepprof.recording.gaps import without_gaps
 from stepprof.recording.intervals import list_intervals
+from stepprof.recording.loaders import LoaderReader
 from stepprof.recording.model import EVALUATING, PHASES, Bools, Event, Floats, Ints, Rows, Timeline
 from stepprof.recording.records import Contents
 from stepprof.steps import calls
@@ -38,6 +39,7 @@ class SpanSteps:
         self._rows = steps.rows(self._spans.start)
         self._passes = classify_passes(self._spans, steps, self._rows)
         self._batch_sizes = {owner: size for owner, size, *_ in contents.notes["loader"]}
+        self._loaders = LoaderReader(contents, self._stacks, stacks)
         self.training_loaders: set[int] = set()  # `timeline` fills it.
 
     def bare_timeline(self) -> Timeline:
@@ -52,6 +54,7 @@ class SpanSteps:
         if len(steps):
             self._count_passes(timeline)
             self._count_fetches(timeline)
+            self._add_loaders(timeline)
             updates = np.flatnonzero((self._spans.kind == calls.UPDATE) & (self._rows >= 0))
             timeline.events += self._events("update", updates[:1], timed=False)
         return timeline
@@ -123,6 +126,11 @@ class SpanSteps:
         }
         firsts = _first_of_each(is_pass & is_evaluation, rows)
         timeline.events += self._events("evaluation", firsts, timed=False)
+        if (is_rollout := self._passes.is_rollout).any():
+            timeline.counters["rollout_calls"] = timeline.sum_by_row(rows, is_rollout)
+            timeline.events += self._events(
+                "rollout", _first_of_each(is_rollout, rows), timed=False
+            )
 
     def _count_fetches(self, timeline: Timeline) -> None:
         spans, rows = self._spans, self._rows
@@ -146,6 +154,15 @@ class SpanSteps:
         timeline.events += self._events(
             "loader", np.union1d(spaced, np.flatnonzero(is_long & is_start))
         )
+
+    def _add_loaders(self, timeline: Timeline) -> None:
+        is_fetch = np.isin(self._spans.kind, (calls.FETCH, calls.ITEM))
+        rows, is_evaluation = self._rows[is_fetch], self._passes.is_evaluation[is_fetch]
+        timeline.loaders = self._loaders.read(self._spans.select(is_fetch), rows, is_evaluation)
+        starts = timeline.counters["worker_start_s"] = np.zeros(len(timeline))
+        for loader in timeline.loaders:
+            if not loader.for_evaluation:
+                starts += timeline.sum_by_row(loader.fetches["row"], loader.fetches["start_s"])
 
     def _count_batches(self, timeline: Timeline, is_fetch: Bools) -> None:
         spans = self._spans

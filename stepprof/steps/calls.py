@@ -1,6 +1,6 @@
 """What a span is an instance of: one kind of call, made from one place, on one object."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # The first five kinds are also the phases, in the order of `recording.model.PHASES`.
 FETCH, FORWARD, BACKWARD, UPDATE, OTHER = range(5)
@@ -31,7 +31,16 @@ Loop = int  # It identifies one `for` or `while` statement, as reached through o
 class Place:
     """A stack as the finder needs it. A source without stacks gives every call `Place()`."""
 
-    __slots__ = ("_relation", "depths", "functions", "key", "loops", "own_loops", "path")
+    __slots__ = (
+        "_relation",
+        "depths",
+        "functions",
+        "key",
+        "loop_lines",
+        "loops",
+        "own_loops",
+        "path",
+    )
 
     def __init__(
         self,
@@ -39,11 +48,13 @@ class Place:
         loops: Iterable[Loop] = (),
         depths: Iterable[int] = (),
         own_loops: Iterable[Loop] = (),
+        loop_lines: Iterable[Sequence[int]] = (),
     ) -> None:
         self.path = tuple(path)  # For each frame from the outermost, its code's id and its line.
         self.loops = tuple(loops)  # The loops that it runs in, outermost first.
         self.depths = tuple(depths)  # The frame of each loop.
         self.own_loops = tuple(own_loops)  # Those that are in no generator, as a progress bar's is.
+        self.loop_lines = tuple(loop_lines)  # Each loop's first and last line, where recorded.
         self.functions: tuple[tuple[str, str], ...] = ()  # Each frame's file and function.
         self.key = hash(self.path)
         self._relation: tuple[int | None, int, bool] = None, 0, False

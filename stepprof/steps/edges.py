@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepprof.steps.calls import ITEM, Place
+from stepprof.steps.calls import EXHAUSTED, FETCH, ITEM, SHUTDOWN, Place
 from stepprof.steps.spans import Floats, Sightings, Spans
 
 MIN_MOVE_S = 0.01
@@ -44,8 +44,8 @@ def end_of_last_step(
 ) -> tuple[float, bool]:
     """Its end, and whether the program was seen to leave its loop.
 
-    What follows the loop, such as a final save, is no part of the step. The sampler may have
-    missed a short tail, so that is taken to be as long as usual.
+    What follows the loop, such as a final save or the end of a loader's workers, is no part of the
+    step. The sampler may have missed a short tail, so that is taken to be as long as usual.
     """
     own = spans.select(slice(np.searchsorted(spans.start, start), None))
     own = own.select(own.kind <= ITEM)
@@ -53,6 +53,8 @@ def end_of_last_step(
     if anchor is not None and count:
         in_loop = [c.place.key == anchor.key or c.place.shares_loop(anchor) for c in spans.calls]
         count = int(np.flatnonzero(own.of_calls(in_loop)).max(initial=-1)) + 1
+    is_stop = (own.kind == FETCH) & np.isin(own.role, (EXHAUSTED, SHUTDOWN))
+    count = int(np.flatnonzero(~is_stop[:count]).max(initial=-1)) + 1
     since = float(own.end[:count].max(initial=start))
     later = own.start[count:][own.start[count:] >= since]
     limit = float(later[0]) if len(later) else np.inf if spans.until is None else spans.until

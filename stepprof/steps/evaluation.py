@@ -18,6 +18,7 @@ class Passes(NamedTuple):
 
     is_evaluation: Bools  # A pass, or a fetch of the loader that feeds such passes.
     is_occasional: Bools  # A pass that trains, but not in every step.
+    is_rollout: Bools  # An occasional pass that collects data for the updates after it.
 
 
 def is_named_evaluation(place: calls.Place) -> bool:
@@ -34,9 +35,9 @@ def classify_passes(spans: Spans, steps: Steps, rows: Ints) -> Passes:
     after_update = (update >= 0) & (rows[update] == rows[passes])
     after_update &= spans.end[update] <= spans.start[passes]
     in_doubt = after_update | (role[passes] >= calls.INFERENCE)
-    is_evaluation, is_occasional = np.zeros(len(spans), bool), np.zeros(len(spans), bool)
+    is_evaluation, is_occasional, is_rollout = np.zeros((3, len(spans)), bool)
     if not in_doubt.any():
-        return Passes(is_evaluation, is_occasional)
+        return Passes(is_evaluation, is_occasional, is_rollout)
     doubted, after_update = passes[in_doubt], after_update[in_doubt]
     backward = _earliest(kind == calls.BACKWARD)[doubted]
     leads_to_backward = (backward < len(spans)) & (
@@ -53,6 +54,7 @@ def classify_passes(spans: Spans, steps: Steps, rows: Ints) -> Passes:
     feeds = routine & leads_to_backward & may_feed
     rollout = may_feed & ~routine & _collects_data(spans)[spans.call[doubted]]
     occasional |= rollout
+    is_rollout[doubted] = rollout
     trains = np.where(role[doubted] == calls.VALIDATION, feeds | rollout, routine | occasional)
     is_evaluation[doubted], is_occasional[doubted] = ~trains, occasional
 
@@ -61,7 +63,7 @@ def classify_passes(spans: Spans, steps: Steps, rows: Ints) -> Passes:
     before = _latest((kind == calls.FORWARD) & (role != calls.NO_PARAMETERS))[bare]
     is_evaluation[bare] = (before >= 0) & is_evaluation[before] & (rows[before] == rows[bare])
     _add_loaders(spans, is_evaluation)
-    return Passes(is_evaluation, is_occasional)
+    return Passes(is_evaluation, is_occasional, is_rollout)
 
 
 def evaluation_seconds(spans: Spans, is_evaluation: Bools, rows: Ints) -> Floats:

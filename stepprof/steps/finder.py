@@ -5,6 +5,7 @@ Capture runs it as the calls are made, for what cannot wait. `cut` runs it again
 
 from stepprof.steps import calls
 from stepprof.steps.calls import Call, Place
+from stepprof.steps.loop_rule import LoopRule, names_a_line
 from stepprof.steps.marks import (
     CALLED_MODEL,
     IDLE,
@@ -36,7 +37,9 @@ class StepFinder:
         self.step_on = step_on
         self.has_named_update = False
         self.rule: Rule = TurnRule(self.starts)
-        if step_on is not None:
+        if step_on is not None and names_a_line(step_on):
+            self.rule = LoopRule(self.starts, step_on)
+        elif step_on is not None:
             self.rule = NamedRule(self.starts, step_on, kinds_only=is_marked)
 
     @property

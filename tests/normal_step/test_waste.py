@@ -104,6 +104,12 @@ def test_under_a_trainer_the_librarys_lines_are_named(run_of, name, library):
     assert any(f"/{library}/" in line["library_site"]["file"] for line in named[:3])
 
 
+@pytest.mark.also_live
+def test_the_update_of_keras_is_the_optimizers_phase(run_of):
+    report = run_of("trainers/keras")
+    assert report["phases"]["optimizer"] > 0.05 * report["steps"]["total_s"]
+
+
 def test_throughput_is_given_where_the_batch_size_is_known(replay):
     step = replay("steady/padded_in_loader")["normal_step"]
     assert step["samples_per_s"] == pytest.approx(8 / step["seconds"], rel=0.01)

@@ -59,7 +59,7 @@ def test_workers_that_wait_for_storage_are(replay):
     finding = finding_for(replay("steady/worker_waits"), "data_wait")
     assert finding["site"]["line"] == line_of("steady.py", "worker_waits")
     assert "as for storage" in finding["evidence"]
-    assert finding["fix"].startswith("raise num_workers to")
+    assert finding["fix"].startswith("pass num_workers=")
 
 
 def test_their_thread_pools_are_named_as_such(replay):

@@ -47,6 +47,12 @@ SLOW_LINK_JOBS = "slow_link fsdp_slow_link micro_batches reduce_by_hand"
 GLOO_JOBS = "healthy uneven take_turns pipeline micro_batches"
 DEVICE_FIXES = "item_then_host_work periodic_item download empty_cache"
 ONEFLOW_STALLS = "sleep lock gc loader item numpy mask validate"
+ADVISED = {
+    "loaders": "no_workers one_pass_with_a_slow_end new_iterator row_by_row",
+    "host": "collector_on_a_large_heap collector_on_a_growing_heap evaluation",
+    "trainers": "trainer_without_workers lightning_logger",
+}
+ADVISED_ON_CUDA = {"cuda": "unpinned_loader scaler_without_fusing"}
 
 SYNCED = "--sync-each-step"
 WASTE = "tests/programs/steady.py"
@@ -83,7 +89,17 @@ def oneflow_neus(steps, options=""):
     return Scenario(arguments, options, platform="oneflow")
 
 
+def advised(programs, platform):
+    return {
+        f"advice/{name}": Scenario(f"tests/programs/advised_{file}.py {name}", platform=platform)
+        for file, names in programs.items()
+        for name in names.split()
+    }
+
+
 SCENARIOS = {
+    **advised(ADVISED, "torch"),
+    **advised(ADVISED_ON_CUDA, "cuda"),
     "phases/torch": Scenario("tests/programs/timed_phases.py torch"),
     "phases/oneflow": Scenario("tests/programs/timed_phases.py oneflow", platform="oneflow"),
     "phases/lightning": Scenario("tests/trainers/programs/timed_lightning.py"),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stepprof.analysis.changes.loader_model import LoaderModel, loader_behind
 from stepprof.analysis.run import Run
 from stepprof.recording.frames import Stack
 from stepprof.recording.model import CallSite, Ints
@@ -34,6 +35,12 @@ class Facts:
         if self.slow_rows is None:
             return np.flatnonzero(self.run.settled_or_normal)
         return self.slow_rows
+
+    @cached_property
+    def loader(self) -> LoaderModel | None:
+        """The loader that those steps waited for most. An evaluation has its own."""
+        loader = loader_behind(self.run, self.rows, for_evaluation=self.cause == "evaluation")
+        return None if loader is None else LoaderModel(self.run, loader, self.rows)
 
     def setting(self, name: str, unknown: Any = None) -> Any:
         """What capture noted with `journal.facts(name=...)`. A file or an old recording has few."""

@@ -9,7 +9,16 @@ from stepprof.analysis.changes.facts import Facts
 from stepprof.features import feature_sections
 
 # The modules of this package that have `CHANGES`. A feature has its own in its `section.py`.
-CHANGE_MODULES = ("debugging",)
+CHANGE_MODULES = (
+    "debugging",
+    "lines",
+    "loading",
+    "memory",
+    "model",
+    "parallel",
+    "routines",
+    "syncs",
+)
 
 
 def built_in_changes() -> list[Change]:

@@ -171,10 +171,10 @@ class Evidence:
     def took(self) -> str:
         return f"{duration(self.seconds)} a step" if self.diff.is_steady else duration(self.seconds)
 
-    def name_lines(self) -> list[str]:
+    def name_lines(self, least_share: float = PRESENT_SHARE) -> list[str]:
         """`train.py:8 (1.0 s)`, for the lines that hold a fair part of the time."""
         largest = list(self.lines.items())[:MAX_NAMED_LINES]
-        least = PRESENT_SHARE * self.seconds
+        least = least_share * self.seconds
         return [f"{place(line)} ({duration(s)})" for line, s in largest if s > least]
 
     def mean(self, by_unit: Floats) -> float:

@@ -72,7 +72,7 @@ def explain(
             line for line, s in evidence.lines.items() if s > PRESENT_SHARE * evidence.seconds
         )
     inside = library_frame(stack or (), run.trainer_frames)
-    partners = filter(None, (user_frame(each.stack) for each in delta.partners))
+    partners = filter(None, (run.line_of(each.stack) for each in delta.partners))
     together = dict.fromkeys([*(sites or ()), *partners])
     return Finding(
         pattern=pattern,
@@ -87,7 +87,9 @@ def explain(
         library_site=None if delta.cause in LINE_IS_ENOUGH else inside,
         lines=tuple(evidence.lines),
         lost_is_bound=delta.is_bound or delta.fix_only_reduces_cost,
-        together_with=tuple(each for each in together if each != site),
+        together_with=tuple(
+            each for each in together if each not in (site, run.line_of(stack or ()))
+        ),
         lost_range_s=limits,
         names_lines=bool(sites),
         is_paid_once=is_paid_once(evidence),

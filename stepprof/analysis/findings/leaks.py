@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepprof.analysis.findings.causes.allocator import GROWTH_FIX
+from stepprof.analysis.changes import Facts
+from stepprof.analysis.changes.memory import KEEP_LESS
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import size
@@ -36,6 +37,7 @@ def leak_findings(run: Run) -> Iterator[Finding]:
         evidence=f"Live device memory grows by {size(per_step)} a step, and has reached "
         f"{size(live.max())}. At this rate it will run out."
         + (" This line needed new memory in a traced step." if stack else ""),
-        fix=GROWTH_FIX,
+        fix=KEEP_LESS.wording(Facts(run, "allocator")),
+        change=KEEP_LESS.name,
         site=user_frame(stack),
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stepprof.analysis.findings.diff import Diff
-from stepprof.analysis.run.labels import library_frame
+from stepprof.analysis.run.labels import library_frame, passes_through
 from stepprof.recording.frames import Stack, user_frame
 from stepprof.recording.model import PHASES, Bools, Floats, TracedOp
 
@@ -19,10 +19,6 @@ _PRODUCTS = re.compile(
 )
 _WRAPS_DATA = re.compile(r"\.(as_)?tensor$|from_numpy$|::tolist$")
 _LAYERS = re.compile(r"/nn/modules/(?!module\.py|container\.py|loss\.py|distance\.py)")
-
-
-def passes_through(stack: Stack, path: str) -> bool:
-    return any(path in frame.file.replace("\\", "/") for frame in stack if not frame.user)
 
 
 @dataclass

@@ -25,6 +25,7 @@ CAUSE_MODULES = (
     "log_lines",
     "precision",
     "queued_work",
+    "rollout",
     "small_ops",
     "straggler",
     "traced_ops",

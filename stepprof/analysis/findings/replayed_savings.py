@@ -8,7 +8,7 @@ from stepprof.analysis.findings.deltas import Delta
 from stepprof.analysis.findings.diff import Diff
 from stepprof.analysis.findings.significance import SAVED_OF_BOUND
 from stepprof.analysis.replay import Step, TypicalStep
-from stepprof.recording.frames import Frame, user_frame
+from stepprof.recording.frames import Frame
 from stepprof.recording.model import CallSite
 
 BLOCKING_CALLS = ("host_sync", "device_copy")
@@ -43,7 +43,7 @@ class Replay:
         self._diff, self._typical = diff, typical
         self._versions = list(typical.versions)
         self._calls = typical.calls
-        self._lines = [call and user_frame(call.stack) for call in self._calls]
+        self._lines = [call and diff.run.line_of(call.stack) for call in self._calls]
 
     def saving(self, fix: Fix) -> float:
         return self._saving(self._versions[1], fix(self._versions[1]))
@@ -67,8 +67,9 @@ class Replay:
         synced = {line for line, call in zip(self._lines, self._calls, strict=True) if call}
         for column, seconds in zip(delta.columns, delta.cells[0].tolist(), strict=True):
             account = self._diff.accounts[column]
-            if (account.is_timed or account.cause in BLOCKING_CALLS) and account.line in synced:
-                lines.add(account.line)
+            line = self._diff.run.line_of(account.stack)
+            if (account.is_timed or account.cause in BLOCKING_CALLS) and line in synced:
+                lines.add(line)
             elif seconds:
                 host_s += seconds * typical.locate(account.line, account.phase)
         partners: tuple[CallSite, ...] = ()

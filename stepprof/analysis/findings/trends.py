@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stepprof.analysis.changes import Advice
 from stepprof.analysis.detection import Detection, LevelChange
 from stepprof.analysis.findings.deltas import Evidence
 from stepprof.analysis.findings.diff import Diff, diff_means
@@ -183,7 +184,9 @@ def _describe(finding: Finding, trend: Trend, run: Run) -> Finding:
         went += f", {trend.restarts + 1} times over, and fell back in between"
     finding.evidence = f"{went}. {finding.evidence}".strip()
     if finding.faster and finding.cause in ("unknown", "user_code"):
-        finding.fix = "find what changed at that step: it may be worth having from the start."
+        finding.advise(
+            Advice("find what changed at that step: it may be worth having from the start.")
+        )
     if finding.faster and finding.cause == "unknown":
         finding.lost_s = None
     return finding
@@ -201,5 +204,5 @@ def warmup_findings(run: Run, ledger: Ledger, budget: SavingsBudget) -> Iterator
         if delta.seconds[0] > diff.excess[0] / 2 and delta.explain is not None:
             finding = explain(Evidence(diff, delta, POOLED), "warmup", steps, budget)
             finding.lost_s = None
-            finding.fix = "none needed unless runs are short: it is paid once."
+            finding.advise(Advice("none needed unless runs are short: it is paid once."))
             yield finding

@@ -64,10 +64,11 @@ def book_device(run: Run) -> Ledger:
 def line_folder(run: Run) -> Callable[[Stack], Stack]:
     """A function that cuts a stack down to the user's line and the library function it called."""
     first_seen: dict[tuple[str, str], Frame] = {}
+    timed = {site.stack for site in run.timeline.call_sites}  # A trainer's syncs keep their lines.
 
     def fold(stack: Stack) -> Stack:
         line, inside = user_frame(stack), library_frame(stack, run.trainer_frames)
-        if inside is not None:
+        if inside is not None and not (line in run.trainer_lines and stack in timed):
             inside = first_seen.setdefault((inside.file, inside.function), inside)
         return tuple(filter(None, (line, inside))) or stack[-1:]
 

@@ -33,6 +33,8 @@ def timed_entries(run: Run) -> Iterator[Timed]:
 
 def worker_starts(run: Run) -> Floats:
     """Starting a pass over a loader that has no workers is only a wait for data."""
+    if run.has("worker_start_s"):
+        return run.counter("worker_start_s")
     workers = run.timeline.counters.get("loader_workers")
     if workers is None:
         workers = run.timeline.settings.get("loader_workers", 0 if run.live else 1)

@@ -2,21 +2,20 @@
 
 import numpy as np
 
+from stepprof.analysis.changes import Facts
+from stepprof.analysis.changes.parallel import COLLECT_TOGETHER
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.ranks.blame import Blame
 from stepprof.analysis.ranks.stalls import JobStall
 from stepprof.analysis.ranks.waits import Waits
 from stepprof.analysis.ranks.words import name_ranks, upper_first
+from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration
 
 MIN_COLLECTION_S, MIN_STEP_SHARE = 0.005, 0.1
 MIN_LOSS_S, MIN_RUN_SHARE = 0.1, 0.01
 MIN_STALLS = 3
 STAGGERED_RATIO = 1.3  # of the job's loss to that of the rank that collects most
-FIX = (
-    "collect on the same step on every rank: call gc.disable() after set-up and gc.collect() every "
-    "N steps. gc.freeze() after set-up makes each collection cheap."
-)
 
 
 def join_staggered_collections(stalls: list[JobStall], waits: Waits) -> list[JobStall]:
@@ -49,7 +48,8 @@ def join_staggered_collections(stalls: list[JobStall], waits: Waits) -> list[Job
         f"different steps, and all wait for each collection: {counted(len(columns), 'stall')} of "
         f"{duration(lost / len(columns))}. On the same steps they would cost "
         f"{duration(most_s)} in all.",
-        fix=FIX,
+        fix=COLLECT_TOGETHER.wording(Facts(Run(lineup.timelines[0], live=False), "gc")),
+        change=COLLECT_TOGETHER.name,
     )
     owners = seconds[:, columns].argmax(axis=0)
     slack, finders = np.zeros(len(columns)), set(collectors.tolist())

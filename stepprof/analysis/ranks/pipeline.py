@@ -111,6 +111,7 @@ def _missing_rank_findings(waits: Waits, missing: list[int], find: Find) -> Iter
                 f"longer in a collective, so the time went to {name_ranks(absent)}, missing here, "
                 "or to the network.",
                 fix="record every rank into one folder, and report on that folder.",
+                change=None,
             )
 
 
@@ -130,6 +131,7 @@ def _unread_rank_findings(waits: Waits, known: list[Finding], find: Find) -> Ite
             evidence=f"{upper_first(name_ranks(ranks))} held up the others in turn, for "
             f"{duration(late_s[columns].mean())} a time. Only their step times were read.",
             fix="give one of these ranks' files to `stepprof report`, to see its cause.",
+            change=None,
         )
 
 

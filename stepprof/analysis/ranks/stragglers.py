@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepprof.analysis.changes import Advice, Facts, advise
+from stepprof.analysis.changes.parallel import BALANCE_RANKS
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.findings.significance import LEAST
 from stepprof.analysis.ledger.across import BookedSteps, LineDiff, diff_lines
@@ -76,12 +78,12 @@ def _find_straggler(
         *reason.sentences,
     ]
     sizes = [np.median(lineup.timelines[n].counters.get("input_size", 0)) for n in (last, usual)]
-    fix = reason.fix
+    advice = Advice(reason.fix)
     if sizes[0] - sizes[1] > MIN_LEAD_SHARE * sizes[0]:
         # The work must still be done, so the ranks would meet at their mean.
         lost *= min(float(own_s[last] - own_s[peers].mean()) / lead, 1)
         sentences.append(f"Its inputs are {sizes[0] / max(sizes[1], 1):.1f} times as large.")
-        fix = "give each rank the same amount of work: share batches out by their size."
+        advice = advise(Facts(Run(lineup.timelines[last], live), "straggler"), BALANCE_RANKS)
     finding = Finding(
         pattern="every_step",
         cause=reason.cause,
@@ -89,7 +91,8 @@ def _find_straggler(
         lost_s=lost,
         waited_s=0.0,
         evidence=" ".join(sentences),
-        fix=fix,
+        fix=advice.text,
+        change=advice.change,
         site=reason.site,
         library_site=reason.library_site,
     )

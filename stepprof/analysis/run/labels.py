@@ -113,6 +113,10 @@ def is_save_call(stack: Stack) -> bool:
     return bool(stack) and not stack[-1].user and _label(stack) == "checkpoint"
 
 
+def passes_through(stack: Stack, path: str) -> bool:
+    return any(path in frame.file.replace("\\", "/") for frame in stack if not frame.user)
+
+
 def is_framework(frame: Frame) -> bool:
     return _FRAMEWORK.search(_name(frame)) is not None
 

@@ -8,9 +8,14 @@ import numpy as np
 from stepprof.analysis.detection import Detection, Series, detect
 from stepprof.analysis.replay import TypicalStep, build_typical_step
 from stepprof.analysis.run import live_stalls, logged_work
-from stepprof.analysis.run.labels import TrainerFrames, find_trainer_frames, label_stacks
+from stepprof.analysis.run.labels import (
+    TrainerFrames,
+    find_trainer_frames,
+    label_stacks,
+    library_frame,
+)
 from stepprof.analysis.run.paid_once import paid_once
-from stepprof.recording.frames import Frame
+from stepprof.recording.frames import Frame, Stack, user_frame
 from stepprof.recording.model import EVALUATING, OUTSIDE, Bools, Floats, OpTrace, Rows, Timeline
 
 SAME_LEVEL_RATIO = 1.33
@@ -266,6 +271,13 @@ class Run:
     def trainer_lines(self) -> list[Frame]:
         """The user's lines, such as `fit()`, under which a library runs several phases."""
         return sorted({line for line, _, _ in self.trainer_frames if line is not None})
+
+    def line_of(self, stack: Stack) -> Frame | None:
+        """The user's line. All that a trainer does is on one of those, so there it is its own."""
+        line = user_frame(stack)
+        if line not in self.trainer_lines:
+            return line
+        return library_frame(stack, self.trainer_frames) or line
 
     @cached_property
     def normal_trace(self) -> OpTrace | None:

@@ -64,7 +64,8 @@ class Journal:
         number = self.stack_number(site)
         if not site.has_place_note:
             place = site.place()
-            self.note("place", number, place.path, place.loops, place.depths, place.own_loops)
+            loops = place.loops, place.depths, place.own_loops, place.loop_lines
+            self.note("place", number, place.path, *loops)
             site.has_place_note = True
         return number
 

@@ -15,4 +15,5 @@ INSTRUMENTS: dict[str, str | None] = {
     "collectives": "torch",
     "subnormals": "torch",
     "start_up_lines": "torch",
+    "settings": None,
 }

@@ -5,7 +5,7 @@ so adding or removing one makes Dynamo compile again. It has no guard on the cla
 """
 
 import sys
-from types import CodeType, FrameType, MethodType
+from types import CodeType, FrameType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ from stepprof.capture.patching.ownership import hide_frames, is_interruption, is
 from stepprof.capture.pytorch.graphs import GraphHooks
 from stepprof.steps.calls import UPDATE
 
+KERAS_OPTIMIZERS = "keras.src.backend.torch.optimizers.torch_optimizer"
 _UPDATE_PREFIX = "Optimizer.step#"
 # The code that PyTorch puts round every optimizer's `step`. Its variable `self` is the optimizer.
 STEP_WRAPPER: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
@@ -50,6 +51,14 @@ class UpdateSpans:
         core.patches.on_undo(stand_ins.discard)
         core.events.compilation.append(stand_ins.step_aside)
         stand_ins.apply()
+        keras_update = observer.around(self._enter_keras, core.recorder.leave)
+
+        def watch_keras(module: ModuleType) -> None:
+            for owner in getattr(module, "TorchOptimizer", object).__mro__:
+                if "apply" in vars(owner):
+                    core.patches.wrap(owner, "apply", keras_update)
+
+        core.imports.watch(KERAS_OPTIMIZERS, watch_keras)
 
     def __get__(self, opened: Any, owner: Any = None) -> Any:
         if opened is None:
@@ -121,6 +130,11 @@ class UpdateSpans:
         optimizer, frame = args[1] if len(args) > 1 else kwargs.get("optimizer"), sys._getframe(1)
         owner, kind = optimizer_identity(optimizer), type(optimizer)
         return self._recorder.enter(self._adapter, frame, UPDATE, owner, 0, kind)
+
+    def _enter_keras(self, args: Arguments, _: Keywords) -> Token | None:
+        """Keras has optimizers of its own, which are none of PyTorch's."""
+        optimizer, frame = args[0], sys._getframe(1)
+        return self._recorder.enter(self._adapter, frame, UPDATE, id(optimizer), 0, type(optimizer))
 
     def _forget(self) -> None:
         self._running = None

@@ -68,7 +68,7 @@ class SampledLoop:
         try:
             with ignoring(Exception):  # Without its samples, the worker still works.
                 arguments = dict(zip(self._loop.__code__.co_varnames, args, strict=False))
-                sampler.watch(arguments.pop("index_queue"))
+                sampler.watch(arguments.pop("index_queue"), arguments.get("worker_id") == 0)
             return self._loop(*args, **kwargs)
         except BaseException as error:
             hide_frames(error)
@@ -96,11 +96,12 @@ class WorkerSampler(Ticker):
         self._done: list[Batch] = []
         self._recent_s: list[float] = []
         self._own_sites: dict[int, Site] = {}
+        self._owes_first_batch = False
         self._held_as = ""  # The parent's descriptor in /proc, once it has been found.
 
-    def watch(self, index_queue: Any) -> None:
+    def watch(self, index_queue: Any, makes_first_batch: bool = False) -> None:
         """A worker works from when it gets a batch's indices until it asks for the next ones."""
-        self._run_queue = RunQueue()
+        self._run_queue, self._owes_first_batch = RunQueue(), makes_first_batch
         around = Observer(self._fail).around(self._end_batch, self._begin_batch)
         self._patches.set(index_queue, "get", around(index_queue.get))
         self._alarm.attach(self._patches)
@@ -182,6 +183,9 @@ class WorkerSampler(Ticker):
         writer, loader = self._journal.writer, self._destination.loader
         if not writer.is_open:  # It is opened on this thread, as no batch may wait for the disk.
             writer.reopen(self._destination.path)
+        if batches and self._owes_first_batch:
+            self._owes_first_batch = False
+            self._journal.note("first_batch", now, loader, batches[0].clocks[0])
         for is_slow in (False, True):
             slow_s = SLOW_RATIO * usual_s + SLOW_EXCESS_S
             alike = [each for each in batches if (each.clocks[0] > slow_s) == is_slow]

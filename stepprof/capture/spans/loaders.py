@@ -1,5 +1,7 @@
 """Wraps the `DataLoader`, which PyTorch and OneFlow have alike."""
 
+import sys
+import weakref
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -9,6 +11,7 @@ from stepprof.capture.core.instrument import Core
 from stepprof.capture.patching.observer import RAISED, Arguments, Keywords, Observer
 from stepprof.capture.patching.ownership import ignoring
 from stepprof.capture.spans.fetches import Fetch, Fetches
+from stepprof.capture.spans.loader_setup import describe_setup, holds_device_tensor
 from stepprof.steps.calls import ITER, NEXT, SHUTDOWN
 
 MAX_LOADERS = 4096
@@ -21,7 +24,9 @@ class LoaderSpans:
         self._core, self._recorder = core, core.recorder
         self._adapter, self._observer = adapter, observer
         self._fetches = Fetches(core)
-        self._described: dict[int, int | None] = {}  # Each loader's batch size.
+        self._described: dict[int, tuple[int | None, dict[str, Any]]] = {}
+        self._on_device: set[int] = set()  # The loaders whose batches are there already.
+        self._last_at: dict[int, weakref.ref[Any]] = {}  # The loader that each stack last iterated.
         self.time_loader(loaders.DataLoader, loaders._MultiProcessingDataLoaderIter)
         self._time_fetch(loaders._BaseDataLoaderIter, "__next__", NEXT)
 
@@ -50,25 +55,40 @@ class LoaderSpans:
             name = "num_workers" if role == ITER else "_num_workers"
             recorder.note_loader_workers(getattr(source, name, 0))
             if role == ITER or recorder.loader not in self._described:
-                self._describe(source)
+                self._describe(source, role)
         return fetch
 
-    def _describe(self, source: Any) -> None:
-        """A loader that reads another has that one's batch size."""
+    def _describe(self, source: Any, role: int) -> None:
+        """A loader that reads another has that one's batch size and set-up."""
         loader = self._recorder.loader
         size = getattr(getattr(source, "_index_sampler", None), "batch_size", None)
-        size = size if type(size) is int else None
-        if self._described.get(loader, 0) != size:
+        setup = describe_setup(source)
+        if role == ITER and self._replaces_another(source):
+            setup["is_remade"] = True
+        description = size if type(size) is int else None, setup
+        if self._described.get(loader) != description:
             if len(self._described) >= MAX_LOADERS:
                 self._described.clear()
-            self._described[loader] = size
-            self._core.journal.note("loader", loader, size)
+            self._described[loader] = description
+            self._core.journal.note("loader", loader, *description)
+
+    def _replaces_another(self, source: Any) -> bool:
+        """Whether the loader that was last iterated from here is gone."""
+        if len(self._last_at) >= MAX_LOADERS:
+            self._last_at.clear()
+        key = self._core.sites.at(sys._getframe()).key
+        before, self._last_at[key] = self._last_at.get(key), weakref.ref(source)
+        return before is not None and before() is None
 
     def _leave(self, fetch: Fetch, result: object) -> None:
         self._fetches.leave(fetch, result is not RAISED)
         scheduler = self._core.scheduler
         if scheduler.allows_probes:  # On its way to a device, a batch can be read only here.
             scheduler.probe(self._core.events.batch, result)
+            size, setup = self._described.get(fetch[0], (None, {}))
+            if setup and fetch[0] not in self._on_device and holds_device_tensor(result):
+                self._on_device.add(fetch[0])
+                self._core.journal.note("loader", fetch[0], size, {"gives_device_tensors": True})
 
 
 def _is_spent(iterator: Any) -> bool:

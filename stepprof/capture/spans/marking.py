@@ -13,6 +13,7 @@ from stepprof.capture.patching import profile_hook
 from stepprof.capture.patching.observer import RAISED, Observer
 from stepprof.capture.spans.fetches import Fetch, Fetches
 from stepprof.steps.calls import BOUNDARY, ITER, LEAVE, MARK, NEXT
+from stepprof.steps.loop_rule import names_a_line
 from stepprof.steps.marks import PHASE_NAMES, describe_step_on, dotted, is_class_named
 
 T = TypeVar("T")
@@ -66,9 +67,9 @@ class Marker:
             self._mark(LEAVE)
 
     def step_on(self, name: str) -> None:
-        """The finder itself knows phases and optimizers. Modules and functions need marks."""
+        """The finder knows phases, optimizers and loops. Modules and functions need marks."""
         description = describe_step_on(name)
-        if name in PHASE_NAMES:
+        if name in PHASE_NAMES or names_a_line(name):
             return
         is_named: dict[tuple[int, str], bool] = {}  # A class itself could hold a whole model.
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from stepprof.capture.core.instrument import Core, Instrument
 from stepprof.capture.patching.observer import RAISED, Arguments, Keywords, Observer
+from stepprof.capture.spans import trainer_settings
 from stepprof.capture.spans.fetches import Fetch, Fetches
 from stepprof.steps.calls import DONE, NEXT, NUMBERED, PAUSE, TRAINER
 
@@ -83,6 +84,7 @@ class _Hooks:
         self._core, self._recorder = core, core.recorder
         self._steps = TrainerSteps(core, self.description)
         self._observer = Observer(core.recorder.fail)
+        self._has_noted_settings = False  # A recording may begin in the middle of training.
 
     def _before(self, name: str, listen: Callable[..., None]) -> Callable[[ModuleType], None]:
         """Have `listen` called first, with the same arguments."""
@@ -119,6 +121,9 @@ class LightningHooks(_Hooks):
 
     def _on_hook(self, trainer: Any, hook_name: str, *_: Any, **__: Any) -> None:
         steps = self._steps
+        if hook_name == "on_fit_start" or not self._has_noted_settings:
+            self._has_noted_settings = True
+            self._core.journal.facts(**trainer_settings.of_lightning(trainer))
         if hook_name == "on_fit_start":
             steps.take_over()
         elif hook_name in ("on_train_epoch_start", "on_train_batch_start"):
@@ -169,6 +174,9 @@ class HuggingFaceHooks(_Hooks):
 
     def _on_event(self, _: Any, event: str, args: Any, state: Any, *__: Any, **more: Any) -> None:
         steps = self._steps
+        if event == "on_train_begin" or not self._has_noted_settings:
+            self._has_noted_settings = True
+            self._core.journal.facts(**trainer_settings.of_hugging_face(args))
         # A recording that the callback starts has missed on_train_begin.
         if event == "on_train_begin" or (event == "on_epoch_begin" and not steps.in_charge):
             steps.take_over()

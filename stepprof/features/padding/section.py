@@ -2,11 +2,17 @@
 
 import numpy as np
 
+from stepprof.analysis.changes import Change
 from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.causes.model_work import may_hold_waste
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 
 MAX_FILLED_SHARE = 0.5
+LESS_PADDING = Change(
+    "less_padding",
+    lambda facts: facts.cause == "padding",
+    lambda _: "pad to each batch's longest sequence, and group similar lengths or pack them.",
+)
 
 
 def _claim(unclaimed: UnclaimedTime) -> None:
@@ -27,7 +33,7 @@ def _claim(unclaimed: UnclaimedTime) -> None:
         return Explanation(
             f"Only {filled:.0%} of each batch's tokens are filled. The model works on the padding "
             "as it does on the rest.",
-            "pad to each batch's longest sequence, and group similar lengths or pack them.",
+            evidence.advise(LESS_PADDING),
             stack[: outside[-1] + 1] if outside else (),
             sites=(),
         )
@@ -35,6 +41,7 @@ def _claim(unclaimed: UnclaimedTime) -> None:
     unclaimed.claim_model_work(1 - filled, "padding", explain, spares_optimizer=True)
 
 
+CHANGES = [LESS_PADDING]
 CAUSES = [
     Cause(
         "padding",

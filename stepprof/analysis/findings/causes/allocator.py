@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from stepprof.analysis.changes.memory import KEEP_LESS, LOWER_PEAK, NO_EMPTY_CACHE, REUSE_BUFFER
 from stepprof.analysis.findings.cause import Cause, Tier, in_slower_steps
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.run import Run
@@ -15,15 +16,6 @@ MIN_FORK_S = 0.005
 _MAKES_AN_ARRAY = re.compile(r"\.(new_)?(zeros|ones|full|empty)(_like)?\(|\.(clone|copy|tile)\(")
 MIN_KERNEL_SHARE = 0.35
 MIN_FAULTS_PER_S = 1000  # huge pages fault 512 times less often
-EMPTY_CACHE_FIX = "remove the empty_cache() call: PyTorch reuses the memory it has cached."
-GROWTH_FIX = (
-    "find what is kept from step to step (a list of tensors or of losses with their graphs), "
-    "or allocate the largest buffer once."
-)
-PRESSURE_FIX = (
-    "lower the peak (a smaller batch, fewer distinct shapes), or set "
-    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True against fragmentation."
-)
 
 
 def _claim_emptied_cache(unclaimed: UnclaimedTime) -> None:
@@ -47,7 +39,7 @@ def _claim_emptied_cache(unclaimed: UnclaimedTime) -> None:
         return Explanation(
             f"Emptying the cache, and the {count} from the driver that followed, "
             f"took {evidence.took}.",
-            EMPTY_CACHE_FIX,
+            evidence.advise(NO_EMPTY_CACHE),
             run.timeline.call_sites[site].stack,
         )
 
@@ -132,7 +124,7 @@ def _explain_pressure(evidence: Evidence) -> Explanation:
     return Explanation(
         f"Device memory ran out, so the allocator freed its cache and tried again {retries}, "
         f"at {size(reserved)} reserved.",
-        PRESSURE_FIX,
+        evidence.advise(LOWER_PEAK),
     )
 
 
@@ -142,7 +134,7 @@ def _explain_growth(evidence: Evidence) -> Explanation:
     return Explanation(
         f"Allocations from the driver: {evidence.against('device_allocs', whole)}."
         + (f" The pool grew by {size(grew)} each time, to {peak}." if grew > 0 else ""),
-        GROWTH_FIX,
+        evidence.advise(KEEP_LESS),
     )
 
 
@@ -153,8 +145,9 @@ def _explain_faults(evidence: Evidence) -> Explanation:
         f"with {duration(evidence.extra('system_cpu_s'))} in the kernel."
     )
     if grew > 1e6:
-        return Explanation(f"{text} Resident memory grew by {size(grew)} each time.", GROWTH_FIX)
-    return Explanation(text, "allocate the buffer once and reuse it (out=, copy_).")
+        text += f" Resident memory grew by {size(grew)} each time."
+        return Explanation(text, evidence.advise(KEEP_LESS))
+    return Explanation(text, evidence.advise(REUSE_BUFFER))
 
 
 ALLOCATOR = Cause("allocator", "memory allocation")

@@ -5,6 +5,7 @@ The waits for later ranks have been taken out by now, so what is left is the exc
 
 import numpy as np
 
+from stepprof.analysis.changes.parallel import NO_SYNC
 from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.deltas import Delta, Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.run import Run
@@ -89,8 +90,7 @@ def _explain(evidence: Evidence) -> Explanation:
         return Explanation(
             f"Gradients are exchanged {repeats} times for each update, which takes {took} a step. "
             "Only the last exchange is needed.",
-            "run all micro-batches but the last under model.no_sync(), or with FSDP2 after "
-            "set_requires_gradient_sync(False).",
+            evidence.advise(NO_SYNC),
             stack,
             sites=(),
         )

@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 
+from stepprof.analysis.changes import Advice, advise
+from stepprof.analysis.changes.parallel import FEWER_THREADS, OWN_CORES, WORK_IN_A_PROCESS
 from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.deltas import Evidence, Explainer, Explanation, UnclaimedTime
 from stepprof.analysis.ledger.contention import gil_holders, other_threads_cpu
@@ -56,7 +58,7 @@ def _explain_gil(evidence: Evidence) -> Explanation:
     return Explanation(
         f"Another Python thread {where}held the GIL, using "
         f"{evidence.against(other_threads_cpu(evidence.run), duration)} of CPU.",
-        "move that work to another process, or into code that releases the GIL.",
+        evidence.advise(WORK_IN_A_PROCESS),
         stack,
     )
 
@@ -70,16 +72,16 @@ def _explain_cpu(evidence: Evidence) -> Explanation:
     queued, throttled, stolen = map(evidence.extra, ("runqueue_s", "throttled_s", "steal_s"))
     kept_off = max(queued, throttled) + stolen
     text = f"The training thread waited for a core for {evidence.against('runqueue_s', duration)}."
-    fix = "stop or move the other work on this machine, or pin the job to cores of its own."
+    fix = evidence.advise(FEWER_THREADS, OWN_CORES)
     if throttled > kept_off / 2:
         text += f" The cgroup's quota held it back for {duration(throttled)}."
-        fix = "raise the container's CPU limit, or run fewer threads and workers."
+        otherwise = "raise the container's CPU limit, or run fewer workers."
+        fix = advise(evidence.facts(), FEWER_THREADS, otherwise=otherwise)
     elif stolen > kept_off / 2:
         text += f" The hypervisor took {duration(stolen)} from each core."
-        fix = "move the job to a machine that is not shared."
+        fix = Advice("move the job to a machine that is not shared.")
     elif settings.get("threads", 0) > settings.get("cores", np.inf):
         text += f" {settings['threads']} threads share {counted(settings['cores'], 'core')}."
-        fix = "lower OMP_NUM_THREADS or torch.set_num_threads to the number of cores."
     return Explanation(text, fix, ())
 
 

@@ -4,19 +4,16 @@ from functools import partial
 
 import numpy as np
 
+from stepprof.analysis.changes.memory import KEEP_LESS
+from stepprof.analysis.changes.syncs import MAKE_ON_DEVICE
 from stepprof.analysis.findings.cause import Cause, Tier
-from stepprof.analysis.findings.causes import allocator
-from stepprof.analysis.findings.causes.sync_advice import (
-    NOTHING_TO_FIX,
-    advise_on_partners,
-    advise_on_sync,
-)
+from stepprof.analysis.findings.causes.sync_advice import NOTHING_TO_FIX, advise_on_sync
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.ledger import Account
 from stepprof.analysis.ledger.timed import call_account
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration, place, size
-from stepprof.recording.frames import is_nearby
+from stepprof.recording.frames import Frame, is_nearby
 from stepprof.recording.model import Bools, Floats, Rows
 
 BULK_BYTES = 1e6
@@ -25,10 +22,7 @@ COPYING_SHARE = 0.3  # Of the loss, for the advice to be about the copy and not 
 REGULAR_SHARE = 0.1  # A line that calls in fewer of the steps is not counted as one of them.
 MANY_READS = 50
 MAX_S_BETWEEN_READS = 0.0002
-FIXES = {
-    "cpu_op": "make and compute these tensors on the device: pass device= where they are created.",
-    "allocator": allocator.GROWTH_FIX,
-}
+CHANGE_FOR_KIND = {"cpu_op": MAKE_ON_DEVICE, "allocator": KEEP_LESS}
 
 
 def _claim_calls(unclaimed: UnclaimedTime) -> None:
@@ -47,9 +41,11 @@ def is_call(account: Account) -> bool:
 
 
 def calls_of(run: Run, accounts: list[Account]) -> Rows:
-    keys = {(each.cause, each.detail, each.line) for each in accounts}
-    sites = map(call_account, run.timeline.call_sites)
-    is_theirs = np.array([(each.cause, each.detail, each.line) in keys for each in sites], bool)
+    def key(account: Account) -> tuple[str, str, Frame | None]:
+        return account.cause, account.detail, run.line_of(account.stack)
+
+    keys, sites = set(map(key, accounts)), map(call_account, run.timeline.call_sites)
+    is_theirs = np.array([key(each) in keys for each in sites], bool)
     return run.calls.compress(is_theirs[run.calls["site"]])
 
 
@@ -92,8 +88,8 @@ def _explain(calls: Rows, evidence: Evidence) -> Explanation:
     idle = waited - evidence.mean(delta.part_of(diff.overlapped))
     count = max(round(float(np.median(per_step(run, calls, "count")[evidence.rows]))), 1)
     is_regular = np.bincount(calls["site"]) > REGULAR_SHARE * np.bincount(calls["site"]).max()
-    lines = {call_account(run.timeline.call_sites[n]).line for n in np.flatnonzero(is_regular)}
-    others = len(lines - {call_account(site).line})
+    lines = {run.line_of(run.timeline.call_sites[n].stack) for n in np.flatnonzero(is_regular)}
+    others = len(lines - {run.line_of(site.stack)})
     name, each = site.op.removeprefix("aten::"), " a step" if diff.is_steady else ""
     if others:
         text = f"This {name}() and the like on {counted(others, 'other line')} were called "
@@ -120,10 +116,10 @@ def _explain(calls: Rows, evidence: Evidence) -> Explanation:
         text += f" at {place(line)}." if line is not None else "."
     if lost < 0.1 * waited:
         return Explanation(text, NOTHING_TO_FIX, site.stack)
-    if site.kind in FIXES:
-        return Explanation(text, FIXES[site.kind], site.stack)
-    fix = advise_on_sync(site, is_copying=evidence.seconds - waited > COPYING_SHARE * lost)
-    partners, fix = advise_on_partners(site, delta.partners, fix)
+    if site.kind in CHANGE_FOR_KIND:
+        return Explanation(text, evidence.advise(CHANGE_FOR_KIND[site.kind]), site.stack)
+    is_copying = evidence.seconds - waited > COPYING_SHARE * lost
+    partners, fix = advise_on_sync(evidence, site, is_copying)
     return Explanation(text + partners, fix, site.stack)
 
 

@@ -2,11 +2,14 @@
 
 from collections import Counter
 
+from stepprof.analysis.changes import advise, loading
+from stepprof.analysis.changes.routines import EVALUATE_LESS_OFTEN
 from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.units import counted
 
-FIX = "evaluate less often or on fewer batches, or from checkpoints in another process."
+LOADER_SHARE = 0.5  # Of evaluation's time, for its loader to be what needs the fix.
+MENTIONED_SHARE = 0.2
 
 
 def _claim(unclaimed: UnclaimedTime) -> None:
@@ -19,9 +22,24 @@ def _claim(unclaimed: UnclaimedTime) -> None:
 def explain(evidence: Evidence) -> Explanation:
     passes = round(evidence.extra("evaluation_calls"))
     text = f"Evaluation took {evidence.took}"
-    text += f", in {counted(passes, 'call')} without training." if passes else "."
+    text += f", in {counted(passes, 'forward pass', 'forward passes')}." if passes else "."
     stacks = Counter(event.stack for event in evidence.events("evaluation") if event.stack)
-    return Explanation(text, FIX, max(stacks, key=stacks.__getitem__, default=None))
+    stack = max(stacks, key=stacks.__getitem__, default=None)
+    facts = evidence.facts(stack)
+    model, candidates = facts.loader, [EVALUATE_LESS_OFTEN]
+    share = 0.0
+    if model is not None:
+        share = (model.wait_s + model.start_s) / (model.wait_s + model.start_s + model.rest_s)
+        if share > MENTIONED_SHARE:
+            workers = (
+                counted(model.loader.workers, "worker") if model.loader.workers else "no workers"
+            )
+            text += f" {share:.0%} of it waits for its loader, which has {workers}."
+    if share > LOADER_SHARE:
+        candidates[:0] = [*loading.FOR_STARTS, loading.WHOLE_BATCHES, loading.WORKERS]
+    elif len(evidence.name_lines()) > 1:
+        text += f" It goes to {', '.join(evidence.name_lines())}."
+    return Explanation(text, advise(facts, *candidates), stack)
 
 
 EVALUATION = Cause("evaluation", "evaluation", Tier.TIMED, _claim)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepprof.analysis.changes.model import CAP_LENGTH, FEWER_SHAPES
 from stepprof.analysis.findings.cause import Cause, Tier, in_normal_steps, in_slower_steps
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.diff import Diff
@@ -92,11 +93,9 @@ def _explain_new(evidence: Evidence) -> Explanation:
 
 
 def _with_fix_for_shapes(evidence: Evidence, text: str, stack: Stack) -> Explanation:
-    fix = "pad or bucket inputs to a few shapes"
-    if not evidence.run.timeline.settings.get("cudnn_benchmark"):
-        return Explanation(text, f"{fix}.", stack)
-    text += " cudnn.benchmark is on, and tunes again for each."
-    return Explanation(text, f"{fix}, or turn torch.backends.cudnn.benchmark off.", stack)
+    if evidence.run.timeline.settings.get("cudnn_benchmark"):
+        text += " cudnn.benchmark is on, and tunes again for each."
+    return Explanation(text, evidence.advise(FEWER_SHAPES), stack)
 
 
 def _explain_size(evidence: Evidence) -> Explanation:
@@ -104,7 +103,7 @@ def _explain_size(evidence: Evidence) -> Explanation:
     return Explanation(
         f"Their inputs are {number(ratio)} times as large, and their elements number "
         f"{evidence.against('input_size', whole)}. That is more work, not a fault.",
-        "cap the length, or batch by total size so that steps are even.",
+        evidence.advise(CAP_LENGTH),
         ()
         if evidence.run.on_device
         else _stack(evidence),  # The host waits wherever it happens to be.

@@ -1,5 +1,7 @@
 """`recompile`, `checkpoint` and `logging`, which the stacks give away."""
 
+from stepprof.analysis.changes.model import FEWER_SHAPES, KEEP_GRAPH
+from stepprof.analysis.changes.routines import LOG_LESS_OFTEN, SAVE_LESS_OFTEN
 from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.saves import group_saves
@@ -28,7 +30,7 @@ def _claim_logging(unclaimed: UnclaimedTime) -> None:
 def _explain_logging(evidence: Evidence) -> Explanation:
     return Explanation(
         f"Logging took {evidence.took}, on the training thread.",
-        "log less often or less data, or hand it to a background thread.",
+        evidence.advise(LOG_LESS_OFTEN),
     )
 
 
@@ -48,7 +50,7 @@ def _explain_saving(evidence: Evidence) -> Explanation:
     return Explanation(
         f"Saving took {evidence.took}"
         + (f" and wrote {size(written)}." if written > MIN_WRITTEN_BYTES else "."),
-        "save less often, or copy the state and write it on another thread.",
+        evidence.advise(SAVE_LESS_OFTEN),
         _stack_of_save(evidence),
     )
 
@@ -58,18 +60,14 @@ def _explain_compiling(evidence: Evidence) -> Explanation:
         return Explanation(
             f"The first call of the nn.Graph {graphs[-1].detail} compiled it, which took "
             f"{duration(graphs[-1].seconds)}.",
-            "make each graph once and keep it; call it before the loop to pay there.",
+            evidence.advise(KEEP_GRAPH),
         )
     text, frames = f"torch.compile took {evidence.took}", round(evidence.extra("compiles"))
     text += f" to compile {counted(frames, 'frame')}." if frames else "."
     events = evidence.run.timeline.events
     if reasons := [each.detail for each in events if each.kind == "recompile" and each.detail]:
         text += f" The last guard to fail, in {reasons[-1]}."
-    return Explanation(
-        text,
-        "pad inputs to a few shapes or compile with dynamic=True, and pass changing numbers "
-        "as tensors. TORCH_LOGS=recompiles lists every guard that fails.",
-    )
+    return Explanation(text, evidence.advise(FEWER_SHAPES))
 
 
 CHECKPOINT = Cause("checkpoint", "saving a checkpoint", Tier.LABELLED, _claim_saving)

@@ -4,21 +4,26 @@ import math
 
 import numpy as np
 
+from stepprof.analysis.changes import Facts, advise, loading
+from stepprof.analysis.changes.loader_model import count_cores
+from stepprof.analysis.changes.parallel import OWN_CORES
 from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.causes.contention import CPU_CONTENTION
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.ledger.timed import worker_starts
 from stepprof.analysis.run import Run
-from stepprof.analysis.run.workers import WorkerLoad, select, worker_lines, worker_load
+from stepprof.analysis.run.workers import select, worker_lines, worker_load
 from stepprof.analysis.units import counted, duration
+from stepprof.recording.format import STREAM
 from stepprof.recording.frames import Frame, Stack
 from stepprof.recording.model import Floats, Workers
 
 STARVED_SHARE = 0.15  # Of a step.
 MIN_LINE_SHARE = 0.2  # Of the workers' time, for a line to be the finding's.
 COMPUTING_SHARE, WAITING_SHARE = 0.7, 0.3
-IDLE_WORKERS_SHARE = 0.5  # Workers that are busy for less of the time have batches in reserve.
 MIN_POOL_SHARE = 0.5  # Of the CPU time of the thread that the pool works for.
+PAID_ONCE = "none needed: workers start before the first batch and stop after the last only once."
+UNSEEN = "if the loader has workers and they are not persistent yet, pass persistent_workers=True."
 
 
 def _claim_starts(unclaimed: UnclaimedTime) -> None:
@@ -48,79 +53,75 @@ def _waiting(run: Run) -> Floats:
 
 
 def _explain_start(evidence: Evidence) -> Explanation:
-    workers = _count_workers(evidence)
-    took = evidence.against(worker_starts(evidence.run), duration)
-    return Explanation(
-        f"Starting a pass over the loader took {took}"
-        + (f": its {counted(workers, 'worker')} start afresh." if workers else "."),
-        "pass persistent_workers=True to the DataLoader, or make its passes longer.",
-        _loop_stack(evidence),
-    )
+    facts, took = evidence.facts(), evidence.against(worker_starts(evidence.run), duration)
+    advice = advise(facts, *loading.FOR_STARTS, otherwise=PAID_ONCE if facts.loader else UNSEEN)
+    text = f"Starting or stopping the loader's workers took {took}."
+    if advice.change and facts.loader is not None:
+        when = "every batch" if facts.loader.restarts_each_batch else "each pass"
+        text = f"The loader starts {counted(facts.loader.loader.workers, 'worker')} afresh for "
+        text += f"{when}, which took {took}."
+    return Explanation(text, advice, _loop_stack(evidence))
 
 
 def _explain_wait(evidence: Evidence) -> Explanation:
-    count, workers = _count_workers(evidence), evidence.run.timeline.workers
-    text = f"Waiting for the next batch took {evidence.against(_waiting(evidence.run), duration)}."
-    if count and workers is not None:
-        return _explain_workers(evidence, text, count, workers)
-    if count:
+    facts, took = evidence.facts(), evidence.against(_waiting(evidence.run), duration)
+    model, stack = facts.loader, evidence.stack or _loop_stack(evidence)
+    which = (
+        "the first batch of a pass" if loading.waits_at_start_of_pass(facts) else "the next batch"
+    )
+    text, advice = f"Waiting for {which} took {took}.", advise(facts, OWN_CORES, *loading.FOR_WAITS)
+    count = model.loader.workers if model else evidence.run.timeline.settings.get("loader_workers")
+    if model is not None and advice.change == loading.KEEP_ITERATOR.name:
+        text += " Each batch comes from a new iterator, which starts a whole pass over the data."
+        stack = model.loader.stack if count else stack
+    elif model is not None and advice.change == loading.WHOLE_BATCHES.name:
+        text += f" The data is in memory, and its {model.loader.batch_size:,} rows a batch are "
+        text += "fetched and stacked one by one."
+    elif model is not None and model.loader.work is not None and _fills_a_buffer(facts):
+        chosen, _ = _batches_behind(evidence, model.loader.work)
+        stack, share = _worker_stack(evidence, _cut_at_the_stream(chosen))
+        text += " The stream reads on before it yields anything"
+        text += f", and this line is {share:.0%} of that." if share else "."
+    elif model is not None and model.loader.work is not None:
+        more, stack = _describe_workers(evidence, facts, model.loader.workers, model.loader.work)
+        text, advice = text + more, advise(evidence.facts(stack), OWN_CORES, *loading.FOR_WAITS)
+    elif count:
         text += f" The loader has {counted(count, 'worker')}."
-        fix = "raise num_workers or prefetch_factor, or make each sample cheaper to load."
-    elif count == 0:
+    elif count == 0 or evidence.run.live:
         text += " It is loaded on the training thread."
-        fix = "load in the background (num_workers > 0), or make each sample cheaper to load."
-    else:
-        fix = "give the DataLoader more workers, or make each sample cheaper to load."
-    return Explanation(text, fix, evidence.stack or _loop_stack(evidence))
+    return Explanation(text, advice, stack)
 
 
-def _explain_workers(evidence: Evidence, text: str, count: int, workers: Workers) -> Explanation:
+def _fills_a_buffer(facts: Facts) -> bool:
+    is_stream = facts.loader is not None and facts.loader.loader.setup.dataset == STREAM
+    return is_stream and loading.waits_at_start_of_pass(facts)
+
+
+def _cut_at_the_stream(workers: Workers) -> Workers:
+    """All batches read in the same way. It is the stream's `__iter__` that decides how much."""
+
+    def cut(stack: Stack) -> Stack:
+        own = [n for n, frame in enumerate(stack, 1) if frame.user and frame.function == "__iter__"]
+        return stack[: own[-1]] if own else stack
+
+    return workers._replace(stacks={n: cut(stack) for n, stack in workers.stacks.items()})
+
+
+def _describe_workers(
+    evidence: Evidence, facts: Facts, count: int, workers: Workers
+) -> tuple[str, Stack]:
     chosen, are_slow = _batches_behind(evidence, workers)
     load, (stack, share) = worker_load(chosen), _worker_stack(evidence, chosen)
     computing = load.cpu_s / load.unhindered_s
     doing = "computing" if computing > COMPUTING_SHARE else "partly waiting"
     doing = "mostly waiting, as for storage" if computing < WAITING_SHARE else doing
-    text += f" The loader has {counted(count, 'worker')}, and"
+    text = f" The loader has {counted(count, 'worker')}, and"
     text += f" {'a slow' if are_slow else 'each'} batch takes {duration(load.seconds)}, {doing}."
-    if evidence.diff.is_steady and _are_mostly_idle(evidence.run, load, count):
-        text += " They keep up, so the wait is for handing the batches over."
-        fix = "send fewer and smaller objects in each batch, such as one uint8 tensor."
-        return Explanation(text, fix, evidence.stack or _loop_stack(evidence))
-    if share:
-        text += f" This line is {share:.0%} of that."
-    cheaper = "make this line cheaper" if share else "make each sample cheaper to load"
-    if are_slow:
-        fix = f"{cheaper} for the slow samples, or raise prefetch_factor to bridge them."
-    else:
-        fix = _advise_on_workers(evidence.run, load, count, cheaper)
-    return Explanation(text, fix, stack)
-
-
-def _are_mostly_idle(run: Run, load: WorkerLoad, count: int) -> bool:
-    rows = run.settled_or_normal
-    working_s = load.seconds * run.counter("batches")[rows].sum() / count
-    return bool(working_s < IDLE_WORKERS_SHARE * run.duration[rows].sum())
-
-
-def _advise_on_workers(run: Run, load: WorkerLoad, count: int, cheaper: str) -> str:
-    rows, cores = run.settled_or_normal, _count_cores(run)
-    rest = np.maximum(run.duration - run.phase("data") - run.counter("runqueue_s"), 0)
-    step_s = max(float(rest[rows].mean()), float(run.counter("device_s")[rows].mean()), 1e-6)
-    batches_a_second = float(run.counter("batches")[rows].mean()) / step_s
-    needed = math.ceil(batches_a_second * load.unhindered_s)
-    trainer_cores = float(run.counter("process_cpu_s")[rows].mean()) / step_s
-    trainer_cores = min(trainer_cores, run.timeline.settings.get("threads", 1))
-    busy_cores = batches_a_second * load.cpu_s + trainer_cores
-    if needed <= count and busy_cores <= cores:
-        return f"{cheaper}, or raise prefetch_factor: on average the workers do keep up."
-    if busy_cores <= cores:
-        return f"raise num_workers to {needed}, which would keep up, or {cheaper}."
-    useful = max(int(needed * cores / busy_cores), 1)
-    more = f"up to {useful} would help" if useful > count else "more would not help"
-    return (
-        f"{cheaper}. It would take {counted(needed, 'worker')} and "
-        f"{counted(math.ceil(busy_cores), 'core')} to keep up, and the job has {cores:g}: {more}."
-    )
+    if loading.only_hands_over(facts):
+        text += " They keep up, so the wait is for handing the batches over"
+        text += ", with too few cores free." if loading.waits_for_a_core(facts) else "."
+        return text, evidence.stack or _loop_stack(evidence)
+    return (f"{text} This line is {share:.0%} of that." if share else text), stack
 
 
 def _batches_behind(evidence: Evidence, workers: Workers) -> tuple[Workers, bool]:
@@ -156,7 +157,7 @@ def _has_crowded_pools(run: Run) -> bool:
         return False
     load, count = worker_load(run.timeline.workers), run.timeline.settings.get("loader_workers", 1)
     is_busy = load.pool_threads > 1 and load.pool_cpu_s > MIN_POOL_SHARE * load.cpu_s
-    return is_busy and load.pool_threads * count > 2 * _count_cores(run)
+    return is_busy and load.pool_threads * count > 2 * count_cores(run)
 
 
 def _explain_pools(evidence: Evidence) -> Explanation:
@@ -165,27 +166,11 @@ def _explain_pools(evidence: Evidence) -> Explanation:
     count = run.timeline.settings.get("loader_workers", 1)
     return Explanation(
         f"The loader has {counted(count, 'worker')}, each with a pool of "
-        f"{worker_load(workers).pool_threads} threads, on {_count_cores(run):g} cores. Waiting for "
+        f"{worker_load(workers).pool_threads} threads, on {count_cores(run):g} cores. Waiting for "
         f"them and for a core took {evidence.took}.",
-        "keep each worker to one thread: torch.set_num_threads(1), cv2.setNumThreads(0) or "
-        "OMP_NUM_THREADS=1.",
+        evidence.advise(loading.ONE_THREAD_FOR_EACH_WORKER),
         _worker_stack(evidence, workers)[0],
     )
-
-
-def _count_cores(run: Run) -> float:
-    settings = run.timeline.settings
-    return float(min(settings.get("cores", math.inf), settings.get("core_quota") or math.inf))
-
-
-def _count_workers(evidence: Evidence) -> int | None:
-    """The number of workers of the loader that these steps waited for most."""
-    run = evidence.run
-    if not run.has("loader_workers"):
-        workers: int | None = run.timeline.settings.get("loader_workers", 0 if run.live else None)
-        return workers
-    counts = run.counter("loader_workers")[evidence.rows].astype(int)
-    return int(np.bincount(counts, run.phase("data")[evidence.rows]).argmax())
 
 
 def _loop_stack(evidence: Evidence) -> Stack:

@@ -4,6 +4,8 @@ from functools import partial
 
 import numpy as np
 
+from stepprof.analysis.changes.loading import CHEAPER_SAMPLES
+from stepprof.analysis.changes.routines import EVALUATE_LESS_OFTEN, LOG_LESS_OFTEN, SAVE_LESS_OFTEN
 from stepprof.analysis.findings.cause import Tier, in_slower_steps
 from stepprof.analysis.findings.causes import evaluation
 from stepprof.analysis.findings.causes.libraries import CHECKPOINT
@@ -15,11 +17,11 @@ from stepprof.analysis.run.logged_work import KINDS, is_logged, marked_rows, tim
 from stepprof.analysis.units import duration
 from stepprof.recording.model import Bools, Ints
 
-FIXES = {
-    "data_wait": "give the DataLoader more workers, or make each sample cheaper to load.",
-    "evaluation": evaluation.FIX,
-    "checkpoint": "save less often, or write the checkpoint in the background.",
-    "logging": "log less often or less data.",
+CHANGE_FOR = {
+    "data_wait": CHEAPER_SAMPLES,
+    "evaluation": EVALUATE_LESS_OFTEN,
+    "checkpoint": SAVE_LESS_OFTEN,
+    "logging": LOG_LESS_OFTEN,
 }
 TIMED = {"data_wait": "waiting for data", "evaluation": "evaluation", "checkpoint": "saving"}
 MAX_CHANCE = 0.01
@@ -111,7 +113,7 @@ def _explain_timed(evidence: Evidence) -> Explanation:
     elif cause == "data_wait":
         text += " more than usual"
     text += f" in a row of {steps:,.0f} steps." if steps > 1 else "."
-    return Explanation(text, FIXES[cause], ())
+    return Explanation(text, evidence.advise(CHANGE_FOR[cause]), ())
 
 
 def _explain(kind: str, others: list[str], evidence: Evidence) -> Explanation:
@@ -122,7 +124,7 @@ def _explain(kind: str, others: list[str], evidence: Evidence) -> Explanation:
     text += f', such as "{events[0].detail}".' if events and events[0].detail else "."
     if others:
         text += f" It shows {' and '.join(others)} there too, which may share the time."
-    return Explanation(text, FIXES[kind], events[0].stack if events else ())
+    return Explanation(text, evidence.advise(CHANGE_FOR[kind]), events[0].stack if events else ())
 
 
 CAUSES = [

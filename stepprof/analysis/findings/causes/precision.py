@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepprof.analysis.changes.model import FLOAT32, FLUSH_DENORMAL
 from stepprof.analysis.findings.cause import Cause, Tier, in_slower_steps
 from stepprof.analysis.findings.causes.model_work import may_hold_waste
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
@@ -25,8 +26,7 @@ def _claim_doubles(unclaimed: UnclaimedTime) -> None:
         return Explanation(
             f"{share:.0%} of the model's op time is in {first.dtype}, which first appears on this "
             "line of the step. That takes at least twice as long as float32.",
-            "unless you need the precision, cast the model and its data with .float(). NumPy's "
-            "default type is float64.",
+            evidence.advise(FLOAT32),
             first.stack,
             sites=(),
         )
@@ -50,7 +50,7 @@ def _explain_subnormals(evidence: Evidence) -> Explanation:
         f"Subnormal numbers rose from {evidence.usual('subnormal_share'):.0%} to "
         f"{evidence.now('subnormal_share'):.0%} of the parameters and the optimizer's state, and "
         f"the model took {evidence.took} more. Many processors are slow on them.",
-        "call torch.set_flush_denormal(True) at the start.",
+        evidence.advise(FLUSH_DENORMAL),
     )
 
 

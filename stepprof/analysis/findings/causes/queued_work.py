@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from stepprof.analysis.changes.lines import CHEAPER_LINE
 from stepprof.analysis.findings.cause import Cause, Tier, in_slower_steps
 from stepprof.analysis.findings.causes import device_work, evaluation, inputs
 from stepprof.analysis.findings.causes.device_waits import calls_of, is_call, per_step
@@ -100,7 +101,7 @@ def _claim_extra_ops(unclaimed: UnclaimedTime, queued: Bools, trace: OpTrace) ->
 
 def _explain_extra_ops(found: str, stack: Stack, evidence: Evidence) -> Explanation:
     text = f"These steps' queued work took {evidence.took} longer. {found}"
-    return Explanation(text, "make this work cheaper, or do it less often.", stack)
+    return Explanation(text, evidence.advise(CHEAPER_LINE), stack)
 
 
 def _extra_ops(run: Run, trace: OpTrace) -> list[TracedOp]:

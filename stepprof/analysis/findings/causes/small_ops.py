@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepprof.analysis.changes import Advice, Change, Facts
+from stepprof.analysis.changes.lines import FOREACH_OPS, VECTORIZE
+from stepprof.analysis.changes.model import FEWER_LAUNCHES, FOREACH_OPTIMIZER, FUSED_OPTIMIZER
 from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.causes.model_work import may_hold_waste
 from stepprof.analysis.findings.deltas import PRESENT_SHARE, Evidence, Explanation, UnclaimedTime
-from stepprof.analysis.findings.line_ops import LineOps, TracedLines, passes_through
+from stepprof.analysis.findings.line_ops import LineOps, TracedLines
 from stepprof.analysis.run import Run
+from stepprof.analysis.run.labels import passes_through
 from stepprof.analysis.units import duration, place
 from stepprof.recording.frames import Stack, user_frame
 from stepprof.recording.model import Floats
@@ -22,7 +26,6 @@ TINY_ELEMENTS = 4096  # Going through so many takes less time than a call does.
 MAX_LAUNCH_S = 200e-6  # A line that takes more for each op does something besides launching.
 LAUNCH_BOUND_SHARE = 0.5
 _SHAPE = re.compile(r"\[.*?\]")
-_FUSABLE = re.compile(r"torch/optim/(adamw?|sgd|adagrad)\.py")
 
 
 class Loop(NamedTuple):
@@ -30,16 +33,16 @@ class Loop(NamedTuple):
     seconds: float
     calls: int
     stack: Stack
-    fix: str
+    change: Change
 
 
 def _claim_loops(unclaimed: UnclaimedTime) -> None:
     """All loops have one cause, so they make one finding however small each is."""
     lines = unclaimed.traced_lines
     loops = [
-        Loop(shares, float(unclaimed.left(shares)[0]), line.calls, lines.stack_of(line), fix)
+        Loop(shares, float(unclaimed.left(shares)[0]), line.calls, lines.stack_of(line), change)
         for line in lines
-        if line.calls >= MANY_OPS and (fix := _choose_fix(unclaimed, lines, line))
+        if line.calls >= MANY_OPS and (change := _choose_change(unclaimed, lines, line))
         for shares in [lines.shares(line)]
     ]
     loops.sort(key=lambda each: -each.seconds)
@@ -55,7 +58,8 @@ def _claim_loops(unclaimed: UnclaimedTime) -> None:
             named = zip(sites, loops, strict=True)
             parts = [f"{place(site)} ({duration(each.seconds)})" for site, each in named if site]
             text += f" They are at {', '.join(parts[:4])}."
-        fix = "; ".join(dict.fromkeys(each.fix for each in loops)) + "."
+        first, *more = dict.fromkeys(each.change.wording(evidence.facts()) for each in loops)
+        fix = Advice(" Also ".join([first, *more]), loops[0].change.name)
         return Explanation(text, fix, loops[0].stack, tuple(filter(None, sites)))
 
     if loops:
@@ -63,17 +67,15 @@ def _claim_loops(unclaimed: UnclaimedTime) -> None:
         unclaimed.claim(shares, "many_small_ops", explain, fix_only_reduces_cost=True)
 
 
-def _choose_fix(unclaimed: UnclaimedTime, lines: TracedLines, line: LineOps) -> str | None:
+def _choose_change(unclaimed: UnclaimedTime, lines: TracedLines, line: LineOps) -> Change | None:
     """None unless the line runs a loop that one call could replace."""
     on_device = unclaimed.diff.run.on_device
-    frames = [frame for op in line.ops for frame in op.site.stack[-2:] if not frame.user]
     if any(passes_through(op.site.stack[-1:], "torch/optim/") for op in line.ops):
         # A fused update also reads each tensor only once, so it helps whatever their size.
         if sum(op.calls for op in line.ops if op.site.op.endswith("_")) < MANY_OPS:
             return None
-        if any(_FUSABLE.search(frame.file) for frame in frames):
-            return "pass fused=True to the optimizer, which now goes parameter by parameter"
-        return "pass foreach=True to the optimizer" if on_device else None
+        facts = Facts(unclaimed.diff.run, "many_small_ops")
+        return next((c for c in (FUSED_OPTIMIZER, FOREACH_OPTIMIZER) if c.applies(facts)), None)
     each_s = float(unclaimed.left(line.columns)[0]) / line.calls
     if (
         line.is_model
@@ -83,10 +85,8 @@ def _choose_fix(unclaimed: UnclaimedTime, lines: TracedLines, line: LineOps) -> 
     ):
         return None
     if line.backward_share is not None:
-        return "replace the loop with one op on the whole batch, by broadcasting or torch.vmap"
-    if any(op.site.op.endswith("_") for op in line.ops):
-        return "update all the tensors in one call, with torch._foreach_lerp_ or its kin"
-    return "stack the tensors and use one op, or torch._foreach_norm and its kin"
+        return VECTORIZE
+    return FOREACH_OPS
 
 
 def _has_small_ops(line: LineOps, on_device: bool) -> bool:
@@ -132,7 +132,7 @@ def _claim_launch_bound_model(unclaimed: UnclaimedTime) -> None:
         return Explanation(
             f"Launching the model's {calls:,} ops and their gradients takes {evidence.took}, and "
             "the device runs them faster than they come.",
-            'use larger batches, or torch.compile(mode="reduce-overhead") or a CUDA graph.',
+            evidence.advise(FEWER_LAUNCHES),
             lines.stack_of(max(passes, key=lambda line: line.calls)),
             sites=(),
         )

@@ -4,13 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from stepprof.analysis.changes.syncs import MAKE_ON_DEVICE
 from stepprof.analysis.findings.cause import Cause, Tier, in_normal_steps, in_slower_steps
-from stepprof.analysis.findings.causes.device_waits import FIXES, HOST_SYNC
-from stepprof.analysis.findings.causes.sync_advice import (
-    NOTHING_TO_FIX,
-    advise_on_partners,
-    advise_on_sync,
-)
+from stepprof.analysis.findings.causes.device_waits import HOST_SYNC
+from stepprof.analysis.findings.causes.sync_advice import NOTHING_TO_FIX, advise_on_sync
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.ledger.traced import KINDS, suspect_ops
 from stepprof.analysis.units import counted, place
@@ -55,7 +52,7 @@ def _explain_cpu_tensors(made: list[TracedOp], evidence: Evidence) -> Explanatio
     lines = list(dict.fromkeys(filter(None, (user_frame(op.site.stack) for op in made))))
     where = f" on {len(lines)} lines" if len(lines) > 1 else ""
     text += f" Such ops{where} and their uploads took {evidence.took}."
-    return Explanation(text, FIXES["cpu_op"], top.stack, tuple(lines))
+    return Explanation(text, evidence.advise(MAKE_ON_DEVICE), top.stack, tuple(lines))
 
 
 def _claim_drained_queue(unclaimed: UnclaimedTime) -> None:
@@ -84,14 +81,16 @@ def _explain(evidence: Evidence) -> Explanation:
         origin = user_frame(top.site.origin)
         if origin is not None and origin != user_frame(top.site.stack):
             text += f" Its tensor was made at {place(origin)}."
-        return Explanation(text + _name_upload(evidence, ops), FIXES[kind], top.site.stack)
+        return Explanation(
+            text + _name_upload(evidence, ops), evidence.advise(MAKE_ON_DEVICE), top.site.stack
+        )
     text = f"{name} makes the host wait for the device. Such calls took {evidence.took}"
     normal = evidence.run.normal_trace
     if evidence.diff.is_steady and normal is not None:
         text += f" ({counted(sum(op.syncs for op in normal.ops if op in ops), 'sync')})"
     if evidence.mean(evidence.delta.lost) < 0.1 * evidence.seconds:
         return Explanation(f"{text}.", NOTHING_TO_FIX, top.site.stack)
-    partners, fix = advise_on_partners(top.site, evidence.delta.partners, advise_on_sync(top.site))
+    partners, fix = advise_on_sync(evidence, top.site)
     return Explanation(f"{text}.{partners}", fix, top.site.stack)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepprof.analysis.changes.lines import CHEAPER_LINE
 from stepprof.analysis.findings.cause import Cause, Tier, in_slower_steps
 from stepprof.analysis.findings.deltas import PRESENT_SHARE, Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.findings.significance import stands_out
@@ -11,6 +12,7 @@ from stepprof.recording.model import Bools
 DOMINANT_SHARE = 0.6
 LONG_STALL_S = 0.2
 MIN_GROWTH_BYTES = 20e6
+LOOK_FOR_GROWTH = "look for what has grown or changed under this line: a list, hooks, a graph."
 
 
 def _claim_rare_lines(unclaimed: UnclaimedTime) -> None:
@@ -75,10 +77,9 @@ def _explain(evidence: Evidence) -> Explanation:
         text += " These steps were also the first with their input shapes."
     if diff.is_pooled and (growth := evidence.extra("rss_bytes")) > MIN_GROWTH_BYTES:
         text += f" Resident memory grew by {size(growth)} meanwhile."
-    fix = "make this line cheaper, run it less often, or move it off the training thread."
     if diff.is_pooled and usual:
-        fix = "look for what has grown or changed under this line: a list, hooks, a graph."
-    return Explanation(text, fix)
+        return Explanation(text, LOOK_FOR_GROWTH)
+    return Explanation(text, evidence.advise(CHEAPER_LINE))
 
 
 def explain_unknown(evidence: Evidence) -> Explanation:

@@ -7,13 +7,16 @@ from functools import partial
 
 import numpy as np
 
+from stepprof.analysis.changes import Change
+from stepprof.analysis.changes.lines import CHEAPER_LINE, INDEX_ONCE, STACK_ARRAYS
+from stepprof.analysis.changes.loading import BACKGROUND_BATCHES
 from stepprof.analysis.findings.cause import Tier
 from stepprof.analysis.findings.causes.model_work import may_hold_waste
 from stepprof.analysis.findings.causes.user_code import USER_CODE
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
-from stepprof.analysis.findings.line_ops import LineOps, TracedLines, passes_through
+from stepprof.analysis.findings.line_ops import LineOps, TracedLines
 from stepprof.analysis.ledger.loop_lines import LoopLines
-from stepprof.analysis.run.labels import is_framework, library_frame
+from stepprof.analysis.run.labels import is_framework, library_frame, passes_through
 from stepprof.analysis.units import duration
 from stepprof.recording.frames import user_frame
 from stepprof.recording.model import Bools
@@ -78,8 +81,7 @@ def _explain_backward(lines: TracedLines, line: LineOps, evidence: Evidence) -> 
     top = max(line.ops, key=lambda op: (op.calls, op.seconds)).site
     return Explanation(
         f"This line's ops take {duration(line.op_s)}, but their gradients take {evidence.took}.",
-        "index or slice a large tensor once, or use unbind, split or a sparse embedding: the "
-        "gradient of each part is as large as the whole."
+        evidence.advise(INDEX_ONCE)
         if top.op.endswith(("index", "select", "slice", "gather", "narrow", "embedding"))
         else "write the line another way, or detach what needs no gradient.",
         top.stack,
@@ -91,8 +93,7 @@ def _explain_batches(evidence: Evidence) -> Explanation:
     return Explanation(
         f"Making the next batch takes {evidence.took}, on the training thread."
         + _name_lines(evidence),
-        _fix_for_line(evidence)
-        or "make batches in the background, with a DataLoader and its workers.",
+        evidence.advise(*_changes_for_line(evidence), BACKGROUND_BATCHES),
     )
 
 
@@ -101,9 +102,7 @@ def _explain_line(evidence: Evidence) -> Explanation:
     subject = "These lines take" if several else "This line takes"
     return Explanation(
         f"{subject} {evidence.took}, and that is not the model's own work.{several}",
-        _fix_for_line(evidence)
-        or "keep its result if that does not change, run it less often, or move it off the "
-        "training thread.",
+        evidence.advise(*_changes_for_line(evidence), CHEAPER_LINE),
     )
 
 
@@ -111,14 +110,10 @@ def _name_lines(evidence: Evidence) -> str:
     return f" It goes to {', '.join(lines)}." if len(lines := evidence.name_lines()) > 1 else ""
 
 
-def _fix_for_line(evidence: Evidence) -> str | None:
+def _changes_for_line(evidence: Evidence) -> list[Change]:
     line = next(iter(evidence.lines), None)
-    if line is not None and _BUILDS_TENSOR.search(line.source) and evidence.stack[-1].user:
-        return (
-            "a tensor is made of a list item by item, so use np.stack or tensor ops, or keep the "
-            "tensor if it does not change."
-        )
-    return None
+    builds = line is not None and _BUILDS_TENSOR.search(line.source) and evidence.stack[-1].user
+    return [STACK_ARRAYS] if builds else []
 
 
 CAUSES = [USER_CODE.shown_by("waste", Tier.SAMPLED, _claim, when=may_hold_waste)]

@@ -49,19 +49,22 @@ class Site:
     def place(self) -> Place:
         if self._place is None:
             path: list[int] = []
-            loops: list[tuple[Loop, int, bool]] = []
+            loops: list[tuple[Loop, int, bool, tuple[int, int]]] = []
             for depth, (code, line) in enumerate(self.lines):
                 path.append(id(code) & ID_MASK)
                 is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
                 loops += [
-                    (hash((*path, first)) & ID_MASK, depth, is_generator)
+                    (hash((*path, first)) & ID_MASK, depth, is_generator, (first, last))
                     for first, last in loop_lines(code, code.co_filename)
                     if first <= line <= last
                 ]
                 path.append(line)
             loops = [each for each in loops if each[0] not in self._outer]
-            own = [loop for loop, _, is_generator in loops if not is_generator]
-            self._place = Place(path, [each[0] for each in loops], [each[1] for each in loops], own)
+            own = [loop for loop, _, is_generator, _ in loops if not is_generator]
+            numbers, depths = [each[0] for each in loops], [each[1] for each in loops]
+            place = Place(path, numbers, depths, own, [each[3] for each in loops])
+            place.functions = tuple([(code.co_filename, code.co_name) for code, _ in self.lines])
+            self._place = place
         return self._place
 
 
