@@ -11,7 +11,9 @@ STEPPROF = ("stepprof.api.sources", "stepprof.cli.run", "stepprof.render.termina
 # Any optimizer imports Dynamo, which takes as long as the rest of PyTorch.
 TORCH = (*STEPPROF, "torch", "torch._dynamo")
 # Only these variables may differ from the server's. Another might be read as a library loads.
-_READ_LATER = re.compile(r"(STEPPROF|PYTEST|MASTER|GLOO|SLURM|DVC)_\w+|PYTHONPATH")
+_READ_LATER = re.compile(
+    r"(STEPPROF|PYTEST|MASTER|GLOO|SLURM|DVC)_\w+|PYTHONPATH|TORCHINDUCTOR_CACHE_DIR"
+)
 _USUAL_PATHS = [ROOT, ROOT / "tests/programs", ROOT / "stepprof/capture/bootstrap"]
 
 

@@ -52,7 +52,7 @@ class Forks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item):
         popen = forking.FreshPopen if _is_fresh(item) else self._popen
-        # Dynamo sets a variable as it loads. If that stayed, no later test would get a fork.
+        # Libraries set variables as they load. If one stayed, no later test would get a fork.
         with mock.patch.dict(os.environ), mock.patch.object(subprocess, "Popen", popen):
             return (yield)
 
