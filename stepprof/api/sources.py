@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stepprof.analysis.analyze import analyze_recording
+from stepprof.api.kernel_traces import add_kernel_traces
 from stepprof.api.large_jobs import choose_files
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.recording.model import Recording, Timeline
@@ -58,7 +59,8 @@ def load(
                 )
             run = newest_run(Path(name))
             files, unread = choose_files(process_files(run), step_on, progress)
-            return replace(read_recording(run, step_on, with_intervals, files), unread=unread)
+            recording = read_recording(run, step_on, with_intervals, files)
+            return replace(add_kernel_traces(recording, run), unread=unread)
         from stepprof.importers import import_path
 
         return import_path(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from stepprof.errors import StepprofError
 
 OPTIONS_VARIABLE = "STEPPROF_RUN"
+MIN_WATCHED_STEPS, MAX_WATCHED_STEPS = 2, 4
 
 
 class Options(NamedTuple):
@@ -17,6 +18,7 @@ class Options(NamedTuple):
     nvtx_modules: bool = False
     nsys_steps: tuple[int, ...] = ()
     steps: int | None = None  # None: until the program ends
+    kernels: bool = False  # torch.profiler watches the last of `steps`.
     # The launcher sets these for `steps`.
     board: str | None = None  # The folder in which the processes tell each other of the stop.
     launcher: int = 0  # Its process id.
@@ -49,3 +51,13 @@ def parse_count(text: str) -> int:
     if not (text.isdecimal() and len(text) < 19 and int(text) > 0):
         raise StepprofError(f"--steps takes a number of steps such as 200, not {text!r}")
     return int(text)
+
+
+def count_watched_steps(steps: int | None) -> int:
+    """How many of the last steps `--kernels` takes. At least half are left for the report."""
+    if steps is None or steps // 2 < MIN_WATCHED_STEPS:
+        raise StepprofError(
+            f"--kernels needs --steps N with N of {2 * MIN_WATCHED_STEPS} or more, such as "
+            "--steps 50: the profiler slows a run for good, so it watches only the last steps"
+        )
+    return min(steps // 2, MAX_WATCHED_STEPS)

@@ -5,7 +5,7 @@ import os
 
 from stepprof.api.closing import print_closing_report
 from stepprof.capture import launch
-from stepprof.capture.options import Options, parse_count, parse_steps
+from stepprof.capture.options import Options, count_watched_steps, parse_count, parse_steps
 from stepprof.capture.patching.standard_imports import StandardImports
 from stepprof.errors import StepprofError
 from stepprof.launcher.child import exit_like, run_child, run_until_interrupted
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--out", default=DEFAULT_OUT, metavar="DIR", help="keep runs here (%(default)s)")
     add("--steps", type=parse_count, metavar="N", help="end the program after N steps")
+    add("--kernels", action="store_true", help="have torch.profiler watch the last of --steps")
     add(
         "--step-on",
         metavar="NAME",
@@ -37,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.kernels:
+        count_watched_steps(args.steps)  # It refuses too few.
     command = find_command(args.module, args.program)
     rank, world_size = launch.ranks_from_environment()
     environment = dict(os.environ)

@@ -21,9 +21,10 @@ import numpy as np
 from stepprof.errors import NoStepsError, StepprofError
 from stepprof.importers.activity.intervals import LONGEST_TRACE_NS, MAX_THREADS
 from stepprof.importers.activity.model import NONE, NS, SPAN, Activity, Kind, Numbering
+from stepprof.importers.activity.operands import read_operands
 from stepprof.importers.activity.timeline import Advice, Built, build_timeline
 from stepprof.importers.activity.totals import GRAPH_NAME, guess_framework
-from stepprof.importers.activity.vocabulary import api_name
+from stepprof.importers.activity.vocabulary import PRODUCT_OP, api_name
 from stepprof.importers.source import Source
 from stepprof.recording.model import Ints, Recording, Rows
 
@@ -43,6 +44,7 @@ _COPY_KINDS = {1: "HtoD", 2: "DtoH", 3: "HtoD", 4: "DtoH", 9: "HtoH", 11: "HtoD"
 _PAGEABLE = 0
 _THREAD_BITS = 24  # a global id is the process's, then the thread's
 _OP_DETAILS = re.compile(r", (?:seq = (\d{1,18})|stashed seq|op_id|sizes)\b.*")  # from emit_nvtx
+_PRODUCT_SIZES = re.compile(r"(aten::\w+),.*? sizes = (\[[\[\]\d, ]*\])")
 
 # As SPAN, after who owns the span: a global thread or process id, and a device.
 _ROW = np.dtype([("owner", "i8"), ("device", "i8"), *SPAN.descr])
@@ -110,6 +112,7 @@ class _Export:
         listed = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         self.tables = {name for (name,) in listed}
         self.names = Numbering[str]()
+        self.sizes = Numbering[str]()
         self._strings: dict[int, str] = {}
 
     def select(self, table: str, *columns: str, where: str = "1") -> Iterator[tuple[Any, ...]]:
@@ -144,6 +147,7 @@ class _Export:
         link: int | None,
         device: int | None = None,
         size: int | None = None,
+        operands: int = NONE,
     ) -> _Row:
         link = NONE if link is None else link
         return (
@@ -156,6 +160,7 @@ class _Export:
             self.names[name],
             0,
             NONE,
+            operands,
             kind,
         )
 
@@ -171,12 +176,13 @@ class _Export:
             "NVTX_EVENTS", *columns, where=f"eventType IN ({_RANGE_TYPES})"
         ):
             name, sequence = str(text or self.string(key)), None
+            sizes = _PRODUCT_SIZES.match(name)
             if details := _OP_DETAILS.search(name):
                 name, sequence = name[: details.start()], int(details[1]) if details[1] else None
             own = domains.get(((thread or 0) >> _THREAD_BITS, domain)) == "stepprof"
-            yield self._row(
-                Kind.OWN_RANGE if own else Kind.RANGE, name, start, end, thread, sequence
-            )
+            operands = self.sizes[sizes[2]] if sizes and PRODUCT_OP.match(sizes[1]) else NONE
+            kind = Kind.OWN_RANGE if own else Kind.RANGE
+            yield self._row(kind, name, start, end, thread, sequence, operands=operands)
 
     def _runtime(self) -> Iterator[_Row]:
         name = cache(lambda key: api_name(self.string(key)))
@@ -273,6 +279,7 @@ def _read_process(source: Source, export: _Export, rows: Rows, step_on: str | No
             "Profile fewer steps."
         )
     activity = Activity.from_spans(spans, list(export.names))
+    activity.operands = [read_operands(each.encode()) for each in export.sizes]
     built = build_timeline(activity, ADVICE, step_on)
     timeline = built.timeline
     # Ranks share the export's clock.

@@ -16,6 +16,7 @@ NOT_LOADED_MARK = ".not-loaded"
 CRASHED_MARK = ".crashed"
 # With this, a rank of `run --steps` tells the other machines that it has made its steps.
 ENOUGH_MARK = ".enough-steps."  # The rank follows.
+KERNEL_TRACE_SUFFIX = ".kernels.json.gz"
 _MASTER_MARK = ".master"
 
 
@@ -125,3 +126,7 @@ def last_write(folder: str) -> float:
 def process_file(folder: str, rank: int) -> str:
     # The random part keeps apart equal pids on different machines.
     return os.path.join(folder, f"rank{rank}-{os.getpid()}-{os.urandom(2).hex()}{SUFFIX}")
+
+
+def kernel_trace_name(rank: int) -> str:
+    return process_file("", rank).removesuffix(SUFFIX) + KERNEL_TRACE_SUFFIX

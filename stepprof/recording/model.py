@@ -4,6 +4,7 @@ Times are seconds. A *row* is an index into a timeline's per-step columns, and `
 row of whatever happened in no step. A source fills what it has and leaves the rest empty.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from stepprof.recording.failures import Failure
 from stepprof.recording.frames import Stack
+from stepprof.recording.kernels import KeptTrace, Kernels
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -55,6 +57,7 @@ COUNTERS = {
     "new_shapes": "forward passes whose input shapes the run had not seen before",
     "collective_s": "time waiting in collectives",
     "device_collective_s": "time in which collectives held up the device, where that was timed",
+    "exposed_collective_s": "in a trace, the part of device_s in which only collectives ran",
     "own_s": "time that stepprof itself added by tracing ops or timing modules",
     "overhead_s": "time in stepprof's hooks and its sampler, tracing apart",
     "sampling_s": "the part of overhead_s in which samples held the GIL",
@@ -359,6 +362,9 @@ class Timeline:
     # The instruments' own tables, with a `row` before their columns. A column named `stack`
     # indexes `stacks`, or is -1.
     tables: dict[str, Rows] = field(default_factory=dict)
+    kernels: Kernels | None = None
+    # A live run's kernels are in a trace beside it, which is read only for the rank that is shown.
+    read_kernels: Callable[[], KeptTrace] | None = None
 
     def __len__(self) -> int:
         return len(self.duration_s)

@@ -27,6 +27,8 @@ _TITLES = {
     "call": "Sync or copy",
     "op": "Op",
     "device": "Device",
+    "kernel_kind": "Kind of kernel",
+    "op_kind": "Kind of op",
     "kernel": "Kernel",
     "cuda_call": "CUDA call",
     "copy": "Copy",

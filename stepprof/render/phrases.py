@@ -38,6 +38,8 @@ def headline(report: Report) -> str:
 def _name_bound(report: Report) -> str:
     if report.bound_by is None:
         return ""
+    if report.bound_by == "communication":
+        return ", bound by the communication between ranks"
     text, idle = f", bound by the {report.bound_by}", report.device.idle_fraction
     if idle is None:
         return text

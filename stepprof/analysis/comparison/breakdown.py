@@ -10,6 +10,7 @@ import numpy as np
 from stepprof.analysis.comparison.result import CostChange, Pair
 from stepprof.analysis.ledger import Ledger
 from stepprof.analysis.ledger.across import BookedSteps, diff_lines
+from stepprof.analysis.sections.section import Amounts
 from stepprof.analysis.units import place
 from stepprof.recording.frames import Frame, user_frame
 from stepprof.recording.model import OUTSIDE, Bools, Rows, Timeline
@@ -27,6 +28,7 @@ class ComparedRun(NamedTuple):
     timeline: Timeline
     kept: Bools | None  # the rows to average over; None for sums over the whole source
     ledger: Ledger | None = None
+    amounts: Amounts | None = None  # Those of its sections.
 
 
 class _Amount(NamedTuple):
@@ -81,6 +83,9 @@ def _tabulate(run: ComparedRun) -> dict[tuple[str, str], list[_Amount]]:
                 _Amount(name, name, calls / steps, None if seconds is None else seconds / steps)
                 for name, (calls, seconds) in totals.items()
             ]
+    # A section knows in which steps its amounts lie, so they take the place of plain totals.
+    for kind, amounts in (run.amounts or {}).items():
+        tables[kind, ""] = [_Amount(name, name, *each) for name, each in amounts.items()]
     return tables
 
 

@@ -17,6 +17,7 @@ from stepprof.analysis.comparison.modules import find_module_changes
 from stepprof.analysis.comparison.result import Comparison, Side
 from stepprof.analysis.comparison.verdict import judge
 from stepprof.analysis.report import Report
+from stepprof.analysis.sections.section import Amounts
 from stepprof.errors import StepprofError
 
 _BASES = {
@@ -35,7 +36,12 @@ def compare_reports(before: list[Report], after: list[Report]) -> Comparison:
         ratio, interval = estimate_ratio(list(filter(None, old)), list(filter(None, new)))
     runs = [
         [
-            ComparedRun(report.timeline, cost.kept if cost and per_step else None, report.ledger)
+            ComparedRun(
+                report.timeline,
+                cost.kept if cost and per_step else None,
+                report.ledger,
+                _gather_amounts(report, per_step),
+            )
             for report, cost in zip(reports, costs, strict=True)
         ]
         for reports, costs in ((before, old), (after, new))
@@ -56,6 +62,11 @@ def compare_reports(before: list[Report], after: list[Report]) -> Comparison:
         notes=[*notes, *_note_method(before, after, per_step, interval is not None)],
         refusal=verdict.refusal,
     )
+
+
+def _gather_amounts(report: Report, per_step: bool) -> Amounts:
+    found = (each.amounts(per_step) for each in report.sections if each.amounts is not None)
+    return {kind: amounts for each in found for kind, amounts in each.items()}
 
 
 def _summarise(reports: list[Report], costs: list[Cost | None]) -> Side:

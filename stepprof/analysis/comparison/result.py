@@ -28,7 +28,7 @@ EXACT = Pair(0.0, 0.0)
 
 @dataclass
 class CostChange:
-    kind: str  # phase, line, module, call, op, device, kernel, cuda_call or copy
+    kind: str  # phase, line, module, call, op, device, cuda_call, copy, or one of a section's
     name: str
     calls: Pair | None
     seconds: Pair | None

@@ -33,7 +33,7 @@ class StepSummary:
 def summarise_steps(run: Run, ledger: Ledger) -> StepSummary:
     timeline, slow = run.timeline, run.detection.slow
     untraced = run.duration[~run.left_out] if not run.left_out.all() else run.duration
-    device = run.device_work_s if run.on_device else np.zeros(0)
+    device = run.device_compute_s if run.on_device else np.zeros(0)
     device = device[np.isfinite(device) & ~run.left_out] if len(device) else device
     return StepSummary(
         count=len(timeline),
@@ -73,6 +73,8 @@ def bound_by(run: Run, idle_share: float | None) -> str | None:
     if run.timeline.settings.get("launch_blocking"):  # No event then finds the device at work.
         return None
     rows = run.settled_or_normal
+    if run.on_device and _is_bound_by_communication(run):
+        return "communication"
     if run.on_device and _is_bound_by_device(run, idle_share):
         return "device"
     waiting = run.phase("data")[rows].sum()
@@ -80,6 +82,13 @@ def bound_by(run: Run, idle_share: float | None) -> str | None:
     if waiting > share * run.duration[rows].sum():
         return "input"
     return "host" if run.on_device or "forward" in run.timeline.phases else None
+
+
+def _is_bound_by_communication(run: Run) -> bool:
+    """Whether the device spends longer on collectives alone than it computes or idles."""
+    rows = run.settled_or_normal
+    others = (np.nansum(each[rows]) for each in (run.device_compute_s, run.device_idle_s))
+    return bool(run.counter("exposed_collective_s")[rows].sum() > max(others))
 
 
 def _is_bound_by_device(run: Run, idle_share: float | None) -> bool:

@@ -219,6 +219,11 @@ class Run:
         return np.asarray(np.clip(work, self.counter("device_sure_s"), counters["device_span_s"]))
 
     @cached_property
+    def device_compute_s(self) -> Floats:
+        """Its work without the time in which a trace shows it only taking part in collectives."""
+        return np.maximum(self.device_work_s - self.counter("exposed_collective_s"), 0)
+
+    @cached_property
     def device_idle_s(self) -> Floats:
         """The most that the device can have idled in each step.
 

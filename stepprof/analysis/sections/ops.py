@@ -55,7 +55,8 @@ def _costs_something(figures: Figures) -> bool:
     if not step_s or None in times:
         return True
     share = sum(filter(None, times)) / step_s
-    if figures.bound_by == "device":  # The host's time then costs no more than the device idles.
+    # The host's time then costs no more than the device idles.
+    if figures.bound_by in ("device", "communication"):
         share = min(share, figures.device.idle_fraction or 0)
     return share >= NOTABLE_SHARE
 

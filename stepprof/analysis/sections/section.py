@@ -7,6 +7,9 @@ from typing import NamedTuple
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.sections.plot import Plot
 from stepprof.analysis.sections.table import Table
+from stepprof.recording.model import Total
+
+Amounts = dict[str, dict[str, Total]]
 
 
 class Size(Enum):
@@ -38,6 +41,8 @@ class Section(NamedTuple):
     details: Sequence[str] = ()  # Further notes, which the first screen never shows.
     alarms: Sequence[str] = ()  # Sentences on what went wrong, which come before the verdict.
     plots: Callable[[], Iterable[Plot]] | None = None  # Only the page draws them.
+    # What `compare` sets side by side, by kind and name. It is told whether to give a step's.
+    amounts: Callable[[bool], Amounts] | None = None
 
     def lay_out(self, room: Room) -> list[Table]:
         """Its tables, without those that have no rows and the columns that have no text."""

@@ -23,7 +23,7 @@ class Side(Enum):
 
 
 def side_of_bound(bound_by: str | None) -> Side:
-    return Side.DEVICE if bound_by == "device" else Side.HOST
+    return Side.DEVICE if bound_by in ("device", "communication") else Side.HOST
 
 
 class Role(Enum):

@@ -2,7 +2,9 @@
 
 import sys
 import time
+from contextlib import nullcontext
 
+from stepprof.capture.core.events import notify
 from stepprof.capture.core.file_thread import FileThread
 from stepprof.capture.core.instrument import Core
 from stepprof.capture.patching.ownership import ignoring
@@ -33,6 +35,8 @@ class StepLimit:
         assert count is not None and folder is not None
         self._core, self._file, self._count, self._folder = core, file, count, folder
         self._member = member.join(core.options)
+        if core.options.kernels and not core.events.steps_left:
+            core.journal.facts(no_kernels="it needs a program that trains with PyTorch")
         self._has_begun = self._has_said_it_learns = False
 
     def at_step_start(self, at: float) -> None:
@@ -45,6 +49,12 @@ class StepLimit:
         if not self._has_said_it_learns and steps.finder.rule.learns:
             self._has_said_it_learns = True
             self._member.note_learning(is_rank=self._ranks()[1] > 1)
+        listeners = self._core.events.steps_left
+        if listeners and not self._member.is_stopping and self._may_end_job():
+            steps_left = self._count - steps.index
+            # Writing a trace can take long, and the ranks that have stopped must wait for that.
+            with self._member.saving("a trace") if steps_left <= 0 else nullcontext():
+                notify(listeners, steps_left, at)
         if self._member.is_stopping:
             self._member.stop_again()
         elif steps.index >= self._count and self._may_end_job():

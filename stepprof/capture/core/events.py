@@ -42,6 +42,8 @@ class Events:
         # Every step pays for a listener of these, so listen only while there is a need.
         self.step: list[Callable[[float], object]] = []
         self.after_step_start: list[Callable[[float], object]] = []  # All the rest has been done.
+        # Under `--steps`, if this process may end the job: the steps yet to run, and the time.
+        self.steps_left: list[Callable[[int, float], object]] = []
         self.fetch: list[Callable[[Callable[[], bool]], Ending | None]] = []  # Will it open a step?
         # The call, its phase, and the seconds since the call before it, or None if it is nested.
         self.phase: list[Callable[[LiveCall, int, float | None], Ending | None]] = []

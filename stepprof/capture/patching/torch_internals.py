@@ -35,6 +35,25 @@ is_jit_tracing = _find("_C._is_tracing")
 is_profiler_on = _find("_C._autograd._profiler_enabled")
 is_in_functorch = _find("_C._are_functorch_transforms_active")
 
+# The profiler. Each of these methods comes before anything else that starts one.
+profiler_range = _find("_C._profiler._RecordFunctionFast")
+profiler_starts = [
+    (_find("autograd.profiler.profile"), "_prepare_trace"),
+    (_find("autograd.profiler.emit_nvtx"), "__enter__"),
+    (_find("autograd.profiler.emit_itt"), "__enter__"),
+    (_find("autograd.profiler_legacy.profile", is_required=False), "__enter__"),
+]
+_find("autograd.profiler.profile._prepare_trace")
+_disable_profiler = _find("_C._autograd._disable_profiler")
+_note_profiler_stop = _find("autograd.profiler._run_on_profiler_stop")
+
+
+def stop_profiler_without_waiting() -> None:
+    """The public way first waits for the device, and stops nothing if that has failed."""
+    _note_profiler_stop()
+    _disable_profiler()
+
+
 # Ops and tensors.
 schemas_of_op = _find("_C._jit_get_schemas_for_operator")
 plain_tolist = _find("_C.TensorBase.tolist")

@@ -1,10 +1,13 @@
 """Notes what the model's work consists of, in the steps that are inspected anyway."""
 
-from stepprof.capture.core.instrument import Instrument
+from stepprof.capture.core.instrument import Core, Instrument
+from stepprof.features.work.kernels.capture import KernelWatch
 
 
 class Work(Instrument):
-    pass
+    def __init__(self, core: Core) -> None:
+        if core.options.kernels:
+            KernelWatch(core)
 
 
 INSTRUMENT = Work

@@ -2,6 +2,7 @@
 
 from stepprof.analysis.figures import Figures
 from stepprof.analysis.sections.section import Section
+from stepprof.features.work.kernels.section import kernels_json, kernels_section
 
 
 def work_section(figures: Figures) -> Section:
@@ -9,8 +10,9 @@ def work_section(figures: Figures) -> Section:
         **dict.fromkeys(("flops", "flops_per_s", "peak_flops_per_s", "mfu", "tokens_per_s")),
         "modules": [],
         "graph_breaks": [],
+        **kernels_json(figures),
     }
     return Section("work", work)
 
 
-SECTIONS = [work_section]
+SECTIONS = [work_section, kernels_section]

@@ -4,7 +4,7 @@ import numpy as np
 
 from stepprof.importers.activity import vocabulary as words
 from stepprof.importers.activity.intervals import Cover
-from stepprof.importers.activity.model import NONE, NS, Activity
+from stepprof.importers.activity.model import NONE, NS, Activity, Kind
 from stepprof.importers.activity.steps import Steps
 from stepprof.recording.model import Floats, Ints, Rows
 
@@ -16,6 +16,10 @@ class Device:
         self._activity = activity
         work = activity.work
         self.busy = Cover.of(work)
+        is_collective = activity.is_named(work, words.COLLECTIVE_KERNEL)
+        self._collectives = Cover.of(work.compress(is_collective))
+        computing = work.compress(~is_collective & (work["kind"] < Kind.COPY))
+        self.exposed = self._collectives.without(Cover.of(computing))
         self.first = int(work["start"][0]) if len(work) else activity.end
         self.last = int(work["end"].max()) if len(work) else activity.end
         self._launched, self.unseen_launches = _launch_times(activity)
@@ -34,7 +38,7 @@ class Device:
 
     def work_of(self, calls: Rows) -> Ints:
         """The index of the device event that each runtime call queued, or NONE."""
-        return _find(self._activity.work["link"], calls["link"])
+        return find_links(self._activity.work["link"], calls["link"])
 
     def counters(self, steps: Steps) -> dict[str, Floats]:
         starts, ends = steps.starts, steps.ends
@@ -49,9 +53,9 @@ class Device:
             "device_sure_s": busy.copy(),
             "device_lag_s": lag * NS,
         }
-        collectives = self._activity.named(self._activity.work, words.COLLECTIVE_KERNEL)
-        if len(collectives):
-            counters["collective_s"] = Cover.of(collectives).within(starts, ends) * NS
+        if self._collectives:
+            counters["collective_s"] = self._collectives.within(starts, ends) * NS
+            counters["exposed_collective_s"] = self.exposed.within(starts, ends) * NS
         return counters
 
     def _done_with(self, times: Ints) -> Ints:
@@ -81,7 +85,8 @@ def _launch_times(activity: Activity) -> tuple[Ints, Cover]:
     return launched, Cover(calls["end"][after[hidden] - 1], launched[hidden])
 
 
-def _find(links: Ints, wanted: Ints) -> Ints:
+def find_links(links: Ints, wanted: Ints) -> Ints:
+    """The index of the first of `links` that equals each of `wanted`, or NONE."""
     if not len(links):
         return np.full(len(wanted), NONE)
     order = np.argsort(links, kind="stable")

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from stepprof.recording.kernels import Operands
 from stepprof.recording.model import Bools, Rows
 
 NS = 1e-9
@@ -24,6 +25,7 @@ SPAN = np.dtype(
         ("name", "i4"),  # indexes Activity.names
         ("thread", "i4"),  # numbered from 0
         ("stack", "i4"),  # indexes Activity.stack_texts
+        ("operands", "i4"),  # indexes Activity.operands
         ("kind", "i4"),
     ]
 )
@@ -62,6 +64,7 @@ class Activity:
     origin: int  # the tracer's clock at our time 0
     end: int
     stack_texts: list[str] = field(default_factory=list)
+    operands: list[Operands] = field(default_factory=list)
     closing_sync: bool = False  # the tracer synchronizes the device as it stops
     cut_off: bool = False  # any kind of span may be missing, at any time
 

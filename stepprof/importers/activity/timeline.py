@@ -9,6 +9,7 @@ from stepprof.importers.activity import vocabulary as words
 from stepprof.importers.activity.calls import CallFinder
 from stepprof.importers.activity.device import Device
 from stepprof.importers.activity.intervals import Cover, holders, in_time_order, outermost, seconds
+from stepprof.importers.activity.kernels import KernelFinder
 from stepprof.importers.activity.model import NONE, NS, Activity, Kind
 from stepprof.importers.activity.phases import Phases, find_phases
 from stepprof.importers.activity.stacks import StackTrack
@@ -55,6 +56,10 @@ def build_timeline(activity: Activity, advice: Advice, step_on: str | None = Non
     )
     if device.last > device.first and not activity.cut_off:
         timeline.device_totals.idle_fraction = 1 - device.busy.total / (device.last - device.first)
+    whole_steps = len(timeline) - timeline.ends_in_stub
+    timeline.kernels = KernelFinder(activity, ops, steps, whole_steps, phases, stacks).find()
+    if timeline.kernels is not None and not activity.cut_off:
+        timeline.kernels = timeline.kernels._replace(exposed_s=device.exposed.total * NS)
     if len(timeline):
         timeline.phases = phases.seconds(steps)
         if timeline.phases:

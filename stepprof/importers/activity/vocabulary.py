@@ -45,6 +45,12 @@ COLLECTIVE_KERNEL = re.compile(r"^(void )?(nccl|rccl|msccl)", re.IGNORECASE)
 
 OP = re.compile(r"^(?!autograd::|profiler::)\w+::\w+$")
 ATEN_OP = re.compile(r"^aten::\w+$")
+# Those that do the multiplying themselves, unlike `linear` and `matmul`, which call one of them.
+PRODUCT_OP = re.compile(
+    r"^aten::_?(mm|addmm_?|addmm_activation|bmm|baddbmm_?|addbmm_?|mv|addmv_?|scaled_mm|int_mm"
+    r"|convolution(_backward)?|(cudnn|miopen|mkldnn)_convolution_backward_(input|weights?)"
+    r"|scaled_dot_product_(flash|efficient|cudnn)_attention\w*)$"
+)
 AUTOGRAD = re.compile(r"^autograd::engine::|^torch::autograd::|^\w*[a-zA-Z]Backward\d*$")
 PROFILER_STEP = re.compile(r"^ProfilerStep#(\d{1,18})$")
 LOADER_FETCH = re.compile(r"^enumerate\((DataLoader|DataPipe)\)")

@@ -16,6 +16,7 @@ CUTS_TRIED = 8
 _EVENTS_BEGIN = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = re.compile(rb"\}\s*,\s*(?=\{)")
 _OPEN = b'{"traceEvents":['
+_ABSENT = msgspec.Raw(b"")
 
 T = TypeVar("T")
 _Link = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
@@ -26,6 +27,10 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     bytes: float | None = None
     sequence: _Link = msgspec.field(name="Sequence number", default=-1)
     stack: str = msgspec.field(name="Call stack", default="")
+    # These are decoded only for the few ops whose operations are counted.
+    shapes: msgspec.Raw = msgspec.field(name="Input Dims", default=_ABSENT)
+    types: msgspec.Raw = msgspec.field(name="Input type", default=_ABSENT)
+    scalars: msgspec.Raw = msgspec.field(name="Concrete Inputs", default=_ABSENT)
 
 
 class Event(msgspec.Struct, gc=False):

@@ -11,6 +11,7 @@ from stepprof.errors import StepprofError
 from stepprof.importers.activity.model import NS
 from stepprof.importers.activity.totals import add_total
 from stepprof.importers.kineto.window import Window
+from stepprof.recording.kernels import Kernels
 from stepprof.recording.model import DeviceTotals, Timeline
 from stepprof.recording.splice import concatenate
 
@@ -85,6 +86,7 @@ def _join(windows: list[Window], origin: int) -> Timeline:
         step_source=stepped[0].step_source,
         device=stepped[0].device,
         totals={},
+        kernels=_join_kernels(parts),
         device_totals=_join_device_totals(windows),
         skipped=list(dict.fromkeys(check for part in stepped for check in part.skipped)),
     )
@@ -94,6 +96,19 @@ def _join(windows: list[Window], origin: int) -> Timeline:
         for name, total in sums.items():
             add_total(joined.totals, group, name, *total)
     return joined
+
+
+def _join_kernels(parts: list[Timeline]) -> Kernels | None:
+    known = [part.kernels for part in parts if part.kernels is not None]
+    known = [each for each in known if each.on_device] or known
+    if not known:
+        return None
+    return Kernels(
+        [calls for each in known for calls in each.calls],
+        sum(each.steps for each in known),
+        known[0].on_device,
+        sum(each.exposed_s for each in known),
+    )
 
 
 def _join_device_totals(windows: list[Window]) -> DeviceTotals:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -10,8 +11,10 @@ import numpy as np
 from stepprof.errors import StepprofError
 from stepprof.importers.activity.intervals import LONGEST_TRACE_NS, MAX_THREADS
 from stepprof.importers.activity.model import NONE, SPAN, Activity, Kind, Numbering
+from stepprof.importers.activity.operands import read_operands
 from stepprof.importers.activity.timeline import Advice, build_timeline
-from stepprof.importers.kineto.decode import Document, Event, TraceDecoder
+from stepprof.importers.activity.vocabulary import PRODUCT_OP
+from stepprof.importers.kineto.decode import Args, Document, Event, TraceDecoder
 from stepprof.importers.source import Source
 from stepprof.recording.model import Ints, Rows, Timeline
 
@@ -76,7 +79,7 @@ def read_window(source: Source, step_on: str | None = None) -> Window:
 
 
 class _Columns:
-    """Keeps 48 bytes of each event, so that memory stays far below the file's size."""
+    """Keeps 52 bytes of each event, so that memory stays far below the file's size."""
 
     def __init__(self) -> None:
         self.process = ""
@@ -84,6 +87,8 @@ class _Columns:
         self._tables = [np.zeros(0, SPAN)]
         self._names = Numbering[str | None]()
         self._stacks = Numbering[str]({"": 0})
+        self._operands = Numbering[tuple[bytes, bytes, bytes]]()
+        self._is_product: list[bool] = []  # By name.
         self._tracks = Numbering[tuple[str | None, _Id, _Id]]()
         self._threads = Numbering[tuple[str, str]]()
         self._track_kinds: list[int] = []
@@ -109,6 +114,7 @@ class _Columns:
         spans["name"] = _number(self._names, [event.name for event in events])
         stacks = [arg.stack for arg in args]
         spans["stack"] = _number(self._stacks, stacks) - 1 if any(stacks) else NONE
+        spans["operands"] = self._number_operands(spans["name"], args)
         spans["link"] = [arg.correlation if arg.sequence < 0 else arg.sequence for arg in args]
         for index in np.flatnonzero(spans["kind"] == Kind.COPY).tolist():
             size = args[index].bytes or 0
@@ -116,6 +122,15 @@ class _Columns:
         wanted = spans["kind"] != NONE
         self._untimed += int((wanted & ~timed).sum())
         self._tables.append(spans.compress(wanted & timed))
+
+    def _number_operands(self, names: Ints, args: list[Args]) -> Ints:
+        new_names = islice(self._names, len(self._is_product), None)
+        self._is_product += [bool(PRODUCT_OP.match(name or "")) for name in new_names]
+        numbers = np.full(len(names), NONE)
+        for index in np.flatnonzero(np.array(self._is_product, bool)[names]).tolist():
+            arg = args[index]
+            numbers[index] = self._operands[bytes(arg.shapes), bytes(arg.types), bytes(arg.scalars)]
+        return numbers
 
     def _add_track(self, category: str | None, pid: _Id, tid: _Id) -> None:
         kind = NONE if pid == "CUDA functions" else KINDS.get((category or "").lower(), NONE)
@@ -151,6 +166,7 @@ class _Columns:
             source.note("The trace is cut off. Its whole events were read, so counts may be low.")
         activity = Activity.from_spans(spans, [name or "" for name in self._names])
         activity.stack_texts = list(self._stacks)[1:]
+        activity.operands = [read_operands(*each) for each in self._operands]
         activity.closing_sync, activity.cut_off = True, cut_off
         return activity
 

@@ -93,6 +93,15 @@ class Member:
         self.note_training(is_rank)
         self.notes.post(board.LEARNS, os.getpid())
 
+    @contextmanager
+    def saving(self, what: str) -> Iterator[None]:
+        """Tell the other processes of a save that is stepprof's own."""
+        self.notes.post(board.SAVING, os.getpid(), what)
+        try:
+            yield
+        finally:
+            self.notes.take_down(board.SAVING, os.getpid())
+
     def stop(self, all_ranks_have_stopped: Callable[[], bool]) -> NoReturn:
         """Call it on the training thread."""
         self.is_stopping = True

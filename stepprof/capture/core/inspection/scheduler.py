@@ -129,6 +129,11 @@ class Scheduler:
         if running is not None:
             running[1].conclude(steps.start, end, was_slow, is_last)
 
+    def close(self) -> None:
+        """No step is inspected from now on, not even the running one."""
+        self._inspectors = []
+        self.abandon()
+
     def abandon(self) -> None:
         self.allows_probes = False
         if self._running is not None:

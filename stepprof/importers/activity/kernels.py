@@ -1,0 +1,185 @@
+"""Ties each kernel to its op, module and line, and sums those that are alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepprof.importers.activity import vocabulary as words
+from stepprof.importers.activity.device import find_links
+from stepprof.importers.activity.intervals import (
+    by_thread,
+    holders,
+    in_time_order,
+    middles,
+    nest,
+    outermost,
+)
+from stepprof.importers.activity.model import NONE, NS, Activity, Kind, Numbering
+from stepprof.importers.activity.phases import Phases
+from stepprof.importers.activity.stacks import StackTrack
+from stepprof.importers.activity.steps import Steps
+from stepprof.recording.frames import Stack
+from stepprof.recording.kernels import (
+    MAX_OCCURRENCE,
+    TINY_KERNEL_S,
+    TINY_RUN_KERNELS,
+    KernelCalls,
+    Kernels,
+    Operands,
+)
+from stepprof.recording.model import OUTSIDE, Bools, Floats, Ints, Rows
+
+
+@dataclass
+class KernelFinder:
+    activity: Activity
+    ops: Rows  # The outermost of each thread.
+    steps: Steps
+    whole_steps: int
+    phases: Phases
+    stacks: StackTrack
+
+    def find(self) -> Kernels | None:
+        activity = self.activity
+        if len(activity.work):
+            return Kernels(self._sum(*self._device_work()), self.whole_steps, on_device=True)
+        # An op that launches kernels which the trace lacks would pass for the work itself.
+        if len(self.ops) and not len(activity.named(activity.runtime, words.LAUNCH)):
+            return Kernels(self._sum(*self._cpu_work()), self.whole_steps, on_device=False)
+        return None
+
+    def _device_work(self) -> tuple[Ints, Floats, Rows, Bools]:
+        """Each kernel's name, seconds and launch, and whether it is in a run of tiny ones."""
+        work, runtime = self.activity.work, self.activity.runtime
+        found = find_links(runtime["link"], work["link"])
+        unseen = np.zeros(1, runtime.dtype)
+        unseen["thread"] = unseen["start"] = unseen["end"] = NONE  # It is in no op and no step.
+        launches = np.concatenate([runtime, unseen])[found]
+        if not len(runtime):  # Only the kernel's own time can then show its step.
+            launches["start"] = work["start"]
+        seconds = (work["end"] - work["start"]) * NS
+        is_tiny = (seconds < TINY_KERNEL_S) & (work["kind"] != Kind.GRAPH)
+        # A graph launches all its kernels at once, which is the cure for tiny ones.
+        is_tiny &= ~np.append(self.activity.is_named(runtime, words.GRAPH_LAUNCH), False)[found]
+        runs = np.cumsum(~is_tiny)
+        is_in_run = is_tiny & (np.bincount(runs, is_tiny)[runs] >= TINY_RUN_KERNELS)
+        return work["name"], seconds, launches, is_in_run
+
+    def _cpu_work(self) -> tuple[Ints, Floats, Rows, Bools]:
+        """Each op stands for a kernel that takes the op's time without that of the ops in it."""
+        ops = by_thread(self.activity.named(self.activity.ranges, words.OP))
+        lengths, parents = (ops["end"] - ops["start"]) * NS, nest(ops).parents
+        inner = np.bincount(parents + 1, lengths, len(ops) + 1)[1:]
+        # Its start stands for it, since its middle may lie in one of its own inner ops.
+        ops["end"] = np.minimum(ops["start"] + 2, ops["end"])
+        return ops["name"], np.maximum(lengths - inner, 0), ops, np.zeros(len(ops), bool)
+
+    def _sum(
+        self, names: Ints, seconds: Floats, launches: Rows, is_in_run: Bools
+    ) -> list[KernelCalls]:
+        activity = self.activity
+        products = outermost(activity.named(activity.ranges, words.PRODUCT_OP))
+        product, op = _holders(products, launches), _holders(self.ops, launches)
+        product_s = np.bincount(product + 1, seconds)[product + 1]
+        shares = np.where(product != NONE, seconds / np.maximum(product_s, NS), 0)
+
+        modules, module_calls = self._modules()
+        modules = np.append(modules, NONE)
+        # A module that runs in a backward pass is being recomputed, and its ops are its own.
+        forward = np.where(modules[op] != NONE, op, self._forward_ops(launches, op))
+        stacks = Numbering[Stack]({(): 0})
+        op_stacks = np.zeros(len(self.ops) + 1, np.int64)
+        if self.stacks.known:
+            used = np.unique(forward[forward != NONE])
+            op_stacks[used] = [stacks[s] for s in self.stacks.of(self.ops[used], self.steps.thread)]
+        rows = self.steps.rows(launches["start"])
+        op_names = np.append(self.ops["name"], NONE)
+        columns = [
+            names,
+            op_names[op],
+            np.append(products["name"], NONE)[product],
+            np.append(products["operands"], NONE)[product],
+            self.phases.at(launches["start"]),
+            modules[forward],
+            op_stacks[forward],
+            op_names[forward],
+            np.append(_count_earlier(module_calls, self.ops["name"]), 0)[forward],
+            (rows != OUTSIDE) & (rows < self.whole_steps),
+            is_in_run,
+        ]
+        firsts, groups = _group(columns)
+        keys = zip(*(each[firsts].tolist() for each in columns), strict=True)
+        sums = (np.bincount(groups, each).tolist() for each in (None, seconds, shares))
+        texts, known_stacks = [*activity.names, ""], list(stacks)
+        operands = [*activity.operands, Operands()]
+        return [
+            KernelCalls(
+                texts[name],
+                calls,
+                total_s,
+                texts[op_name],
+                operands[given]._replace(op=texts[product_name]),
+                product_calls,
+                self.phases.names[phase],
+                words.MODULE_FUNCTION.sub("", texts[module]),
+                known_stacks[stack],
+                texts[forward_op],
+                *rest,
+            )
+            for (
+                (name, op_name, product_name, given, phase, module, stack, forward_op, *rest),
+                calls,
+                total_s,
+                product_calls,
+            ) in zip(keys, *sums, strict=True)
+        ]
+
+    def _forward_ops(self, launches: Rows, own: Ints) -> Ints:
+        """For each launch its own op, or in a backward pass the op that made its node."""
+        activity = self.activity
+        ranges = activity.ranges.compress(activity.ranges["link"] >= 0)
+        nodes = outermost(activity.named(ranges, words.AUTOGRAD))
+        makers = ranges.compress(~activity.is_named(ranges, words.AUTOGRAD))
+        # Ops that make no node repeat the next number, so the last with a number made its node.
+        makers = makers.compress(holders(nodes, makers) == NONE)[::-1]
+        node_ops = np.append(holders(self.ops, makers), NONE)[
+            find_links(makers["link"], nodes["link"])
+        ]
+        made_by = np.append(node_ops, NONE)[_holders(nodes, launches)]
+        return np.where(made_by != NONE, made_by, own)
+
+    def _modules(self) -> tuple[Ints, Ints]:
+        """For each op the name of its innermost module, and a number for that module's call."""
+        activity = self.activity
+        spans = activity.named(activity.ranges, words.MODULE_FUNCTION)
+        if not len(spans):
+            spans = activity.named(activity.functions, words.MODULE_FUNCTION)
+        spans = by_thread(in_time_order(spans))
+        calls = nest(spans).at(middles(self.ops))
+        # Outside every module, a step stands for the call.
+        outside = NONE + OUTSIDE - self.steps.rows(self.ops["start"])
+        return np.append(spans["name"], NONE)[calls], np.where(calls != NONE, calls, outside)
+
+
+def _holders(outer: Rows, launches: Rows) -> Ints:
+    return np.where(launches["thread"] != NONE, holders(outer, launches), NONE)
+
+
+def _count_earlier(module_calls: Ints, names: Ints) -> Ints:
+    """How often each op's name came before in its module's call. A loop's are not told apart."""
+    _, groups = _group([module_calls, names])
+    order = np.argsort(groups, kind="stable")
+    counts = np.empty(len(order), np.int64)
+    counts[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return np.minimum(counts, MAX_OCCURRENCE)
+
+
+def _group(columns: list[Ints | Bools]) -> tuple[Ints, Ints]:
+    """One row of each group of equal rows, and each row's group."""
+    order = np.lexsort(columns)
+    is_first = np.arange(len(order)) == 0
+    for column in columns:
+        is_first[1:] |= column[order][1:] != column[order][:-1]
+    groups = np.empty(len(order), np.int64)
+    groups[order] = np.cumsum(is_first) - 1
+    return order[is_first], groups
