@@ -22,12 +22,16 @@ def add_kernel_traces(recording: Recording, run: Path) -> Recording:
 
 
 def _read(path: Path) -> KeptTrace:
-    from stepprof.importers import import_path
+    from stepprof.importers import kineto
+    from stepprof.importers.source import open_source
 
     try:
         if not path.is_file():
             return KeptTrace(None, f"The kernels are left out: {path.name} is not in its folder.")
-        trace = import_path(str(path))
+        with open_source(path) as source:
+            if not kineto.recognises(source):
+                return KeptTrace(None, f"The kernels are left out: {path.name} is damaged.")
+            trace = kineto.read(source)
     except (StepprofError, OSError) as error:
         return KeptTrace(None, f"The kernels are left out: {str(error).rstrip('.')}.")
-    return KeptTrace(trace.timelines[0].kernels)
+    return KeptTrace(trace.timelines[0].kernels, " ".join(source.notes))
