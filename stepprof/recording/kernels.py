@@ -43,6 +43,7 @@ class Kernels(NamedTuple):
     steps: int  # The trace's whole steps.
     on_device: bool
     exposed_s: float = 0.0  # The time in which collectives ran with no other kernel beside them.
+    hides_graphs: bool = False  # The tracer did not see the kernels inside CUDA graphs.
 
 
 class KeptTrace(NamedTuple):

@@ -42,7 +42,9 @@ class KernelFinder:
     def find(self) -> Kernels | None:
         activity = self.activity
         if len(activity.work):
-            return Kernels(self._sum(*self._device_work()), self.whole_steps, on_device=True)
+            calls = self._sum(*self._device_work())
+            hides_graphs = bool((activity.work["kind"] == Kind.GRAPH).any())
+            return Kernels(calls, self.whole_steps, on_device=True, hides_graphs=hides_graphs)
         # An op that launches kernels which the trace lacks would pass for the work itself.
         if len(self.ops) and not len(activity.named(activity.runtime, words.LAUNCH)):
             return Kernels(self._sum(*self._cpu_work()), self.whole_steps, on_device=False)

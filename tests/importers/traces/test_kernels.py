@@ -170,6 +170,13 @@ def test_with_every_rank_the_wait_for_a_slower_one_is_no_communication(tmp_path)
     assert lost_s == pytest.approx(6 * 0.003)
 
 
+@pytest.mark.parametrize("name", ["sqlite", "stats.txt"])
+def test_a_report_says_that_it_cannot_see_into_graphs(recordings, name):
+    for stem, is_hidden in (("cs336_2.7B_cudagraph", True), ("cs336_2.7B", False)):
+        text = text_of(stepprof.analyze(recordings / f"nsys/{stem}.{name}"))
+        assert ("--cuda-graph-trace=node" in text) == is_hidden
+
+
 def test_compare_says_which_kinds_and_kernels_changed(tmp_path):
     before = save(device_bound(), tmp_path / "before.json")
     after = save(device_bound(HGEMM, 1500), tmp_path / "after.json")

@@ -23,6 +23,7 @@ from stepprof.recording.kernels import KernelCalls
 from stepprof.recording.model import Total
 
 MAX_KERNELS = 200
+MOSTLY_IDLE = 0.5
 
 
 def kernels_section(figures: Figures) -> Section:
@@ -33,9 +34,10 @@ def kernels_section(figures: Figures) -> Section:
         return Section(None)
     kinds, layout = describe_kinds(summary), list(describe_layout(summary))
     tiny, is_asked_for = list(describe_tiny_runs(summary)), figures.is_live
-    # The kernels' time matters while the device is the bound, and their number while the host is.
+    # The kernels' time matters while the device mostly works, and their number while it waits.
     is_host = summary.kernels.on_device and figures.bound_by in ("host", "input")
-    shows_time, shows_number = is_asked_for or not is_host, is_asked_for or is_host
+    is_idle = (figures.device.idle_fraction or 0) > MOSTLY_IDLE
+    shows_time, shows_number = is_asked_for or not (is_host and is_idle), is_asked_for or is_host
     return Section(
         None,
         tables=partial(kernel_tables, figures, summary),

@@ -169,8 +169,14 @@ def _from_totals(timeline: Timeline) -> Kernels | None:
     named = {name if name.startswith("mem") else f"Memcpy {name}": each for name, each in copies}
     if not (kernels := timeline.totals.get("kernel")):
         return None
-    sums = (kernels | named).items()
-    return Kernels([KernelCalls(name, t.calls, t.seconds or 0.0) for name, t in sums], 0, True)
+    calls = [KernelCalls(name, t.calls, t.seconds or 0.0) for name, t in (kernels | named).items()]
+    launches: Counter[bool] = Counter()
+    for name, total in timeline.totals.get("cuda_call", {}).items():
+        if "Launch" in name:
+            launches.update({"Graph" in name: total.calls})
+    # If the graphs' kernels were among them, there would be more kernels than plain launches.
+    hides_graphs = launches[True] > 0 and sum(t.calls for t in kernels.values()) <= launches[False]
+    return Kernels(calls, 0, on_device=True, hides_graphs=hides_graphs)
 
 
 def _join(kernels: Iterable[NamedKernel]) -> Group:

@@ -31,7 +31,10 @@ def describe_kinds(summary: KernelSummary) -> list[str]:
     shares = [(kind, summary.share(group)) for kind, group in summary.by_kind.items()]
     named = [f"{kind} {share:.0%}" for kind, share in shares if share >= MIN_NAMED_SHARE]
     what = "Kernel time" if summary.kernels.on_device else "Time in ops"
-    return [f"{what}: {', '.join(named[:KINDS_NAMED])}.", *_describe_products(summary)]
+    said = [f"{what}: {', '.join(named[:KINDS_NAMED])}.", *_describe_products(summary)]
+    if summary.kernels.hides_graphs:
+        said.append("Kernels inside CUDA graphs were not traced: use nsys --cuda-graph-trace=node.")
+    return said
 
 
 def _describe_products(summary: KernelSummary) -> Iterator[str]:
