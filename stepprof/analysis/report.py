@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from stepprof.analysis.figures import Figures
 from stepprof.analysis.sections.json_values import as_json
-from stepprof.analysis.sections.section import Room, Section, Size
+from stepprof.analysis.sections.section import Room, Section, Size, Suggestion
 from stepprof.analysis.sections.table import Table, in_reading_order, side_of_bound
 
 SCHEMA = 1
@@ -25,6 +25,10 @@ class Report(Figures):
         report = cls(figures.recording, figures.steps)
         vars(report).update(vars(figures))
         return report
+
+    @property
+    def worth_trying(self) -> list[Suggestion]:
+        return [each for section in self.sections for each in section.suggestions]
 
     def tables(self, size: Size, rows: int = 6) -> list[Table]:
         """The tables of all sections, for an output of this size. `rows` is for the screen."""

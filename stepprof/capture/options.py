@@ -18,6 +18,7 @@ class Options(NamedTuple):
     nvtx_modules: bool = False
     nsys_steps: tuple[int, ...] = ()
     steps: int | None = None  # None: until the program ends
+    peak_tflops: float | None = None  # The user's figure for the hardware.
     kernels: bool = False  # torch.profiler watches the last of `steps`.
     # The launcher sets these for `steps`.
     board: str | None = None  # The folder in which the processes tell each other of the stop.
@@ -45,6 +46,15 @@ def parse_steps(text: str) -> tuple[int, ...]:
     except ValueError:
         raise StepprofError(f"{text!r} is not a list of steps such as 10,20-22") from None
     return tuple(steps)
+
+
+def parse_peak(text: str | float) -> float:
+    try:
+        if 0 < float(text) < 1e9:
+            return float(text)
+    except ValueError:
+        pass
+    raise StepprofError(f"--peak-tflops takes a number above zero such as 312, not {text!r}")
 
 
 def parse_count(text: str) -> int:

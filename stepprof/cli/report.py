@@ -4,10 +4,11 @@ import argparse
 import sys
 from functools import partial
 
+from stepprof.capture.options import parse_peak
 from stepprof.cli.common import add_reading_arguments, check_output, load_source, write_output
 from stepprof.recording.folders import DEFAULT_OUT
 
-READING_OPTIONS = ("step_on", "column", "unit", "pattern")
+READING_OPTIONS = ("step_on", "column", "unit", "pattern", "peak_tflops")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="cut the steps again, at these calls or by the loop at FILE:LINE",
     )
     parser.add_argument("--top", type=_count, metavar="N", help="show so many lines and modules")
+    meaning = "one device's peak, for the MFU"
+    parser.add_argument("--peak-tflops", type=parse_peak, metavar="X", help=meaning)
     add_reading_arguments(parser)
 
 
@@ -40,7 +43,10 @@ def run(args: argparse.Namespace) -> int:
     if render is to_text:
         render = partial(to_text, full=args.full)
     check_output(args.output or "", [args.source])
-    report = analyze_recording(load_source(args.source, args))
+    recording = load_source(args.source, args)
+    for timeline in recording.timelines if args.peak_tflops else ():
+        timeline.settings["peak_tflops"] = args.peak_tflops
+    report = analyze_recording(recording)
     report.top = args.top
     given = {name: value for name in READING_OPTIONS if (value := getattr(args, name))}
     report.read_with = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]

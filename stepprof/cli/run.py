@@ -5,7 +5,13 @@ import os
 
 from stepprof.api.closing import print_closing_report
 from stepprof.capture import launch
-from stepprof.capture.options import Options, count_watched_steps, parse_count, parse_steps
+from stepprof.capture.options import (
+    Options,
+    count_watched_steps,
+    parse_count,
+    parse_peak,
+    parse_steps,
+)
 from stepprof.capture.patching.standard_imports import StandardImports
 from stepprof.errors import StepprofError
 from stepprof.launcher.child import exit_like, run_child, run_until_interrupted
@@ -31,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sync-each-step", action="store_true", help="wait for queued work at every phase")
     add("--nvtx-modules", action="store_true", help="add an NVTX range for each module")
     add("--nsys-steps", type=parse_steps, default=(), metavar="STEPS", help="nsys captures these")
+    add("--peak-tflops", type=parse_peak, metavar="X", help="one device's peak, for the MFU")
     add("--full", action="store_true", help="print every finding, table and note")
     add("-q", "--quiet", action="store_true", help="record without printing the report")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")

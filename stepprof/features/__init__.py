@@ -14,6 +14,12 @@ def feature_sections() -> list[ModuleType]:
 
 
 def feature_instruments() -> dict[str, str | None]:
-    """The name of each one's `capture.py`, and the `FRAMEWORK` that it must wait for, if any."""
-    packages = (importlib.import_module(f"{__name__}.{name}") for name in FEATURES)
-    return {f"{each.__name__}.capture": each.FRAMEWORK for each in packages}
+    """The name of each one's `capture.py`, and the `FRAMEWORK` that it must wait for, if any.
+
+    A feature that serves a second framework names that instrument in `MORE_INSTRUMENTS`.
+    """
+    found: dict[str, str | None] = {}
+    for package in (importlib.import_module(f"{__name__}.{name}") for name in FEATURES):
+        instruments = {"capture": package.FRAMEWORK, **getattr(package, "MORE_INSTRUMENTS", {})}
+        found |= {f"{package.__name__}.{name}": needs for name, needs in instruments.items()}
+    return found

@@ -14,7 +14,12 @@ from stepprof.recording.cut_steps import read_cut_steps
 from stepprof.recording.device_events import with_device_time_booked
 from stepprof.recording.format import NUMBERS_FOR_EACH_PROCESS, TABLES
 from stepprof.recording.frames import Frame, Stack
-from stepprof.recording.inner_times import add_backward_lines, add_module_times, read_workers
+from stepprof.recording.inner_times import (
+    add_backward_lines,
+    add_entries,
+    add_module_times,
+    read_workers,
+)
 from stepprof.recording.model import (
     CALL,
     COLLECTIVE_WAIT,
@@ -69,6 +74,7 @@ def assemble_timeline(
     _add_open_step(timeline, contents, stacks)
     add_backward_lines(timeline, contents, stacks)
     add_module_times(timeline, contents)
+    add_entries(timeline, contents, stacks)
     return timeline
 
 

@@ -6,6 +6,7 @@ from stepprof.recording.frames import Stack
 from stepprof.recording.model import (
     OUTSIDE,
     BackwardLine,
+    Entry,
     Module,
     ModuleTime,
     Spent,
@@ -35,6 +36,13 @@ def add_backward_lines(timeline: Timeline, contents: Contents, stacks: dict[int,
     for trace in timeline.traces:
         for stack, *spent in by_row.get(trace.row, (0, []))[1]:
             trace.backward.append(BackwardLine(stacks.get(stack, ()), _spent(spent[:3])))
+
+
+def add_entries(timeline: Timeline, contents: Contents, stacks: dict[int, Stack]) -> None:
+    notes = contents.notes["entry"]
+    for row, (_, kind, stack, fields, *_) in zip(_rows_of(timeline, notes), notes, strict=True):
+        if row != OUTSIDE:
+            timeline.entries.append(Entry(row, kind, stacks.get(stack, ()), fields))
 
 
 def read_workers(contents: Contents, stacks: dict[int, Stack], loaders: set[int]) -> Workers | None:

@@ -275,6 +275,15 @@ class Event(NamedTuple):
     detail: str = ""
 
 
+class Entry(NamedTuple):
+    """What an instrument noted in one step, where that fits no table's columns."""
+
+    row: int
+    kind: str
+    stack: Stack
+    fields: dict[str, Any]
+
+
 class Total(NamedTuple):
     calls: float
     seconds: float | None
@@ -362,6 +371,7 @@ class Timeline:
     # The instruments' own tables, with a `row` before their columns. A column named `stack`
     # indexes `stacks`, or is -1.
     tables: dict[str, Rows] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
     kernels: Kernels | None = None
     # A live run's kernels are in a trace beside it, which is read only for the rank that is shown.
     read_kernels: Callable[[], KeptTrace] | None = None

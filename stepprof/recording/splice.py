@@ -52,6 +52,7 @@ def splice(pieces: list[Piece]) -> Timeline:
         intervals=None,
         timed_steps=[],
         sketches=[],
+        entries=[],
     )
     if any(each.spans is not None for each in sources):
         spans = [None if each.spans is None else each.spans.astype(float) for each in sources]
@@ -99,6 +100,9 @@ def _splice_tables(spliced: Timeline, pieces: list[Piece]) -> None:
         ]
         spliced.timed_steps += [
             step._replace(row=int(moved[step.row])) for step in source.timed_steps if kept[step.row]
+        ]
+        spliced.entries += [
+            each._replace(row=int(moved[each.row])) for each in source.entries if kept[each.row]
         ]
         spliced.sketches += [
             each._replace(row=int(moved[each.row])) for each in source.sketches if kept[each.row]

@@ -2,7 +2,7 @@
 
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.report import Report
-from stepprof.analysis.sections.section import Size
+from stepprof.analysis.sections.section import Size, Suggestion
 from stepprof.analysis.sections.table import Form, Table
 from stepprof.render import phrases
 from stepprof.render.sparkline import sparkline
@@ -18,6 +18,8 @@ def to_markdown(report: Report) -> str:
     blocks += filter(None, [phrases.all_clear(report)])
     for number, finding in enumerate(report.findings, 1):
         blocks += _finding(number, finding, report)
+    for suggestion in report.worth_trying:
+        blocks += _suggestion(suggestion)
     for table in report.tables(Size.DOCUMENT):
         blocks += _table(table)
     if notes := phrases.notes(report):
@@ -35,6 +37,15 @@ def _finding(number: int, finding: Finding, report: Report) -> list[str]:
     points += [f"Evidence: {escape(finding.evidence)}", f"Fix: {escape(finding.fix)}"]
     heading = f"## {number}. {escape(phrases.title(finding, report))}"
     return [heading, "\n".join(f"- {point}" for point in points if point)]
+
+
+def _suggestion(suggestion: Suggestion) -> list[str]:
+    points = [phrases.most_saved(suggestion).capitalize()]
+    if suggestion.site is not None:
+        points.append(f"Line: {phrases.location(suggestion.site)}")
+    points += [f"Evidence: {suggestion.evidence}", f"Try: {suggestion.fix}"]
+    heading = f"## Worth trying: {escape(suggestion.change)}"
+    return [heading, "\n".join(f"- {escape(point)}" for point in points)]
 
 
 def _table(table: Table) -> list[str]:

@@ -9,6 +9,7 @@ from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.findings.registry import cause_title
 from stepprof.analysis.report import Report
 from stepprof.analysis.sections.device import is_work_hidden
+from stepprof.analysis.sections.section import Suggestion
 from stepprof.analysis.units import counted, duration, place
 from stepprof.recording.frames import Frame
 from stepprof.recording.model import Floats
@@ -151,6 +152,10 @@ def saving(finding: Finding, report: Report) -> str:
     if finding.lost_is_bound:
         verb += " up to"
     return f"{verb} {duration(finding.lost_s)} ({f'{share:.0%}' if share >= 0.01 else '<1%'})"
+
+
+def most_saved(suggestion: Suggestion) -> str:
+    return f"could save up to {duration(suggestion.at_most_s)} a step"
 
 
 def location(frame: Frame) -> str:

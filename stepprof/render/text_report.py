@@ -9,7 +9,7 @@ from rich.text import Text
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.report import Report
 from stepprof.analysis.sections.section import Size
-from stepprof.analysis.units import counted
+from stepprof.analysis.units import counted, place
 from stepprof.render import commands, phrases
 from stepprof.render.fitting import Paragraph, Part, Priority, fit
 from stepprof.render.phrases import plain
@@ -37,6 +37,7 @@ class TextReport:
             list(self._opening()),
             [{Priority.VERDICT: self._prose(phrases.all_clear(self._report), "green")}],
             *([part] for part in self._findings()),
+            list(self._suggestions()),
             *([part] for part in self._tables()),
             list(self._notes()),
             [{Priority.VERDICT: list(self._commands())}],
@@ -85,6 +86,9 @@ class TextReport:
         title = f"{number}. {phrases.title(finding, self._report)}"
         saving = phrases.saving(finding, self._report)
         style = "green" if finding.is_mere_wait else "bold red"
+        return self._headed(title, saving, style)
+
+    def _headed(self, title: str, saving: str, style: str) -> list[Text]:
         if (gap := self._width - cell_len(title) - cell_len(saving)) >= 2:
             return [Text.assemble((plain(title), "bold"), " " * gap, (saving, style))]
         return self._prose(title, "bold") + self._prose(saving, style, INDENT)
@@ -104,6 +108,17 @@ class TextReport:
         if finding.library_site is not None:
             inside = keep_end(plain(phrases.location(finding.library_site)), room - len("inside "))
             yield Text(f"{margin}inside {inside}", "dim")
+
+    def _suggestions(self) -> Iterator[Part]:
+        for at, each in enumerate(self._report.worth_trying):
+            brief = self._headed(f"Worth trying: {each.change}", phrases.most_saved(each), "")
+            where = f"{place(each.site)}: " if each.site else ""
+            whole = brief + self._prose(where + each.evidence, indent=INDENT)
+            whole += self._prose(f"Try: {each.fix}", indent=INDENT)
+            if at:
+                yield {Priority.NEXT_FINDINGS: brief, Priority.LAST_FINDINGS: whole}
+            else:
+                yield {Priority.CAVEATS: brief, Priority.FIRST_TABLE: whole}
 
     def _tables(self) -> Iterator[Part]:
         if self._is_full:

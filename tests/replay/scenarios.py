@@ -54,6 +54,10 @@ ADVISED = {
 }
 ADVISED_ON_CUDA = {"cuda": "unpinned_loader scaler_without_fusing"}
 
+WORK_ON_DEVICE = "float32 mixed source frozen_source judge gan attention convnet"
+WORK_ON_HOST = "graph_break whole_graph elementwise"
+
+WORK = "tests/programs/model_work.py"
 SYNCED = "--sync-each-step"
 WASTE = "tests/programs/steady.py"
 MODULES = "tests/programs/timed_modules.py"
@@ -74,6 +78,10 @@ def on_cuda(arguments, options="", variables=""):
 
 def saving(arguments, variables=""):
     return Scenario(f"tests/programs/savings.py {arguments}", "", variables, "cuda")
+
+
+def model_work(arguments, variables=""):
+    return Scenario(f"{WORK} {arguments}", "", f"CUDASIM_BATCHES=1 {variables}".strip(), "cuda")
 
 
 def on_nccl(arguments, variables=""):
@@ -115,6 +123,10 @@ SCENARIOS = {
     "cuda/averages": Scenario(f"{WASTE} averages", platform="cuda"),
     "cuda/averages_fixed": Scenario(f"{WASTE} averages fixed", platform="cuda"),
     "cuda/launch_bound": Scenario(f"{WASTE} launch_bound", platform="cuda"),
+    **{f"work/{n}": model_work(n) for n in WORK_ON_DEVICE.split()},
+    **{f"work/{n}": Scenario(f"{WORK} {n}") for n in WORK_ON_HOST.split()},
+    "work/ranks": model_work("ranks", TWO_DEVICES),
+    "work/oneflow": Scenario("tests/oneflow/programs/two_layers.py", platform="oneflow"),
     "trainers/keras": Scenario("tests/trainers/programs/fit_keras.py"),
     "trainers/baselines": Scenario("tests/trainers/programs/learn_baselines.py"),
     "cuda/loader": Scenario(f"{ACCOUNTS} loader_beside_a_busy_device", platform="cuda"),

@@ -44,6 +44,7 @@ class Delta:
     period: float | None = None  # It is set where the cause has a beat by nature, however loose.
     model_share: float = 0.0  # A fix removes this much of the model's work.
     exchange_s: float = 0.0  # A fix removes this much of the device's time in collectives.
+    device_s: float = 0.0  # A fix removes this much work, which the device's clock has timed.
     partners: tuple[CallSite, ...] = ()  # All these syncs must go for `lost` to be saved.
     lost_range: tuple[float, float] | None = None
     lost: Floats = field(default_factory=lambda: np.zeros(0))  # What a fix saves in each unit.

@@ -35,6 +35,8 @@ def _bound_by_idling(diff: Diff, deltas: list[Delta]) -> None:
         seconds, delta.waited = delta.seconds, delta.part_of(diff.waited)
         if delta.explain is None or delta.cause == "queue_backpressure":
             delta.lost, delta.waited = np.zeros_like(seconds), seconds
+        elif delta.device_s:
+            delta.lost, delta.waited = np.full_like(seconds, delta.device_s), np.zeros_like(seconds)
         elif delta.is_work:
             # Its first read may also have waited for the earlier steps' work.
             is_bounded = run.on_device and not diff.is_steady
@@ -82,7 +84,8 @@ class SavingsBudget:
 
     def _pool_shares(self, evidence: Evidence) -> Floats:
         # A replayed saving may be the device's time, which the host books as a wait elsewhere.
-        if evidence.diff.ledger is not self._ledger or evidence.delta.lost_range is not None:
+        is_devices = evidence.delta.lost_range is not None or evidence.delta.device_s
+        if evidence.diff.ledger is not self._ledger or is_devices:
             return np.zeros(len(self._pools))
         seconds = np.bincount(
             evidence.diff.pools[evidence.delta.columns], evidence.by_account, len(self._pools)

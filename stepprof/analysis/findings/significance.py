@@ -59,7 +59,11 @@ HICCUPS = Hiccups(HICCUP_S, 0.5, 0.1), Hiccups(0.25, 2.0, 0.3)
 def is_sure(evidence: Evidence) -> bool:
     """Whether the interval that the samples allow excludes zero."""
     diff, delta = evidence.diff, evidence.delta
-    if delta.cause in (*OF_THE_MACHINE, *TIMED_AS_A_WHOLE) or not diff.ledger.tick_s:
+    if (
+        delta.cause in (*OF_THE_MACHINE, *TIMED_AS_A_WHOLE)
+        or not diff.ledger.tick_s
+        or delta.device_s
+    ):
         return True
     if delta.exchange_s or any(a.cause != delta.cause or a.is_timed for a, _ in evidence.accounts):
         return True  # A clock or a counter shows it.

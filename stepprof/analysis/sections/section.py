@@ -7,6 +7,7 @@ from typing import NamedTuple
 from stepprof.analysis.findings.finding import Finding
 from stepprof.analysis.sections.plot import Plot
 from stepprof.analysis.sections.table import Table
+from stepprof.recording.frames import Frame
 from stepprof.recording.model import Total
 
 Amounts = dict[str, dict[str, Total]]
@@ -30,6 +31,16 @@ class Room(NamedTuple):
         return {Size.SCREEN: screen, Size.DOCUMENT: document, Size.PAGE: page}[self.size]
 
 
+class Suggestion(NamedTuple):
+    """A change that is worth trying, though only a trial can tell its gain."""
+
+    change: str
+    site: Frame | None
+    evidence: str
+    at_most_s: float  # Of one step.
+    fix: str
+
+
 class Section(NamedTuple):
     key: str | None  # Its key in the JSON, or None if it adds nothing to the JSON.
     json: object = None  # It may hold dataclasses, named tuples, frames and NumPy's numbers.
@@ -40,6 +51,7 @@ class Section(NamedTuple):
     notes: Sequence[str] = ()  # Sentences that follow the tables.
     details: Sequence[str] = ()  # Further notes, which the first screen never shows.
     alarms: Sequence[str] = ()  # Sentences on what went wrong, which come before the verdict.
+    suggestions: Sequence[Suggestion] = ()  # They follow the findings.
     plots: Callable[[], Iterable[Plot]] | None = None  # Only the page draws them.
     # What `compare` sets side by side, by kind and name. It is told whether to give a step's.
     amounts: Callable[[bool], Amounts] | None = None

@@ -1,7 +1,7 @@
 """What an instrument can listen to. Each event is a list of callbacks, and an empty one is free."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from stepprof.capture.core.device import DeviceClock
 from stepprof.capture.core.inspection.module_names import ModuleCall
@@ -14,6 +14,17 @@ from stepprof.recording.writer import Maker
 # A listener that wants to hear of the end of what has just begun returns one of these.
 Ending = Callable[[], object]
 Notice = Callable[[], object]
+
+
+class TracedCall(NamedTuple):
+    """An op that a traced step has just run. It holds tensors, so a listener must not keep it."""
+
+    name: str
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+    result: Any
+    site: Site
+    first_node: int = 0  # The number of the first autograd node that it can have made.
 
 
 class Events:
@@ -56,6 +67,10 @@ class Events:
         self.trace: list[Callable[[OpCollector], Ending | None]] = []
         self.module: list[Callable[[ModuleCall], Ending | None]] = []
         self.backward: list[Callable[[Any], Ending | None]] = []  # With the pass's roots.
+        # The same, with the tensors whose gradients the program asked for, if it named any.
+        self.gradients: list[Callable[[Any, Any], Ending | None]] = []
+        self.update: list[Callable[[Any], object]] = []  # One begins, with its optimizer.
+        self.traced_op: list[Callable[[TracedCall], object]] = []  # The tracer books their cost.
         # A timed sync or copy and its tensor. What this returns gets the seconds and the bytes.
         self.wait: list[Callable[[LiveCallSite, Any], Callable[[float, int], object] | None]] = []
         self.wait_on_another_thread: list[Notice] = []

@@ -115,7 +115,8 @@ class Journal:
             resumed = perf_counter()
             self._gather(until)
             for count, note in enumerate(self._waiting_notes(), 1):
-                self.note(*note)
+                if note:  # An empty one only gives a chance to pause.
+                    self.note(*note)
                 if not count % NOTES_IN_BATCH:
                     self.writer.flush()
                 if perf_counter() - resumed > LONGEST_HOLD_S:

@@ -43,6 +43,10 @@ class LiveCalls:
         key = tuple(parts)
         return self._known.get(key) or self._add(key, frame, kind, owner, role, label)
 
+    def owners(self, kind: int) -> set[int]:
+        """Of all the calls of this kind so far."""
+        return {call.owner for call in list(self._known.values()) if call.kind == kind}
+
     def _add(
         self,
         key: tuple[object, ...],

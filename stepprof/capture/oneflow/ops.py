@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import oneflow as flow
 
+from stepprof.capture.core.events import TracedCall, notify
 from stepprof.capture.core.inspection.op_collector import OpCollector
 from stepprof.capture.core.inspection.shapes import describe_shapes, size_in_bytes
 from stepprof.capture.core.instrument import Core
@@ -56,6 +57,7 @@ class _Running(NamedTuple):
     op: str
     began: _Clocks
     args: Arguments
+    kwargs: Keywords
 
 
 class OpTracer:
@@ -123,17 +125,21 @@ class OpTracer:
             self._empty_queue(collector)
         began = self._read_clocks()
         collector.waited_s += began.wall - entered
-        return _Running(collector, op, began, (*args, *kwargs.values()))
+        return _Running(collector, op, began, args, kwargs)
 
     def leave(self, running: _Running, result: Any) -> None:
-        collector, op, began, args = running
+        collector, op, began, args, kwargs = running
         try:
             wall_s, cpu_s = self._finish_op(began)
             collector.waited_s += wall_s * self._wait
             ended = perf_counter()
-            inputs, outputs = tensors_in(args), tensors_in(() if result is RAISED else (result,))
+            inputs = tensors_in((*args, *kwargs.values()))
+            outputs = tensors_in(() if result is RAISED else (result,))
             seconds = wall_s if any(each.is_cuda for each in inputs + outputs) else cpu_s
             self._add(collector, op, seconds, inputs, outputs)
+            if outputs:
+                site = self._core.sites.at(sys._getframe(1))
+                notify(self._core.events.traced_op, TracedCall(op, args, kwargs, result, site))
             collector.spend(perf_counter() - ended)
         except Exception as error:  # An exotic tensor costs its op's row, nothing more.
             if is_interruption(error):

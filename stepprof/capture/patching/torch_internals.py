@@ -61,6 +61,18 @@ is_view = _find("_C.TensorBase._is_view")
 address_of_tensor = _find("_C.TensorBase._cdata.__get__")
 OP_MODULES_PATTERN = r"torch(\._C\._(nn|linalg|special|fft|sparse|nested))?$"
 REGISTERED_OPS_PREFIX = "torch._ops."
+_OP_CLASSES = _find("_ops.OpOverload"), _find("_ops.OpOverloadPacket")
+_BFLOAT16_TESTS = [
+    _find(f"cpu._is_{name}_supported", False) for name in ("avx512_bf16", "amx_tile")
+]
+
+
+def has_bfloat16_cpu() -> bool:
+    return any(test() for test in _BFLOAT16_TESTS if test is not None)
+
+
+def is_registered_op(op: Any) -> bool:
+    return isinstance(op, _OP_CLASSES)
 
 
 def name_of_registered_op(op: Any) -> str:
@@ -83,6 +95,10 @@ counter_read_code = getattr(getattr(_optimizers, "_get_value", None), "__code__"
 
 def number_of_node(node: Any) -> int:
     return int(node._sequence_nr())
+
+
+def has_gradient_hooks(leaf: Any) -> bool:
+    return bool(leaf._backward_hooks or leaf._post_accumulate_grad_hooks)
 
 
 def has_hooks_after_update(optimizer: Any) -> bool:
@@ -118,13 +134,19 @@ DYNAMO_TENSORS = "torch._dynamo.variables.tensor"
 DYNAMO_UTILS = "torch._dynamo.utils"
 DYNAMO_GUARDS = "torch._guards"
 COMPILED_AUTOGRAD = "torch._dynamo.compiled_autograd"
+DYNAMO_OUTPUT = "torch._dynamo.output_graph"
 COMPILE_FRAME = "_compile"
+BREAK_REASONS = "graph_break_reasons"
+# The class, two of its methods, and how the name of a compiled graph begins.
+OUTPUT_GRAPH, CALL_BACK_END = "OutputGraph", "call_user_compiler"
+INSTALL_GLOBAL, COMPILED_PREFIX = "install_global_unsafe", "__compiled_fn"
 CACHE_ENTRIES = "_debug_get_cache_entry_list"
 # What is looked up in each of them.
 COMPILER_NAMES = {
     DYNAMO_FRAMES: ("OptimizeContext", "RunOnlyContext", CACHE_ENTRIES),
     DYNAMO_CONVERTER: (COMPILE_FRAME, "FRAME_COMPILE_COUNTER", "input_codes"),
-    DYNAMO_UTILS: ("guard_failures",),
+    DYNAMO_UTILS: ("guard_failures", BREAK_REASONS),
+    DYNAMO_OUTPUT: (OUTPUT_GRAPH,),
     DYNAMO_GUARDS: ("TracingContext",),
     COMPILED_AUTOGRAD: ("compiled_autograd_enabled",),
     DYNAMO_TENSORS: (),

@@ -22,7 +22,7 @@ _is_anomaly_enabled = torch.is_anomaly_enabled
 class BackwardSpans:
     def __init__(self, core: Core, adapter: Adapter, observer: Observer) -> None:
         self._core, self._recorder, self._adapter = core, core.recorder, adapter
-        self._on_backward = core.events.backward
+        self._on_backward, self._on_gradients = core.events.backward, core.events.gradients
         self._anomaly_site: Site | None = None
         self._has_noted_anomaly_mode = False
         patches, around = core.patches, observer.around
@@ -39,8 +39,10 @@ class BackwardSpans:
         token = recorder.enter(self._adapter, sys._getframe(2), BACKWARD, 0, role)
         if _is_anomaly_enabled() and token is not NOT_ENTERED and not is_building_graph():
             self._note_anomaly_mode()
-        if self._on_backward and not is_building_graph():
-            return [token, *begin(self._on_backward, args[0] if args else ())]
+        if (self._on_backward or self._on_gradients) and not is_building_graph():
+            roots, inputs = args[0] if args else (), args[4] if len(args) > 4 else ()
+            endings = begin(self._on_backward, roots)
+            return [token, *endings, *begin(self._on_gradients, roots, inputs)]
         return token
 
     def _note_switch(self, *_: object) -> None:

@@ -12,7 +12,7 @@ import torch
 from torch.autograd.profiler import record_function
 
 from stepprof.capture.core.adapter import Adapter
-from stepprof.capture.core.events import end
+from stepprof.capture.core.events import end, notify
 from stepprof.capture.core.instrument import Core
 from stepprof.capture.core.recorder import NOT_ENTERED, Token
 from stepprof.capture.patching.method_sets import MethodSet
@@ -39,6 +39,7 @@ class UpdateSpans:
         self._recorder, self._scheduler, self._adapter = core.recorder, core.scheduler, adapter
         self._on_end, self._on_updated = core.events.update_end, core.events.updated
         self._graphs, self._captures = graphs, graphs.captures
+        self._on_update = core.events.update
         # The update in progress: its token, and the id and code of the frame that runs it.
         self._running: tuple[Token, int, CodeType] | None = None
         self.__wrapped__: Any = record_function.__exit__
@@ -74,6 +75,8 @@ class UpdateSpans:
                 if self._captures:
                     self._graphs.note_update()
                 optimizer = frame.f_locals.get("self")
+                if self._on_update:
+                    notify(self._on_update, optimizer)
                 token = self._recorder.enter(
                     self._adapter,
                     frame.f_back,
@@ -128,6 +131,8 @@ class UpdateSpans:
     def _enter_scaler(self, args: Arguments, kwargs: Keywords) -> Token | None:
         """The scaler may skip the optimizer, and that is still a step."""
         optimizer, frame = args[1] if len(args) > 1 else kwargs.get("optimizer"), sys._getframe(1)
+        if self._on_update:
+            notify(self._on_update, optimizer)
         owner, kind = optimizer_identity(optimizer), type(optimizer)
         return self._recorder.enter(self._adapter, frame, UPDATE, owner, 0, kind)
 

@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from stepprof.capture.core.device import DeviceClock
-from stepprof.capture.core.events import Ending, Subscription
+from stepprof.capture.core.events import Ending, Subscription, TracedCall, notify
 from stepprof.capture.core.inspection.op_collector import OpCollector
 from stepprof.capture.core.inspection.shapes import describe_shapes
 from stepprof.capture.core.inspection.traces import TracePlan
@@ -191,6 +191,8 @@ class OpTracer(Instrument):
                 self._sketch(queued.launches, site if queued.syncs else None, op.seconds)
                 if self._lines is not None:
                     self._lines.note_op(op.first_node, site)
+                call = TracedCall(op.name, op.args, op.kwargs, op.result, site, op.first_node)
+                notify(self._core.events.traced_op, call)
         self._spend(rows.collector, perf_counter() - began)
 
     def _sketch(self, launches: int, sync_at: Site | None = None, seconds: float = 0.0) -> None:
