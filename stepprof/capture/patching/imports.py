@@ -13,7 +13,7 @@ class ImportWatcher:
     def __init__(self, observer: Observer) -> None:
         self.observer = observer
         self._before: dict[str, Callable[[], None]] = {}
-        self._after: dict[str, Callable[[ModuleType], None]] = {}
+        self._after: dict[str, list[Callable[[ModuleType], None]]] = {}
 
     def watch(
         self,
@@ -25,7 +25,7 @@ class ImportWatcher:
         if module is not None:
             after(module)
             return
-        self._after[name] = after
+        self._after.setdefault(name, []).append(after)
         if before is not None:
             self._before[name] = before
         if self not in sys.meta_path:
@@ -53,7 +53,8 @@ class ImportWatcher:
         self._before.pop(name, lambda: None)()
 
     def run_after(self, module: ModuleType, name: str) -> None:
-        self._after.pop(name, lambda _: None)(module)
+        for after in self._after.pop(name, ()):
+            after(module)
 
 
 class _NotifyingLoader:
