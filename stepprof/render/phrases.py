@@ -155,6 +155,8 @@ def saving(finding: Finding, report: Report) -> str:
 
 
 def most_saved(suggestion: Suggestion) -> str:
+    if suggestion.at_most_s is None:
+        return ""
     return f"could save up to {duration(suggestion.at_most_s)} a step"
 
 

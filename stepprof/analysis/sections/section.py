@@ -37,7 +37,7 @@ class Suggestion(NamedTuple):
     change: str
     site: Frame | None
     evidence: str
-    at_most_s: float  # Of one step.
+    at_most_s: float | None  # Of one step. It is None for a source without steps.
     fix: str
 
 

@@ -13,6 +13,10 @@ from stepprof.features.work.step_work import FIRST_TF32_GENERATION, CountedOp, S
 MIN_LARGE_FLOPS = 1e7  # A smaller product costs its call, whatever its type or layout.
 FIRST_TENSOR_CORE_GENERATION = 7
 FULL_TYPES, HALF_TYPES = ("float32", "tf32"), ("bfloat16", "float16")
+TO_NHWC = (
+    "call model.to(memory_format=torch.channels_last) before making the optimizer. A .view() "
+    "of an image may then need to be .reshape()."
+)
 
 
 def is_large(op: CountedOp) -> bool:
@@ -91,28 +95,39 @@ def _can_compile(facts: Facts) -> bool:
     return is_possible and not is_compiled and not graph_breaks(run)
 
 
+def word_autocast(half: str | None, device: str) -> str:
+    if half == "float16":
+        return (
+            'run the forward pass under torch.autocast("cuda", torch.float16), with a '
+            "torch.amp.GradScaler. This card has no bfloat16."
+        )
+    return f'run the forward pass under torch.autocast("{device}", torch.bfloat16).'
+
+
+def word_tf32(has_convolutions: bool) -> str:
+    fix = 'call torch.set_float32_matmul_precision("high") at the start'
+    return f"{fix}, and leave cuDNN's TF32 on." if has_convolutions else f"{fix}."
+
+
 def _word_autocast(facts: Facts) -> str:
     work = work_of(facts.run)
+    plain = word_autocast(half_type(work), "cpu" if work.is_on_cpu else "cuda")
     if half_type(work) == "float16":
         return facts.worded(
-            'run the forward pass under torch.autocast("cuda", torch.float16), with a '
-            "torch.amp.GradScaler. This card has no bfloat16.",
+            plain,
             "pass fp16=True to TrainingArguments.",
             'pass precision="16-mixed" to the Trainer.',
         )
-    device = "cpu" if work.is_on_cpu else "cuda"
     return facts.worded(
-        f'run the forward pass under torch.autocast("{device}", torch.bfloat16).',
+        plain,
         "pass bf16=True to TrainingArguments.",
         'pass precision="bf16-mixed" to the Trainer.',
     )
 
 
 def _word_tf32(facts: Facts) -> str:
-    fix = 'call torch.set_float32_matmul_precision("high") at the start'
-    if any(op.kind == CONVOLUTION for op in ops_for_tf32(work_of(facts.run))):
-        fix += ", and leave cuDNN's TF32 on"
-    return facts.worded(f"{fix}.", "pass tf32=True to TrainingArguments.")
+    fix = word_tf32(any(op.kind == CONVOLUTION for op in ops_for_tf32(work_of(facts.run))))
+    return facts.worded(fix, "pass tf32=True to TrainingArguments.")
 
 
 def _word_fused_attention(facts: Facts) -> str:
@@ -155,10 +170,7 @@ COMPILE = Change(
 CHANNELS_LAST = Change(
     "channels_last",
     lambda facts: bool(ops_for_channels_last(work_of(facts.run))),
-    lambda _: (
-        "call model.to(memory_format=torch.channels_last) before making the optimizer. A .view() "
-        "of an image may then need to be .reshape()."
-    ),
+    lambda _: TO_NHWC,
 )
 CUDNN_BENCHMARK = Change(
     "cudnn_benchmark",

@@ -11,6 +11,7 @@ from stepprof.analysis.units import counted
 from stepprof.features.work import changes
 from stepprof.features.work.call_lines import call_of_model
 from stepprof.features.work.compiled import compiled_regions, graph_breaks
+from stepprof.features.work.kernels.worth_trying import suggest_from_kernels
 from stepprof.features.work.module_work import ModelWork, main_type, sum_flops
 from stepprof.features.work.peaks import find_card
 from stepprof.features.work.step_work import CountedOp, work_of
@@ -28,6 +29,8 @@ class _Case(NamedTuple):
 
 
 def worth_trying(figures: Figures) -> list[Suggestion]:
+    if not figures.is_live:
+        return suggest_from_kernels(figures, MIN_SHARE)
     run, step_s = figures.run, figures.normal_step.seconds
     # While the step waits for its input, a quicker model gains nothing.
     if run is None or not step_s or work_of(run).row is None or figures.bound_by == "input":
@@ -39,7 +42,7 @@ def worth_trying(figures: Figures) -> list[Suggestion]:
         if case.at_most_s >= MIN_SHARE * step_s and case.change.name not in advised
         if case.change.applies(facts)
     ]
-    return sorted(found, key=lambda each: -each.at_most_s)
+    return sorted(found, key=lambda each: -(each.at_most_s or 0))
 
 
 class _Cases:

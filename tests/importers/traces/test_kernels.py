@@ -177,6 +177,52 @@ def test_a_report_says_that_it_cannot_see_into_graphs(recordings, name):
         assert ("--cuda-graph-trace=node" in text) == is_hidden
 
 
+TF32_GEMM = "cutlass::Kernel<cutlass_80_tensorop_s1688gemm_64x64_32x4_nn_align4>"
+A100, PLAIN_TOO = "NVIDIA A100-SXM4-40GB", [(2000, "aten::mm", SGEMM)]
+
+
+@pytest.mark.parametrize(
+    ("product", "more", "card", "changes"),
+    [
+        (SGEMM, [], A100, {"bf16", "tf32"}),
+        (SGEMM, [], "A card that is in no table", {"bf16", "tf32"}),
+        (SGEMM, [], "NVIDIA GeForce RTX 4090", {"bf16"}),
+        (TF32_GEMM, PLAIN_TOO, A100, {"bf16"}),
+        ("volta_sgemm_64x64_nn", [], "Tesla V100-SXM2-16GB", {"bf16"}),
+        ("maxwell_sgemm_128x64_nn", [], "Tesla P100-PCIE-16GB", set()),
+        ("Cijk_Alik_Bljk_SB_MT64x16x32_MI16x16x1_SN", [], "AMD Instinct MI300X", {"bf16"}),
+        (HGEMM, [], A100, set()),
+        (HGEMM, [(1000, "aten::cudnn_convolution", TO_NHWC)], A100, {"channels_last"}),
+        (HGEMM, [(100, "aten::cudnn_convolution", TO_NHWC)], A100, set()),
+        ("my_own_kernel", [], A100, set()),
+    ],
+)
+def test_what_is_worth_trying_follows_the_kernels(tmp_path, product, more, card, changes):
+    report = report_of(device_bound(product, more=more, card=card), tmp_path)
+    found = report.to_dict()["worth_trying"]
+    assert {each["change"] for each in found} == changes
+    assert all(0 < each["at_most_s"] < report.normal_step.seconds for each in found)
+    assert ("GradScaler" in text_of(report)) == ("V100" in card)
+
+
+def test_nothing_is_worth_trying_while_the_device_idles(tmp_path):
+    program = Program()
+    for _ in program.steps(6):
+        program.launch(1000, kernel=SGEMM)
+        program.idle(5000)
+    assert report_of(program, tmp_path).to_dict()["worth_trying"] == []
+
+
+def test_a_trace_without_steps_gets_advice_and_no_bound(tmp_path):
+    program = Program()
+    for _ in range(6):
+        program.launch(1000, kernel=SGEMM)
+    report = report_of(program, tmp_path)
+    found = report.to_dict()["worth_trying"]
+    assert {each["change"]: each["at_most_s"] for each in found} == {"bf16": None, "tf32": None}
+    assert "take 100% of kernel time" in text_of(report)
+
+
 def test_compare_says_which_kinds_and_kernels_changed(tmp_path):
     before = save(device_bound(), tmp_path / "before.json")
     after = save(device_bound(HGEMM, 1500), tmp_path / "after.json")
