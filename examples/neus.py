@@ -15,7 +15,7 @@ NEEDS_GPU = (
 
 def show_stalls(args: argparse.Namespace) -> None:
     if case_study.find_python("oneflow") is None:
-        case_study.say("The periodic stall needs OneFlow, and no GPU: see docs/oneflow.md.")
+        case_study.say("The periodic stall needs OneFlow, and no GPU: see docs/devices.md.")
         return
     setup = case_study.choose_setup(args, "oneflow")
     for title, name, steps, sync in (
