@@ -104,7 +104,8 @@ def all_clear(report: Report) -> str | None:
     if report.findings or hung or alarms(report) or not report.steps.count:
         return None
     if report.steps.count < 10:
-        return "Nothing stands out, though these are too few steps to show a rhythm."
+        verdict = "No stalls" if report.worth_trying else "Nothing stands out"
+        return f"{verdict}, though these are too few steps to show a rhythm."
     strays = len(report.slow_steps)
     noise = (
         f" ({counted(strays, 'step')} ran a little long, too little to matter)" if strays else ""

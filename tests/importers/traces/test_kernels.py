@@ -67,6 +67,7 @@ def test_float32_products_are_named_with_their_rate(tmp_path):
     assert top["flops_per_s"] == pytest.approx(2e12)
     assert work["tensor_core_share"] == 0
     assert "float32, 2 TFLOP/s, no tensor cores" in text_of(report)
+    assert "Nothing stands out" not in text_of(report)
 
 
 @pytest.mark.parametrize(("kernel", "share"), [(HGEMM, 1), ("my_own_kernel", None)])
