@@ -9,6 +9,7 @@ from stepprof.analysis.changes import Facts, applicable_changes
 from stepprof.api.sources import load
 from stepprof.cli import main
 from stepprof.features.work.watching.graph_breaks import describe_reason
+from stepprof.features.work.worth_trying import worth_trying
 from stepprof.render.terminal import to_text
 from tests.replay import store
 from tests.support import finding_for, line_of
@@ -63,6 +64,15 @@ def test_float32_products_get_bf16_and_tf32(replay):
         assert each["site"]["line"] == line("float32")
         assert 0.8 < each["at_most_s"] / report["normal_step"]["seconds"] < 1.01
     assert "Worth trying: bf16" in report["screen"] and "torch.autocast" in report["screen"]
+
+
+def test_a_device_that_works_for_most_of_a_host_bound_step_still_gets_bf16(on_card):
+    report = on_card("float32")
+    report.bound_by = "host"
+    report.normal_step.seconds *= 1.5
+    assert [each.change for each in worth_trying(report)] == ["bf16", "tf32"]
+    report.normal_step.seconds *= 2
+    assert worth_trying(report) == []
 
 
 def test_a_well_tuned_job_gets_nothing_and_is_near_its_limit(on_card):

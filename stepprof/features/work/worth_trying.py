@@ -18,6 +18,7 @@ from stepprof.features.work.step_work import CountedOp, work_of
 from stepprof.recording.frames import Frame, user_frame
 
 MIN_SHARE = 0.05  # Of a normal step.
+MIN_DEVICE_SHARE = 0.5  # Of a step, in modules during which the device was behind the host.
 LARGE_ELEMENTWISE_SHARE = 0.2  # Fusing removes a part of that time, and compiling takes minutes.
 
 
@@ -50,12 +51,15 @@ class _Cases:
 
     def __init__(self, figures: Figures, run: Run, step_s: float) -> None:
         self._run, self._work, self._step_s = run, work_of(run), step_s
-        self._is_device_bound = figures.bound_by == "device"
+        # A host that waits for the device between its own jobs gains from quicker kernels too.
+        timed = ModelWork(figures.normal_step.modules, [], on_device=True)
+        is_waited_for = sum(each.seconds for each in timed.roots) > MIN_DEVICE_SHARE * step_s
+        self._is_device_bound = figures.bound_by == "device" or is_waited_for
         self._model = ModelWork(figures.normal_step.modules, self._work.ops, self._is_device_bound)
         floor_s, rows = figures.normal_step.floor_s or 0, run.prevailing
         if self._is_device_bound:
-            timed = run.counter("device_optimizer_s")[rows]
-            self._update_s = float(timed[timed > 0].mean()) if timed.any() else 0.0
+            updates = run.counter("device_optimizer_s")[rows]
+            self._update_s = float(updates[updates > 0].mean()) if updates.any() else 0.0
             whole_s, self._room_s = floor_s or step_s, step_s
         else:
             self._update_s = float(run.phase("optimizer")[rows].mean())
