@@ -31,9 +31,6 @@ def _claim(unclaimed: UnclaimedTime) -> None:
     costs = dict(each for root in model.roots for each in _needless_seconds(root))
     if not (needless_s := sum(costs.values())):
         return
-    backward_s = sum(each.backward_s for each in model.roots)
-    if not is_on_device:
-        backward_s = max(backward_s, float(run.phase("backward")[run.prevailing].mean()))
     largest = max(costs, key=costs.__getitem__)
 
     def explain(evidence: Evidence) -> Explanation:
@@ -56,7 +53,7 @@ def _claim(unclaimed: UnclaimedTime) -> None:
         in_backward if unclaimed.left(diff.is_plain & in_backward).any() else 1
     )
     unclaimed.claim(
-        min(needless_s / backward_s, 1) * which,
+        unclaimed.up_to(np.array([needless_s]), which),
         NAME,
         explain,
         is_work=True,
