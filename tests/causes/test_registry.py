@@ -80,7 +80,8 @@ def test_every_module_with_causes_is_listed():
 
 
 def test_the_docs_list_exactly_the_registered_causes():
-    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "causes.md").read_text(), re.MULTILINE)
+    causes, _ = (ROOT / "docs" / "causes.md").read_text().split("\n## Changes\n")
+    rows = re.findall(r"^\| `(\w+)` \|", causes, re.MULTILINE)
     assert set(rows) - {"cause"} == {each.name for each in registered_causes()}
 
 

@@ -74,7 +74,8 @@ class KernelWatch:
             self._mark_step()
 
     def _begin(self, at: float) -> None:
-        if self._core.recorder.adapter.name != "torch":
+        adapter = self._core.recorder.adapter
+        if adapter.name != "torch":
             self._give_up("it needs a program that trains with PyTorch")
         elif internals.is_profiler_on():
             self._give_up(PROFILES_ITSELF)
@@ -151,7 +152,8 @@ class KernelWatch:
         """Only its owner may read it, since it holds whatever the program has named its ranges."""
         folder = self._core.options.run_folder
         assert folder is not None
-        name = kernel_trace_name((self._core.recorder.adapter.ranks() or (0, 1))[0])
+        adapter = self._core.recorder.adapter
+        name = kernel_trace_name((adapter.ranks() or (0, 1))[0])
         self._core.journal.facts(no_kernels="the program ended while its trace was being written")
         with tempfile.TemporaryDirectory(prefix=".kernels-", dir=folder) as private:
             plain, packed = os.path.join(private, "trace.json"), os.path.join(private, name)
