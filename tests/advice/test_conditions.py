@@ -34,6 +34,8 @@ def applying(tmp_path):
         ("advice/no_workers", "workers", {"dataset": "device_tensors"}),
         ("advice/no_workers", "workers", {"gives_device_tensors": True}),
         ("advice/no_workers", "workers", {"is_in_daemon": True}),
+        ("advice/restarting_workers", "persistent_workers", {"is_persistent": True}),
+        ("advice/restarting_workers", "persistent_workers", {"is_remade": True}),
         ("advice/row_by_row", "whole_batches", {"has_own_collate": True}),
         ("advice/row_by_row", "whole_batches", {"dataset": "stream"}),
         ("advice/unpinned_loader", "pin_memory", {"pins_memory": True}),

@@ -48,11 +48,19 @@ GLOO_JOBS = "healthy uneven take_turns pipeline micro_batches"
 DEVICE_FIXES = "item_then_host_work periodic_item download empty_cache"
 ONEFLOW_STALLS = "sleep lock gc loader item numpy mask validate"
 ADVISED = {
-    "loaders": "no_workers one_pass_with_a_slow_end new_iterator row_by_row",
-    "host": "collector_on_a_large_heap collector_on_a_growing_heap evaluation",
+    "loaders": """
+        no_workers one_worker_and_validation slow_validation restarting_workers
+        one_pass_with_a_slow_end new_loader_each_epoch slow_first_batch
+        slow_first_batch_of_new_workers shuffle_pool some_slow_samples new_iterator
+        new_iterator_with_workers row_by_row
+    """,
+    "host": "collector_on_a_large_heap collector_on_a_growing_heap evaluation rollout",
     "trainers": "trainer_without_workers lightning_logger",
 }
-ADVISED_ON_CUDA = {"cuda": "unpinned_loader scaler_without_fusing"}
+ADVISED_ON_CUDA = {
+    "cuda": "unpinned_loader scaler_without_fusing",
+    "trainers": "trainer_as_it_comes",
+}
 
 WORK_ON_DEVICE = "float32 mixed source frozen_source judge gan attention convnet"
 WORK_ON_HOST = "graph_break whole_graph elementwise"
