@@ -1,6 +1,6 @@
 """How red a box of a flame graph is."""
 
-from stepprof.render.html.steps import MarkedRanks
+from stepprof.render.marked_steps import MarkedRanks
 
 from stepprof import analyze
 from stepprof.render.html.flame import flame_graphs
