@@ -41,6 +41,8 @@ class LoaderReader:
             call, use = uses[kind]
             if call.role in (NEXT, FIRST):
                 batch_calls[use] = call
+            elif call.role == ITER:  # Another thread may take the batches.
+                batch_calls.setdefault(use, call)
         alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
         for kind, (_, use) in enumerate(uses):
             if use in batch_calls:

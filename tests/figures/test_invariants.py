@@ -56,7 +56,9 @@ def check_no_part_exceeds_its_step(report, content):
 
 def check_the_bound_agrees_with_the_idle_share(content):
     idle, bound = content["device"]["idle_fraction"], content["bound_by"]
-    if idle is not None and bound is not None:
+    if bound == "communication":  # The device then idles for less time than it only exchanges.
+        assert idle < 0.5
+    elif idle is not None and bound is not None:
         assert idle <= 0.3 if bound == "device" else idle > 0.2
 
 

@@ -73,7 +73,9 @@ def test_of_two_jobs_the_longer_is_shown_and_the_other_named(tmp_path, ranks):
 def test_traces_of_two_ranks_line_up(recordings):
     report = stepprof.analyze(recordings / "kineto" / "hta_2rank")
     assert report.to_dict()["source"]["ranks"] == [0, 1]
-    assert (report.steps.count, report.findings) == (2, [])
+    # Much of its exchange is not hidden, but no rank is late.
+    found = [(each.cause, each.rank) for each in report.findings]
+    assert (report.steps.count, found) == (2, [("communication", None)])
     assert "Missing: there is no file for ranks 2-127 of 128." in report.notes
 
 

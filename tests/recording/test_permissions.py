@@ -153,7 +153,7 @@ def test_a_pipe_keeps_its_mode(tmp_path, script):
     os.mkfifo(pipe)
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
     assert main(["report", str(recording), "-o", str(pipe)]) == 0
-    assert os.read(reader, 7) == b"5 steps" and mode_of(pipe) == 0o644
+    assert b"\n5 steps in" in os.read(reader, 4096) and mode_of(pipe) == 0o644
     os.close(reader)
 
 

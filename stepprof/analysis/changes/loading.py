@@ -1,5 +1,7 @@
 """Changes to a loader. Most of them do harm in another's place, so their conditions are strict."""
 
+import math
+
 import numpy as np
 
 from stepprof.analysis.changes.change import Change, for_cause
@@ -256,6 +258,9 @@ def _word_cheaper_samples(facts: Facts) -> str:
     if model.cores_to_keep_up > cores:
         fix += f" It would take {counted(model.workers_to_keep_up, 'worker')} and "
         fix += f"{counted(model.cores_to_keep_up, 'core')} to keep up, and the job has {cores:g}."
+    elif model.workers_to_keep_up > model.loader.workers > 0 and math.isfinite(cores):
+        fix += " More workers would gain little: they would compete for cores, "
+        fix += f"and the job has {cores:g}."
     return fix
 
 
