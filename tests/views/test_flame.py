@@ -1,9 +1,8 @@
 """How red a box of a flame graph is."""
 
-from stepprof.render.marked_steps import MarkedRanks
-
 from stepprof import analyze
 from stepprof.render.html.flame import flame_graphs
+from stepprof.render.marked_steps import MarkedRanks
 from tests.replay import store
 
 

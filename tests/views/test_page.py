@@ -95,7 +95,7 @@ def test_the_keyboard_reaches_steps_frames_and_sorting(show):
 
 def test_hostile_names_stay_text(show):
     timeline = make_timeline(name=HOSTILE, framework=HOSTILE, step_source=HOSTILE + "\ud800")
-    timeline.totals = {"kernel": {HOSTILE: Total(1, None)}}
+    timeline.totals = {"kernel": {HOSTILE: Total(1, 0.5)}, "op": {HOSTILE: Total(1, None)}}
     page = show(to_html(report_on(timeline, source=HOSTILE)))
     page.hover(".flame button >> nth=2")
     for place in ("#verdict", "#evidence", "#phase-legend", "#flames", "#tip", ".ops", "#totals"):

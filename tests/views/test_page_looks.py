@@ -28,7 +28,7 @@ def wordy_page(file="experiments/segmentation/training_loop.py"):
     timeline.stacks[1] = stack
     timeline.call_sites[1] = CallSite("aten::item", "host_sync", "cuda", stack, shapes="[64, 3]")
     timeline.calls["count"], timeline.calls["bytes"] = 12_345, 4e6
-    timeline.totals = {"kernel": {f"kernel_{n}": Total(1, 1 / n) for n in range(1, 31)}}
+    timeline.totals = {"op": {f"op_{n}": Total(1, 1 / n) for n in range(1, 31)}}
     return to_html(report_on(timeline))
 
 
@@ -67,7 +67,7 @@ def test_a_long_table_unfolds_and_sorts_all_of_its_rows(show):
     names = page.locator("#totals td.name:visible")
     assert names.count() == 10
     page.click("#totals th:has-text('name')", click_count=2)
-    assert names.first.inner_text() == "kernel_30"
+    assert names.first.inner_text() == "op_30"
     page.click("text=Show all 30")
     assert names.count() == 30
 
@@ -99,7 +99,7 @@ def test_a_dark_page_prints_whole_and_in_the_light_colours(show, dark_by):
     assert len(dots) == 20
     headline = sheets[0].render(scale=2).to_numpy()[90:150, :, :3]
     assert np.median(headline) == 255 and headline.max(axis=2).min() < 60
-    assert "kernel_30" in "".join(sheet.get_textpage().get_text_range() for sheet in sheets)
+    assert "op_30" in "".join(sheet.get_textpage().get_text_range() for sheet in sheets)
 
     page.wait_for_function("() => plots.every((plot) => plot.width > 1000)")
     assert page.evaluate("colour('c0')") == "rgb(255, 122, 99)"

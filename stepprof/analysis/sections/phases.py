@@ -4,6 +4,7 @@ from stepprof.analysis.figures import Figures
 from stepprof.analysis.figures.normal_step import split_other
 from stepprof.analysis.figures.summary import phase_totals
 from stepprof.analysis.sections.section import Section
+from stepprof.recording.model import PHASES
 
 MIN_SHARE = 0.005  # A smaller share would be written as 0%.
 OTHER_NAMES = {
@@ -16,6 +17,8 @@ OTHER_NAMES = {
 
 
 def phases_section(figures: Figures) -> Section:
+    if figures.phases.keys() - set(PHASES):  # Whoever names a phase wants to see its time.
+        return Section("phases", figures.phases, notes=_describe(figures))
     return Section("phases", figures.phases, details=_describe(figures))
 
 
