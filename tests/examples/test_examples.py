@@ -1,8 +1,10 @@
+import json
+import re
 import sys
 
 import pytest
 
-from tests.support import ROOT, call, report_of
+from tests.support import ROOT, call, finding_for, report_of, stepprof
 
 
 @pytest.mark.fresh
@@ -23,3 +25,26 @@ def test_suspect_ops(tmp_path):
     )
     assert suspects["aten::index"]["kind"] == suspects["aten::item"]["kind"] == "host_sync"
     assert suspects["aten::cpu"]["kind"] == "device_copy"
+
+
+@pytest.mark.slow
+def test_the_walkthrough_s_edits_remove_the_loop_and_keep_the_result(tmp_path):
+    slow = ROOT / "examples/slow_job.py"
+    page = (ROOT / "docs/walkthrough.md").read_text()
+    edits = re.findall(r"^-( .*)\n\+( .*)$", page, re.MULTILINE)
+    assert len(edits) == 2
+    mended = slow.read_text()
+    for old, new in edits:
+        assert mended.count(old) == 1
+        mended = mended.replace(old, new)
+    (tmp_path / "mended.py").write_text(mended)
+
+    before = stepprof("run", "-o", tmp_path / "before", slow)
+    after = stepprof("run", "-o", tmp_path / "after", tmp_path / "mended.py")
+    assert (before.returncode, after.returncode) == (0, 0), before.stderr + after.stderr
+    assert before.stdout == after.stdout
+    assert finding_for(report_of(tmp_path / "before"), "evaluation")["period"] == 10
+    compared = stepprof("compare", tmp_path / "before", tmp_path / "after", "--json")
+    changes = {each["name"]: each for each in json.loads(compared.stdout)["changes"]}
+    losses = changes["aten::cross_entropy_loss"]
+    assert (losses["before"], losses["after"]) == (400, 1)
