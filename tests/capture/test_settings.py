@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset, random_split
 
+import stepprof
 from stepprof.capture.core.events import Events
 from stepprof.capture.instruments.settings import Settings
 from stepprof.capture.spans.loader_setup import describe_setup
@@ -68,3 +69,18 @@ def test_an_optimizer_can_be_fused_only_if_it_is_not_and_would_not_raise(make, i
     layer(torch.tensor([0])).sum().backward()
     events.updated[0](make(layer.parameters()))
     assert facts["optimizer_can_fuse"] is can_fuse
+
+
+@pytest.mark.parametrize(("is_enabled", "factor"), [(True, 1), (True, float("inf")), (False, 1)])
+def test_an_optimizer_is_seen_behind_a_scaler_even_if_it_is_skipped(tmp_path, is_enabled, factor):
+    model, scaler = torch.nn.Linear(4, 4), torch.amp.GradScaler("cpu", enabled=is_enabled)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=False)
+    with stepprof.profile(tmp_path, quiet=True):
+        for _ in range(20):
+            scaler.scale(factor * model(torch.ones(2, 4)).mean()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+    timeline = stepprof.analyze(tmp_path).timeline
+    assert timeline.settings["optimizer_can_fuse"] is True
+    assert "subnormal_share" in timeline.counters

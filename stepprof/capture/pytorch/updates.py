@@ -45,7 +45,7 @@ class UpdateSpans:
         self.__wrapped__: Any = record_function.__exit__
         self._exit_update = self._make_exit(self.__wrapped__)
         core.events.interruption.append(self._forget)
-        scaler = observer.around(self._enter_scaler, core.recorder.leave)
+        scaler = observer.around(self._enter_scaler, self._leave_scaler)
         core.patches.wrap(torch.amp.GradScaler, "step", scaler)
         stand_ins = MethodSet()
         stand_ins.add_stand_in(record_function, "__exit__", self)
@@ -128,13 +128,21 @@ class UpdateSpans:
 
         return exit_update
 
-    def _enter_scaler(self, args: Arguments, kwargs: Keywords) -> Token | None:
+    def _enter_scaler(self, args: Arguments, kwargs: Keywords) -> tuple[Token, Any] | None:
         """The scaler may skip the optimizer, and that is still a step."""
         optimizer, frame = args[1] if len(args) > 1 else kwargs.get("optimizer"), sys._getframe(1)
         if self._on_update:
             notify(self._on_update, optimizer)
         owner, kind = optimizer_identity(optimizer), type(optimizer)
-        return self._recorder.enter(self._adapter, frame, UPDATE, owner, 0, kind)
+        token = self._recorder.enter(self._adapter, frame, UPDATE, owner, 0, kind)
+        return None if token is None else (token, optimizer)
+
+    def _leave_scaler(self, entered: tuple[Token, Any], _result: object) -> None:
+        """The optimizer's own range lies inside this span, and so tells no listener."""
+        token, optimizer = entered
+        self._recorder.leave(token)
+        if self._scheduler.allows_probes:
+            self._scheduler.probe(self._on_updated, optimizer)
 
     def _enter_keras(self, args: Arguments, _: Keywords) -> Token | None:
         """Keras has optimizers of its own, which are none of PyTorch's."""
