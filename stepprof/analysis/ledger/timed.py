@@ -102,7 +102,7 @@ def _calls(run: Run) -> Iterator[Timed]:
         is_kept = np.array([each != "checkpoint" for each in run.call_site_labels], bool)
         seconds = seconds * is_kept[calls["site"]]
     waited = np.minimum(waited, seconds)
-    in_evaluation = _evaluation_share(run)
+    in_evaluation = evaluation_share(run)
     evaluations = [Account("evaluation", site.stack) for site in sites]
     yield Timed(evaluations, calls["site"], calls["row"], waited * in_evaluation)
     yield Timed(
@@ -115,7 +115,7 @@ def _calls(run: Run) -> Iterator[Timed]:
     )
 
 
-def _evaluation_share(run: Run) -> Floats:
+def evaluation_share(run: Run) -> Floats:
     """An evaluation's reads wait for its own work, so for each call this part is evaluation."""
     calls, rows = run.calls, run.calls["row"]
     passes = run.counter("evaluation_calls")[rows]

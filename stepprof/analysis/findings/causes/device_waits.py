@@ -10,7 +10,7 @@ from stepprof.analysis.findings.cause import Cause, Tier
 from stepprof.analysis.findings.causes.sync_advice import NOTHING_TO_FIX, advise_on_sync
 from stepprof.analysis.findings.deltas import Evidence, Explanation, UnclaimedTime
 from stepprof.analysis.ledger import Account
-from stepprof.analysis.ledger.timed import call_account
+from stepprof.analysis.ledger.timed import call_account, evaluation_share
 from stepprof.analysis.run import Run
 from stepprof.analysis.units import counted, duration, place, size
 from stepprof.recording.frames import Frame, is_nearby
@@ -28,12 +28,24 @@ CHANGE_FOR_KIND = {"cpu_op": MAKE_ON_DEVICE, "allocator": KEEP_LESS}
 def _claim_calls(unclaimed: UnclaimedTime) -> None:
     """Each timed call goes to its own kind of cause: a sync, a copy, a CPU op or an allocation."""
     diff = unclaimed.diff
-    for kind in dict.fromkeys((each.cause, each.detail) for each in diff.accounts if is_call(each)):
-        alike = np.array([is_call(a) and (a.cause, a.detail) == kind for a in diff.accounts], bool)
+    # Evaluation's reads have their waits booked to it, so they are no part of the loop's own syncs.
+    evaluating = _lines_in_evaluation(diff.run)
+    kinds = [
+        (a.cause, a.detail, diff.run.line_of(a.stack) in evaluating) if is_call(a) else None
+        for a in diff.accounts
+    ]
+    for kind in dict.fromkeys(filter(None, kinds)):
+        alike = np.array([each == kind for each in kinds], bool)
         for group in unclaimed.stalling_together(alike) if kind[1] != "empty_cache" else ():
             calls = calls_of(diff.run, [diff.accounts[n] for n in np.flatnonzero(group)])
             which = group | _work_on_the_values(unclaimed, group, calls)
             unclaimed.claim(which, kind[0], partial(_explain, calls))
+
+
+def _lines_in_evaluation(run: Run) -> set[Frame | None]:
+    sites = run.calls["site"]
+    is_mostly = np.bincount(sites, evaluation_share(run)) > np.bincount(sites) / 2
+    return {run.line_of(run.timeline.call_sites[n].stack) for n in np.flatnonzero(is_mostly)}
 
 
 def is_call(account: Account) -> bool:
