@@ -68,15 +68,23 @@ def find_phases(activity: Activity, ops: Rows, thread: int, evaluation: Rows) ->
     )
     loader_starts = _loader_starts(activity, ops, activity.named(labels, words.LOADER_FETCH))
     own = _own_phases(activity, labels)
+    updates = marked(words.OPTIMIZER, words.OPTIMIZER_STEP)
+    in_closures = forward.without(forward.without(_closures(updates, backward)))
     layers = [
         ("forward", forward),
-        ("optimizer", marked(words.OPTIMIZER, words.OPTIMIZER_STEP, words.ZERO_GRAD)),
+        ("optimizer", Cover.of(updates.without(in_closures), marked(words.ZERO_GRAD))),
         ("backward", backward),  # above the optimizer, which may run it in a closure
         ("data", Cover.of(marked(words.DATA, words.LOADER_FETCH), loader_starts)),
         ("other", Cover.of(evaluation)),  # its loader and its passes are not training's
         *own,
     ]
     return Phases([*PHASES, *(name for name, _ in own)], layers, loader_starts)
+
+
+def _closures(updates: Cover, backward: Cover) -> Cover:
+    """From an update's start to the last backward pass that begins in it, as under Lightning."""
+    last = np.append(0, backward.starts)[np.searchsorted(backward.starts, updates.ends)]
+    return Cover(updates.starts, last)
 
 
 def _backward_passes(nodes: Rows, ops: Rows) -> Cover:

@@ -7,6 +7,7 @@ import time
 import pytest
 from pytest import approx
 
+import stepprof
 from stepprof.recording.frames import user_frame
 from tests.importers.traces.programs import read, skipped
 
@@ -62,3 +63,15 @@ def test_a_cpu_trace(tmp_path, scheduled, with_stack):
         events = [(numbers[event.row], event.kind) for event in timeline.events]
         assert events == [(5, "checkpoint"), (5, "gc")]
         assert timeline.events[1].detail == "called"
+
+
+def test_a_forward_pass_in_a_closure_is_not_the_optimizers(tmp_path):
+    model = torch.nn.Linear(8, 2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        for _ in range(4):
+            optimizer.step(lambda: model(torch.ones(4, 8)).sum().backward())
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    calls = stepprof.analyze(tmp_path / "trace.json").timeline.kernels.calls
+    assert {each.phase for each in calls if each.name == "aten::addmm"} == {"forward"}
+    assert "optimizer" in {each.phase for each in calls if each.name == "aten::add_"}
