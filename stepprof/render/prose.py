@@ -9,9 +9,10 @@ from stepprof.render.phrases import plain
 
 # The number of a finding is no sentence.
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!^\d\.)(?<!^\d\d\.) +(?=[A-Z`\d])")
-_CLAUSE_END = re.compile(r"(?<=[,;:]) +")
-# A figure stays with its unit.
-_WORD_END = re.compile(r" +(?! |(?:[µm]?s|[kMG]i?B|B)\b)")
+# A label such as "Fix:" is no clause, and nor is a dictionary's key.
+_CLAUSE_END = re.compile(r'(?<=[,;:])(?<!^\w{3}:)(?<!":) +')
+# A figure stays with its unit, and a key with its value.
+_WORD_END = re.compile(r"(?<!\":) +(?! |(?:[µm]?s|[kMG]i?B|B)\b)")
 
 
 def flow(text: str, width: int, style: str = "", indent: int = 0) -> list[Text]:
