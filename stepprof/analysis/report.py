@@ -36,7 +36,7 @@ class Report(Figures):
         tables = in_reading_order(table for each in self.sections for table in each.lay_out(room))
         if size is not Size.SCREEN:
             return tables
-        return [each for each in tables if each.side in (None, side_of_bound(self.bound_by))]
+        return [each for each in tables if each.side in (None, side_of_bound(self.step_bound_by))]
 
     def to_dict(self) -> dict[str, Any]:
         content = {each.key: as_json(each.json) for each in self.sections if each.key is not None}

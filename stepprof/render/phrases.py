@@ -46,6 +46,9 @@ def _name_bound(report: Report) -> str:
         return text
     if report.bound_by == "device":
         return f"{text}, which idles {idle:.0%} of the run"
+    if report.step_bound_by == "device":
+        run = f"Stalls leave the run bound by the {report.bound_by}: the device idles {idle:.0%}"
+        return f" and keeps the device busy. {run}"
     if is_work_hidden(report):
         return f"{text}: the device keeps up with it"
     up_to = "up to " if report.device_time_is_lower_bound else ""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from stepprof.analysis.figures.normal_step import NormalStep
-from stepprof.analysis.figures.summary import StepSummary
+from stepprof.analysis.figures.summary import DEVICE_BOUND_SHARE, StepSummary
 from stepprof.analysis.figures.suspects import Suspect
 from stepprof.analysis.figures.wall import Wall
 from stepprof.analysis.findings.finding import Finding
@@ -54,9 +54,18 @@ class Figures:
         return self.recording.kind == "recording"
 
     @property
+    def step_bound_by(self) -> str | None:
+        """Stalls may leave a run bound by the host, though its normal step waits for the device."""
+        step = self.normal_step
+        if self.bound_by in ("host", "input") and step.floor_range_s and step.seconds:
+            is_busy = step.floor_range_s[0] >= DEVICE_BOUND_SHARE * step.seconds
+            return "device" if is_busy else self.bound_by
+        return self.bound_by
+
+    @property
     def device_time_is_lower_bound(self) -> bool:
         """Events time the device only while it is behind the host, so they miss its other work."""
-        return self.is_live and self.bound_by != "device"
+        return self.is_live and self.step_bound_by != "device"
 
     @cached_property
     def run(self) -> Run | None:

@@ -240,10 +240,21 @@ class Run:
     @cached_property
     def idle_fraction(self) -> float | None:
         """No fix on the host can save a larger share of the run."""
-        rows = self.settled_or_normal & (self.counter("device_span_s") > 0)
-        if not rows.any():
+        span, idle = self.counter("device_span_s"), self.device_idle_s
+        if not (rows := self.settled_or_normal & (span > 0)).any():
             return None
-        return float(self.device_idle_s[rows].sum() / self.counter("device_span_s")[rows].sum())
+        idle_s, span_s = idle[rows].sum(), span[rows].sum()
+        # Steps that stall are the ones that get traced, and a short run may have no others.
+        traced = self.traced & self.recurring & ~rows & (span > 0)
+        stalled = np.intersect1d(np.flatnonzero(traced), self.detection.slow)
+        tracing_s = np.minimum(self.counter("own_s"), idle)[stalled].sum()
+        idle_s += idle[stalled].sum() - tracing_s
+        span_s += span[stalled].sum() - tracing_s
+        if (normal := rows & self.normal).any():  # The other traced steps would have been normal.
+            others = traced.sum() - len(stalled)
+            idle_s += others * idle[normal].mean()
+            span_s += others * span[normal].mean()
+        return float(idle_s / span_s)
 
     @cached_property
     def samples(self) -> Rows:

@@ -38,7 +38,7 @@ def _tables(figures: Figures, room: Room) -> Iterator[Table]:
         yield module_tree_table(step.modules)
     elif room.size is Size.DOCUMENT:
         yield costliest_modules_table(step.modules, count, side=None)
-    elif _do_modules_matter(figures, side := side_of_bound(figures.bound_by)):
+    elif _do_modules_matter(figures, side := side_of_bound(figures.step_bound_by)):
         yield costliest_modules_table(step.modules, count, side)
     if room.top or room.size is Size.PAGE:
         yield worker_table(step.worker_lines, count)

@@ -82,7 +82,7 @@ def _tables(
 ) -> Iterator[Table]:
     count = room.top or room.choose(screen=4, document=18, page=300)
     yield breaks_table(graph_breaks(run)).cut(count)
-    if room.size is not Size.SCREEN or figures.bound_by == "device":
+    if room.size is not Size.SCREEN or figures.step_bound_by == "device":
         side = Side.DEVICE if room.size is Size.SCREEN else None
         yield tables.layers_table(tables.fold_layers(model), figures.timeline, side).cut(count)
     regions = compiled_regions(run)

@@ -34,7 +34,7 @@ def worth_trying(figures: Figures) -> list[Suggestion]:
         return suggest_from_kernels(figures, MIN_SHARE)
     run, step_s = figures.run, figures.normal_step.seconds
     # While the step waits for its input, a quicker model gains nothing.
-    if run is None or not step_s or work_of(run).row is None or figures.bound_by == "input":
+    if run is None or not step_s or work_of(run).row is None or figures.step_bound_by == "input":
         return []
     facts, advised = Facts(run), {each.change for each in figures.findings}
     found = [
@@ -54,7 +54,7 @@ class _Cases:
         # A host that waits for the device between its own jobs gains from quicker kernels too.
         timed = ModelWork(figures.normal_step.modules, [], on_device=True)
         is_waited_for = sum(each.seconds for each in timed.roots) > MIN_DEVICE_SHARE * step_s
-        self._is_device_bound = figures.bound_by == "device" or is_waited_for
+        self._is_device_bound = figures.step_bound_by == "device" or is_waited_for
         self._model = ModelWork(figures.normal_step.modules, self._work.ops, self._is_device_bound)
         floor_s, rows = figures.normal_step.floor_s or 0, run.prevailing
         if self._is_device_bound:
