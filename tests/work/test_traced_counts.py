@@ -1,6 +1,8 @@
 """What a traced step counts in whole models, against counts by hand."""
 
 import math
+import sys
+import weakref
 
 import pytest
 
@@ -307,3 +309,37 @@ def test_gradients_that_are_used_in_another_way_are_not_needless(record, way):
 
     report = record(step, held, 12)
     assert report.to_dict()["work"]["flops"] == 5 * LAYER and needless(report) == 0
+
+
+class Task(nn.Module):
+    """Like Lightning's modules, it is never called itself."""
+
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(layer(), nn.ReLU())
+
+    def training_step(self, _):
+        self.net(rows()).mean().backward()
+
+
+def test_children_that_a_method_calls_get_their_operations(record):
+    task = Task()
+    work = record(task.training_step, task.parameters()).to_dict()["work"]
+    flops = {(each["model"], each["name"]): each["flops"] for each in work["modules"]}
+    assert flops == {("Task", "net"): 2 * LAYER, ("Task", "net.0"): 2 * LAYER}
+
+
+def test_naming_a_methods_model_keeps_none_of_its_variables(record):
+    outlived = []
+
+    class Forgetful(Task):
+        def training_step(self, _):
+            batch = rows()
+            self.net(batch + 1).mean().backward()
+            reference = weakref.ref(batch)
+            del batch
+            outlived.append(reference() is not None)
+
+    task = Forgetful()
+    record(task.training_step, task.parameters())
+    assert not any(outlived) or sys.version_info < (3, 11)  # There, any profile function copies.

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from stepprof.capture.patching import profile_hook
 from stepprof.capture.patching.ownership import is_ours
 
 with contextlib.suppress(ImportError):  # Python can be built without it.
@@ -35,7 +36,7 @@ def first_argument(frame: FrameType) -> object:
     if sys.version_info >= (3, 13):
         return frame.f_locals.get(code.co_varnames[0])
     # The copy is emptied again, which is safe only if nobody else uses it.
-    if _is_watched() or _READS_LOCALS & set(code.co_names):
+    if _is_watched_by_others() or _READS_LOCALS & set(code.co_names):
         return None
     copy = frame.f_locals
     try:
@@ -84,6 +85,11 @@ def _function_frames() -> Iterator[FrameType]:
 
 def _is_watched() -> bool:
     return sys.gettrace() is not None or sys.getprofile() is not None
+
+
+def _is_watched_by_others() -> bool:
+    """Our own profile function uses no copy, and Python refills one before it writes it back."""
+    return sys.gettrace() is not None or profile_hook.is_taken()
 
 
 def _clear_read_flag(frame: FrameType) -> None:

@@ -104,5 +104,11 @@ def remove(listener: Listener) -> bool:
     return True
 
 
+def is_taken() -> bool:
+    """Whether the program has a profile function on this thread."""
+    current = sys.getprofile()
+    return not (current is None or isinstance(current, _Pair) or _is_our_function(current))
+
+
 def _is_our_function(function: Any) -> bool:
     return hasattr(function, "__code__") and is_ours(function.__code__)
