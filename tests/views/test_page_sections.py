@@ -1,6 +1,9 @@
 """The page shows a section that it has not heard of."""
 
+from stepprof import analyze
 from stepprof.analysis.sections import registry
+from stepprof.analysis.sections.plot import Axis, Level, Point, ScatterPlot, Unit
+from stepprof.analysis.sections.section import Section
 from stepprof.render.html import to_html
 from tests.render.made_up import pantry_section
 from tests.views.pages import painted, point_at
@@ -58,3 +61,22 @@ def test_a_new_section_s_plots_are_drawn(show, monkeypatch):
     stock, cooks = page.evaluate("plots.slice(-3, -1).map((each) => each.scales.x.max)")
     assert stock == page.evaluate("view.range[1]") < 199 and cooks < 1
     assert page.locator("#stock li").all_inner_texts() == ["stock peak 199 MB", "full 1 GB"]
+
+
+def test_points_that_crowd_each_other_on_a_limit_are_still_named(show, monkeypatch):
+    points = [Point("slowest", 1.0, 1e12), Point("next", 0.999, 1e12), Point("near", 0.97, 1e12)]
+    axes = {"x": Axis("time", Unit.SECONDS), "y": Axis("rate", Unit.FLOPS_PER_S)}
+    plot = ScatterPlot(title="Crowd", **axes, points=points, limits=[Level("peak", 1e12)])
+    section = Section(None, plots=lambda: [plot])
+    monkeypatch.setattr(registry, "SECTIONS", [*registry.SECTIONS, lambda _: section])
+    spy = """<script>
+        const [written, fillText] = [[], CanvasRenderingContext2D.prototype.fillText];
+        CanvasRenderingContext2D.prototype.fillText = function (text, ...place) {
+            written.push(text);
+            fillText.call(this, text, ...place);
+        };
+    </script>"""
+    page = show(to_html(analyze([0.1] * 20)).replace("<head>", f"<head>{spy}", 1))
+    page.locator("[data-plot]").scroll_into_view_if_needed()
+    page.wait_for_function("() => written.includes('peak')")
+    assert {"slowest", "next"} <= set(page.evaluate("written"))

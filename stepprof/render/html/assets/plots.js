@@ -118,7 +118,7 @@ function drawScatterPlot(target, { points, x, y, limits }) {
     series: [{ paths: () => null }],
     draw: (drawn) => {
       drawLevels(drawn, limits, "y");
-      drawPoints(drawn, points, colourOf);
+      drawPoints(drawn, points, colourOf, limits);
     },
     hover: (left, top, event) => {
       const distance = (point) =>
@@ -181,12 +181,14 @@ function drawLevels(plot, levels, scale) {
   ctx.restore();
 }
 
-function drawPoints(plot, points, colourOf) {
+function drawPoints(plot, points, colourOf, limits) {
   const { ctx } = plot;
   const radius = POINT_PX * uPlot.pxRatio;
   const places = points.map(({ x, y }) => [plot.valToPos(x, "x", true), plot.valToPos(y, "y", true)]);
   const dots = places.map(([x, y]) => [x - radius, y - radius, x + radius, y + radius]);
-  const write = labelWriter(plot, dots);
+  const heights = limits.map(({ value }) => plot.valToPos(value, "y", true));
+  const lines = heights.map((y) => [0, y, ctx.canvas.width, y]);
+  const write = labelWriter(plot, [...dots, ...lines]);
   ctx.save();
   points.forEach((point, at) => {
     ctx.beginPath();
@@ -206,12 +208,17 @@ function labelWriter({ ctx, bbox }, taken = []) {
     Object.assign(ctx, { font, fillStyle: colour("text"), textAlign: "left", textBaseline: "middle" });
     const text = name.length > MOST_LABEL_CHARACTERS ? `…${name.slice(1 - MOST_LABEL_CHARACTERS)}` : name;
     const { width } = ctx.measureText(text);
-    const box = [x + gap, x - gap - width]
-      .map((left) => [left, y - half, left + width + half / 2, y + half])
+    const beside = [x + gap, x - gap - width].map((left) => [left, y]);
+    // Points often lie in a row, where only the room above and below them is free.
+    const centred = Math.max(Math.min(x - width / 2, ctx.canvas.width - width - half), bbox.left);
+    const stacked = gap ? [y - gap - half, y + gap + half].map((middle) => [centred, middle]) : [];
+    const box = [...beside, ...stacked]
+      .map(([left, middle]) => [left, middle - half, left + width + half / 2, middle + half])
       .filter(([left, , right]) => left >= bbox.left && right <= ctx.canvas.width)
+      .filter(([, top, , bottom]) => top >= 0 && bottom <= bbox.top + bbox.height + half)
       .find((each) => !taken.some((other) => overlaps(each, other)));
     if (!box) return;
     taken.push(box);
-    ctx.fillText(text, box[0], y);
+    ctx.fillText(text, box[0], box[1] + half);
   };
 }
