@@ -38,7 +38,13 @@ class LineOps:
 
     @property
     def is_model(self) -> bool:
-        """Whether most of its ops' time is in layers or matrix products."""
+        """Whether it calls a library's whole model, or its time is mostly in layers or products.
+
+        On a device an op's time is only its launch, so there a model's products do not stand out.
+        """
+        modules = {op.site.module for op in self.ops} - {""}
+        if any(each.rpartition(".")[0] in modules for each in modules):
+            return True
         return 2 * sum(op.seconds for op in self.ops if _is_model(op)) > self.op_s
 
 
