@@ -7,6 +7,7 @@ import pytest
 
 from stepprof.analysis.analyze import analyze_recording
 from stepprof.analysis.changes import Change, Facts, applicable_changes, registry
+from stepprof.analysis.changes.facts import HUGGING_FACE, LIGHTNING
 from stepprof.api.sources import load
 from tests.replay import store
 from tests.support import ROOT
@@ -79,3 +80,14 @@ def test_each_built_in_change_is_benchmarked_and_documented():
     assert names <= {each.change for each in cases}
     page = (ROOT / "docs" / "causes.md").read_text()
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("trainer", "words"), [(HUGGING_FACE, "torch_compile_mode="), (LIGHTNING, "to fit()")]
+)
+def test_fewer_launches_are_advised_in_the_trainers_own_words(tmp_path, trainer, words):
+    store.unpack("cuda/launch_bound", tmp_path)
+    recording = load(tmp_path)
+    recording.timelines[0].settings["trainer"] = trainer
+    fixes = {each.change: each.fix for each in analyze_recording(recording).findings}
+    assert words in fixes["fewer_launches"]

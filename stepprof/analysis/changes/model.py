@@ -53,7 +53,12 @@ def _word_shapes(facts: Facts) -> str:
 def _word_launches(facts: Facts) -> str:
     if facts.run.counter("compiles").any():
         return 'use larger batches, or compile with mode="reduce-overhead", which uses CUDA graphs.'
-    return 'use larger batches, or torch.compile(mode="reduce-overhead") or a CUDA graph.'
+    return facts.worded(
+        'use larger batches, or torch.compile(mode="reduce-overhead") or a CUDA graph.',
+        'raise per_device_train_batch_size, or pass torch_compile_mode="reduce-overhead" to '
+        "TrainingArguments.",
+        'use larger batches, or pass torch.compile(model, mode="reduce-overhead") to fit().',
+    )
 
 
 FUSED_OPTIMIZER = Change("fused_optimizer", _can_fuse, _word_fusing)
