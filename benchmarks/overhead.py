@@ -216,8 +216,8 @@ def main() -> int:
     on_device, few_blocks, met = args.device != "cpu", max(args.blocks // 3, 9), True
     if "short" in args.only:
         met &= short_run(ten_millisecond_step(args.device), max(args.blocks // 10, 9))
-    if not args.early:  # Each block is a new recording, and would never reach the lasting rate.
-        budget.EARLY_S = budget.SHORT_RUN_S = 1e-6
+    if not args.early:  # Each block is a new recording, and would never reach the lasting budget.
+        budget.EARLY_S = budget.SHORT_RUN_S = budget.HEAD_START_S = 1e-6
     if "tiny" in args.only:
         step, target = make_step(16, 8, args.device), DEVICE_TINY_RATIO if on_device else TINY_RATIO
         met &= report("tiny step", *alternate(step, 300, args.blocks), target)

@@ -98,9 +98,11 @@ class Sampler(Ticker):
         has_polled = tick.was_prompt and tick.taken - tick.due > POLLING_S
         costs.append(self._sample_s if has_polled else self._cpu_s - before)
         if len(costs) == COSTS_KEPT:
-            age_s, self._sample_s = tick.taken - self._began, sorted(costs)[COSTS_KEPT // 2]
-            self._usual_s = self._core.scheduler.sampling_interval(age_s, self._sample_s)
+            self._sample_s = sorted(costs)[COSTS_KEPT // 2]
             costs.clear()
+        if not (costs and self._sample_s):
+            age_s = tick.taken - self._began
+            self._usual_s = self._core.scheduler.sampling_interval(age_s, self._sample_s)
 
     def _interval(self, now: float) -> float:
         steps = self._steps
