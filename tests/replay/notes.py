@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import defaultdict
 
 from stepprof.recording.format import BATCH, PREAMBLE, RECORD, REPEAT, SYNC
 
@@ -14,20 +15,24 @@ def read_notes(data):
 def rewrite_notes(data, change):
     """The same file with `change(note)` in place of each note.
 
-    Batches are left uncompressed, because packing the whole file afterwards makes it half the size.
-    The repeats of notes are left out, since they would still hold the notes as they were.
+    Its batches become one that is left uncompressed, because packing the whole file afterwards then
+    makes it less than half the size. The repeats of notes are left out, since they would still hold
+    the notes as they were.
     """
-    parts = [data[: PREAMBLE.size]]
+    records, notes, tables = [], [], defaultdict(bytes)
     for kind, payload in _records(data):
-        if kind == REPEAT:
-            continue
         if kind == BATCH:
             index, rows = _unpack(payload)
-            index["notes"] = [change(note) for note in index["notes"]]
-            line = json.dumps(index, separators=(",", ":")).encode()
-            payload = zlib.compress(line + b"\n" + rows, level=0)
-        parts += [RECORD.pack(SYNC, kind, len(payload), zlib.crc32(payload, kind)), payload]
-    return b"".join(parts)
+            notes += map(change, index["notes"])
+            for name, size in index["sizes"].items():
+                tables[name], rows = tables[name] + rows[:size], rows[size:]
+        elif kind != REPEAT:
+            records.append((kind, payload))
+    index = {"notes": notes, "sizes": {name: len(rows) for name, rows in tables.items()}}
+    line = json.dumps(index, separators=(",", ":")).encode()
+    records.append((BATCH, zlib.compress(b"".join([line, b"\n", *tables.values()]), level=0)))
+    framed = (RECORD.pack(SYNC, kind, len(p), zlib.crc32(p, kind)) + p for kind, p in records)
+    return b"".join([data[: PREAMBLE.size], *framed])
 
 
 def _records(data):
