@@ -11,6 +11,7 @@ from stepprof.capture.core.instrument import Core
 from stepprof.capture.core.stacks import thread_stacks
 from stepprof.capture.core.stacks.sites import Site, Sites
 from stepprof.capture.core.threads import collector_pause, hidden_thread
+from stepprof.capture.core.threads.cpu_time import core_count
 from stepprof.capture.sampling.other_threads import OtherThreads, sleeps_of_this_thread
 from stepprof.capture.sampling.standstills import FROZEN_S, Standstills
 from stepprof.capture.sampling.ticker import BLIND_S, Tick, Ticker
@@ -51,8 +52,9 @@ class Sampler(Ticker):
         self._held: tuple[Site, int, float, float, float] | None = None
         self._site: Site | None = None
         self._holding_s = 0.0  # How long samples have held the GIL.
-        self._costs_s: list[float] = []  # The CPU time of the latest samples, with their waking.
+        self._costs_s: list[float] = []  # The CPU time of the latest samples.
         self._sample_s = 0.0  # Their median.
+        self._has_one_core = core_count() == 1
         self._cpu_s = 0.0  # This thread's, at the last sample.
         self._usual_s = core.scheduler.sampling_interval(0.0, 0.0)  # Between two samples.
         self._looked_at = 0.0  # When this thread last knew that it had missed no stall.
@@ -83,20 +85,24 @@ class Sampler(Ticker):
 
     def _on_tick(self, tick: Tick) -> None:
         now = self._looked_at = tick.taken
+        woken_cpu_s = time.thread_time()
         waited_for_gil = self._sleeps is not None and sleeps_of_this_thread() > self._sleeps + 1
         self._sample(tick, waited_for_gil)
         self._holding_s += time.perf_counter() - now
-        self._note_sample_cost(tick)
+        self._note_sample_cost(tick, woken_cpu_s)
         self._standstills.note_delay(tick.due, now)
         if now >= self._next_flush:
             self._next_flush = now + FLUSH_INTERVAL_S
             self._flush(now)
         self._sample_if_held_up()
 
-    def _note_sample_cost(self, tick: Tick) -> None:
+    def _note_sample_cost(self, tick: Tick, woken_cpu_s: float) -> None:
+        """Waking holds the training thread up only if it has no other core than this thread's."""
         costs, before, self._cpu_s = self._costs_s, self._cpu_s, time.thread_time()
         has_polled = tick.was_prompt and tick.taken - tick.due > POLLING_S
-        costs.append(self._sample_s if has_polled else self._cpu_s - before)
+        costs.append(
+            self._cpu_s - (before if self._has_one_core and not has_polled else woken_cpu_s)
+        )
         if len(costs) == COSTS_KEPT:
             self._sample_s = sorted(costs)[COSTS_KEPT // 2]
             costs.clear()
