@@ -213,7 +213,8 @@ def test_after_a_failed_kernel_the_traceback_stands_alone_and_the_report_names_i
     script = write_script(tmp_path, TRAINING + FAILING.format(steps=20))
     plain, profiled = call([sys.executable, script]), stepprof("run", script, cwd=tmp_path)
     assert profiled.returncode == plain.returncode == 1
-    before, _, report = profiled.stderr.partition("\nThe device failed (CUDA error: device-side")
+    before, _, report = profiled.stderr.partition("\nThe program crashed with ")
+    assert "\nThe device failed (CUDA error: device-side" in report
     assert before.count("\n") == plain.stderr.count("\n") and "stepprof" not in before
     assert "20 steps in" in " ".join(report.split())
     assert "No stalls" not in report and "timing events" not in report

@@ -61,4 +61,6 @@ def test_three_epochs_with_workers_on_a_device(tmp_path):
     assert runs.numbers(report["source"]["path"]) == list(range(1, 61))
     for cause, period in (("checkpoint", 11), ("evaluation", 13)):
         finding = support.finding_for(report, cause, "periodic")
-        runs.assert_on_beat(finding, range(period, 60, period))
+        # The Trainer saves once more after its last step, and that save joins the others.
+        steps = [step for step in finding["steps"] if step != 60]
+        runs.assert_on_beat({**finding, "steps": steps}, range(period, 60, period))

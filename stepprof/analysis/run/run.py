@@ -240,9 +240,10 @@ class Run:
     @cached_property
     def idle_fraction(self) -> float | None:
         """No fix on the host can save a larger share of the run."""
-        span, idle = self.counter("device_span_s"), self.device_idle_s
+        span = self.counter("device_span_s")
         if not (rows := self.settled_or_normal & (span > 0)).any():
             return None
+        idle = self.device_idle_s
         idle_s, span_s = idle[rows].sum(), span[rows].sum()
         # Steps that stall are the ones that get traced, and a short run may have no others.
         traced = self.traced & self.recurring & ~rows & (span > 0)
