@@ -10,8 +10,6 @@ PYTEST = $(VENV)/bin/python -m pytest --numprocesses $(WORKERS) --dist worksteal
 demo: $(VENV)/.demo
 	$(VENV)/bin/stepprof run examples/periodic_stall.py
 
-# Planted stalls mostly sleep, so it takes a third worker to keep two cores busy.
-test: WORKERS := 3
 test: test-env
 	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
 

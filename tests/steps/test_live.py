@@ -178,7 +178,7 @@ def test_a_stateful_loader_s_workers_are_known_and_their_start_is_timed(tmp_path
     loader = StatefulDataLoader(Slow(8), num_workers=2, worker_init_fn=lambda _: time.sleep(0.3))
 
     def program():
-        for _ in range(5):
+        for _ in range(10):  # So many beats show the period even if a busy machine hides one.
             for batch in loader:
                 small.train(model, optimizer, batch)
 
